@@ -1,0 +1,1 @@
+"""scikit-learn estimators that explain a model's predictions."""

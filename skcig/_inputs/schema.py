@@ -1,0 +1,322 @@
+"""What ``fit`` saw, and the conversion of later input to the same form."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
+
+from .tables import (
+    Table,
+    as_table,
+    clean_column,
+    columns_of,
+    infinite_columns,
+    is_documents,
+    is_numeric,
+    take_rows,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """The container, columns and dtypes of a table.
+
+    Attributes
+    ----------
+    template : table
+        The table without its rows.
+    row_shape : tuple of int
+        The shape of one row: ``()`` for a document, several axes for an image.
+    polars : bool
+        Whether the data came as a polars frame, and so goes to the model as one.
+    none_columns : list
+        The text columns in which a missing value is None rather than NaN.
+    """
+
+    template: Table
+    row_shape: tuple[int, ...]
+    polars: bool
+    none_columns: list[Any]
+
+    @classmethod
+    def learn(cls, X: Any) -> tuple["Schema", Table]:
+        """Return the schema of ``X``, and ``X`` as a validated table."""
+        table = as_table(X)
+        _check_shape(table, documents=table.ndim == 1 and is_documents(table))
+        row_shape = table.shape[1:]
+        table = table.reshape(len(table), -1) if table.ndim > 2 else table
+        schema = cls(
+            template=take_rows(table, slice(0)).copy(),
+            row_shape=row_shape,
+            polars=nw.dependencies.is_polars_dataframe(X),
+            none_columns=_none_columns(table),
+        )
+        schema._check_finite(table)
+        return schema, table
+
+    @property
+    def is_frame(self) -> bool:
+        return isinstance(self.template, pd.DataFrame)
+
+    @property
+    def is_sparse(self) -> bool:
+        return bool(sparse.issparse(self.template))
+
+    @property
+    def is_documents(self) -> bool:
+        return self.row_shape == ()
+
+    @cached_property
+    def names(self) -> NDArray[np.object_]:
+        """Column names as strings; x0, x1, ... where the table has none."""
+        labels = self.template.columns if self.is_frame else []
+        if any(isinstance(label, str) for label in labels):
+            return np.array([str(label) for label in labels], dtype=object)
+        return np.array([f"x{j}" for j in range(self.template.shape[1])], dtype=object)
+
+    def read(self, X: Any) -> Table:
+        """Convert many rows to a 2-D table (or documents), without aligning them."""
+        table = as_table(X)
+        if table.ndim > 2 and table.shape[1:] == self.row_shape:
+            table = table.reshape(len(table), int(np.prod(self.row_shape)))
+        if table.ndim > 2:
+            raise ValueError(
+                f"The rows of X have shape {table.shape[1:]}, but fit saw "
+                f"{self.row_shape}."
+            )
+        _check_shape(table, documents=self.is_documents)
+        return table
+
+    def align(self, X: Any) -> tuple[Table, bool]:
+        """Read one row or many, matching columns by name.
+
+        Returns the conformed table, and whether ``X`` was a single row.
+        """
+        X, single = self._as_rows(X)
+        table = self.read(X)
+        if self.is_documents:
+            return table, single
+        if self.is_frame and isinstance(table, pd.DataFrame):
+            table = self._select_by_name(table)
+        if table.shape[1] != self.template.shape[1]:
+            raise ValueError(
+                f"X has {table.shape[1]} features, but fit saw "
+                f"{self.template.shape[1]}."
+            )
+        own_frame = isinstance(X, pd.DataFrame) and not single
+        return self.conform(table, keep_missing=own_frame), single
+
+    def conform(self, table: Table, *, keep_missing: bool = True) -> Table:
+        """Give a table with the right columns the container and dtypes of ``fit``.
+
+        With ``keep_missing``, None and NaN in a text column stay as they are, so
+        that the model sees what it would see from the user.
+        """
+        if self.is_documents:
+            return table
+        if self.is_sparse:
+            table = self._as_sparse(table)
+        else:
+            table = table.toarray() if sparse.issparse(table) else table
+            table = (
+                self._as_frame(table, keep_missing)
+                if self.is_frame
+                else self._as_array(table)
+            )
+        self._check_finite(table)
+        return table
+
+    def native(self, table: Table) -> Any:
+        """Undo the conversion: the table as the model expects to receive it."""
+        if self.polars:
+            return nw.from_native(table, eager_only=True).to_polars()
+        if len(self.row_shape) > 1:
+            return table.reshape(len(table), *self.row_shape)
+        return table
+
+    def positions(self, keys: Any, *, parameter: str) -> NDArray[np.intp]:
+        """Positions of the columns that a parameter gives by name, index or mask."""
+        keys = [keys] if np.ndim(keys) == 0 else list(keys)
+        names = self.names.tolist()
+        if keys and all(isinstance(key, bool | np.bool_) for key in keys):
+            if len(keys) != len(names):
+                raise ValueError(
+                    f"{parameter} is a mask of length {len(keys)}, but X has "
+                    f"{len(names)} columns."
+                )
+            return np.flatnonzero(keys)
+        index = {name: j for j, name in enumerate(names)} | {
+            j: j for j in range(len(names))
+        }
+        unknown = [key for key in keys if key not in index]
+        if unknown:
+            raise ValueError(f"{parameter} names {unknown}, which X does not have.")
+        return np.array([index[key] for key in keys], dtype=np.intp)
+
+    def _as_rows(self, X: Any) -> tuple[Any, bool]:
+        if self.is_documents:
+            return ([X], True) if isinstance(X, str | bytes) else (X, False)
+        if isinstance(X, pd.Series):
+            row = X.to_numpy()[None]
+            index = [0 if X.name is None else X.name]
+            return pd.DataFrame(row, index, X.index, dtype=row.dtype), True
+        if isinstance(X, Mapping):
+            single = all(np.ndim(value) == 0 for value in X.values())
+            return ([X] if single else X), single
+        if isinstance(X, pd.DataFrame) or nw.dependencies.is_into_dataframe(X):
+            return X, False
+        if sparse.issparse(X):
+            return (X.reshape(1, -1), True) if X.ndim == 1 else (X, False)
+        table = as_table(X)
+        if isinstance(table, pd.DataFrame):  # a list of dicts
+            return X, False
+        single = table.ndim == 1 or (table.ndim > 1 and table.shape == self.row_shape)
+        return (table[None] if single and table.size else table), single
+
+    def _select_by_name(self, frame: pd.DataFrame) -> pd.DataFrame:
+        expected = self.template.columns
+        if frame.columns.equals(expected):
+            return frame
+        missing = expected.difference(frame.columns, sort=False)
+        if missing.empty:
+            return frame[expected]
+        if frame.columns.equals(pd.RangeIndex(len(expected))):  # unnamed: by position
+            return frame
+        raise ValueError(f"X lacks the columns {missing.tolist()}, which fit saw.")
+
+    def _as_sparse(self, table: Table) -> Table:
+        if not sparse.issparse(table):
+            table = np.asarray(table, dtype=np.float64)
+        return type(self.template)(table)
+
+    def _as_array(self, table: Table) -> Table:
+        if not is_numeric(self.template.dtype):
+            return np.asarray(table, dtype=object)
+        array = np.asarray(table)
+        if is_numeric(array.dtype):
+            return array
+        columns = zip(columns_of(table), self.names)
+        return np.column_stack([_to_numbers(*pair) for pair in columns])
+
+    def _as_frame(self, table: Table, keep_missing: bool) -> pd.DataFrame:
+        if not isinstance(table, pd.DataFrame):
+            table = as_table(pd.DataFrame(table, dtype=table.dtype))
+            keep_missing = False
+        labels = self.template.columns
+        stale = [
+            j
+            for j, (dtype, expected) in enumerate(zip(table.dtypes, self._dtypes))
+            if dtype != expected or (expected == object and not keep_missing)
+        ]
+        if not stale and table.columns.equals(labels):
+            return table
+        table = table.set_axis(labels, axis=1)
+        for j in stale:
+            table.isetitem(j, self._cast(table.iloc[:, j], j, keep_missing))
+        return table
+
+    @cached_property
+    def _dtypes(self) -> list[Any]:
+        return list(self.template.dtypes)
+
+    def _cast(self, column: pd.Series, j: int, keep_missing: bool) -> pd.Series:
+        dtype = self._dtypes[j]
+        if is_numeric(dtype):
+            numbers = _to_numbers(column, self.names[j])
+            with np.errstate(invalid="ignore", over="ignore"):
+                narrowed = numbers.to_numpy().astype(dtype)
+            return numbers.astype(dtype) if (narrowed == numbers).all() else numbers
+        if isinstance(dtype, pd.CategoricalDtype):
+            if isinstance(column.dtype, pd.CategoricalDtype):
+                return column
+            known = column.isna() | column.isin(dtype.categories)
+            if not known.all():
+                levels = [*dtype.categories, *column[~known].unique()]
+                dtype = pd.CategoricalDtype(levels, ordered=dtype.ordered)
+            return column.astype(object).astype(dtype)
+        if not pd.api.types.is_string_dtype(dtype):
+            return column.astype(object).where(column.notna(), None).astype(dtype)
+        if is_numeric(column.dtype) and column.notna().any():
+            raise ValueError(
+                f"Column {self.names[j]!r} holds numbers, but held text in fit. "
+                "Convert it with astype(str), or read it with dtype=str."
+            )
+        if keep_missing and column.dtype == object:
+            return column
+        marker = None if column.name in self.none_columns else np.nan
+        return column.astype(object).where(column.notna(), marker).astype(dtype)
+
+    def _check_finite(self, table: Table) -> None:
+        if not self.is_documents and (infinite := infinite_columns(table)).size:
+            raise ValueError(
+                f"X contains infinity in the columns {self.names[infinite].tolist()}. "
+                "Replace it with a finite value or NaN."
+            )
+
+
+def declared_categorical(
+    schema: Schema, table: Table, setting: Any
+) -> NDArray[np.bool_]:
+    """Mask of the columns that ``categorical_features`` makes discrete.
+
+    A column that does not hold numbers is discrete whatever the setting.
+    """
+    mask = np.zeros(table.shape[1], dtype=bool)
+    from_dtype = isinstance(setting, str) and setting == "from_dtype"
+    if not from_dtype and setting is not None:
+        mask[schema.positions(setting, parameter="categorical_features")] = True
+    if schema.is_frame or table.dtype == object:
+        dtypes = [column.dtype for column in columns_of(table)]
+    else:
+        dtypes = [table.dtype]
+    return mask | [
+        not is_numeric(dtype) or (from_dtype and dtype.kind == "b") for dtype in dtypes
+    ]
+
+
+def _check_shape(table: Table, *, documents: bool) -> None:
+    if table.ndim and table.shape[0] == 0:
+        raise ValueError(
+            f"X has no rows: found 0 sample(s) (shape={table.shape}) while a minimum "
+            "of 1 is required."
+        )
+    if documents:
+        if not is_documents(table):
+            raise ValueError("X must be a list or Series of documents, each a str.")
+    elif table.ndim < 2:
+        raise ValueError(
+            f"Expected 2D array, got {table.ndim}D array instead. Reshape your data "
+            "to (n_rows, n_columns), or pass a single row to explain."
+        )
+    elif 0 in table.shape:
+        raise ValueError(
+            f"X has no columns: found 0 feature(s) (shape={table.shape}) while a "
+            "minimum of 1 is required."
+        )
+
+
+def _none_columns(table: Table) -> list[Any]:
+    if not isinstance(table, pd.DataFrame):
+        return []
+    return [
+        name
+        for name, dtype in table.dtypes.items()
+        if dtype == object and any(value is None for value in table[name])
+    ]
+
+
+def _to_numbers(column: pd.Series, name: str) -> pd.Series:
+    if not is_numeric(column.dtype):
+        column = clean_column(column.astype(object))
+    try:
+        return pd.to_numeric(column)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"Column {name!r} held numbers in fit, but not now: {error}"
+        ) from error

@@ -1,0 +1,171 @@
+"""Every container and dtype, reduced to four kinds of table.
+
+A table is a pandas frame, a 2-D array, a CSR matrix, or a 1-D object array of
+documents. Numbers have NumPy dtypes, and ``pd.NA`` never appears. A table may share
+memory with the user's data, so nothing writes to one.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeAlias
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
+
+Table: TypeAlias = Any
+
+_NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
+
+
+def as_table(X: Any) -> Table:
+    """Convert ``X`` to a table. An array keeps its number of dimensions."""
+    if sparse.issparse(X):
+        return _clean_sparse(X)
+    if isinstance(X, pd.DataFrame):
+        return _clean_frame(X)
+    if nw.dependencies.is_into_dataframe(X):
+        return _clean_frame(nw.from_native(X, eager_only=True).to_pandas())
+    if isinstance(X, Mapping) or (
+        isinstance(X, list) and X and isinstance(X[0], Mapping)
+    ):
+        return _clean_frame(pd.DataFrame(X))
+    if hasattr(X, "detach"):  # a torch tensor, on any device
+        X = X.detach().cpu().numpy()
+    return _clean_array(X)
+
+
+def is_numeric(dtype: Any) -> bool:
+    """Whether a table's column of this dtype holds numbers (booleans included)."""
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+
+
+def is_documents(table: Table) -> bool:
+    """Whether ``table`` is a sequence of texts."""
+    return table.ndim == 1 and all(isinstance(item, str | bytes) for item in table)
+
+
+def take_rows(table: Table, rows: Any) -> Table:
+    """Select rows by position."""
+    return table.iloc[rows] if isinstance(table, pd.DataFrame) else table[rows]
+
+
+def take_columns(table: Table, columns: Any) -> Table:
+    """Select columns by position."""
+    if isinstance(table, pd.DataFrame):
+        return table.iloc[:, columns]
+    return table[:, columns]
+
+
+def columns_of(table: Table) -> Iterator[pd.Series]:
+    """The columns of a dense table, each with a dtype of its own."""
+    if isinstance(table, pd.DataFrame):
+        return (column for _, column in table.items())
+    return (
+        clean_column(pd.Series(values, name=j, dtype=table.dtype))
+        for j, values in enumerate(table.T)
+    )
+
+
+def missing_columns(table: Table) -> NDArray[np.intp]:
+    """Positions of the columns that hold a missing value."""
+    if sparse.issparse(table):
+        return np.unique(table.indices[np.isnan(table.data)])
+    return np.flatnonzero(np.asarray(pd.isna(table)).any(axis=0))
+
+
+def infinite_columns(table: Table) -> NDArray[np.intp]:
+    """Positions of the columns that hold an infinity."""
+    if sparse.issparse(table):
+        return np.unique(table.indices[np.isinf(table.data)])
+    dtypes = table.dtypes if isinstance(table, pd.DataFrame) else [table.dtype]
+    if all(is_numeric(dtype) for dtype in dtypes):
+        return np.flatnonzero(np.asarray(np.isinf(table)).any(axis=0))
+    return np.flatnonzero(
+        [
+            is_numeric(column.dtype) and np.isinf(column.to_numpy()).any()
+            for column in columns_of(table)
+        ]
+    )
+
+
+def clean_column(column: pd.Series) -> pd.Series:
+    """Give numbers a NumPy dtype, and replace ``pd.NA`` by NaN."""
+    dtype = column.dtype
+    if _is_clean(dtype):
+        return column
+    if dtype.kind == "c":
+        raise ValueError(f"Complex data not supported, in column {column.name!r}.")
+    if dtype.kind in "biuf":  # nullable, Arrow or sparse numbers
+        if column.hasnans:
+            return _like(column, column.to_numpy(np.float64, na_value=np.nan))
+        return _like(column, np.asarray(column.to_numpy()))
+    if isinstance(dtype, pd.ArrowDtype) and str(dtype).startswith("dictionary"):
+        return _like(column, column.to_numpy(object, na_value=np.nan)).astype(
+            "category"
+        )
+    values = column.to_numpy(object, copy=True)
+    missing = pd.isna(values)
+    kind = pd.api.types.infer_dtype(values[~missing])
+    if kind in _NUMBERS:
+        if kind in ("integer", "boolean") and not missing.any():
+            return _like(column, np.array(values.tolist()))
+        values[missing] = np.nan
+        return _like(column, values.astype(np.float64))
+    if kind == "datetime" and dtype != object:
+        return pd.to_datetime(_like(column, values))
+    # None stays: scikit-learn's encoders and imputers tell it from NaN.
+    values[missing] = [None if value is None else np.nan for value in values[missing]]
+    return _like(column, values)
+
+
+def _is_clean(dtype: Any) -> bool:
+    if isinstance(dtype, np.dtype):
+        return dtype.kind in "biufmM"
+    return getattr(dtype, "na_value", None) is not pd.NA and not isinstance(
+        dtype, pd.SparseDtype
+    )
+
+
+def _like(column: pd.Series, values: NDArray[Any]) -> pd.Series:
+    return pd.Series(values, index=column.index, name=column.name, dtype=values.dtype)
+
+
+def _clean_frame(frame: pd.DataFrame) -> pd.DataFrame:
+    if not frame.columns.is_unique:
+        repeated = frame.columns[frame.columns.duplicated()].unique().tolist()
+        raise ValueError(f"X has several columns named {repeated}. Rename them.")
+    unclean = [j for j, dtype in enumerate(frame.dtypes) if not _is_clean(dtype)]
+    if unclean:
+        frame = frame.copy(deep=False)
+        for j in unclean:
+            frame.isetitem(j, clean_column(frame.iloc[:, j]))
+    return frame
+
+
+def _clean_array(X: Any) -> NDArray[Any]:
+    # NumPy would turn the numbers of a mixed list, too, into fixed-width strings.
+    has_dtype = hasattr(X, "__array__")
+    array = np.asarray(X) if has_dtype else np.array(X, dtype=object)
+    if array.dtype.kind == "c":
+        raise ValueError("Complex data not supported.")
+    if is_numeric(array.dtype):
+        return array
+    array = array.astype(object)
+    missing = pd.isna(array)
+    if pd.api.types.infer_dtype(array[~missing]) in _NUMBERS:
+        return np.where(missing, np.nan, array).astype(np.float64)
+    return array
+
+
+def _clean_sparse(matrix: Any) -> Any:
+    if matrix.dtype.kind == "c":
+        raise ValueError("Complex data not supported.")
+    matrix = matrix.tocsr()
+    if matrix.dtype.kind != "f":
+        matrix = matrix.astype(np.float64)
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    return matrix

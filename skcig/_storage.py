@@ -1,0 +1,113 @@
+"""The stored form of explainers and explanations.
+
+A pickle holds public class names, parameters, the user's model, plain arrays and a
+format number. Frames and sparse matrices are taken apart, because their own pickles
+name private classes that move between releases of pandas and SciPy.
+"""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+FORMAT = 1
+
+_TAG = "__skcig__"
+
+
+def check_format(state: dict[str, Any], what: str) -> None:
+    """Refuse a state that a later release wrote."""
+    if state["format"] > FORMAT:
+        raise ValueError(
+            f"This {what} was stored in format {state['format']}, but this version of "
+            f"skcig reads formats up to {FORMAT}. Upgrade skcig to open it."
+        )
+
+
+def pack(value: Any) -> Any:
+    """Replace the pandas and SciPy objects in ``value`` by dicts of plain arrays."""
+    if isinstance(value, pd.DataFrame):
+        columns = [_pack_values(column) for _, column in value.items()]
+        axes = {"index": pack(value.index), "labels": pack(value.columns)}
+        return {_TAG: "frame", "columns": columns, **axes}
+    if isinstance(value, pd.Series):
+        return {_TAG: "series", "index": pack(value.index), **_pack_named(value)}
+    if isinstance(value, pd.MultiIndex):
+        levels = [pack(value.get_level_values(i)) for i in range(value.nlevels)]
+        return {_TAG: "multiindex", "levels": levels}
+    if isinstance(value, pd.Index):
+        return {_TAG: "index", **_pack_named(value)}
+    if sparse.issparse(value):
+        csr = value.tocsr()
+        return {
+            _TAG: "csr_array" if isinstance(value, sparse.sparray) else "csr_matrix",
+            "arrays": (csr.data, csr.indices, csr.indptr),
+            "shape": csr.shape,
+        }
+    if type(value) is dict:
+        return {key: pack(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(pack(item) for item in value)
+    return value
+
+
+def unpack(value: Any) -> Any:
+    """Invert :func:`pack`."""
+    if type(value) in (list, tuple):
+        return type(value)(unpack(item) for item in value)
+    if type(value) is not dict:
+        return value
+    match value.get(_TAG):
+        case "frame":
+            columns = dict(enumerate(map(_unpack_values, value["columns"])))
+            index = unpack(value["index"])
+            frame = pd.DataFrame(columns, index=pd.RangeIndex(len(index)))
+            return frame.set_axis(index).set_axis(unpack(value["labels"]), axis=1)
+        case "series":
+            series = _unpack_values(value).set_axis(unpack(value["index"]))
+            return series.rename(value["name"])
+        case "multiindex":
+            return pd.MultiIndex.from_arrays(unpack(value["levels"]))
+        case "index":
+            series = _unpack_values(value)
+            return pd.Index(series, dtype=series.dtype, name=value["name"])
+        case "csr_array" | "csr_matrix" as name:
+            return getattr(sparse, name)(value["arrays"], shape=value["shape"])
+    return {key: unpack(item) for key, item in value.items()}
+
+
+def _pack_named(values: pd.Series | pd.Index) -> dict[str, Any]:
+    return {"name": values.name, **_pack_values(values)}
+
+
+def _pack_values(values: pd.Series | pd.Index) -> dict[str, Any]:
+    dtype = values.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        return {
+            "dtype": "category",
+            "values": np.asarray(values.array.codes),
+            "categories": pack(dtype.categories),
+            "ordered": dtype.ordered,
+        }
+    if isinstance(dtype, np.dtype):
+        return {"dtype": None, "values": values.to_numpy()}
+    if isinstance(dtype, pd.DatetimeTZDtype):
+        utc = values.array.tz_convert(None).to_numpy()
+        return {"dtype": "zoned", "values": utc, "zone": dtype.tz}
+    return {"dtype": str(dtype), "values": values.to_numpy(object, na_value=np.nan)}
+
+
+def _unpack_values(stored: dict[str, Any]) -> pd.Series:
+    values = stored["values"]
+    match stored["dtype"]:
+        case None:
+            return pd.Series(values, dtype=values.dtype)
+        case "category":
+            dtype = pd.CategoricalDtype(unpack(stored["categories"]), stored["ordered"])
+            return pd.Series(pd.Categorical.from_codes(values, dtype=dtype))
+        case "zoned":
+            return pd.Series(values).dt.tz_localize("UTC").dt.tz_convert(stored["zone"])
+        case "str":  # whichever dtype the installed pandas gives to text
+            return pd.Series(values, dtype=pd.Series([""]).dtype)
+    return pd.Series(values, dtype=stored["dtype"])

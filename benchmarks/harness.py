@@ -1,0 +1,49 @@
+"""Timing and memory, measured the same way for skcig and its rivals.
+
+Each benchmark module has a function ``run()`` that yields :class:`Result`.
+"""
+
+import time
+import tracemalloc
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Result:
+    """One contender on one workload. A workload's first result is skcig's."""
+
+    workload: str
+    contender: str
+    seconds: float | None = None
+    error: float | None = None
+    peak_mb: float | None = None
+    note: str = ""
+
+
+def measure(workload, contender, call, *, exact=None, repeat=3, times=1.0, note=""):
+    """Warm ``call`` up, trace its memory once, then keep its best wall time.
+
+    A slow rival may run on a share of the rows: ``times`` scales its time up to the
+    whole, and it is compared with the first rows of ``exact``.
+    """
+    answer = call()
+    tracemalloc.start()
+    call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    seconds = min(stopwatch(call) for _ in range(repeat))
+    error = None if exact is None else relative_error(answer, exact[: len(answer)])
+    return Result(workload, contender, seconds * times, error, peak / 1e6, note)
+
+
+def stopwatch(call):
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def relative_error(answer, exact):
+    answer, exact = np.asarray(answer, float), np.asarray(exact, float)
+    return float(np.linalg.norm(answer - exact) / np.linalg.norm(exact))

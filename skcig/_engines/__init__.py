@@ -1,0 +1,1 @@
+"""Engines: from rows, baselines and weights to attributions."""

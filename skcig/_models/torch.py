@@ -1,0 +1,119 @@
+"""Calling a PyTorch module as it predicts, and leaving it as it was."""
+
+import math
+import sys
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+# For each submodule that was in training mode, how many calls now need it not to be.
+_holders: Counter[int] = Counter()
+_holders_lock = threading.Lock()
+
+
+def is_module(model: Any) -> bool:
+    """Whether ``model`` is a ``torch.nn.Module``. It never imports torch."""
+    nn = sys.modules.get("torch.nn")
+    return nn is not None and isinstance(model, nn.Module)
+
+
+def call_module(module: Any, array: Any) -> NDArray[Any]:
+    """The module's output for the rows of an array, a frame or a sparse matrix.
+
+    The result has the module's own dtype, or float32 for one that NumPy lacks.
+    """
+    import torch
+
+    array = array.tocsr() if sparse.issparse(array) else np.asarray(array)
+    size = batch_size(module, math.prod(array.shape[1:]))
+    with evaluating(module), torch.no_grad():
+        outputs = [
+            to_numpy(forward(module, to_tensor(module, array[start : start + size])))
+            for start in range(0, array.shape[0], size)
+        ]
+    return np.concatenate(outputs)
+
+
+@contextmanager
+def evaluating(module: Any) -> Iterator[None]:
+    """Hold every submodule in evaluation mode until the last thread has left."""
+    with _holders_lock:
+        held = [
+            part
+            for part in module.modules()
+            if id(part) in _holders or getattr(part, "training", False)
+        ]
+        for part in held:
+            _holders[id(part)] += 1
+            part.training = False
+    try:
+        yield
+    finally:
+        with _holders_lock:
+            for part in held:
+                _holders[id(part)] -= 1
+                if not _holders[id(part)]:
+                    del _holders[id(part)]
+                    part.training = True
+
+
+def forward(module: Any, inputs: Any) -> Any:
+    """The module's output tensor, with one entry of its first axis for each input."""
+    import torch
+
+    output = module(inputs)
+    if not isinstance(output, torch.Tensor):
+        raise TypeError(
+            f"The module returns a {type(output).__name__}, not a tensor. Wrap it in "
+            "a module whose forward returns the one tensor to explain."
+        )
+    if output.ndim and len(output) == len(inputs):
+        return output
+    if len(inputs) == 1:  # forward ends with squeeze(), which drops a lone row's axis
+        return output[None]
+    raise ValueError(
+        f"The module returns shape {tuple(output.shape)} for {len(inputs)} rows. Its "
+        "first axis must have one entry a row."
+    )
+
+
+def placement(module: Any) -> tuple[Any, Any]:
+    """The device and dtype of the module's first floating-point tensor."""
+    import torch
+
+    for tensors in (module.parameters(), module.buffers()):
+        for tensor in tensors:
+            if tensor.is_floating_point():
+                return tensor.device, tensor.dtype
+    return torch.device("cpu"), torch.get_default_dtype()
+
+
+def batch_size(module: Any, row_size: int) -> int:
+    """Rows in one call, leaving room for activations far larger than the input."""
+    scale = 1 if placement(module)[0].type == "cpu" else 8
+    return max(1, min(scale * 2**17 // row_size, scale * 4096))
+
+
+def to_tensor(module: Any, array: Any) -> Any:
+    """A copy of ``array`` that the module can take, and may overwrite."""
+    import torch
+
+    array = array.toarray() if sparse.issparse(array) else array
+    device, dtype = placement(module)
+    copy = np.array(array, dtype=np.float64, order="C")
+    return torch.from_numpy(copy).to(device=device, dtype=dtype)
+
+
+def to_numpy(tensor: Any) -> NDArray[Any]:
+    """The tensor's values, which may share its memory."""
+    import torch
+
+    if tensor.dtype == torch.bfloat16:
+        tensor = tensor.float()
+    return tensor.numpy(force=True)

@@ -1,0 +1,28 @@
+"""The neutral reference: from a model's outputs to weighted rows.
+
+Arrays come in and arrays go out; nothing here sees a model. A row's *gap* is its
+output minus the neutral value. Equation numbers are those of Hentschel (2026).
+"""
+
+from .herding import herded_support
+from .kernel import auto_quantile, kernel_weights
+from .neutrality import (
+    NeutralityWarning,
+    NeutralWeights,
+    UnreachableError,
+    neutral_weights,
+)
+from .support import Support, full_support, mass_support
+
+__all__ = [
+    "NeutralWeights",
+    "NeutralityWarning",
+    "Support",
+    "UnreachableError",
+    "auto_quantile",
+    "full_support",
+    "herded_support",
+    "kernel_weights",
+    "mass_support",
+    "neutral_weights",
+]

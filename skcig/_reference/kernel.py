@@ -1,0 +1,55 @@
+"""Kernel weights on the distance from neutral (eq. 19), and their bandwidth."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Past this many bandwidths the kernel is below rounding. Giving such rows no weight
+# changes no sum, and spares their paths.
+REACH = 8.5
+
+
+def auto_quantile(n: float) -> float:
+    """The default bandwidth quantile for n rows, which shrinks at the optimal rate."""
+    return 0.55 * max(n, 1.0) ** -0.2
+
+
+def kernel_weights(
+    kernel_gaps: NDArray[np.float64], frequencies: NDArray[np.float64], quantile: float
+) -> NDArray[np.float64]:
+    """The weights of eq. 19, which are close to neutral but not exactly so."""
+    distances = np.linalg.norm(kernel_gaps, axis=1)
+    bandwidth = select_bandwidth(distances, frequencies, quantile)
+    return gaussian_weights(distances, frequencies, bandwidth)
+
+
+def select_bandwidth(
+    distances: NDArray[np.float64], frequencies: NDArray[np.float64], quantile: float
+) -> float:
+    """The quantile of the distances, as if each row were repeated by its frequency."""
+    present = frequencies > 0
+    return float(
+        np.quantile(
+            distances[present],
+            quantile,
+            weights=frequencies[present],
+            method="inverted_cdf",
+        )
+    )
+
+
+def gaussian_weights(
+    distances: NDArray[np.float64], frequencies: NDArray[np.float64], bandwidth: float
+) -> NDArray[np.float64]:
+    """Normalised kernel weights. A bandwidth of 0 keeps the exactly neutral rows."""
+    near = distances <= REACH * bandwidth
+    weights = np.where(near, frequencies, 0.0)
+    if bandwidth > 0:
+        weights[near] *= np.exp(-0.5 * (distances[near] / bandwidth) ** 2)
+    return weights / weights.sum()
+
+
+def effective_size(
+    weights: NDArray[np.float64], frequencies: NDArray[np.float64]
+) -> float:
+    """1 / Σw², where a row of frequency s counts as s rows of weight w / s."""
+    return float(1 / (weights @ (weights / frequencies)))

@@ -1,0 +1,90 @@
+"""Supports: the rows that paths start from, with exactly neutral weights."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .projection import project
+
+
+@dataclass(frozen=True, eq=False)
+class Support:
+    """Baselines, as positions among the rows that were weighted.
+
+    Attributes
+    ----------
+    rows : ndarray of shape (m,)
+        Increasing positions.
+    weights : ndarray of shape (m,)
+        Positive, with sum 1.
+    """
+
+    rows: NDArray[np.intp]
+    weights: NDArray[np.float64]
+
+    def subset(self, part: "Support") -> "Support":
+        """``part``, whose positions count this support's rows, in the original ones."""
+        return Support(self.rows[part.rows], part.weights)
+
+
+def full_support(weights: NDArray[np.float64]) -> Support:
+    """Every row that has weight."""
+    rows = np.flatnonzero(weights)
+    return Support(rows, weights[rows] / weights.sum())
+
+
+def mass_support(
+    weights: NDArray[np.float64],
+    gaps: NDArray[np.float64],
+    frequencies: NDArray[np.float64],
+    mass: float,
+) -> Support:
+    """The heaviest rows that hold ``mass`` of Σw², and more if they can't be neutral.
+
+    Rows that tie with the last one are all kept, so that their order does not matter.
+    """
+    full = full_support(weights)
+    if mass >= 1:
+        return full
+    gaps = centre(gaps[full.rows], full.weights)
+    heaviness = full.weights / frequencies[full.rows]
+    order = np.argsort(-heaviness)
+    held = np.cumsum((full.weights * heaviness)[order])
+    size = int(np.searchsorted(held, mass * held[-1])) + 1
+    while size < len(order):
+        heavy = heaviness >= heaviness[order[size - 1]] * (1 - 1e-12)
+        refitted = project(full.weights * heavy, gaps)
+        if refitted is not None:
+            return full.subset(full_support(refitted))
+        size += max(1, size // 4)
+    return full
+
+
+def centre(
+    gaps: NDArray[np.float64], weights: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """Remove the rounding that neutral weights leave in the mean gap.
+
+    Otherwise a constant model's gaps, all 1e-16, would look impossible to balance.
+    """
+    # Subtracting a row first makes equal gaps exactly 0.
+    gaps = gaps - gaps[weights.argmax()]
+    return gaps - weights @ gaps
+
+
+def thin(weights: NDArray[np.float64], size: int) -> Support:
+    """At most ``size`` rows that stand for all, chosen without randomness.
+
+    Rows heavier than a threshold keep their weight. The others are sampled
+    systematically, and each one drawn carries the threshold.
+    """
+    if len(weights) <= size:
+        return full_support(weights)
+    ascending = np.sort(weights)
+    # If the k heaviest are kept, the rest share size - k places.
+    thresholds = np.cumsum(ascending)[::-1][:size] / np.arange(size, 0, -1)
+    threshold = thresholds[np.argmax(ascending[::-1][:size] <= thresholds)]
+    places = np.floor(np.cumsum(np.minimum(weights / threshold, 1)) + 0.5)
+    drawn = np.diff(places, prepend=0) > 0
+    return full_support(np.maximum(weights, threshold) * drawn)

@@ -1,0 +1,113 @@
+"""Paths as dense arrays, in which sparse data keeps only the columns that it uses."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from ..._inputs import Matrix
+from ..._models.space import Space
+
+Array = NDArray[np.float64]
+Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True, eq=False)
+class Lines:
+    """P paths, each written in w columns of its own.
+
+    Attributes
+    ----------
+    start, end : ndarray of shape (P, w)
+    velocity : ndarray of shape (P, w)
+        ``end - start`` in the columns that move gradually, and 0 elsewhere.
+    flips : ndarray of shape (P, w)
+        The columns that jump at t = ½.
+    columns : ndarray of shape (P, w), or None
+        For sparse data, the position of each column in ``space``. Paths that need
+        fewer than w are padded with zeros.
+    space : Space
+    """
+
+    start: Array
+    end: Array
+    velocity: Array
+    flips: Mask
+    columns: Indices | None
+    space: Space
+
+    @classmethod
+    def between(cls, start: Matrix, end: Matrix, space: Space) -> "Lines":
+        """The path from each row of ``start`` to the same row of ``end``."""
+        columns, discrete = None, space.flips
+        if sparse.issparse(start):
+            columns, start, end = _compact(start, end)
+            discrete = discrete[columns]
+        gap = end - start
+        flips = (discrete | np.isnan(gap)) & differs(start, end)
+        velocity = np.where(flips | np.isnan(gap), 0.0, gap)
+        return cls(start, end, velocity, flips, columns, space)
+
+    @property
+    def width(self) -> int:
+        return self.start.shape[1]
+
+    def at(self, line: Indices, times: Array, flipped: Mask) -> Array:
+        """One point on each of the given lines, exact at both ends."""
+        points = self.velocity.take(line, axis=0)
+        points *= times[:, None]
+        points += self.start.take(line, axis=0)
+        if self.flips.any():
+            jumped = self.flips.take(line, axis=0) & flipped[:, None]
+            points = np.where(jumped, self.end.take(line, axis=0), points)
+        arrived = np.flatnonzero(times == 1)
+        points[arrived] = self.end.take(line[arrived], axis=0)
+        return points
+
+    def owners(self, line: Indices, column: Indices) -> Indices:
+        """The feature behind one column of each of the given lines."""
+        if self.columns is not None:
+            column = self.columns[line, column]
+        return self.space.owners[column]
+
+    def matrix(self, line: Indices, points: Array) -> Matrix:
+        """Points of shape (n, c, w), c to a line, as n·c rows of the space."""
+        n, c, w = points.shape
+        if self.columns is None:
+            return points.reshape(n * c, w)
+        stored = points != 0
+        # Much of scikit-learn takes only 32-bit indices.
+        columns = self.columns[line, None].astype(np.int32)
+        indptr = np.append(0, stored.sum(axis=2).cumsum()).astype(np.int32)
+        return sparse.csr_array(
+            (points[stored], np.broadcast_to(columns, stored.shape)[stored], indptr),
+            shape=(n * c, len(self.space.owners)),
+        )
+
+
+def differs(a: Array, b: Array) -> Mask:
+    """Like ``a != b``, but a missing value equals another."""
+    return (a != b) & ~(np.isnan(a) & np.isnan(b))
+
+
+def ramps(lengths: Indices) -> tuple[Indices, Indices]:
+    """Each pair (i, k) with k < lengths[i], in order."""
+    group = np.repeat(np.arange(len(lengths)), lengths)
+    return group, np.arange(len(group)) - (np.cumsum(lengths) - lengths)[group]
+
+
+def _compact(start: Matrix, end: Matrix) -> tuple[Indices, Array, Array]:
+    """For each pair of rows, the columns that either stores, and both rows there."""
+    n, p = start.shape
+    start, end = start.tocoo(), end.tocoo()
+    cells = [part.row.astype(np.int64) * p + part.col for part in (start, end)]
+    used, position = np.unique(np.concatenate(cells), return_inverse=True)
+    line, local = ramps(np.bincount(used // p, minlength=n))
+    columns = np.zeros((n, local.max(initial=0) + 1), dtype=np.intp)
+    columns[line, local] = used % p
+    values = np.zeros((2, *columns.shape))
+    values[0, start.row, local[position[: start.nnz]]] = start.data
+    values[1, end.row, local[position[start.nnz :]]] = end.data
+    return columns, values[0], values[1]

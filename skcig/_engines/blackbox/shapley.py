@@ -1,0 +1,158 @@
+"""Share each step's change among the features that move in it, by Shapley's rule.
+
+The players of a step are those features. A coalition is the point at which its
+members have made their move and the others have not.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+
+import numpy as np
+from scipy.special import comb
+
+from .calls import Model, Request, slices
+from .draws import derive, permutations
+from .lines import Array, Indices, Lines, Mask, differs, ramps
+from .steps import Steps, heights
+
+
+@dataclass(frozen=True, eq=False)
+class Players:
+    """The features that move in N steps, listed step after step.
+
+    Attributes
+    ----------
+    step, feature : ndarray of shape (n_players,)
+    count, first : ndarray of shape (N,)
+        How many players each step has, and where they start in the list.
+    seats : ndarray of shape (N, w)
+        The number, within the step, of the player that moves each column.
+    """
+
+    step: Indices
+    feature: Indices
+    count: Indices
+    first: Indices
+    seats: Indices
+
+    @classmethod
+    def of(cls, steps: Steps, lines: Lines) -> "Players":
+        step, column = np.nonzero(differs(steps.start, steps.end))
+        feature = lines.owners(steps.line[step], column)
+        _, leader, player = np.unique(
+            step * lines.space.n_features + feature,
+            return_index=True,
+            return_inverse=True,
+        )
+        count = np.bincount(step[leader], minlength=len(steps.line))
+        first = np.cumsum(count) - count
+        seats = np.zeros(steps.start.shape, dtype=np.intp)
+        seats[step, column] = player - first[step]
+        return cls(step[leader], feature[leader], count, first, seats)
+
+
+class Games(ABC):
+    """A table of heights: a row for each game, and a column for each coalition.
+
+    All the games have q players. The first coalition is empty and the last is full,
+    so their heights are known already.
+    """
+
+    def __init__(self, steps: Steps, step: Indices, q: int, n_coalitions: int) -> None:
+        self.steps, self.step, self.q = steps, step, q
+        self.table = np.empty((len(step), n_coalitions))
+        self.table[:, 0], self.table[:, -1] = steps.low[step], steps.high[step]
+
+    @abstractmethod
+    def members(self, games: slice, coalitions: Indices, seats: Indices) -> Mask:
+        """Which columns have moved, of shape (n_games, n_coalitions, w)."""
+
+    @abstractmethod
+    def shares(self) -> Array:
+        """What each game adds to its step's Shapley values, of shape (n_games, q)."""
+
+    def requests(self, players: Players, capacity: int) -> Iterator[Request]:
+        """The model calls that fill the table in."""
+        unknown = self.table[:, 1:-1]
+        n_games, n_unknown = unknown.shape
+        for part in slices(n_unknown, capacity):
+            coalitions = np.arange(part.start, part.stop) + 1
+            for games in slices(n_games, capacity // len(coalitions)):
+                step = self.step[games]
+                points = np.where(
+                    self.members(games, coalitions, players.seats.take(step, axis=0)),
+                    self.steps.end.take(step, axis=0)[:, None],
+                    self.steps.start.take(step, axis=0)[:, None],
+                )
+                receive = partial(self._record, unknown[games, part], step)
+                yield Request(self.steps.line[step], points, receive)
+
+    def _record(self, cells: Array, step: Indices, scores: Array) -> None:
+        cells[:] = heights(scores, self.steps.slope[step, None])
+
+
+class Enumerated(Games):
+    """One game a step, with every coalition: bit j of its number is player j."""
+
+    def __init__(self, steps: Steps, step: Indices, q: int) -> None:
+        super().__init__(steps, step, q, 2**q)
+
+    def members(self, games: slice, coalitions: Indices, seats: Indices) -> Mask:
+        return (coalitions[:, None] & (1 << seats)[:, None]) != 0
+
+    def shares(self) -> Array:
+        coalitions, q = np.arange(2**self.q), self.q
+        shares = np.empty((len(self.step), q))
+        for player in range(q):
+            others = coalitions[coalitions & (1 << player) == 0]
+            gains = self.table[:, others | (1 << player)] - self.table[:, others]
+            weights = 1 / (q * comb(q - 1, np.bitwise_count(others)))
+            shares[:, player] = gains @ weights
+        return shares
+
+
+class Sampled(Games):
+    """One game an order: coalition k is the first k players to move.
+
+    Each order is also played in reverse, which is exact for interactions of pairs.
+    """
+
+    def __init__(self, steps: Steps, step: Indices, q: int) -> None:
+        group, order = ramps(steps.n_orders[step])
+        step = step[group]
+        turns = permutations(derive(steps.keys[step], order), q)
+        self.turns = np.concatenate([turns, q - 1 - turns])
+        super().__init__(steps, np.tile(step, 2), q, q + 1)
+
+    def members(self, games: slice, coalitions: Indices, seats: Indices) -> Mask:
+        turns = np.take_along_axis(self.turns[games], seats, axis=1)
+        return turns[:, None] < coalitions[:, None]
+
+    def shares(self) -> Array:
+        gains = np.take_along_axis(np.diff(self.table), self.turns, axis=1)
+        return gains / (2 * self.steps.n_orders[self.step, None])
+
+
+def is_enumerated(n_players: Indices, n_orders: Indices, n_exact: Indices) -> Mask:
+    """Whether to try every coalition: if asked to, or if sampling saves little."""
+    return (n_players <= n_exact) | (n_players <= np.log2(3 * n_orders * n_players + 1))
+
+
+def share(model: Model, steps: Steps, players: Players) -> Array:
+    """Each player's part of its step's change."""
+    exact = is_enumerated(players.count, steps.n_orders, steps.n_exact)
+    tables = [
+        kind(steps, np.flatnonzero(chosen & (players.count == q)), int(q))
+        for kind, chosen in [(Enumerated, exact), (Sampled, ~exact)]
+        for q in np.flatnonzero(np.bincount(players.count[chosen]))
+        if q > 0
+    ]
+    model.serve(chain(*(games.requests(players, model.capacity) for games in tables)))
+    shares = np.zeros(len(players.step))
+    for games in tables:
+        listed = players.first[games.step, None] + np.arange(games.q)
+        np.add.at(shares, listed.ravel(), games.shares().ravel())
+    return shares

@@ -60,6 +60,21 @@ class Schema:
         schema._check_finite(table)
         return schema, table
 
+    @classmethod
+    def of_documents(cls) -> "Schema":
+        """The schema of a sequence of texts."""
+        return cls(np.empty(0, dtype=object), (), polars=False, none_columns=[])
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any], sample: Table) -> "Schema":
+        """Rebuild a schema from :meth:`to_state` and some rows of its table."""
+        return cls(template=take_rows(sample, slice(0)).copy(), **state)
+
+    def to_state(self) -> dict[str, Any]:
+        """What the rows of the table do not tell, as plain data."""
+        names = ("row_shape", "polars", "none_columns")
+        return {name: getattr(self, name) for name in names}
+
     @property
     def is_frame(self) -> bool:
         return isinstance(self.template, pd.DataFrame)
@@ -98,8 +113,8 @@ class Schema:
 
         Returns the conformed table, and whether ``X`` was a single row.
         """
-        X, single = self._as_rows(X)
-        table = self.read(X)
+        rows, single = self._as_rows(X)
+        table = self.read(rows)
         if self.is_documents:
             return table, single
         if self.is_frame and isinstance(table, pd.DataFrame):
@@ -109,14 +124,13 @@ class Schema:
                 f"X has {table.shape[1]} features, but fit saw "
                 f"{self.template.shape[1]}."
             )
-        own_frame = isinstance(X, pd.DataFrame) and not single
-        return self.conform(table, keep_missing=own_frame), single
+        return self.conform(table, source=X), single
 
-    def conform(self, table: Table, *, keep_missing: bool = True) -> Table:
+    def conform(self, table: Table, *, source: Any = None) -> Table:
         """Give a table with the right columns the container and dtypes of ``fit``.
 
-        With ``keep_missing``, None and NaN in a text column stay as they are, so
-        that the model sees what it would see from the user.
+        If ``source``, from which the table was read, is a pandas frame, None and
+        NaN in its text columns stay as they are: the model would tell them apart.
         """
         if self.is_documents:
             return table
@@ -125,7 +139,7 @@ class Schema:
         else:
             table = table.toarray() if sparse.issparse(table) else table
             table = (
-                self._as_frame(table, keep_missing)
+                self._as_frame(table, keep_missing=isinstance(source, pd.DataFrame))
                 if self.is_frame
                 else self._as_array(table)
             )

@@ -27,9 +27,12 @@ class Predictor:
         The score before the model's own link. A binary classifier has one, for the
         second class. Which link leads from it to ``value`` or ``probability`` is
         found from the outputs themselves.
+    label : callable or None
+        A classifier's predicted label, where it has a ``predict`` of its own.
     """
 
     classes: NDArray[Any] | None = None
     value: Callable[[Any], Any] | None = None
     probability: Callable[[Any], Any] | None = None
     margin: Callable[[Any], Any] | None = None
+    label: Callable[[Any], Any] | None = None

@@ -1,0 +1,35 @@
+"""Checks of constructor parameters, with errors that name the one at fault."""
+
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+
+def check_choice(name: str, value: Any, options: Collection[str]) -> None:
+    """Require one of the strings in ``options``."""
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"{name} must be one of {list(options)}, got {value!r}.")
+
+
+def check_number(
+    name: str,
+    value: Any,
+    interval: str,
+    *,
+    integer: bool = False,
+    also: Collection[str | None] = (),
+) -> None:
+    """Require a number in an interval such as ``"(0, 1]"``, or a value in ``also``."""
+    if (value is None or isinstance(value, str)) and value in also:
+        return
+    low, high = map(float, interval[1:-1].split(","))
+    if isinstance(value, Integral if integer else Real) and not isinstance(value, bool):
+        number = float(value)
+        above = number > low or (number == low and interval[0] == "[")
+        below = number < high or (number == high and interval[-1] == "]")
+        if above and below:
+            return
+    kinds = [f"{'an integer' if integer else 'a number'} in {interval}"]
+    raise ValueError(
+        f"{name} must be {' or '.join([*kinds, *map(repr, also)])}, got {value!r}."
+    )

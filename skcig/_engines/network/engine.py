@@ -1,0 +1,125 @@
+"""From the mean gradients at a network's first layer to attributions.
+
+With g the mean gradient along a path with respect to the first layer's levels, and W
+that layer's matrix, the path's attribution is (x - b) ⊙ (W g).
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from ..._inputs import Matrix
+from ..._models.space import Affine, Space
+from ..base import Paths, SmoothEngine
+from ..quadrature import Array, batches
+from .integrals import mean_gradients
+from .layers import Head, compose
+
+_BLOCK = 2**17  # numbers in a block of mean gradients, which should stay in cache
+_MAX_ROWS = 256
+_MANY_ROWS = 16  # enough to repay a matrix product for each baseline
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkEngine(SmoothEngine):
+    """Integrated gradients of ``head(first(x))``."""
+
+    name = "network"
+
+    first: Affine
+    head: Head
+    tolerance: float = SmoothEngine.tolerance
+
+    def scores(self, points: Matrix, space: Space) -> Array:
+        parts = batches(points.shape[0], 4096)
+        return np.concatenate(
+            [self.head.linearise(self.first(points[i]))[0] for i in parts]
+        )
+
+    def gradient(self, points: Matrix, contrast: Array) -> Array:
+        gradients = np.empty(points.shape)
+        for i in batches(points.shape[0], 4096):
+            _, pullback = self.head.linearise(self.first(points[i]))
+            gradients[i] = pullback(contrast[i]) @ self.first.matrix.T
+        return gradients
+
+    def after(self, affine: Affine) -> "NetworkEngine":
+        return replace(self, first=compose(affine, self.first))
+
+    def attribute(self, paths: Paths) -> Matrix:
+        (n, p), m = paths.rows.shape, paths.baselines.shape[0]
+        values = np.zeros((n, paths.space.n_features))
+        for some in batches(
+            m, min(4096, 2**22 // (1 if sparse.issparse(paths.rows) else p))
+        ):
+            baselines = _Baselines(
+                self.first, paths.baselines[some], paths.weights[some]
+            )
+            for i in batches(n, min(_MAX_ROWS, 2**22 // p)):
+                chunk = replace(paths, rows=paths.rows[i], contrast=paths.contrast[i])
+                values[i] += paths.space.fold(self._attribute(chunk, baselines))
+        return values
+
+    def _attribute(self, paths: Paths, baselines: "_Baselines") -> Array:
+        """Σ w (x - b) ⊙ W g, as (x - c) ⊙ W Σ w g less Σ w (b - c) ⊙ W g."""
+        levels = self.first(paths.rows)
+        toward = mean_gradients(self.head, levels, paths.contrast, paths.link)
+        total = np.zeros(levels.size)
+        shares = np.zeros(paths.rows.shape[::-1])
+        for block in batches(len(baselines.weights), _BLOCK // levels.size):
+            gradients = toward(baselines.levels[block])
+            total += baselines.weights[block] @ gradients.reshape(-1, levels.size)
+            baselines.add_shares(block, gradients, shares)
+        rows = paths.rows.toarray() if sparse.issparse(paths.rows) else paths.rows
+        mean = total.reshape(levels.shape) @ self.first.matrix.T
+        return (rows - baselines.centre) * mean - shares.T
+
+
+@dataclass(frozen=True, eq=False)
+class _Baselines:
+    """Weighted baselines, measured from a centre c that makes them sparse."""
+
+    first: Affine
+    points: Matrix
+    weights: Array
+
+    @cached_property
+    def levels(self) -> Array:
+        return self.first(self.points)
+
+    @cached_property
+    def centre(self) -> Array:
+        """A median, which for a one-hot column is its commoner value."""
+        if sparse.issparse(self.points):
+            return np.zeros(self.points.shape[1])
+        sample = np.sort(self.points[:15], axis=0)
+        return sample[len(sample) // 2]
+
+    @cached_property
+    def offsets(self) -> Matrix:
+        """w (b - c)."""
+        if sparse.issparse(self.points):
+            return sparse.csr_array(self.points.multiply(self.weights[:, None]))
+        return self.weights[:, None] * (self.points - self.centre)
+
+    @cached_property
+    def sparse_offsets(self) -> Matrix:
+        return sparse.csr_array(self.offsets)
+
+    def add_shares(self, block: slice, gradients: Array, shares: Array) -> None:
+        """Add Σ w (b - c) ⊙ W g over a block of baselines to ``shares``, (p, n)."""
+        matrix = self.first.matrix
+        if shares.shape[1] < _MANY_ROWS:
+            offsets = self.offsets[block].T
+            for i in range(shares.shape[1]):
+                shares[:, i] += np.vecdot(offsets @ gradients[:, i], matrix)
+            return
+        offsets = self.sparse_offsets
+        for b, gradient in enumerate(gradients, block.start):
+            entries = slice(offsets.indptr[b], offsets.indptr[b + 1])
+            columns = offsets.indices[entries]
+            product = matrix[columns] @ gradient.T
+            product *= offsets.data[entries, None]
+            shares[columns] += product

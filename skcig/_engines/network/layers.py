@@ -1,0 +1,94 @@
+"""A network's layers, and their values and gradients."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from ..._models.space import Affine
+from ..quadrature import Array, Index, Pullback
+
+
+@dataclass(frozen=True)
+class Activation:
+    """A function of each unit, and its derivative in terms of the function's value."""
+
+    function: Callable[[Array], Array]
+    derivative: Callable[[Array], Array]
+
+
+def _relu(z: Array) -> Array:
+    return np.maximum(z, 0.0)
+
+
+def _tanh_derivative(value: Array) -> Array:
+    return 1 - value * value
+
+
+def _logistic_derivative(value: Array) -> Array:
+    return value * (1 - value)
+
+
+RELU = Activation(_relu, np.sign)
+TANH = Activation(np.tanh, _tanh_derivative)
+LOGISTIC = Activation(expit, _logistic_derivative)
+
+
+def compose(first: Affine, second: Affine) -> Affine:
+    """The one layer that does ``first`` and then ``second``."""
+    return Affine(
+        np.ascontiguousarray(first.matrix @ second.matrix), second(first.offset)
+    )
+
+
+class Stack(NamedTuple):
+    """Layers padded to one shape, so that compiled code can index them."""
+
+    weights: Array
+    transposed: Array
+    offsets: Array
+    widths: Index  # of the first layer's input, then of each layer's output
+
+
+@dataclass(frozen=True, eq=False)
+class Head:
+    """All that follows the first affine layer: an activation before each layer.
+
+    Its inputs, the first layer's *levels*, run straight along a straight path.
+    """
+
+    layers: tuple[Affine, ...]
+    activation: Activation
+
+    @cached_property
+    def transposed(self) -> tuple[Array, ...]:
+        """Each layer's matrix, with a contiguous row for each unit that it feeds."""
+        return tuple(np.ascontiguousarray(layer.matrix.T) for layer in self.layers)
+
+    @cached_property
+    def stack(self) -> Stack:
+        shapes = np.array([layer.matrix.shape for layer in self.layers], np.intp)
+        weights = np.zeros((len(shapes), *shapes.max(axis=0)))
+        offsets = np.zeros_like(weights[:, 0])
+        for i, (layer, (n_in, n_out)) in enumerate(zip(self.layers, shapes)):
+            weights[i, :n_in, :n_out], offsets[i, :n_out] = layer.matrix, layer.offset
+        widths = np.append(shapes[0, 0], shapes[:, 1])
+        return Stack(weights, weights.transpose(0, 2, 1).copy(), offsets, widths)
+
+    def linearise(self, levels: Array) -> tuple[Array, Pullback]:
+        """The scores, and the pullback from them to the levels."""
+        values = []
+        for layer in self.layers:
+            values.append(self.activation.function(levels))
+            levels = layer(values[-1])
+
+        def pullback(gradient: Array) -> Array:
+            for matrix, value in zip(self.transposed[::-1], values[::-1]):
+                gradient = gradient @ matrix
+                gradient *= self.activation.derivative(value)
+            return gradient
+
+        return levels, pullback

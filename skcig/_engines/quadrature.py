@@ -1,0 +1,240 @@
+"""The mean gradient of a function along straight paths, by numerical integration.
+
+Each path is refined on its own evidence, so it gets the same nodes in any batch.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from numpy.polynomial import legendre
+from numpy.typing import NDArray
+
+from .._models.links import Link
+
+Array: TypeAlias = NDArray[np.float64]
+Index: TypeAlias = NDArray[np.intp]
+
+#: Maps weights on the scores, (n, K), to the weighted sum's gradients, (n, p).
+Pullback: TypeAlias = Callable[[Array], Array]
+
+_MAX_DEPTH = 30
+_MAX_PANELS = 512  # of one path, at one depth
+
+
+def _gauss_legendre(n_nodes: int) -> tuple[Array, Array]:
+    nodes, weights = legendre.leggauss(n_nodes)
+    return (nodes + 1) / 2, weights / 2
+
+
+_NODES, _WEIGHTS = _gauss_legendre(16)
+
+# From values at the nodes to their mean, and to the last two terms of their Legendre
+# series. Where those have fallen to δ, the mean is good to about δ².
+_MEAN_AND_TAIL = (legendre.legvander(2 * _NODES - 1, 15) * (2 * np.arange(16) + 1)).T[
+    [0, 14, 15]
+] * _WEIGHTS
+
+
+@dataclass(frozen=True, eq=False)
+class Integrand:
+    """The gradient of ``contrast[i] · link(scores)`` along each of n paths.
+
+    Attributes
+    ----------
+    linearise : callable
+        Maps points to their scores, and to the pullback there.
+    starts, steps : ndarray of shape (n, p)
+        Path i is ``starts[i] + t * steps[i]``, for t from 0 to 1.
+    contrast : ndarray of shape (n, K)
+    link : Link
+    batch_size : int
+        About how many points ``linearise`` should get at once.
+    """
+
+    linearise: Callable[[Array], tuple[Array, Pullback]]
+    starts: Array
+    steps: Array
+    contrast: Array
+    link: Link
+    batch_size: int
+
+    def at(self, path: Index, t: Array) -> tuple[Array, Pullback]:
+        """Linearise at the times ``t[i]`` of each ``path[i]``, flattened."""
+        points = t[:, :, None] * self.steps[path, None]
+        points += self.starts[path, None]
+        return self.linearise(points.reshape(t.size, -1))
+
+    def scores(self, path: Index, t: Array) -> Array:
+        """The scores at one time on each path."""
+        parts = batches(len(path), self.batch_size)
+        return np.concatenate([self.at(path[i], t[i, None])[0] for i in parts])
+
+    def output(self, path: Index, scores: Array) -> Array:
+        """The explained quantity."""
+        return np.einsum("nk,nk->n", self.contrast[path], self.link(scores))
+
+    def slope(self, path: Index, scores: Array) -> Array:
+        """The gradient of the explained quantity with respect to the scores."""
+        contrast = self.contrast[path]
+        if self.link.is_identity:
+            return contrast
+        # Richardson's extrapolation: a single secant is good only to about 1e-8.
+        h = 3e-4 * np.maximum(np.abs(scores), 0.1)
+        near = self.link.mean_slope(scores - h, scores + h, contrast)
+        far = self.link.mean_slope(scores - 2 * h, scores + 2 * h, contrast)
+        return (4 * near - far) / 3
+
+    def weighted_sum(self, path: Index, nodes: Array, weights: Array) -> Array:
+        """Apply one rule to the gradient along each of the given paths."""
+        total = np.zeros((len(path), self.steps.shape[1]))
+        for some in batches(len(nodes), self.batch_size):
+            n_nodes = len(nodes[some])
+            for i in batches(len(path), self.batch_size // n_nodes):
+                t = np.broadcast_to(nodes[some], (len(path[i]), n_nodes))
+                scores, pullback = self.at(path[i], t)
+                gradients = pullback(self.slope(path[i].repeat(n_nodes), scores))
+                total[i] += weights[some] @ gradients.reshape(*t.shape, -1)
+        return total
+
+
+def batches(n: int, size: int) -> Iterator[slice]:
+    """Cut ``range(n)`` into slices of ``size``, or of 1 if that is more."""
+    size = max(size, 1)
+    return (slice(start, min(start + size, n)) for start in range(0, n, size))
+
+
+def integrate_fixed(integrand: Integrand, n_nodes: int) -> Array:
+    """The mean gradients by one Gauss-Legendre rule."""
+    path = np.arange(len(integrand.starts))
+    return integrand.weighted_sum(path, *_gauss_legendre(n_nodes))
+
+
+def integrate_kinked(integrand: Integrand, tolerance: float, max_steps: int) -> Array:
+    """The mean of gradients that jump, by doubling the steps of the trapezoid rule.
+
+    High order gains nothing across a jump. Even spacing errs least, and lets each
+    doubling keep every earlier node.
+    """
+    path, n_steps = np.arange(len(integrand.starts)), 16
+    first, last = (
+        integrand.output(path, integrand.scores(path, np.full(len(path), t)))
+        for t in (0.0, 1.0)
+    )
+    weights = np.r_[0.5, np.ones(n_steps - 1), 0.5] / n_steps
+    mean = integrand.weighted_sum(path, np.linspace(0, 1, n_steps + 1), weights)
+    while len(path) and n_steps < max_steps:
+        nodes = (np.arange(n_steps) + 0.5) / n_steps
+        between = integrand.weighted_sum(path, nodes, np.full(n_steps, 1 / n_steps))
+        update = (between - mean[path]) / 2
+        mean[path] += update
+        n_steps *= 2
+
+        values = mean[path] * integrand.steps[path]
+        size = np.linalg.norm(values, axis=1)
+        change = np.linalg.norm(update * integrand.steps[path], axis=1)
+        gap = (last - first)[path]
+        defect = np.abs(values.sum(axis=1) - gap)
+        unsettled = change > 10 * tolerance * size
+        incomplete = defect > tolerance * np.maximum(size, np.abs(gap))
+        path = path[(unsettled | incomplete) & (size + change > 0)]
+    return mean
+
+
+@dataclass(frozen=True, eq=False)
+class _Panels:
+    """Stretches of equal width: their paths, first times, and scores at both ends."""
+
+    path: Index
+    start: Array
+    first: Array
+    last: Array
+    width: float
+
+    def __getitem__(self, i: slice | NDArray[np.bool_]) -> "_Panels":
+        return _Panels(
+            self.path[i], self.start[i], self.first[i], self.last[i], self.width
+        )
+
+    def halved(self, integrand: Integrand) -> "_Panels":
+        t = self.start + self.width / 2
+        middle = integrand.scores(self.path, t)
+        return _Panels(
+            np.tile(self.path, 2),
+            np.concatenate([self.start, t]),
+            np.concatenate([self.first, middle]),
+            np.concatenate([middle, self.last]),
+            self.width / 2,
+        )
+
+
+def integrate_smooth(integrand: Integrand, tolerance: float) -> Array:
+    """The mean gradients by Gauss-Legendre panels, each halved until it is resolved.
+
+    A panel must be complete, which catches a sharp turn between two nodes. Its
+    Legendre series must also have died away, which catches errors that cancel.
+    """
+    n = len(integrand.starts)
+    path, zeros = np.arange(n), np.zeros(n)
+    first, last = integrand.scores(path, zeros), integrand.scores(path, zeros + 1)
+    panels = _Panels(path, zeros, first, last, 1.0)
+    # Rounding is in proportion to the outputs, however little they change.
+    heights = np.abs(integrand.link(first)) + np.abs(integrand.link(last))
+    scale = 0.03 * np.einsum("nk,nk->n", np.abs(integrand.contrast), heights)
+    total = np.zeros_like(integrand.steps)
+    for depth in range(_MAX_DEPTH + 1):
+        crowded = np.bincount(panels.path, minlength=n) >= _MAX_PANELS
+        done = crowded[panels.path] | (depth == _MAX_DEPTH)
+        for i in batches(len(done), integrand.batch_size // len(_NODES)):
+            path = panels.path[i]
+            integral, size, defect, tail = _integrate_panels(integrand, panels[i])
+            if depth == 0:
+                scale[path] += size
+            unresolved = (defect > tolerance / 30 * scale[path]) | (
+                tail > 3 * np.sqrt(tolerance) * scale[path]
+            )
+            done[i] |= ~unresolved
+            np.add.at(total, path[done[i]], integral[done[i]])
+        if done.all():
+            break
+        panels = panels[~done].halved(integrand)
+    return total
+
+
+def _integrate_panels(
+    integrand: Integrand, panels: _Panels
+) -> tuple[Array, Array, Array, Array]:
+    """Each panel's integral; and the size, defect and tail of its attributions."""
+    t = panels.start[:, None] + panels.width * _NODES
+    scores, pullback = integrand.at(panels.path, t)
+    slopes = integrand.slope(panels.path.repeat(len(_NODES)), scores)
+    if panels.width <= 2**-6 and not integrand.link.is_identity:
+        slopes = _bridge_kinks(integrand, panels, scores, slopes)
+    terms = (panels.width * _MEAN_AND_TAIL) @ pullback(slopes).reshape(*t.shape, -1)
+    values = terms * integrand.steps[panels.path, None]
+
+    first = integrand.output(panels.path, panels.first)
+    gap = integrand.output(panels.path, panels.last) - first
+    size = np.maximum(np.abs(values[:, 0]).sum(axis=1), np.abs(gap))
+    defect = np.abs(values[:, 0].sum(axis=1) - gap)
+    return terms[:, 0], size, defect, np.abs(values[:, 1:]).sum(axis=(1, 2))
+
+
+def _bridge_kinks(
+    integrand: Integrand, panels: _Panels, scores: Array, slopes: Array
+) -> Array:
+    """Use the link's mean slope on narrow panels where the scores run straight.
+
+    What is unresolved there is the link, such as a quantile transform with its many
+    kinks, and the mean slope integrates that exactly.
+    """
+    shape = len(panels.path), len(_NODES), -1
+    change = panels.last - panels.first
+    chord = panels.first[:, None] + _NODES[:, None] * change[:, None]
+    bend = np.abs(scores.reshape(shape) - chord).max(axis=(1, 2))
+    straight = bend <= 0.01 * np.abs(change).max(axis=1)
+    contrast = integrand.contrast[panels.path]
+    mean = integrand.link.mean_slope(panels.first, panels.last, contrast)
+    bridged = np.where(straight[:, None, None], mean[:, None], slopes.reshape(shape))
+    return bridged.reshape(slopes.shape)

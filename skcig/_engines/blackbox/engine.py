@@ -17,10 +17,11 @@ from ..._inputs import Matrix
 from ..._models.space import Space
 from ..base import Engine, Paths
 from .calls import Model
-from .draws import Keys, derive
-from .lines import Array, Indices, Lines, ramps
-from .shapley import Players, share
-from .steps import EXACT_ALONE, Trips, cut
+from .draws import Keys, derive, uniform
+from .knots import PILOT_CELLS, Trips, place
+from .lines import Array, Indices, Lines, differs, ramps
+from .shapley import Players, count_coalitions, share
+from .steps import EXACT_ALONE, EXACT_MIXED, Steps
 
 #: About how many numbers describe the steps that are worked on together.
 CHUNK_CELLS = 2**19
@@ -38,7 +39,7 @@ class Plan:
     @classmethod
     def of(cls, weights: Array, n_steps: int | None, seed: int) -> "Plan":
         if n_steps is None:
-            budget = np.maximum(np.round(192 * weights**0.7), 4).astype(np.intp)
+            budget = np.maximum(np.round(224 * weights**0.7), 6).astype(np.intp)
         else:
             budget = np.full(len(weights), n_steps)
         # At a jump across an oblique boundary, as in nearest neighbours, the shares
@@ -91,7 +92,14 @@ class BlackBoxEngine(Engine):
     def n_calls(self, paths: Paths) -> int:
         """About how many rows :meth:`attribute` would pass to the model."""
         plan = Plan.of(paths.weights, self.n_steps, self.seed)
-        return int(paths.rows.shape[0] * plan.n_steps.sum() * 2 * _width(paths))
+        n_rows = paths.rows.shape[0]
+        # Look at a sample of the lines, in which trips count by their steps.
+        size = np.clip(CHUNK_CELLS // _width(paths), 1, 256)
+        levels = (np.arange(size) + 0.5) / size
+        trip = np.searchsorted(np.cumsum(plan.n_steps), levels * plan.n_steps.sum())
+        row = (uniform(derive(plan.keys[trip], np.arange(size))) * n_rows).astype(int)
+        calls = _count_calls(_lines(paths, plan, row, trip), plan.n_steps[trip])
+        return round(n_rows * plan.n_steps.sum() * np.mean(calls / plan.n_steps[trip]))
 
     def _credit(
         self, paths: Paths, plan: Plan, row: Indices, trip: Indices
@@ -102,8 +110,8 @@ class BlackBoxEngine(Engine):
         trips = Trips(
             paths.contrast[row], paths.link, plan.n_steps[trip], plan.keys[trip]
         )
-        steps = cut(model, trips)
-        players = Players.of(steps, lines)
+        steps = Steps.between(place(model, trips), model, trips)
+        players = Players.of(differs(steps.start, steps.end), steps.line, lines)
         line = steps.line[players.step]
         values = share(model, steps, players) * plan.weights[trip][line]
         return row[line], players.feature, values
@@ -112,6 +120,21 @@ class BlackBoxEngine(Engine):
 def _lines(paths: Paths, plan: Plan, row: Indices, trip: Indices) -> Lines:
     start, end = paths.baselines[plan.baseline[trip]], paths.rows[row]
     return Lines.between(start, end, paths.space)
+
+
+def _count_calls(lines: Lines, n_steps: Indices) -> Array:
+    """The calls that each line needs, if its output changes at an even rate."""
+    line = np.arange(len(n_steps))
+    gliding = Players.of(lines.velocity != 0, line, lines).count
+    flipping = Players.of(lines.flips, line, lines).count
+    alone = gliding == 0
+    step = count_coalitions(gliding, np.full_like(line, 2), np.zeros_like(line))
+    flips = count_coalitions(
+        flipping,
+        np.maximum(np.where(alone, 2 * n_steps, n_steps // 2), 2),
+        np.where(alone, EXACT_ALONE, EXACT_MIXED),
+    )
+    return n_steps * step + flips + 1 + PILOT_CELLS * (gliding > 3)
 
 
 def _width(paths: Paths) -> int:
@@ -127,7 +150,7 @@ def _chunks(paths: Paths, plan: Plan) -> Iterator[tuple[Indices, Indices]]:
     width = _width(paths)
     per_step = max(width, paths.contrast.shape[1])
     coalitions = 2 ** min(width, EXACT_ALONE) // 16
-    cells = (plan.n_steps.mean() + 1) * per_step + coalitions
+    cells = (2 * plan.n_steps.mean() + 3) * per_step + coalitions
     size, n_trips = max(1, int(CHUNK_CELLS / cells)), len(plan.n_steps)
     for start in range(0, paths.rows.shape[0] * n_trips, size):
         stop = min(start + size, paths.rows.shape[0] * n_trips)

@@ -1,6 +1,7 @@
 """Paths as dense arrays, in which sparse data keeps only the columns that it uses."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +23,7 @@ class Lines:
     ----------
     start, end : ndarray of shape (P, w)
     velocity : ndarray of shape (P, w)
-        ``end - start`` in the columns that move gradually, and 0 elsewhere.
+        ``end - start`` in the columns that *glide*, or move gradually, and 0 elsewhere.
     flips : ndarray of shape (P, w)
         The columns that jump at t = ½.
     columns : ndarray of shape (P, w), or None
@@ -53,6 +54,16 @@ class Lines:
     @property
     def width(self) -> int:
         return self.start.shape[1]
+
+    @cached_property
+    def n_gliding(self) -> Indices:
+        """How many columns of each line move gradually."""
+        return np.asarray(np.count_nonzero(self.velocity, axis=1))
+
+    @cached_property
+    def n_flipping(self) -> Indices:
+        """How many columns of each line flip."""
+        return np.asarray(np.count_nonzero(self.flips, axis=1))
 
     def at(self, line: Indices, times: Array, flipped: Mask) -> Array:
         """One point on each of the given lines, exact at both ends."""

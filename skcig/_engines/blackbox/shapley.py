@@ -15,7 +15,7 @@ from scipy.special import comb
 
 from .calls import Model, Request, slices
 from .draws import derive, permutations
-from .lines import Array, Indices, Lines, Mask, differs, ramps
+from .lines import Array, Indices, Lines, Mask, ramps
 from .steps import Steps, heights
 
 
@@ -39,17 +39,18 @@ class Players:
     seats: Indices
 
     @classmethod
-    def of(cls, steps: Steps, lines: Lines) -> "Players":
-        step, column = np.nonzero(differs(steps.start, steps.end))
-        feature = lines.owners(steps.line[step], column)
+    def of(cls, moving: Mask, line: Indices, lines: Lines) -> "Players":
+        """The owners of the columns ``moving``, of shape (N, w), on the given lines."""
+        step, column = np.nonzero(moving)
+        feature = lines.owners(line[step], column)
         _, leader, player = np.unique(
             step * lines.space.n_features + feature,
             return_index=True,
             return_inverse=True,
         )
-        count = np.bincount(step[leader], minlength=len(steps.line))
+        count = np.bincount(step[leader], minlength=len(line))
         first = np.cumsum(count) - count
-        seats = np.zeros(steps.start.shape, dtype=np.intp)
+        seats = np.zeros(moving.shape, dtype=np.intp)
         seats[step, column] = player - first[step]
         return cls(step[leader], feature[leader], count, first, seats)
 
@@ -121,11 +122,12 @@ class Sampled(Games):
     """
 
     def __init__(self, steps: Steps, step: Indices, q: int) -> None:
-        group, order = ramps(steps.n_orders[step])
+        group, walk = ramps(steps.n_walks[step])
         step = step[group]
-        turns = permutations(derive(steps.keys[step], order), q)
-        self.turns = np.concatenate([turns, q - 1 - turns])
-        super().__init__(steps, np.tile(step, 2), q, q + 1)
+        turns = permutations(derive(steps.keys[step], walk // 2), q)
+        backward = steps.backward[step] != (walk % 2 == 1)
+        self.turns = np.where(backward[:, None], q - 1 - turns, turns)
+        super().__init__(steps, step, q, q + 1)
 
     def members(self, games: slice, coalitions: Indices, seats: Indices) -> Mask:
         turns = np.take_along_axis(self.turns[games], seats, axis=1)
@@ -133,17 +135,26 @@ class Sampled(Games):
 
     def shares(self) -> Array:
         gains = np.take_along_axis(np.diff(self.table), self.turns, axis=1)
-        return gains / (2 * self.steps.n_orders[self.step, None])
+        return gains / self.steps.n_walks[self.step, None]
 
 
-def is_enumerated(n_players: Indices, n_orders: Indices, n_exact: Indices) -> Mask:
+def is_enumerated(n_players: Indices, n_walks: Indices, n_exact: Indices) -> Mask:
     """Whether to try every coalition: if asked to, or if sampling saves little."""
-    return (n_players <= n_exact) | (n_players <= np.log2(3 * n_orders * n_players + 1))
+    cheap = n_players <= np.log2(1.5 * n_walks * n_players + 1)
+    return cheap | (n_players <= n_exact)
+
+
+def count_coalitions(n_players: Indices, n_walks: Indices, n_exact: Indices) -> Array:
+    """The model calls that a step needs, with one for the knot that ends it."""
+    exact = is_enumerated(n_players, n_walks, n_exact)
+    return np.where(
+        exact, 2.0 ** (exact * n_players) - 1, n_walks * (n_players - 1) + 1
+    )
 
 
 def share(model: Model, steps: Steps, players: Players) -> Array:
     """Each player's part of its step's change."""
-    exact = is_enumerated(players.count, steps.n_orders, steps.n_exact)
+    exact = is_enumerated(players.count, steps.n_walks, steps.n_exact)
     tables = [
         kind(steps, np.flatnonzero(chosen & (players.count == q)), int(q))
         for kind, chosen in [(Enumerated, exact), (Sampled, ~exact)]

@@ -7,9 +7,11 @@ from numpy.typing import NDArray
 
 from ..._jit import jit
 from ..quadrature import Array
+from .lanes import WIDTH, count_bits, load
 
-#: Reordering sums lets them use vector lanes. NaN and infinity keep their meaning.
-FAST = {"reassoc", "contract", "nsz"}
+#: Compiles a loop that allocates nothing, and so need not count references to arrays.
+#: Sums may be reordered to fill vector lanes; NaN and infinity keep their meaning.
+hot_loop = jit(fastmath={"reassoc", "contract", "nsz"}, _nrt=False)
 
 
 class Crossings(NamedTuple):
@@ -20,45 +22,39 @@ class Crossings(NamedTuple):
 
     times: Array  # for each unit: when it changes sign, or 1 if it never does
     order: NDArray[np.uint32]  # the units that change sign, earliest first
-    found: NDArray[np.uint32]
-    buckets: NDArray[np.uint32]
+    found: NDArray[np.uint32]  # the same, unsorted
+    found_times: Array
+    ties: NDArray[np.uint32]
 
     @classmethod
     def empty(cls, width: int) -> "Crossings":
-        return cls(np.empty(width), *np.empty((3, width + 2), np.uint32))
+        order, found, ties = np.empty((3, width), np.uint32)
+        return cls(np.empty(width), order, found, np.empty(width + WIDTH), ties)
 
 
-@jit(fastmath=FAST)
+@hot_loop
 def sort_crossings(start: Array, end: Array, crossings: Crossings) -> int:
     """Fill in the times and their order, and return the number of crossings."""
-    times, order, found, buckets = crossings
-    width, n = len(start), 0
-    for unit in range(width):
+    times, order, found, found_times, ties = crossings
+    for unit in range(len(start)):
         t = start[unit] / (start[unit] - end[unit])
         crosses = (start[unit] > 0) != (end[unit] > 0)
-        times[unit] = t if crosses and t < 1 else 1.0
-        order[unit] = crosses
-    for unit in range(width):
+        times[unit] = t if crosses & (t < 1) else 1.0
+        order[unit], ties[unit] = crosses, 0
+    n = 0
+    for unit in range(len(start)):
         found[np.uintp(n)] = unit
         n += order[unit]
+    for i in range(n):
+        found_times[i] = times[found[i]]
+    for i in range(WIDTH):
+        found_times[np.uintp(n + i)] = np.inf
 
-    # A bucket sort has no branches to mispredict, and leaves few units out of place.
-    for bucket in range(width + 2):
-        buckets[bucket] = 0
+    # Ranking by counting beats a sort here, since it has no branch to mispredict.
     for i in range(n):
-        buckets[np.uint32(times[found[i]] * width + 1)] += 1
-    total = 0
-    for bucket in range(width + 2):
-        total += buckets[bucket]
-        buckets[bucket] = total
-    for i in range(n):
-        slot = np.uint32(times[found[i]] * width + 1)
-        buckets[slot] -= 1
-        order[buckets[slot]] = found[i]
-    for i in range(1, n):
-        mover, j = order[i], i
-        while j > 0 and times[order[j - 1]] > times[mover]:
-            order[j] = order[j - 1]
-            j -= 1
-        order[j] = mover
+        rank = 0
+        for lane in range(0, n, WIDTH):
+            rank += count_bits(found_times[i] > load(found_times, (lane,)))
+        order[np.uintp(rank + ties[np.uintp(rank)])] = found[i]
+        ties[np.uintp(rank)] += 1
     return n

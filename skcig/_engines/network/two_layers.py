@@ -1,22 +1,24 @@
 """Exact mean gradients of a ReLU network with two hidden layers and no link.
 
-The second layer's levels are piecewise linear along a path, and bend where a unit of
-the first switches. The gradient with respect to the first layer's *outputs* starts at
-its value at the row, and jumps only where a unit of the second layer switches.
+Each path is followed from its row to its baseline. The second layer's levels are
+piecewise linear, and bend where a unit of the first layer switches. The gradient with
+respect to the first layer's *outputs* starts at its value at the row, and *jumps* only
+where a unit of the second layer switches.
 """
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ..._jit import jit
 from ..quadrature import Array
-from .crossings import FAST, Crossings, sort_crossings
+from .crossings import Crossings, hot_loop, sort_crossings
+from .lanes import WIDTH, count_bits, load, maximum, padded, store
 from .layers import Head
 
 
-class _Ends(NamedTuple):
+class _Levels(NamedTuple):
     """The levels of both hidden layers, at one end of the paths."""
 
     first: Array
@@ -24,118 +26,166 @@ class _Ends(NamedTuple):
 
 
 class _Track(NamedTuple):
-    """The second layer along one path."""
+    """Room for the knots of one path, and for ``WIDTH`` second-layer units on them."""
 
-    times: Array  # of the knots, from 0 to 1
-    levels: Array  # by knot and unit
-    rate: Array
-    agreement: Array  # for each unit: negative if it may have changed sign
+    times: Array
+    kinks: Array  # how much the switching unit's output bends
+    levels: Array
+    switches: NDArray[
+        np.int64
+    ]  # a bit for each unit that switches before the next knot
+    busy: NDArray[np.uint32]  # the knots that have any such bit
+
+
+class _Jumps(NamedTuple):
+    """Room for the second layer's switches on one path."""
+
+    times: Array
+    units: NDArray[np.uint32]
+    sizes: Array  # the change in the gradient with respect to the unit's level
 
 
 def prepare(head: Head, rows: Array, contrast: Array) -> Callable[[Array], Array]:
     """Map the levels of m baselines to the mean gradients on their paths to n rows."""
-    layer, transposed = head.layers[0], head.transposed[0]
-    (h1, h2), starts = layer.matrix.shape, _Ends(rows, layer(np.maximum(rows, 0)))
-    gains = contrast @ head.transposed[1]
-    at_rows = (gains * (starts.second > 0)) @ transposed
-    crossings = Crossings.empty(h1)
-    track = _Track(np.zeros(h1 + 2), np.empty((h1 + 2, h2)), *np.empty((2, h2)))
+    layer, (h1, h2) = head.layers[0], head.layers[0].matrix.shape
+
+    def levels(first: Array) -> _Levels:
+        return _Levels(first, padded(layer(np.maximum(first, 0))))
+
+    starts, gains = levels(rows), contrast @ head.transposed[1]
+    at_rows = padded((gains * (starts.second[:, :h2] > 0)) @ head.transposed[0])
+    weights = padded(layer.matrix), padded(head.transposed[0])
+    most = (h1 + 1) * h2
+    room = (
+        Crossings.empty(h1),
+        _Track(
+            times=np.zeros(h1 + 2),
+            kinks=np.empty(h1),
+            levels=padded(np.empty((h1 + 2, WIDTH))),
+            switches=np.empty(h1 + 1, np.int64),
+            busy=np.empty(h1 + 2, np.uint32),
+        ),
+        _Jumps(np.empty(most), np.empty(most, np.uint32), np.empty(most)),
+        padded(np.zeros((3, h1))),
+    )
 
     def toward(baselines: Array) -> Array:
-        ends = _Ends(baselines, layer(np.maximum(baselines, 0)))
         gradients = np.empty((len(baselines), len(rows), h1))
         _integrate(
-            layer.matrix,
-            transposed,
-            starts,
-            ends,
-            gains,
-            at_rows,
-            crossings,
-            track,
-            gradients,
+            *weights, starts, levels(baselines), gains, at_rows, *room, gradients
         )
         return gradients
 
     return toward
 
 
-@jit(fastmath=FAST)
+@hot_loop
 def _integrate(
     weights: Array,
     transposed: Array,
-    starts: _Ends,
-    ends: _Ends,
+    starts: _Levels,
+    ends: _Levels,
     gains: Array,
     at_rows: Array,
     crossings: Crossings,
     track: _Track,
+    jumps: _Jumps,
+    spans: Array,
     gradients: Array,
 ) -> None:
-    h1, h2 = weights.shape
-    opens, closes = np.empty(h1), np.empty(h1)
-    times, levels = track.times, track.levels
     for row in range(len(starts.first)):
-        start = starts.first[row]
+        start, first = starts.first[row], starts.second[row]
         for baseline in range(len(ends.first)):
-            end, gradient = ends.first[baseline], gradients[baseline, row]
+            end, last = ends.first[baseline], ends.second[baseline]
             n = sort_crossings(start, end, crossings)
-            _follow(
-                weights,
-                start,
-                end,
-                starts.second[row],
-                ends.second[baseline],
-                crossings,
-                n,
-                track,
-            )
-            for j in range(h1):
-                opens[j] = 0.0 if start[j] > 0 else crossings.times[j]
-                closes[j] = 1.0 if end[j] > 0 else crossings.times[j]
-                gradient[j] = at_rows[row, j] * (closes[j] - opens[j])
-            for k in range(h2):
-                if track.agreement[k] > 0:
-                    continue
-                for i in range(n + 1):
-                    before, after = levels[i, k], levels[i + 1, k]
-                    if (before > 0) != (after > 0):
-                        t = times[i] + (times[i + 1] - times[i]) * before / (
-                            before - after
-                        )
-                        jump = gains[row, k] if after > 0 else -gains[row, k]
-                        for j in range(h1):
-                            gradient[j] += (
-                                jump
-                                * transposed[k, j]
-                                * max(closes[j] - max(opens[j], t), 0.0)
-                            )
+            for i in range(n):
+                unit = crossings.order[i]
+                track.times[i + 1] = crossings.times[unit]
+                track.kinks[i] = abs(end[unit] - start[unit])
+            track.times[n + 1] = 1.0
+
+            n_jumps = 0
+            for lane in range(0, len(first), WIDTH):
+                n_busy = _follow(weights, lane, first, last, crossings.order[:n], track)
+                n_jumps = _find_jumps(track, n_busy, lane, gains[row], jumps, n_jumps)
+
+            for unit in range(len(start)):
+                t = crossings.times[unit]
+                spans[0, unit] = 0.0 if start[unit] > 0 else t
+                spans[1, unit] = 1.0 if end[unit] > 0 else t
+            _sum_jumps(transposed, at_rows[row], jumps, n_jumps, spans)
+            for unit in range(len(start)):
+                gradients[baseline, row, unit] = spans[2, unit]
 
 
-@jit(fastmath=FAST)
-def _follow(weights, start, end, first, last, crossings, n, track):
-    times, levels, rate, agreement = track
-    h2 = len(rate)
-    for k in range(h2):
-        levels[0, k], rate[k], agreement[k] = (
-            first[k],
-            last[k] - first[k],
-            first[k] * last[k],
-        )
+@hot_loop
+def _follow(
+    weights: Array,
+    lane: int,
+    first: Array,
+    last: Array,
+    units: NDArray[np.uint32],
+    track: _Track,
+) -> int:
+    """Track the second-layer units from ``lane`` on; return the number of busy knots."""
+    times, kinks, levels, switches, busy = track
+    level, final, n = load(first, (lane,)), load(last, (lane,)), len(units)
+    # The opening rate is the whole change, less what each bend adds by the end.
+    rate = final - level
     for i in range(n):
-        unit = crossings.order[i]
-        times[i + 1] = crossings.times[unit]
-        rise = abs(end[unit])
-        for k in range(h2):
-            rate[k] -= rise * weights[unit, k]
-    for i in range(n):
-        unit = crossings.order[i]
-        kink, wait = abs(end[unit] - start[unit]), times[i + 1] - times[i]
-        for k in range(h2):
-            level = levels[i, k] + wait * rate[k]
-            levels[i + 1, k] = level
-            rate[k] += kink * weights[unit, k]
-            agreement[k] = min(agreement[k], level * first[k])
-    times[n + 1] = 1.0
-    for k in range(h2):
-        levels[n + 1, k] = last[k]
+        rate = rate - kinks[i] * (1 - times[i + 1]) * load(weights, (units[i], lane))
+
+    signs, n_busy = level > 0.0, 0
+    store(levels, (0, 0), level)
+    for i in range(n + 1):
+        if i < n:
+            level = level + (times[i + 1] - times[i]) * rate
+            rate = rate + kinks[i] * load(weights, (units[i], lane))
+        else:
+            level = final
+        store(levels, (i + 1, 0), level)
+        switched = signs ^ (level > 0.0)
+        signs ^= switched
+        switches[i], busy[np.uintp(n_busy)] = switched, i
+        n_busy += switched != 0
+    return n_busy
+
+
+@hot_loop
+def _find_jumps(
+    track: _Track, n_busy: int, lane: int, gains: Array, jumps: _Jumps, n_jumps: int
+) -> int:
+    """Append the tracked units' switches to ``jumps``; return its new length."""
+    times, _, levels, switches, busy = track
+    for b in range(n_busy):
+        i = busy[b]
+        bits = switches[i]
+        while bits:
+            k = np.uintp(count_bits((bits & -bits) - 1))  # the lowest bit's position
+            bits &= bits - 1
+            before, after = levels[i, k], levels[i + 1, k]
+            share = before / (before - after)
+            unit, slot = np.uintp(lane) + k, np.uintp(n_jumps)
+            jumps.times[slot] = times[i] + share * (times[i + 1] - times[i])
+            jumps.units[slot] = unit
+            jumps.sizes[slot] = gains[unit] * (2 * (after > 0) - 1)
+            n_jumps += 1
+    return n_jumps
+
+
+@hot_loop
+def _sum_jumps(
+    transposed: Array, at_row: Array, jumps: _Jumps, n_jumps: int, spans: Array
+) -> None:
+    """Integrate each first-layer unit's gradient over the time for which it is on.
+
+    That is from ``spans[0]`` to ``spans[1]``. The integrals go to ``spans[2]``.
+    """
+    for lane in range(0, len(at_row), WIDTH):
+        opens, closes = load(spans, (0, lane)), load(spans, (1, lane))
+        total = load(at_row, (lane,)) * (closes - opens)
+        for i in range(n_jumps):
+            remaining = maximum(closes - maximum(opens, jumps.times[i]), 0.0)
+            jump = jumps.sizes[i] * load(transposed, (jumps.units[i], lane))
+            total = total + jump * remaining
+        store(spans, (2, lane), total)

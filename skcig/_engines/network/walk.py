@@ -10,10 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._jit import jit
 from ..._models.links import Link
 from ..quadrature import Array, Index
-from .crossings import FAST, Crossings, sort_crossings
+from .crossings import Crossings, hot_loop, sort_crossings
 from .layers import Head, Stack
 
 _BUFFER = 2**16  # scores held at once
@@ -67,7 +66,7 @@ def _slopes(scores: Array, first: Index, contrast: Array, link: Link) -> Array:
     return np.array(slopes, np.float64, order="C")
 
 
-@jit(fastmath=FAST)
+@hot_loop
 def _trace(
     stack: Stack,
     starts: Array,
@@ -119,7 +118,7 @@ def _trace(
     return len(starts)
 
 
-@jit(fastmath=FAST)
+@hot_loop
 def _set_out(
     stack: Stack,
     start: Array,
@@ -145,7 +144,7 @@ def _set_out(
                     rate[layer + 1, k] += speed * weights[layer, unit, k]
 
 
-@jit(fastmath=FAST)
+@hot_loop
 def _next_switch(
     level: Array,
     rate: Array,
@@ -171,7 +170,7 @@ def _next_switch(
     return first, wait
 
 
-@jit(fastmath=FAST)
+@hot_loop
 def _switch(
     stack: Stack,
     layer: int,
@@ -210,7 +209,7 @@ def _switch(
             rate[deeper, k] += change[deeper, k]
 
 
-@jit(fastmath=FAST)
+@hot_loop
 def _pull_back(
     stack: Stack, knots: _Knots, slopes: Array, state: Array, gradients: Array
 ) -> None:
@@ -245,7 +244,7 @@ def _pull_back(
             gradients[path, k] = flow[0, k]
 
 
-@jit(fastmath=FAST)
+@hot_loop
 def _update_flows(
     stack: Stack, lowest: int, flow: Array, banked: Array, on: NDArray[np.bool_]
 ) -> None:

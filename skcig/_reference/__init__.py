@@ -4,6 +4,7 @@ Arrays come in and arrays go out; nothing here sees a model. A row's *gap* is it
 output minus the neutral value. Equation numbers are those of Hentschel (2026).
 """
 
+from .adaptive import SampledAttributions, adaptive_attributions
 from .herding import herded_support
 from .kernel import auto_quantile, kernel_weights
 from .neutrality import (
@@ -17,8 +18,10 @@ from .support import Support, full_support, mass_support
 __all__ = [
     "NeutralWeights",
     "NeutralityWarning",
+    "SampledAttributions",
     "Support",
     "UnreachableError",
+    "adaptive_attributions",
     "auto_quantile",
     "full_support",
     "herded_support",

@@ -141,20 +141,20 @@ def _objective(
 def _grow(objective: _Quadratic, size: int) -> Iterator[NDArray[np.float64]]:
     """Add rows greedily; yield the weights at ``size`` rows, and at each step after."""
     matrix, target = objective.matrix, objective.target
-    rows, weights = np.empty(0, dtype=np.intp), np.empty(0)
+    rows, herd = np.empty(0, dtype=np.intp), np.zeros(len(target))
     for _ in range(4 * len(target)):
-        descent = target - weights @ matrix[rows]
+        descent = target - herd[rows] @ matrix[rows]
         descent[rows] = 0
         if descent.max() <= 1e-10:
             break
         # A large herd takes several rows a step, as each step costs its size cubed.
         batch = max(1, min(len(rows) // 48, size - len(rows)))
         rows = np.append(rows, np.argpartition(-descent, batch - 1)[:batch])
-        weights = _solve(matrix[np.ix_(rows, rows)], target[rows])
-        rows, weights = rows[weights > 0], weights[weights > 0]
+        herd[rows] = _solve(matrix[np.ix_(rows, rows)], target[rows])
+        rows = np.flatnonzero(herd)
         if len(rows) >= size:
-            yield np.bincount(rows, weights, len(target))
-    yield np.bincount(rows, weights, len(target))
+            yield herd
+    yield herd
 
 
 def _solve(

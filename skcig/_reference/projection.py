@@ -71,7 +71,7 @@ def _tilt(
     lowest_feasible = prior.min() / 2
     for _ in range(MAX_STEPS):
         weights = prior * np.maximum(margins, 0)
-        loss = weights @ margins
+        loss = float(weights @ margins)
         if loss < lowest_feasible:
             return None
         gradient = weights @ gaps

@@ -25,8 +25,8 @@ POOL_CELLS = 2**20
 # The kernel is RBF + LINEAR·(dot product) + NUGGET·identity. The second term stresses
 # the mean baseline, which decides the attribution to first order. The third stands for
 # what no smooth function of the baseline captures, and spreads the weights.
-LINEAR = 10.0
-NUGGET = 1e-2
+LINEAR = 5.0
+NUGGET = 0.03
 PENALTY = 1e4
 
 

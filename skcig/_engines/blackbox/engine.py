@@ -18,8 +18,9 @@ from ..._models.space import Space
 from ..base import Engine, Paths
 from .calls import Model
 from .draws import Keys, derive, uniform
-from .knots import PILOT_CELLS, Trips, place
+from .knots import Trips, place
 from .lines import Array, Indices, Lines, differs, ramps
+from .pilot import N_CELLS
 from .shapley import Players, count_coalitions, share
 from .steps import EXACT_ALONE, EXACT_MIXED, Steps
 
@@ -39,7 +40,7 @@ class Plan:
     @classmethod
     def of(cls, weights: Array, n_steps: int | None, seed: int) -> "Plan":
         if n_steps is None:
-            budget = np.maximum(np.round(224 * weights**0.7), 6).astype(np.intp)
+            budget = np.maximum(np.round(330 * weights**0.7), 8).astype(np.intp)
         else:
             budget = np.full(len(weights), n_steps)
         # At a jump across an oblique boundary, as in nearest neighbours, the shares
@@ -64,7 +65,8 @@ class BlackBoxEngine(Engine):
     function : callable
         From the model's input to its scores, a float64 array of shape (n, K).
     n_steps : int or None
-        The steps spent on each path. None gives more to heavier baselines.
+        The steps spent on each path. None gives more to heavier baselines, and
+        fewer to paths along which the output is smooth.
     seed : int
         Fixes the knots and the orders in which features move.
     """
@@ -90,7 +92,10 @@ class BlackBoxEngine(Engine):
         return total
 
     def n_calls(self, paths: Paths) -> int:
-        """About how many rows :meth:`attribute` would pass to the model."""
+        """About how many rows :meth:`attribute` would pass to the model.
+
+        By default a smooth model needs less than half of this.
+        """
         plan = Plan.of(paths.weights, self.n_steps, self.seed)
         n_rows = paths.rows.shape[0]
         # Look at a sample of the lines, in which trips count by their steps.
@@ -108,7 +113,11 @@ class BlackBoxEngine(Engine):
         lines = _lines(paths, plan, row, trip)
         model = Model(partial(self.scores, space=paths.space), lines)
         trips = Trips(
-            paths.contrast[row], paths.link, plan.n_steps[trip], plan.keys[trip]
+            contrast=paths.contrast[row],
+            link=paths.link,
+            n_steps=plan.n_steps[trip],
+            adaptive=self.n_steps is None,
+            keys=plan.keys[trip],
         )
         steps = Steps.between(place(model, trips), model, trips)
         players = Players.of(differs(steps.start, steps.end), steps.line, lines)
@@ -128,13 +137,14 @@ def _count_calls(lines: Lines, n_steps: Indices) -> Array:
     gliding = Players.of(lines.velocity != 0, line, lines).count
     flipping = Players.of(lines.flips, line, lines).count
     alone = gliding == 0
+    n_steps = np.maximum(n_steps, 1 + (~alone & (flipping > 0)))
     step = count_coalitions(gliding, np.full_like(line, 2), np.zeros_like(line))
     flips = count_coalitions(
         flipping,
         np.maximum(np.where(alone, 2 * n_steps, n_steps // 2), 2),
         np.where(alone, EXACT_ALONE, EXACT_MIXED),
     )
-    return n_steps * step + flips + 1 + PILOT_CELLS * (gliding > 3)
+    return n_steps * step + flips + 1 + N_CELLS * ((gliding > 3) & (n_steps > 1))
 
 
 def _width(paths: Paths) -> int:

@@ -3,26 +3,28 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.ndimage import convolve1d
 
 from ..._models.links import Link
 from .calls import Model
 from .draws import Keys, derive, uniform
 from .lines import Array, Indices, Mask, ramps
+from .pilot import Pilot
 
-#: The pilot looks at the output on this many equal parts of the path.
-PILOT_CELLS = 16
 #: A feature that jumps this close to t = ½ is taken to jump together with the flips.
 WINDOW = 2.0**-13
 
 
 @dataclass(frozen=True, eq=False)
 class Trips:
-    """What each of P lines explains, and the steps and the randomness that it gets."""
+    """What each of P lines explains, and the steps and the randomness that it gets.
+
+    If ``adaptive``, a line along which the output is smooth takes fewer steps.
+    """
 
     contrast: Array
     link: Link
     n_steps: Indices
+    adaptive: bool
     keys: Keys
 
 
@@ -62,16 +64,19 @@ def place(model: Model, trips: Trips) -> Knots:
     # With three columns or fewer, every order is tried, and a step costs a few calls.
     costly = (lines.n_gliding > 3) & (n_steps > 1)
 
-    line, times = _shifted_grid(n_steps, trips.keys)
     if costly.any():
+        pilot = Pilot.fly(model, np.flatnonzero(costly), trips.link, trips.contrast)
+        if trips.adaptive:
+            n_steps[costly] = np.maximum(np.round(pilot.need() * n_steps[costly]), 4)
+        line, times = _shifted_grid(n_steps, trips.keys)
         inner = costly[line] & (times > 0) & (times < 1)
-        progress = _progress(model, trips, np.flatnonzero(costly))
-        row = np.cumsum(costly)[line[inner]] - 1
-        times[inner] = _invert(progress, row, times[inner])
+        times[inner] = pilot.warp(np.cumsum(costly)[line[inner]] - 1, times[inner])
+    else:
+        line, times = _shifted_grid(n_steps, trips.keys)
     knots = Knots(line, times, times > 0.5, np.zeros(len(line), dtype=bool))
     if mixed.any():
         chosen = np.flatnonzero(mixed)
-        windows = WINDOW * _jumps_with_flips(model, trips, chosen)
+        windows = np.where(_jumps_with_flips(model, trips, chosen), WINDOW, 0.0)
         knots = _isolate_flips(knots, chosen, windows)
     if costly.any():
         knots = _halve(knots, costly, mixed)
@@ -89,33 +94,6 @@ def _shifted_grid(n_steps: Indices, keys: Keys) -> tuple[Indices, Array]:
     last = np.cumsum(n_steps + 1) - 1
     times[last - n_steps], times[last] = 0, 1
     return line, times
-
-
-def _progress(model: Model, trips: Trips, chosen: Indices) -> Array:
-    """The share of the steps that should lie before each time of an even grid.
-
-    Steps crowd where the output changes, but gently: features can pull against each
-    other where the output is flat, and a wide step there costs as much as anywhere.
-    """
-    grid = np.linspace(0, 1, PILOT_CELLS + 1)
-    line, times = np.repeat(chosen, len(grid)), np.tile(grid, len(chosen))
-    scores = model(line, model.lines.at(line, times, times > 0.5))
-    outputs = (trips.link(scores) * trips.contrast[line]).sum(axis=1)
-    change = np.abs(np.diff(outputs.reshape(len(chosen), -1)))
-    # The flips' own change needs no more steps, so their cell goes by its neighbours.
-    flips, middle = model.lines.n_flipping[chosen] > 0, PILOT_CELLS // 2
-    change[flips, middle] = (change[flips, middle - 1] + change[flips, middle + 1]) / 2
-    change = convolve1d(change, [1, 2, 1], axis=1)
-    relative = change / np.maximum(change.mean(axis=1, keepdims=True), 1e-300)
-    progress = np.cumsum(np.sqrt(0.25 + relative), axis=1)
-    return np.pad(progress / progress[:, -1:], [(0, 0), (1, 0)])
-
-
-def _invert(progress: Array, row: Indices, levels: Array) -> Array:
-    """The times at which the given rows of ``progress`` reach ``levels``."""
-    cell = (progress[row, 1:-1] <= levels[:, None]).sum(axis=1)
-    low, high = progress[row, cell], progress[row, cell + 1]
-    return (cell + (levels - low) / (high - low)) / PILOT_CELLS
 
 
 def _jumps_with_flips(model: Model, trips: Trips, chosen: Indices) -> Mask:

@@ -60,15 +60,16 @@ class Steps:
         is_flip = knots.flipped[first] != knots.flipped[last]
         is_flip &= (model.lines.n_flipping > 0)[line]
         alone = (model.lines.n_gliding == 0)[line]
+        whole = np.cumsum(~knots.halfway)
+        starts, ends = whole[knots.times == 0], whole[knots.times == 1]
+        n_steps = np.where(alone, trips.n_steps[line], (ends - starts)[line])
         # A jump in which several features take part stays whole however narrow its
         # step is. Only more orders share it better, so they go where the change is.
         # The flips count as a large change even if they cancel.
         change = np.abs(high - low)
         part = change / np.maximum(np.bincount(line, change), 1e-300)[line]
         part[is_flip] = np.where(alone[is_flip], 2, np.maximum(part[is_flip], 0.5))
-        n_pairs = (0.51 * part * trips.n_steps[line]).astype(np.intp)
-        number = np.cumsum(~knots.halfway)
-        number = number[first] - number[knots.times == 0][line]
+        n_pairs = (0.51 * part * n_steps).astype(np.intp)
         return cls(
             line=line,
             start=points.take(first, axis=0),
@@ -78,7 +79,7 @@ class Steps:
             high=high,
             n_walks=_count_walks(n_pairs, np.flatnonzero(knots.halfway[first])),
             n_exact=is_flip * np.where(alone, EXACT_ALONE, EXACT_MIXED),
-            keys=derive(trips.keys[line], number),
+            keys=derive(trips.keys[line], whole[first] - starts[line]),
             backward=knots.halfway[first],
         )
 

@@ -69,6 +69,11 @@ def shorten(text: str, width: int) -> str:
     return f"{text[: width // 2]}…{text[-((width - 1) // 2) :]}"
 
 
+def label(target: Any) -> str:
+    """Write a class label."""
+    return repr(str(target)) if isinstance(target, str) else f"class {target}"
+
+
 def quantity(explanation: "Explanation") -> str:
     """Name what is explained, such as "log-odds of 'bad'"."""
     name = explanation.output_name or "output"
@@ -77,11 +82,10 @@ def quantity(explanation: "Explanation") -> str:
     targets = pd.unique(np.ravel(explanation.targets)).tolist()
     if len(targets) != 1:
         target = "each row's target"
-    elif isinstance(targets[0], str):
-        target = repr(str(targets[0]))
+    elif name == "prediction":
+        target = f"output {targets[0]}"
     else:
-        is_output = name in ("prediction", "output")
-        target = f"{'output' if is_output else 'class'} {targets[0]}"
+        target = label(targets[0])
     head, versus, rival = name.partition(" versus ")
     return f"{head} {'for' if head.endswith('score') else 'of'} {target}{versus}{rival}"
 

@@ -1,0 +1,23 @@
+"""Plots of explanations and explainers.
+
+Each function takes an optional ``ax``, returns the Axes that it drew on, and never
+calls ``show``. Drawing needs matplotlib: ``pip install "skcig[plots]"``.
+"""
+
+from skcig.plot._curves import bandwidth_search, deletion_insertion
+from skcig.plot._explainers import density, reference
+from skcig.plot._features import bar, beeswarm, dependence
+from skcig.plot._image import image
+from skcig.plot._waterfall import waterfall
+
+__all__ = [
+    "bandwidth_search",
+    "bar",
+    "beeswarm",
+    "deletion_insertion",
+    "density",
+    "dependence",
+    "image",
+    "reference",
+    "waterfall",
+]

@@ -1,0 +1,149 @@
+"""What all plots share: their Axes, their look, and the checks of their arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from skcig import _labels
+from skcig._explanation import Explanation
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
+
+GREY = "#8C8C8C"
+# Okabe and Ito's palette without its yellow, which is faint on white.
+PALETTE = (
+    _labels.NEGATIVE,
+    _labels.POSITIVE,
+    "#009E73",
+    "#CC79A7",
+    "#E69F00",
+    "#56B4E9",
+)
+
+
+def axes(ax: Axes | None, *, width: float = 7.0, height: float = 4.0) -> Axes:
+    """Return ``ax``, or the Axes of a new figure, with an open frame."""
+    if ax is None:
+        try:
+            import matplotlib.pyplot as plt
+        except ModuleNotFoundError as error:
+            raise ImportError(
+                "skcig.plot needs matplotlib, which comes with the 'plots' extra: "
+                'pip install "skcig[plots]"'
+            ) from error
+        _, ax = plt.subplots(figsize=(width, height), layout="constrained")
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def listing(ax: Axes | None, labels: list[str], *, pitch: float = 0.32) -> Axes:
+    """Return Axes with a line for each label, from the top down."""
+    ax = axes(ax, height=max(2.0, 0.9 + pitch * len(labels)))
+    ax.set_yticks(range(len(labels)), [literal(label) for label in labels])
+    ax.set_ylim(len(labels) - 0.4, -0.6)
+    ax.tick_params(axis="y", length=0, pad=6)
+    ax.spines["left"].set_visible(False)
+    return ax
+
+
+def category_ticks(ax: Axes, labels: list[str]) -> None:
+    """Put the labels at 0, 1, 2... on the x-axis, slanted if they would collide."""
+    ax.set_xticks(range(len(labels)), [literal(label) for label in labels])
+    characters = 11 * ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
+    if len(labels) * (1 + max(map(len, labels))) > characters:
+        for label in ax.get_xticklabels():
+            label.set(rotation=55, ha="right", rotation_mode="anchor", size="small")
+
+
+def literal(text: Any) -> str:
+    """Stop matplotlib from reading the user's dollar signs as mathematics."""
+    return str(text).replace("$", r"\$")
+
+
+def name(feature: Any) -> str:
+    """Fit a feature's name into a margin."""
+    return _labels.shorten(str(feature), 32)
+
+
+def row_labels(row: Explanation, columns: np.ndarray) -> list[str]:
+    """Write "feature = value" for some features of one row."""
+    form = "{} = {}" if row.documents is None else "{} ({})"
+    return [
+        form.format(name(feature), _labels.shorten(cell, 20)) if cell else name(feature)
+        for feature, cell in zip(
+            row.feature_names[columns], _labels.cells(row, columns)
+        )
+    ]
+
+
+def measure(explanation: Explanation) -> str:
+    """Say what the values of an explanation are."""
+    quantity = _labels.quantity(explanation)
+    is_score = explanation.base_values is None
+    return literal(quantity if is_score else f"attribution to the {quantity}")
+
+
+def annotate(ax: Axes, text: str, x: float, y: float, **style: Any) -> None:
+    """Write ``text`` just to the right of a point."""
+    ax.annotate(text, (x, y), (5, 0), textcoords="offset points", va="center", **style)
+
+
+def legend_above(ax: Axes, handles: Any, labels: Any, *, columns: int = 3) -> None:
+    """Put a legend where it cannot cover the data."""
+    place = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": columns}
+    ax.legend(handles, labels, frameon=False, fontsize="small", **place)
+
+
+def group_thousands(*scales: Axis) -> None:
+    """Write 250,000 rather than 250000 or 2.5e5, but leave years alone."""
+    for axis in scales:
+        if 1e4 <= np.abs(axis.get_view_interval()).max() < 1e12:
+            axis.set_major_formatter(lambda x, _: f"{x:,.12g}".replace("-", "−"))
+            axis.get_major_locator().set_params(nbins=5)  # type: ignore[call-arg]
+
+
+def value_colours() -> Any:
+    """Return the colour map of feature values, which is unlike the colours of signs."""
+    from matplotlib import colormaps, colors
+
+    return colors.ListedColormap(colormaps["plasma"](np.linspace(0.05, 0.85, 256)))
+
+
+def as_table(explanation: Any) -> Explanation:
+    """Check an explanation, and give it a row axis and flat features."""
+    if not isinstance(explanation, Explanation):
+        raise TypeError(
+            f"Expected an Explanation, got {type(explanation).__name__}. Pass what "
+            "explainer.explain(X) returns; transform gives only the numbers."
+        )
+    table = explanation._table()
+    if 0 in table.shape:
+        raise ValueError(f"There is nothing to plot in {_labels.summary(table)}.")
+    return table
+
+
+def as_row(explanation: Any, plot: str) -> Explanation:
+    """Check that an explanation is of one row, and return that row, flat."""
+    table = as_table(explanation)
+    if len(table) > 1:
+        raise ValueError(
+            f"{plot} draws one row, but this Explanation has {len(table):,}. "
+            f"Pick one, as in {plot}(explanation[0])."
+        )
+    return table[0]
+
+
+def largest(sizes: Iterable[float], max_display: int | None) -> np.ndarray:
+    """Return the positions of the largest sizes, largest first."""
+    is_count = isinstance(max_display, Integral) and max_display >= 1
+    if not is_count and max_display is not None:
+        raise ValueError(
+            f"max_display must be a positive integer or None, got {max_display!r}."
+        )
+    return np.argsort(-np.abs(np.asarray(sizes)), kind="stable")[:max_display]

@@ -1,0 +1,100 @@
+"""One image's attributions, laid over the image."""
+
+from __future__ import annotations
+
+from math import isqrt, prod
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from skcig import _labels
+from skcig._explanation import Explanation
+from skcig.plot import _canvas
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_CHANNELS = (1, 3, 4)
+
+
+def image(
+    explanation: Explanation,
+    *,
+    shape: tuple[int, ...] | None = None,
+    colorbar: bool = True,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw one image's attributions over a faint copy of the image.
+
+    The attributions of a pixel's channels are added up.
+
+    Parameters
+    ----------
+    explanation : Explanation
+        One row.
+    shape : tuple of int, default=None
+        (height, width), with 1, 3 or 4 channels before or after. None takes the shape
+        of the values, or a square if they are flat.
+    colorbar : bool, default=True
+        Whether to add a key to the colours.
+    ax : matplotlib.axes.Axes, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The Axes drawn on.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from skcig import DFAXExplainer, plot
+    >>> X, y = load_digits(return_X_y=True)
+    >>> explanation = DFAXExplainer(GaussianNB()).fit(X, y).explain(X[0])
+    >>> plot.image(explanation).get_title()
+    'DFAX score for class 0'
+    """
+    row = _canvas.as_row(explanation, "image")
+    own = explanation.shape if explanation._is_row else explanation.shape[1:]
+    shape = _check_shape(own if shape is None else tuple(shape), len(row.values))
+    ax = _canvas.axes(ax, width=4.4, height=3.6)
+    from matplotlib.colors import LinearSegmentedColormap
+
+    if row.data is not None:
+        picture = _merge_channels(np.asarray(row.data, dtype=float).reshape(shape))
+        ax.imshow(picture, cmap="gray_r", alpha=0.22, interpolation="nearest")
+    heat = _merge_channels(row.values.reshape(shape))
+    # In a large image, a few extreme pixels would leave all the others pale.
+    limit = np.quantile(np.abs(heat), 0.998, method="higher") or np.abs(heat).max() or 1
+    clear = [(0.5, f"{_labels.NEGATIVE}00"), (0.5, f"{_labels.POSITIVE}00")]
+    stops = [(0, _labels.NEGATIVE), *clear, (1, _labels.POSITIVE)]
+    colours = LinearSegmentedColormap.from_list("signs", stops)
+    drawn = ax.imshow(heat, colours, vmin=-limit, vmax=limit, interpolation="nearest")
+    if colorbar:
+        key = ax.figure.colorbar(drawn, cax=ax.inset_axes((1.04, 0, 0.04, 1)))
+        key.ax.spines[:].set_visible(False)
+    ax.set(xticks=[], yticks=[])
+    ax.spines[:].set(visible=True, color=_canvas.GREY)
+    ax.set_title(_canvas.literal(_labels.quantity(row)), fontsize="medium")
+    return ax
+
+
+def _check_shape(shape: tuple[int, ...], size: int) -> tuple[int, ...]:
+    if len(shape) == 1:
+        shape = (isqrt(size), isqrt(size))
+    has_channels = len(shape) == 3 and (shape[0] in _CHANNELS or shape[2] in _CHANNELS)
+    if prod(shape) != size or not (len(shape) == 2 or has_channels):
+        raise ValueError(
+            f"Cannot draw {size:,} values as an image of shape {shape}. Pass "
+            "shape=(height, width), with 1, 3 or 4 channels before or after."
+        )
+    return shape
+
+
+def _merge_channels(pixels: np.ndarray) -> np.ndarray:
+    if pixels.ndim == 2:
+        return pixels
+    first, _, last = pixels.shape
+    is_first = first in _CHANNELS and (last not in _CHANNELS or first <= last)
+    return pixels.sum(axis=0 if is_first else 2)

@@ -127,7 +127,7 @@ def _follow(
     units: NDArray[np.uint32],
     track: _Track,
 ) -> int:
-    """Track the second-layer units from ``lane`` on; return the number of busy knots."""
+    """Track second-layer units from ``lane`` on; return how many knots are busy."""
     times, kinks, levels, switches, busy = track
     level, final, n = load(first, (lane,)), load(last, (lane,)), len(units)
     # The opening rate is the whole change, less what each bend adds by the end.

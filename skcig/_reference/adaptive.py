@@ -33,12 +33,15 @@ class SampledAttributions:
     values : ndarray of shape (n, d)
     std_errors : ndarray of shape (n, d)
         0 for a row that took the full support.
+    n_draws : ndarray of shape (n,)
+        The sample size, or the size of the support for a row that took all of it.
     n_paths : ndarray of shape (n,)
-        At most the size of the support.
+        The paths integrated: a baseline that is drawn twice counts once.
     """
 
     values: Floats
     std_errors: Floats
+    n_draws: Positions
     n_paths: Positions
 
 
@@ -91,7 +94,10 @@ def adaptive_attributions(
     rows = np.arange(len(totals))
     paths = integrate(rows, draws.order[:1])
     result = SampledAttributions(
-        np.empty_like(paths[:, 0]), np.zeros_like(paths[:, 0]), np.empty_like(rows)
+        values=np.empty_like(paths[:, 0]),
+        std_errors=np.empty_like(paths[:, 0]),
+        n_draws=np.empty_like(rows),
+        n_paths=np.empty_like(rows),
     )
     sampler = _Sampler(
         draws, constraints, allowed, integrate, linear, linear_mean, result
@@ -166,7 +172,7 @@ class _Sampler:
         errors = _std_errors(paths, constraints, counts, weights)
         self.result.values[row] = weights @ paths
         self.result.std_errors[row] = errors
-        self.result.n_paths[row] = len(counts)
+        self.result.n_draws[row], self.result.n_paths[row] = size, len(counts)
         half_width = stdtrit(size - 1, (1 + CONFIDENCE) / 2) * errors.max()
         if half_width <= self.allowed[row]:
             return size
@@ -184,7 +190,7 @@ class _Sampler:
             values += weights[block] @ self.integrate(rows, block)
         self.result.values[rows] = values
         self.result.std_errors[rows] = 0
-        self.result.n_paths[rows] = len(order)
+        self.result.n_draws[rows] = self.result.n_paths[rows] = len(order)
 
 
 def _control(

@@ -131,8 +131,8 @@ def test_control_variate_saves_paths_on_a_mildly_curved_model():
     assert model.run(control=True).n_paths.sum() < model.run().n_paths.sum() / 4
 
 
-def test_path_count_does_not_grow_with_the_training_rows():
-    small, large = (Quadratic(n).run().n_paths.mean() for n in (10_000, 100_000))
+def test_sample_size_does_not_grow_with_the_training_rows():
+    small, large = (Quadratic(n).run().n_draws.mean() for n in (10_000, 100_000))
     assert large < 1.25 * small
 
 

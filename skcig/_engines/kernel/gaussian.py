@@ -23,10 +23,10 @@ def mean_gradients(
     length = np.linalg.norm(steps, axis=1, keepdims=True)
     direction = steps / length
 
-    first, _ = distance.linearise(starts)
-    u0 = np.vecdot(origins, direction)[:, None] - direction @ distance.centres.T
+    first, last = distance.linearise(starts)[0], distance.linearise(ends)[0]
+    u0 = (last - first) / (2 * length) - length / 2
     u1 = u0 + length
-    k0, k1 = np.exp(-first), np.exp(-distance.linearise(ends)[0])
+    k0, k1 = np.exp(-first), np.exp(-last)
 
     # exp(-h²) erfc(|u|) = k erfcx(|u|), which neither cancels nor overflows in a tail.
     area = np.copysign(k0 * erfcx(np.abs(u0)), u0)

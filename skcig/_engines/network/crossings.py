@@ -5,13 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._jit import jit
 from ..quadrature import Array
-from .lanes import WIDTH, count_bits, load
-
-#: Compiles a loop that allocates nothing, and so need not count references to arrays.
-#: Sums may be reordered to fill vector lanes; NaN and infinity keep their meaning.
-hot_loop = jit(fastmath={"reassoc", "contract", "nsz"}, _nrt=False)
+from .lanes import WIDTH, count_bits, hot_loop, load
 
 
 class Crossings(NamedTuple):

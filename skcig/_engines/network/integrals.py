@@ -27,26 +27,26 @@ def mean_gradients(
 
         return prepare(head, rows, contrast)
 
-    method: Callable[[Head, Array, Array, Array, Link], Array]
+    method: Callable[[Array, Array, Array, Link], Array]
     if depth == 0:
         method = _no_layer
     elif head.activation == RELU:
-        from .walk import walk as method
+        from .walk import Stack, walk
+
+        method = partial(walk, Stack.of(head))
     else:
-        method = _smooth
+        method = partial(_smooth, head)
 
     def toward(baselines: Array) -> Array:
         m, n = len(baselines), len(rows)
         starts, ends = baselines.repeat(n, axis=0), np.tile(rows, (m, 1))
-        gradients = method(head, starts, ends, np.tile(contrast, (m, 1)), link)
+        gradients = method(starts, ends, np.tile(contrast, (m, 1)), link)
         return gradients.reshape(m, n, -1)
 
     return toward
 
 
-def _no_layer(
-    head: Head, starts: Array, ends: Array, contrast: Array, link: Link
-) -> Array:
+def _no_layer(starts: Array, ends: Array, contrast: Array, link: Link) -> Array:
     return link.mean_slope(starts, ends, contrast)
 
 

@@ -8,6 +8,7 @@ Lanes take ``+``, ``-`` and ``*`` with lanes or floats. ``a > b`` is an integer 
 bit i holds the result for lane i.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -18,9 +19,14 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
+from ..._jit import jit
 from ..quadrature import Array
 
 WIDTH = 32
+
+#: Compiles a loop that allocates nothing, and so need not count references to arrays.
+#: Sums may be reordered to fill vector lanes; NaN and infinity keep their meaning.
+hot_loop = jit(fastmath={"reassoc", "contract", "nsz"}, _nrt=False)
 
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 
@@ -38,14 +44,19 @@ class _LanesModel(models.PrimitiveModel):
 _LANES = Lanes("Lanes")
 
 
-def padded(array: Array) -> Array:
-    """A copy whose rows are whole lanes, filled up with 0, and start on cache lines."""
-    n, width = array.shape
-    full_width = -(-width // WIDTH) * WIDTH
-    memory = np.zeros(n * full_width + 8)
+def aligned_zeros(*shape: int) -> Array:
+    """Zeros whose rows are widened to whole lanes, and start on cache lines."""
+    shape = (*shape[:-1], -(-shape[-1] // WIDTH) * WIDTH)
+    size = math.prod(shape)
+    memory = np.zeros(size + 8)
     skip = -memory.ctypes.data % 64 // 8
-    copy = memory[skip : skip + n * full_width].reshape(n, full_width)
-    copy[:, :width] = array
+    return memory[skip : skip + size].reshape(shape)
+
+
+def padded(matrix: Array) -> Array:
+    """A copy of ``matrix`` in aligned zeros."""
+    copy = aligned_zeros(*matrix.shape)
+    copy[:, : matrix.shape[1]] = matrix
     return copy
 
 
@@ -84,6 +95,28 @@ def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 def count_bits(_: Any, bits: Any) -> Any:
     """The number of bits that are set."""
     return bits(bits), lambda _, builder, __, args: builder.ctpop(args[0])
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The position of the lowest bit that is set."""
+    return bits(bits), lambda _, builder, __, args: builder.cttz(
+        args[0], cgutils.true_bit
+    )
+
+
+@intrinsic
+def total(_: Any, lanes: Any) -> Any:
+    """The sum of the lanes."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        double = _VECTOR.element
+        kind = ir.FunctionType(double, [double, _VECTOR])
+        name = f"llvm.vector.reduce.fadd.v{WIDTH}f64"
+        reduce = cgutils.get_or_insert_function(builder.module, kind, name)
+        return builder.call(reduce, [double(-0.0), args[0]], fastmath=("reassoc",))
+
+    return types.float64(lanes), generate
 
 
 def _spread(builder: Any, value: Any) -> Any:

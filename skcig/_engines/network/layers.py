@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
 from ..._models.space import Affine
-from ..quadrature import Array, Index, Pullback
+from ..quadrature import Array, Pullback
 
 
 @dataclass(frozen=True)
@@ -44,15 +43,6 @@ def compose(first: Affine, second: Affine) -> Affine:
     )
 
 
-class Stack(NamedTuple):
-    """Layers padded to one shape, so that compiled code can index them."""
-
-    weights: Array
-    transposed: Array
-    offsets: Array
-    widths: Index  # of the first layer's input, then of each layer's output
-
-
 @dataclass(frozen=True, eq=False)
 class Head:
     """All that follows the first affine layer: an activation before each layer.
@@ -67,16 +57,6 @@ class Head:
     def transposed(self) -> tuple[Array, ...]:
         """Each layer's matrix, with a contiguous row for each unit that it feeds."""
         return tuple(np.ascontiguousarray(layer.matrix.T) for layer in self.layers)
-
-    @cached_property
-    def stack(self) -> Stack:
-        shapes = np.array([layer.matrix.shape for layer in self.layers], np.intp)
-        weights = np.zeros((len(shapes), *shapes.max(axis=0)))
-        offsets = np.zeros_like(weights[:, 0])
-        for i, (layer, (n_in, n_out)) in enumerate(zip(self.layers, shapes)):
-            weights[i, :n_in, :n_out], offsets[i, :n_out] = layer.matrix, layer.offset
-        widths = np.append(shapes[0, 0], shapes[:, 1])
-        return Stack(weights, weights.transpose(0, 2, 1).copy(), offsets, widths)
 
     def linearise(self, levels: Array) -> tuple[Array, Pullback]:
         """The scores, and the pullback from them to the levels."""

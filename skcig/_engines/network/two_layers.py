@@ -13,8 +13,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..quadrature import Array
-from .crossings import Crossings, hot_loop, sort_crossings
-from .lanes import WIDTH, count_bits, load, maximum, padded, store
+from .crossings import Crossings, sort_crossings
+from .lanes import (
+    WIDTH,
+    aligned_zeros,
+    hot_loop,
+    load,
+    lowest_bit,
+    maximum,
+    padded,
+    store,
+)
 from .layers import Head
 
 
@@ -61,12 +70,12 @@ def prepare(head: Head, rows: Array, contrast: Array) -> Callable[[Array], Array
         _Track(
             times=np.zeros(h1 + 2),
             kinks=np.empty(h1),
-            levels=padded(np.empty((h1 + 2, WIDTH))),
+            levels=aligned_zeros(h1 + 2, WIDTH),
             switches=np.empty(h1 + 1, np.int64),
             busy=np.empty(h1 + 2, np.uint32),
         ),
         _Jumps(np.empty(most), np.empty(most, np.uint32), np.empty(most)),
-        padded(np.zeros((3, h1))),
+        aligned_zeros(3, h1),
     )
 
     def toward(baselines: Array) -> Array:
@@ -161,7 +170,7 @@ def _find_jumps(
         i = busy[b]
         bits = switches[i]
         while bits:
-            k = np.uintp(count_bits((bits & -bits) - 1))  # the lowest bit's position
+            k = np.uintp(lowest_bit(bits))
             bits &= bits - 1
             before, after = levels[i, k], levels[i + 1, k]
             share = before / (before - after)

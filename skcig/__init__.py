@@ -1,5 +1,22 @@
 """scikit-learn estimators that explain a model's predictions."""
 
-from skcig._explanation import Explanation
+from . import metrics, plot
+from ._cig import CIGExplainer
+from ._dfax import DFAXExplainer
+from ._explain import explain
+from ._explanation import Explanation
+from ._ig import IGExplainer
+from ._reference import NeutralityWarning
 
-__all__ = ["Explanation"]
+__version__ = "0.1.0"
+
+__all__ = [
+    "CIGExplainer",
+    "DFAXExplainer",
+    "Explanation",
+    "IGExplainer",
+    "NeutralityWarning",
+    "explain",
+    "metrics",
+    "plot",
+]

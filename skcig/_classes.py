@@ -1,0 +1,93 @@
+"""Class labels as users give them, and their positions among the classes."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.utils.validation import column_or_1d
+
+_FEW_ROWS = 10
+
+
+def class_positions(classes: NDArray[Any], labels: Any, name: str) -> NDArray[np.intp]:
+    """The position in ``classes`` of each label, given by the parameter ``name``."""
+    codes, distinct = pd.factorize(np.ravel(labels), use_na_sentinel=False)
+    index = {label: k for k, label in enumerate(classes.tolist())}
+    for label in distinct.tolist():
+        if label not in index:
+            raise ValueError(
+                f"{name}={label!r} is not one of the classes {classes.tolist()}."
+            )
+    return np.array([index[label] for label in distinct.tolist()], np.intp)[codes]
+
+
+def per_row(labels: Any, n_rows: int, name: str) -> NDArray[Any]:
+    """One label for all rows, or one for each, as one for each."""
+    labels = np.asarray(labels)
+    if labels.shape not in ((), (n_rows,)):
+        raise ValueError(
+            f"{name} must be one class, or one for each of the {n_rows} rows, but has "
+            f"shape {labels.shape}."
+        )
+    return np.broadcast_to(labels, n_rows)
+
+
+def is_predicted(target: Any) -> bool:
+    """Whether ``target`` asks for each row's predicted class."""
+    return isinstance(target, str) and target == "predicted"
+
+
+def check_predictions(y: Any, n_rows: int) -> NDArray[Any]:
+    """Read ``y`` as a classifier's precomputed predictions."""
+    if y is None:
+        raise ValueError(
+            "With estimator=None, fit requires y to be passed, but the target y is "
+            "None. Pass the model's predictions as y, or the model as estimator."
+        )
+    labels = column_or_1d(np.asarray(y), warn=True)
+    if len(labels) != n_rows:
+        raise ValueError(f"X has {n_rows} rows, but y has {len(labels)}.")
+    if pd.isna(labels).any():
+        raise ValueError("y contains NaN. Give every row a predicted class.")
+    if (
+        labels.dtype.kind == "f"
+        and (np.isinf(labels) | (labels != labels.round())).any()
+    ):
+        raise ValueError(
+            "Unknown label type: y holds continuous values, but must hold predicted "
+            "classes. Use CIGExplainer for a regressor."
+        )
+    return labels
+
+
+def merge_classes(classes: NDArray[Any], labels: NDArray[Any]) -> NDArray[Any]:
+    """``classes`` as they are if they hold every label; else all of both, sorted."""
+    seen = pd.unique(labels).astype(labels.dtype)
+    if set(seen.tolist()) <= set(classes.tolist()):
+        return classes
+    return np.unique(np.concatenate([classes, seen]) if len(classes) else seen)
+
+
+def check_class_sizes(
+    classes: NDArray[Any], counts: NDArray[np.float64], *, strict: bool
+) -> None:
+    """Warn about classes with few rows. If ``strict``, require two to contrast."""
+    if np.count_nonzero(counts) < 2:
+        label = classes.tolist()[counts.argmax()]
+        message = (
+            f"All training rows are predicted as one class, {label!r}, so there is "
+            "nothing to contrast it with."
+        )
+        if strict:
+            raise ValueError(f"{message} Fit on rows of two predicted classes or more.")
+        warnings.warn(f"{message} Every score will be 0.", UserWarning, stacklevel=4)
+    elif few := classes[counts < _FEW_ROWS].tolist():
+        warnings.warn(
+            f"Fewer than {_FEW_ROWS} training rows (counting sample weights as "
+            f"frequencies) are predicted as each of the classes {few}, so their scores "
+            "are unreliable. Fit on more rows.",
+            UserWarning,
+            stacklevel=4,
+        )

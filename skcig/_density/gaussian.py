@@ -1,0 +1,290 @@
+"""Class means of the Gaussian kernel, through a feature map of 14 terms a value.
+
+A Gaussian is the convolution of two narrower ones. In units of the bandwidth, and on
+a lattice of nodes z that are δ apart,
+
+    exp(−(x − y)²/2) ≈ Σ_z φ(x − z) φ(y − z),    φ(u) = (2δ²/π)^¼ exp(−u²),
+
+with a *relative* error of 2 exp(−π²/2δ²), which is 3e-5 at δ = 2/3. So a class is
+summed up by Σ φ(yᵢ − z) at each node, the paper's kernel mean map. Only nodes near
+some value are kept, so outliers cost nothing, and batches simply add up.
+
+A value that matches only itself has one node of its own, where φ = 1: a category, a
+missing value, or a number so large that floats are too coarse for the lattice.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+from joblib import Parallel, delayed
+
+from .._jit import jit
+from .bandwidth import pairwise_quantile
+from .points import Array, Column, Indices, Sample
+
+# Stored tables depend on these three numbers.
+_SPACING = 2 / 3
+_WIDTH = 14
+_FAR = 2.0**51
+
+_LARGEST = np.finfo(np.float64).max
+# Rounding a value to one of these phases moves a kernel value by at most 5e-5.
+_N_PHASES = 4096
+
+
+def _tabulate_shapes() -> Array:
+    """φ at a window's nodes, for each place of the value between the middle two."""
+    phases = np.linspace(0, 1, _N_PHASES + 1)[:, None]
+    distances = _SPACING * (np.arange(_WIDTH) - (_WIDTH // 2 - 1) - phases)
+    return (2 * _SPACING**2 / np.pi) ** 0.25 * np.exp(-(distances**2))
+
+
+_SHAPES = _tabulate_shapes()
+
+
+@dataclass(frozen=True)
+class _FeatureMap:
+    """The kernel sums of one feature.
+
+    Attributes
+    ----------
+    bandwidth : float
+        0 if values match only themselves.
+    nodes : ndarray of shape (m,)
+        Increasing lattice positions, or values; infinity stands for missing.
+    mass : ndarray of shape (n_classes, m)
+    """
+
+    bandwidth: float
+    nodes: Array
+    mass: Array
+
+    def add(self, column: Column, quantile: float = 0.0) -> "_FeatureMap":
+        if quantile > 0 and self.bandwidth == 0:
+            # So far the feature was constant, so its values are still known exactly.
+            column = column + self._as_column() if len(self.nodes) else column
+            bandwidth = pairwise_quantile(column, quantile)
+            return _FeatureMap(bandwidth, self.nodes[:0], self.mass[:, :0]).add(column)
+        steps = np.full(len(column.values), self.bandwidth * _SPACING)
+        windows = _windows(column.values, steps)
+        nodes = np.union1d(self.nodes, _nodes_of(*windows))
+        mass = np.zeros((len(self.mass), len(nodes)))
+        mass[:, np.searchsorted(nodes, self.nodes)] = self.mass
+        _deposit(*windows, column.labels, column.weights, nodes, mass)
+        return _FeatureMap(self.bandwidth, nodes, mass)
+
+    def _as_column(self) -> Column:
+        labels, places = np.nonzero(self.mass)
+        values = np.where(np.isinf(self.nodes), np.nan, self.nodes)
+        return Column(values[places], labels, self.mass[labels, places])
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianDensity:
+    """The maps of all features, end to end: feature j has ``bounds[j]:bounds[j + 1]``.
+
+    ``counts`` is the weight of each class.
+    """
+
+    bandwidths: Array
+    bounds: Indices
+    nodes: Array
+    mass: Array
+    counts: Array
+
+    keeps_all_tables: ClassVar[bool] = True
+
+    @classmethod
+    def empty(cls, bandwidths: Array, n_classes: int) -> "GaussianDensity":
+        """The sums over no rows."""
+        bounds = np.zeros(len(bandwidths) + 1, dtype=np.intp)
+        mass, counts = np.empty((n_classes, 0)), np.zeros(n_classes)
+        return cls(bandwidths, bounds, np.empty(0), mass, counts)
+
+    def with_classes(self, positions: Indices, n_classes: int) -> "GaussianDensity":
+        """The same sums in a longer list of classes, where these have ``positions``."""
+        if n_classes == len(self.counts):
+            return self
+        mass, counts = np.zeros((n_classes, len(self.nodes))), np.zeros(n_classes)
+        mass[positions], counts[positions] = self.mass, self.counts
+        return replace(self, mass=mass, counts=counts)
+
+    def add(
+        self, sample: Sample, quantiles: Array, n_jobs: int | None = None
+    ) -> "GaussianDensity":
+        """The sums with ``sample`` added.
+
+        A feature with a positive quantile gets its bandwidth as soon as it varies.
+        """
+        tasks = (
+            delayed(self._feature(j).add)(column, quantiles[j])
+            for j, column in enumerate(sample.columns())
+        )
+        maps = Parallel(n_jobs, require="sharedmem")(tasks)
+        return GaussianDensity(
+            bandwidths=np.array([each.bandwidth for each in maps], dtype=np.float64),
+            bounds=np.cumsum([0, *(len(each.nodes) for each in maps)]),
+            nodes=np.concatenate([each.nodes for each in maps]),
+            mass=np.concatenate([each.mass for each in maps], axis=1),
+            counts=self.counts + sample.counts,
+        )
+
+    def _feature(self, j: int) -> _FeatureMap:
+        part = slice(self.bounds[j], self.bounds[j + 1])
+        return _FeatureMap(self.bandwidths[j], self.nodes[part], self.mass[:, part])
+
+    def means(
+        self, features: Indices, values: Array, target: int, versus: int | None
+    ) -> tuple[Array, Array]:
+        """The mean kernel value in ``target``, and in ``versus`` or else the rest."""
+        second = self._total if versus is None else self.mass[versus]
+        own, other = _collect(
+            features,
+            *_windows(values, self._steps.take(features)),
+            self.bounds,
+            self._shifts,
+            self.nodes,
+            self.mass[target],
+            second,
+        )
+        if versus is None:
+            other -= own
+            size = self.counts[:target].sum() + self.counts[target + 1 :].sum()
+        else:
+            size = self.counts[versus]
+        own /= self.counts[target] or 1
+        other /= size or 1
+        return own, other
+
+    def landmarks(self, j: int) -> Array:
+        """Values that span feature j: those seen, if they match only themselves."""
+        nodes = self._feature(j).nodes
+        if self._steps[j] == 0:
+            return np.where(np.isinf(nodes), np.nan, nodes)
+        margin = _WIDTH // 2 - 1
+        return nodes[np.abs(nodes) < _FAR][margin:-margin] * self._steps[j]
+
+    @cached_property
+    def _total(self) -> Array:
+        return self.mass.sum(axis=0)
+
+    @cached_property
+    def _steps(self) -> Array:
+        return self.bandwidths * _SPACING
+
+    @cached_property
+    def _shifts(self) -> Array:
+        """For each feature, the place of its heaviest node less that node."""
+        parts = np.split(self._total, self.bounds[1:-1])
+        places = self.bounds[:-1] + [part.argmax() for part in parts]
+        return places - self.nodes[places]
+
+
+# Each step below is a loop of its own: short loops let the processor overlap values.
+
+
+@jit()
+def _windows(values: Array, steps: Array) -> tuple[Array, Indices]:
+    """Each value's first node, and its row of ``_SHAPES``; -1 if it has one node."""
+    firsts, phases = np.empty(len(values)), np.empty(len(values), dtype=np.intp)
+    for i in range(len(values)):
+        position = values[i] / steps[i]
+        below = np.floor(position)
+        if abs(position) < _FAR:
+            firsts[i] = below - (_WIDTH // 2 - 1)
+            phases[i] = int((position - below) * _N_PHASES + 0.5)
+        else:
+            lone = values[i] if steps[i] == 0 else min(position, _LARGEST)
+            firsts[i] = np.inf if np.isnan(values[i]) else lone
+            phases[i] = -1
+    return firsts, phases
+
+
+@jit()
+def _nodes_of(firsts: Array, phases: Indices) -> Array:
+    """The nodes of the windows, unsorted, and with most repeats left out."""
+    nodes = [0.0][:0]
+    recent = np.full(1024, np.nan)
+    for i in range(len(firsts)):
+        slot = int(firsts[i]) & 1023 if abs(firsts[i]) < _FAR else 0
+        if recent[slot] != firsts[i]:
+            recent[slot] = firsts[i]
+            for k in range(1 if phases[i] < 0 else _WIDTH):
+                nodes.append(firsts[i] + k)
+    return np.array(nodes)
+
+
+@jit(inline="always")
+def _find(nodes: Array, start: int, stop: int, shift: float, node: float) -> int:
+    """The first place in start:stop with at least ``node``, or ``stop``.
+
+    In the bulk of the data no node is absent, and the place is ``node + shift``.
+    """
+    guess = node + shift
+    if start <= guess < stop and nodes[np.uint64(int(guess))] == node:
+        return int(guess)
+    while start < stop:
+        middle = (start + stop) // 2
+        if nodes[middle] < node:
+            start = middle + 1
+        else:
+            stop = middle
+    return start
+
+
+@jit(fastmath={"contract"})
+def _deposit(
+    firsts: Array,
+    phases: Indices,
+    labels: Indices,
+    weights: Array,
+    nodes: Array,
+    mass: Array,
+) -> None:
+    """Add each value's φ to its class. All the nodes of its window must be there."""
+    shift = len(nodes) // 2 - nodes[len(nodes) // 2]
+    for i in range(len(firsts)):
+        place = np.uint64(_find(nodes, 0, len(nodes), shift, firsts[i]))
+        label, weight, phase = np.uint64(labels[i]), weights[i], phases[i]
+        if phase < 0:
+            mass[label, place] += weight
+        else:
+            for k in range(_WIDTH):
+                mass[label, place + np.uint64(k)] += weight * _SHAPES[phase, k]
+
+
+@jit(fastmath={"contract"})
+def _collect(
+    features: Indices,
+    firsts: Array,
+    phases: Indices,
+    bounds: Indices,
+    shifts: Array,
+    nodes: Array,
+    mass_a: Array,
+    mass_b: Array,
+) -> tuple[Array, Array]:
+    """The product of each value's φ with two rows of mass."""
+    sums_a, sums_b = np.empty(len(firsts)), np.empty(len(firsts))
+    for i in range(len(firsts)):
+        j, first, phase = np.uint64(features[i]), firsts[i], phases[i]
+        stop = bounds[j + np.uint64(1)]
+        place = _find(nodes, bounds[j], stop, shifts[j], first)
+        a, b, last = 0.0, 0.0, place + _WIDTH - 1
+        if phase < 0:
+            if place < stop and nodes[place] == first:
+                a, b = mass_a[place], mass_b[place]
+        elif last < stop and nodes[np.uint64(last)] < first + _WIDTH:
+            for k in range(_WIDTH):
+                a += _SHAPES[phase, k] * mass_a[np.uint64(place + k)]
+                b += _SHAPES[phase, k] * mass_b[np.uint64(place + k)]
+        else:  # part of the window is far from every training value
+            while place < stop and nodes[place] < first + _WIDTH:
+                shape = _SHAPES[phase, int(nodes[place] - first)]
+                a += shape * mass_a[place]
+                b += shape * mass_b[place]
+                place += 1
+        sums_a[i], sums_b[i] = a, b
+    return sums_a, sums_b

@@ -1,0 +1,64 @@
+"""The settings of each kernel, and how it turns a sample into a density."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils import check_random_state
+
+from .gaussian import GaussianDensity
+from .points import Array, Sample
+from .sinne import SinneDensity
+
+
+@dataclass(frozen=True)
+class Gaussian:
+    """``bandwidth`` for each feature, or else this quantile of its distances."""
+
+    quantile: float = 0.5
+    bandwidth: Any = None
+    n_jobs: int | None = None
+
+    def fit(
+        self,
+        sample: Sample,
+        discrete: NDArray[np.bool_],
+        earlier: GaussianDensity | None = None,
+    ) -> GaussianDensity:
+        """The sums over ``sample`` and, at their bandwidths, the ``earlier`` ones."""
+        if earlier is None:
+            bandwidths = np.where(discrete, 0.0, self._given(len(discrete)))
+            earlier = GaussianDensity.empty(bandwidths, sample.n_classes)
+        quantiles = np.where(discrete | (self.bandwidth is not None), 0, self.quantile)
+        return earlier.add(sample, quantiles, self.n_jobs)
+
+    def _given(self, n_features: int) -> Array:
+        given = np.asarray(0 if self.bandwidth is None else self.bandwidth)
+        if not (
+            given.dtype.kind in "iuf"
+            and given.shape in ((), (n_features,))
+            and np.all(np.isfinite(given) & (given >= 0))
+        ):
+            raise ValueError(
+                "bandwidth must be None, a non-negative number, or one for each of the "
+                f"{n_features} features, got {self.bandwidth!r}."
+            )
+        return given.astype(np.float64)
+
+
+@dataclass(frozen=True)
+class Sinne:
+    """``n_estimators`` draws of ``max_samples`` rows."""
+
+    n_estimators: int = 200
+    max_samples: int = 4
+    random_state: Any = 0
+
+    def fit(self, sample: Sample, discrete: NDArray[np.bool_]) -> SinneDensity:
+        """Draw from ``sample``, and tabulate what the draws cover."""
+        seed = check_random_state(self.random_state).randint(2**31 - 1)
+        shape, rng = (self.n_estimators, self.max_samples), np.random.default_rng(seed)
+        density = SinneDensity.draw(sample, discrete, shape, rng)
+        density.prepare()
+        return density

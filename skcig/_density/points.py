@@ -1,0 +1,155 @@
+"""Tables as the floats that the kernels compare.
+
+A number stands for itself, a time for its seconds, and any other value for its
+position in a list of levels. A missing value is NaN.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
+
+from .._inputs import Matrix, Table, columns_of, is_numeric
+
+Array: TypeAlias = NDArray[np.float64]
+Indices: TypeAlias = NDArray[np.intp]
+#: For each column of neither numbers nor times, the values seen in training.
+Levels: TypeAlias = dict[int, NDArray[np.object_]]
+
+
+def learn_levels(table: Table, known: Levels | None = None) -> Levels:
+    """The levels of ``table``, after the ``known`` ones, whose codes stay valid."""
+    if _all_numeric(table) and not known:
+        return {}
+    levels = dict(known or {})
+    for j, column in enumerate(columns_of(table)):
+        if j in levels or not (is_numeric(column.dtype) or _is_time(column.dtype)):
+            old = levels.get(j, np.empty(0, dtype=object))
+            seen = _distinct(column)
+            # Sorted, so that the codes depend on neither the row order nor the dtype.
+            new = sorted(seen[~seen.isin(old)], key=str)
+            levels[j] = np.append(old, np.fromiter(new, dtype=object))
+    return levels
+
+
+def time_columns(table: Table) -> NDArray[np.bool_]:
+    """Mask of the columns that hold dates or durations."""
+    if not isinstance(table, pd.DataFrame):
+        return np.zeros(table.shape[1], dtype=bool)
+    return np.array([_is_time(dtype) for dtype in table.dtypes])
+
+
+def decode(values: Array, levels: NDArray[np.object_] | None, dtype: Any) -> Any:
+    """What the points of one column, of this dtype and these levels, stand for."""
+    if levels is not None:
+        return np.append(levels, np.nan)[np.nan_to_num(values, nan=-1).astype(np.intp)]
+    if dtype.kind == "M":
+        times = pd.to_datetime(values, unit="s", utc=True)
+        return times.tz_convert(getattr(dtype, "tz", None))
+    if dtype.kind == "m":
+        return pd.to_timedelta(values, unit="s")
+    return values.astype(bool) if dtype.kind == "b" and {*values} <= {0, 1} else values
+
+
+def encode(table: Table, levels: Levels) -> Matrix:
+    """The points of a table. A level that training never saw gets the code -1."""
+    if sparse.issparse(table):
+        return table.astype(np.float64, copy=False)
+    if _all_numeric(table) and not levels:
+        return np.asarray(table, dtype=np.float64)
+    return np.column_stack(list(_encode_columns(table, levels)))
+
+
+def _encode_columns(table: Table, levels: Levels) -> Iterator[Array]:
+    for j, column in enumerate(columns_of(table)):
+        if j in levels:
+            values = pd.Index(column.astype(object), dtype=object)
+            codes = pd.Index(levels[j], dtype=object).get_indexer(values)
+            yield np.where(values.isna(), np.nan, codes)
+        elif column.dtype.kind == "M":
+            since = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
+            yield since.dt.total_seconds().to_numpy(np.float64, na_value=np.nan)
+        elif column.dtype.kind == "m":
+            yield column.dt.total_seconds().to_numpy(np.float64, na_value=np.nan)
+        else:
+            yield column.to_numpy(np.float64)
+
+
+def _distinct(column: pd.Series) -> pd.Index:
+    try:
+        return pd.Index(column.dropna().unique().astype(object), dtype=object)
+    except TypeError as error:
+        raise TypeError(
+            f"Column {column.name!r} cannot be compared ({error}): the argument must "
+            "be made of strings, numbers or other single values."
+        ) from error
+
+
+def _is_time(dtype: Any) -> bool:
+    return dtype.kind in "mM"
+
+
+def _all_numeric(table: Table) -> bool:
+    dtypes = set(table.dtypes) if isinstance(table, pd.DataFrame) else [table.dtype]
+    return all(is_numeric(dtype) for dtype in dtypes)
+
+
+@dataclass(frozen=True)
+class Column:
+    """The values of one feature, each with its class and a positive weight."""
+
+    values: Array
+    labels: Indices
+    weights: Array
+
+    def __add__(self, other: "Column") -> "Column":
+        return Column(
+            np.concatenate([self.values, other.values]),
+            np.concatenate([self.labels, other.labels]),
+            np.concatenate([self.weights, other.weights]),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Training rows, each with the position of its class and a positive weight."""
+
+    table: Table
+    levels: Levels
+    labels: Indices
+    weights: Array
+    n_classes: int
+
+    @cached_property
+    def counts(self) -> Array:
+        """The weight of each class."""
+        return np.bincount(self.labels, self.weights, self.n_classes).astype(float)
+
+    def columns(self) -> Iterator[Column]:
+        """One feature at a time, so that the table is never copied whole."""
+        if sparse.issparse(self.table):
+            return self._sparse_columns()
+        if isinstance(self.table, np.ndarray) and self.table.dtype != object:
+            values = iter(self.table.T)
+        else:
+            values = _encode_columns(self.table, self.levels)
+        # A copy is contiguous and writable, so each kernel is compiled only once.
+        return (Column(np.array(v, float), self.labels, self.weights) for v in values)
+
+    def _sparse_columns(self) -> Iterator[Column]:
+        """The stored values, and for each class one zero that weighs as the rest."""
+        csc = self.table.tocsc()
+        sizes = np.bincount(self.labels, minlength=self.n_classes)
+        for start, stop in zip(csc.indptr, csc.indptr[1:]):
+            rows = csc.indices[start:stop]
+            labels, weights = self.labels[rows], self.weights[rows]
+            rest = self.counts - np.bincount(labels, weights, self.n_classes)
+            has_zeros = np.bincount(labels, minlength=self.n_classes) < sizes
+            classes = np.flatnonzero(has_zeros & (rest > 0))
+            zeros = Column(np.zeros(len(classes)), classes, rest[classes])
+            yield Column(csc.data[start:stop], labels, weights) + zeros

@@ -1,0 +1,144 @@
+"""All that DFAX knows: how each feature is distributed within each class."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from .._chunks import rows_per_chunk
+from .._classes import class_positions, merge_classes
+from .._inputs import Table, take_rows
+from .contrast import REST, Density, contrast_scores, favoured_classes
+from .gaussian import GaussianDensity
+from .kernels import Gaussian, Sinne
+from .points import (
+    Array,
+    Indices,
+    Levels,
+    Sample,
+    decode,
+    encode,
+    learn_levels,
+    time_columns,
+)
+from .sinne import SinneDensity
+
+_GRID_SIZE = 128
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """A density, with the meaning of its classes and of its numbers.
+
+    Attributes
+    ----------
+    classes : ndarray of shape (n_classes,)
+        The labels, some of which may have no rows.
+    discrete : ndarray of shape (n_features,)
+        The features whose values match only themselves.
+    levels : dict of int to ndarray
+        The values behind the codes of each column that does not hold numbers.
+    density : GaussianDensity or SinneDensity
+    """
+
+    classes: NDArray[Any]
+    discrete: NDArray[np.bool_]
+    levels: Levels
+    density: Density
+
+    @classmethod
+    def empty(
+        cls, classes: NDArray[Any], discrete: NDArray[np.bool_], table: Table
+    ) -> "Profile":
+        """The profile of no rows, for tables like ``table``. Times are continuous."""
+        density = GaussianDensity.empty(np.zeros(len(discrete)), len(classes))
+        return cls(classes, discrete & ~time_columns(table), {}, density)
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Profile":
+        """Invert :meth:`to_state`."""
+        kind = GaussianDensity if state["kernel"] == "gaussian" else SinneDensity
+        density = kind(**state["density"])
+        return cls(state["classes"], state["discrete"], state["levels"], density)
+
+    def to_state(self) -> dict[str, Any]:
+        """Plain data. Its keys, and so the density's field names, are in pickles."""
+        density = self.density
+        return {
+            "kernel": "gaussian" if isinstance(density, GaussianDensity) else "sinne",
+            "classes": self.classes,
+            "discrete": self.discrete,
+            "levels": self.levels,
+            "density": {f.name: getattr(density, f.name) for f in fields(density)},
+        }
+
+    @property
+    def bandwidths(self) -> Array:
+        if isinstance(self.density, GaussianDensity):
+            return self.density.bandwidths.copy()
+        return np.full(len(self.discrete), np.nan)
+
+    def add(
+        self,
+        kernel: Gaussian | Sinne,
+        table: Table,
+        labels: NDArray[Any],
+        weights: Array,
+    ) -> "Profile":
+        """The profile with these rows too. Only Gaussian sums can be added to."""
+        if not weights.all():
+            kept = np.flatnonzero(weights)
+            table, labels, weights = take_rows(table, kept), labels[kept], weights[kept]
+        classes = merge_classes(self.classes, labels)
+        levels = learn_levels(table, self.levels)
+        positions = class_positions(classes, labels, "y")
+        sample = Sample(table, levels, positions, weights, len(classes))
+        if not self.density.counts.any():
+            density = kernel.fit(sample, self.discrete)
+        else:
+            assert isinstance(kernel, Gaussian)
+            assert isinstance(self.density, GaussianDensity)
+            known = class_positions(classes, self.classes, "y")
+            earlier = self.density.with_classes(known, len(classes))
+            density = kernel.fit(sample, self.discrete, earlier)
+        return Profile(classes, self.discrete, levels, density)
+
+    def chunk_size(self, table: Table) -> int:
+        """How many rows to give :meth:`scores` or :meth:`favoured` at a time."""
+        # Within a chunk the rows go class by class, so no table is rebuilt twice.
+        if not self.density.keeps_all_tables:
+            return table.shape[0]
+        return rows_per_chunk(max(table.shape[1], len(self.classes)))
+
+    def scores(
+        self, table: Table, targets: Indices, rivals: Indices | None, *, relative: bool
+    ) -> Array:
+        """Contrast each row's target with its rival, or with all other classes."""
+        if np.count_nonzero(self.density.counts) < 2:
+            return np.zeros(table.shape)
+        rivals = np.full_like(targets, REST) if rivals is None else rivals
+        points = encode(table, self.levels)
+        return contrast_scores(self.density, points, targets, rivals, relative)
+
+    def favoured(self, table: Table) -> Indices:
+        """The class that each row's own densities favour."""
+        return favoured_classes(self.density, encode(table, self.levels))
+
+    def densities(self, j: int, target: int, template: Table) -> pd.DataFrame:
+        """The two means across feature j: on a grid, or at levels of dtype object."""
+        values = self.density.landmarks(j)
+        numbers = values[~np.isnan(values)]
+        is_grid = len(numbers) > 1 and not self.discrete[j] and self.bandwidths[j] != 0
+        if is_grid:
+            # The quantiles keep the bulk of the data in detail beside far outliers.
+            shares = np.linspace(0, 1, _GRID_SIZE)
+            even = numbers[0] + shares * (numbers[-1] - numbers[0])
+            values = np.union1d(even, np.quantile(numbers, shares))
+        own, other = self.density.means(np.full(len(values), j), values, target, None)
+        is_frame = isinstance(template, pd.DataFrame)
+        dtype = template.dtypes.iloc[j] if is_frame else template.dtype
+        shown = pd.Series(decode(values, self.levels.get(j), dtype))
+        shown = shown if is_grid else shown.astype(object)
+        return pd.DataFrame({"value": shown, "target": own, "others": other})

@@ -1,0 +1,408 @@
+"""Distributional feature attribution (Li and Ting, 2026)."""
+
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
+
+from ._base import BaseExplainer
+from ._chunks import map_chunks, rows_per_chunk, slices
+from ._classes import (
+    check_class_sizes,
+    check_predictions,
+    class_positions,
+    is_predicted,
+    per_row,
+)
+from ._classifier import Classifier
+from ._explanation import Explanation
+from ._inputs import Table, check_sample_weight, declared_categorical, take_rows
+from ._masking import Masking, update_background
+from ._models.anatomy import Anatomy
+from ._models.fitting import is_fitted
+from ._models.pipelines import encoded_inputs
+from ._parameters import check_choice, check_number
+
+if TYPE_CHECKING:
+    from ._density import Profile
+
+Array = NDArray[np.float64]
+Indices = NDArray[np.intp]
+
+_SCORE_STEPS = 20
+
+
+def _can_stream(explainer: "DFAXExplainer") -> bool:
+    if explainer.kernel != "gaussian" or not is_fitted(explainer.estimator):
+        raise AttributeError(
+            "partial_fit needs kernel='gaussian', and a fitted model or estimator=None."
+        )
+    return True
+
+
+def _output_name(versus: Any) -> str:
+    if versus is None or np.ndim(versus) > 0:
+        return "DFAX score"
+    return f"DFAX score versus {np.asarray(versus).item()!r}"
+
+
+class DFAXExplainer(BaseExplainer):
+    """Score each value by how much more typical it is of one class than of the others.
+
+    The score is the value's mean kernel similarity to the training rows that the model
+    assigns to the target class, less that to all other rows. It lies in [-1, 1]. The
+    model sees only real rows, and the scores do not add up to its output.
+
+    Parameters
+    ----------
+    estimator : object, default=None
+        A classifier. A fitted one is used as it is; an unfitted one is cloned and
+        trained. With None, ``y`` holds its predictions, and no model is called.
+    kernel : {"gaussian", "sinne"}, default="gaussian"
+        exp(-d²/2h²), or the share of random draws of rows in which some row is at
+        least as near to the value as to its nearest fellow.
+    bandwidth_quantile : float in (0, 1], default=0.5
+        Gaussian only: h is this quantile of a feature's non-zero pairwise distances.
+    bandwidth : float or array-like of shape (n_features,), default=None
+        Gaussian only: h itself, in the feature's units (seconds for times). At 0,
+        values match only themselves.
+    max_samples : int, default=4
+        SiNNE only: the rows in a draw.
+    n_estimators : int, default=200
+        SiNNE only: the number of draws.
+    contrast : {"difference", "relative"}, default="difference"
+        p - q, or (p - q) / (p + q + 2/n), which gives rare values their due.
+    target : class label or "predicted", default="predicted"
+        The class to explain. Name one if the scores feed another model. With no
+        estimator, "predicted" is the class that a row's own densities favour.
+    categorical_features : "from_dtype", None or array-like, default="from_dtype"
+        The columns whose values match only themselves, by name, position or mask.
+        "from_dtype" takes booleans, and columns that the model sends to an encoder.
+        Text and category columns are always among them.
+    n_jobs : int, default=None
+        The number of joblib workers.
+    verbose : bool, default=False
+        Whether to show a progress bar while explaining.
+    random_state : int, RandomState or None, default=0
+        Seeds the draws of SiNNE.
+
+    Attributes
+    ----------
+    estimator_ : object or None
+        The fitted classifier.
+    classes_ : ndarray of shape (n_classes,)
+        The class labels.
+    bandwidth_ : ndarray of shape (n_features,)
+        Each feature's h: 0 if it is discrete or constant, and NaN under SiNNE.
+    n_features_in_ : int
+        The number of columns seen in ``fit``.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if they had any.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from skcig import DFAXExplainer
+    >>> X, y = load_wine(return_X_y=True, as_frame=True)
+    >>> explainer = DFAXExplainer(GaussianNB().fit(X, y)).fit(X)
+    >>> explainer.explain(X.iloc[0]).top(2)["feature"].tolist()
+    ['proline', 'flavanoids']
+    """
+
+    __module__ = "skcig"
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        kernel: str = "gaussian",
+        bandwidth_quantile: float = 0.5,
+        bandwidth: Any = None,
+        max_samples: int = 4,
+        n_estimators: int = 200,
+        contrast: str = "difference",
+        target: Any = "predicted",
+        categorical_features: Any = "from_dtype",
+        n_jobs: int | None = None,
+        verbose: bool = False,
+        random_state: Any = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.kernel = kernel
+        self.bandwidth_quantile = bandwidth_quantile
+        self.bandwidth = bandwidth
+        self.max_samples = max_samples
+        self.n_estimators = n_estimators
+        self.contrast = contrast
+        self.target = target
+        self.categorical_features = categorical_features
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> "DFAXExplainer":
+        """Tabulate each feature's density within each predicted class.
+
+        Parameters
+        ----------
+        X : array-like, frame, sparse matrix or documents
+            Rows from the distribution on which the model is used.
+        y : array-like of shape (n_rows,), default=None
+            The predictions if ``estimator`` is None; the labels if it is unfitted.
+        sample_weight : array-like of shape (n_rows,), default=None
+            Frequencies: a weight of 2 is a row given twice.
+
+        Returns
+        -------
+        self : DFAXExplainer
+        """
+        table, weights = self._start(X, y, sample_weight)
+        self._absorb(table, y, weights)
+        self._check_classes()
+        return self._finish_fit()
+
+    @available_if(_can_stream)
+    def partial_fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None
+    ) -> "DFAXExplainer":
+        """Add a batch of rows, as if ``fit`` had seen them at the same bandwidths.
+
+        The first batch fixes the columns, and the first in which a feature varies
+        fixes its bandwidth. Later values, levels and classes may be anything: the
+        tables grow to hold them. SiNNE and unfitted models cannot be streamed.
+
+        Parameters
+        ----------
+        X : array-like, frame, sparse matrix or documents
+            The batch.
+        y : array-like of shape (n_rows,), default=None
+            Its predictions, if ``estimator`` is None.
+        sample_weight : array-like of shape (n_rows,), default=None
+            Frequencies.
+
+        Returns
+        -------
+        self : DFAXExplainer
+        """
+        if self.__sklearn_is_fitted__():
+            if self._state["profile"]["kernel"] != "gaussian":
+                raise ValueError("fit used kernel='sinne', so call fit again first.")
+            table = self._read(X).table
+            weights = check_sample_weight(sample_weight, table.shape[0])
+            self._check_model()
+        else:
+            table, weights = self._start(X, y, sample_weight)
+        self._absorb(table, y, weights)
+        return self._finish_fit()
+
+    def transform(self, X: Any) -> Array:
+        """Score every value of X.
+
+        Parameters
+        ----------
+        X : array-like, frame, sparse matrix or documents
+            Rows with the columns seen in ``fit``.
+
+        Returns
+        -------
+        scores : ndarray of shape (n_rows, n_features)
+            Dense, since a zero has a score too.
+        """
+        table = self._read(X).table
+        return self._scores(table, self._targets(table, self.target))
+
+    def explain(self, X: Any, *, target: Any = None, versus: Any = None) -> Explanation:
+        """Explain one row or many, matching columns by name.
+
+        Parameters
+        ----------
+        X : rows, or a single row as a 1-D array, Series, dict or str
+            What to explain.
+        target : class label, "predicted" or one label a row, default=None
+            Replaces the explainer's own ``target``.
+        versus : class label or one label a row, default=None
+            The class to compare with, in place of all the others.
+
+        Returns
+        -------
+        explanation : Explanation
+        """
+        rows = self._align(X)
+        table = rows.table
+        targets = self._targets(table, self.target if target is None else target)
+        rivals = None if versus is None else self._positions(versus, table, "versus")
+        values, data = self._scores(table, targets, rivals), table.copy()
+        if len(self._schema.row_shape) > 1:
+            values, data = self._schema.native(values), self._schema.native(data)
+        explanation = Explanation(
+            values=values,
+            feature_names=self.get_feature_names_out(),
+            targets=self.classes_[targets],
+            data=data,
+            output_name=_output_name(versus),
+            documents=rows.documents,
+        )
+        return explanation[0] if rows.single else explanation
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Measure the insertion area less the deletion area; higher is better.
+
+        Masked values come from the training marginals. If there are no probabilities
+        to follow, this is the mean score instead.
+
+        Parameters
+        ----------
+        X : array-like, frame, sparse matrix or documents
+            Held-out rows.
+        y : array-like of shape (n_rows,), default=None
+            Their predictions, if ``estimator`` is None. Otherwise ignored.
+        sample_weight : array-like of shape (n_rows,), default=None
+            Frequencies.
+
+        Returns
+        -------
+        score : float
+        """
+        table = self._read(X).table
+        weights = check_sample_weight(sample_weight, table.shape[0])
+        given = self.estimator_ is None and y is not None and is_predicted(self.target)
+        targets = self._targets(table, np.ravel(y) if given else self.target)
+        rng, gains = np.random.default_rng(0), []
+        for rows in slices(table.shape[0], 4 * rows_per_chunk(table.shape[1])):
+            chunk = take_rows(table, rows)
+            scores = self._scores(chunk, targets[rows])
+            if (background := self._state["background"]) is None:
+                gains.append(scores.mean(axis=1))
+            else:
+                masking = Masking(self._classifier, background, _SCORE_STEPS, rng)
+                gains.append(masking.gain(chunk, scores, self.classes_[targets[rows]]))
+        return float(np.average(np.concatenate(gains), weights=weights))
+
+    def _start(self, X: Any, y: Any, sample_weight: Any) -> tuple[Table, Array]:
+        """Learn all that does not change from one batch to the next."""
+        from ._density import Profile  # late, as it imports Numba
+
+        check_choice("kernel", self.kernel, ("gaussian", "sinne"))
+        check_choice("contrast", self.contrast, ("difference", "relative"))
+        check_number("bandwidth_quantile", self.bandwidth_quantile, "(0, 1]")
+        check_number("max_samples", self.max_samples, "[2, inf)", integer=True)
+        check_number("n_estimators", self.n_estimators, "[1, inf)", integer=True)
+        table, weights = self._fit_inputs(X, y, sample_weight)
+        state, setting = self._state, self.categorical_features
+        discrete = declared_categorical(self._schema, table, setting)
+        if self.estimator_ is not None:
+            self._fit_model()
+            state["fingerprint"] = self._classifier.fingerprint(state["sample"])
+            if isinstance(setting, str) and setting == "from_dtype":
+                discrete |= encoded_inputs(self._model, state["sample"])
+        state["background"] = None
+        classes = getattr(self, "classes_", np.empty(0))
+        vars(self)["_profile"] = Profile.empty(classes, discrete, table)
+        return table, weights
+
+    def _absorb(self, table: Table, y: Any, weights: Array) -> None:
+        """Add rows to the state, which changes only once nothing can fail."""
+        from ._density import Gaussian, Sinne
+
+        kernel: Gaussian | Sinne
+        if self.kernel == "gaussian":
+            kernel = Gaussian(self.bandwidth_quantile, self.bandwidth, self.n_jobs)
+        else:
+            kernel = Sinne(self.n_estimators, self.max_samples, self.random_state)
+        if self.estimator_ is None:
+            labels = check_predictions(y, table.shape[0])
+        else:
+            labels = self._classifier.labels(table, self.n_jobs)
+        earlier, background = self._profile, self._state["background"]
+        profile = earlier.add(kernel, table, labels, weights)
+        if self.estimator_ is not None and self._classifier.has_probabilities:
+            seen = profile.density.counts.sum() - weights.sum()
+            background = update_background(
+                self._schema, background, seen, table, weights
+            )
+        stored = profile.to_state()
+        self._state.update(profile=stored, background=background, checked=False)
+        vars(self)["_profile"] = profile
+        self.classes_, self.bandwidth_ = profile.classes, profile.bandwidths
+
+    def _check_classes(self) -> None:
+        """Once for each fit; not for each batch, as a stream may be sorted."""
+        if not self._state["checked"]:
+            # A model that is trained here may collapse in one fold of a search.
+            given, counts = is_fitted(self.estimator), self._profile.density.counts
+            check_class_sizes(self.classes_, counts, strict=given)
+            if not is_predicted(self.target):
+                class_positions(self.classes_, [self.target], "target")
+            self._state["checked"] = True
+
+    def _check_model(self) -> None:
+        if self.estimator_ is None:
+            return
+        # Refitting a search replaces its best estimator rather than changing it.
+        same = Anatomy.of(self.estimator_).final is self._model.anatomy.final
+        state = self._state
+        if not (
+            same and self._classifier.matches(state["sample"], state["fingerprint"])
+        ):
+            raise self._stale_error()
+
+    def _targets(self, table: Table, target: Any) -> Indices:
+        self._check_classes()
+        self._check_model()
+        if not is_predicted(target):
+            return self._positions(target, table, "target")
+        if self.estimator_ is None:
+            favoured, size = self._profile.favoured, self._profile.chunk_size(table)
+            chunks = map_chunks(favoured, table, size=size, n_jobs=self.n_jobs)
+            return np.concatenate([classes for _, classes in chunks])
+        labels = self._classifier.labels(table, self.n_jobs)
+        return class_positions(self.classes_, labels, "The model's prediction")
+
+    def _positions(self, labels: Any, table: Table, name: str) -> Indices:
+        labels = per_row(labels, table.shape[0], name)
+        return class_positions(self.classes_, labels, name)
+
+    def _scores(
+        self, table: Table, targets: Indices, rivals: Indices | None = None
+    ) -> Array:
+        scores = np.empty(table.shape)
+        for rows, chunk in map_chunks(
+            partial(self._profile.scores, relative=self.contrast == "relative"),
+            *(table, targets, rivals),
+            size=self._profile.chunk_size(table),
+            n_jobs=self.n_jobs,
+            verbose=self.verbose,
+        ):
+            scores[rows] = chunk
+        return scores
+
+    def _densities(self, feature: Any, target: Any) -> pd.DataFrame:
+        """The kernel means across a feature: columns value, target and others."""
+        names = self.get_feature_names_out().tolist()
+        self._check_classes()
+        if feature in names:
+            j = names.index(feature)
+        else:
+            (j,) = self._schema.positions(feature, parameter="feature")
+        (k,) = class_positions(self.classes_, [target], "target")
+        return self._profile.densities(j, k, self._schema.template)
+
+    @cached_property
+    def _classifier(self) -> Classifier:
+        return Classifier.of(self._model, self._state["sample"])
+
+    @cached_property
+    def _profile(self) -> "Profile":
+        from ._density import Profile
+
+        return Profile.from_state(self._state["profile"])
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required |= self.estimator is None
+        return tags

@@ -1,0 +1,172 @@
+"""A classifier's probability as features are masked in order of attribution."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
+
+from ._chunks import rows_per_chunk, slices
+from ._classifier import Classifier
+from ._inputs import Matrix, Schema, Table, declared_categorical, take_rows
+
+Array = NDArray[np.float64]
+Indices = NDArray[np.intp]
+
+_BACKGROUND_ROWS = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Masking:
+    """What replaces a masked value, and how many features are masked at each step.
+
+    Attributes
+    ----------
+    classifier : Classifier
+    background : table or None
+        Each masked value is that feature's in a random one of these rows. With None
+        it is drawn from N(0, 1).
+    n_steps : int
+        The most steps from no features to all of them.
+    rng : Generator
+        Consumed row by row, so that the draws do not depend on chunking.
+    """
+
+    classifier: Classifier
+    background: Table | None
+    n_steps: int
+    rng: np.random.Generator
+
+    @property
+    def counts(self) -> Indices:
+        """The number of top features that are deleted, or inserted, at each step."""
+        n_features = len(self._schema.names)
+        counts = np.linspace(0, n_features, min(n_features, self.n_steps) + 1)
+        return counts.round().astype(np.intp)
+
+    @property
+    def fractions(self) -> Array:
+        return self.counts / self.counts[-1]
+
+    def curves(
+        self, table: Table, attributions: Matrix, targets: NDArray[Any], insert: bool
+    ) -> Array:
+        """Each row's probability of its target, at each step."""
+        if self.background is None:
+            _check_continuous(self._schema, table)
+        parts = [
+            self._trace(
+                take_rows(table, r), _ranks(attributions[r]), targets[r], insert
+            )
+            for r in slices(table.shape[0], rows_per_chunk(table.shape[1]))
+        ]
+        return np.concatenate(parts)
+
+    def gain(self, table: Table, attributions: Matrix, targets: NDArray[Any]) -> Array:
+        """Each row's area under insertion, less its area under deletion."""
+        inserted = self.curves(table, attributions, targets, insert=True)
+        deleted = self.curves(table, attributions, targets, insert=False)
+        return np.trapezoid(inserted - deleted, self.fractions)
+
+    @property
+    def _schema(self) -> Schema:
+        return self.classifier.model.feed.schema
+
+    def _trace(
+        self, table: Table, ranks: Indices, targets: NDArray[Any], insert: bool
+    ) -> Array:
+        n_rows, counts = table.shape[0], self.counts
+        pool = _stack(self._schema, table, self._draw(n_rows))
+        outputs = np.empty(n_rows * len(counts))
+        for batch in slices(len(outputs), rows_per_chunk(pool.size // n_rows)):
+            rows, steps = np.divmod(np.arange(batch.start, batch.stop), len(counts))
+            mixed = _mix(pool, ranks, rows, counts[steps], insert)
+            outputs[batch] = self.classifier.probability(mixed, targets[rows])
+        return outputs.reshape(n_rows, len(counts))
+
+    def _draw(self, n_rows: int) -> Table:
+        """A stand-in for every cell of so many rows."""
+        shape = n_rows, len(self._schema.names)
+        if self.background is None:
+            return self._schema.conform(self.rng.standard_normal(shape))
+        donors = self.rng.random(shape) * self.background.shape[0]
+        return _gather(self.background, donors.astype(np.intp))
+
+
+def update_background(
+    schema: Schema, earlier: Table | None, seen: float, table: Table, weights: Array
+) -> Table:
+    """A few rows that stand for ``table`` and for ``earlier``, of weight ``seen``."""
+    rows = _thin(table, weights)
+    if earlier is None:
+        return rows
+    shares = np.repeat([seen, weights.sum()], _BACKGROUND_ROWS)
+    return _thin(_stack(schema, earlier, rows), shares)
+
+
+def _stack(schema: Schema, upper: Table, lower: Table) -> Table:
+    """Two tables of one schema, one above the other."""
+    if sparse.issparse(upper):
+        return type(upper)(sparse.vstack([upper, lower], format="csr"))
+    if isinstance(upper, pd.DataFrame):
+        # Categories with different levels come out of concat as plain values.
+        return schema.conform(pd.concat([upper, lower], ignore_index=True))
+    return np.concatenate([upper, lower])
+
+
+def _thin(table: Table, weights: Array) -> Table:
+    """Stand for a weighted table by a few rows of equal weight."""
+    size = _BACKGROUND_ROWS
+    # One row from each equal share of the weight; jittered, as data can be periodic.
+    places = (np.arange(size) + np.random.default_rng(0).random(size)) / size
+    ends = np.cumsum(weights)
+    return take_rows(table, np.searchsorted(ends[:-1], places * ends[-1], side="right"))
+
+
+def _ranks(attributions: Matrix) -> Indices:
+    """0 for each row's largest attribution. A tie goes to the earlier column."""
+    values = attributions.toarray() if sparse.issparse(attributions) else attributions
+    order = np.argsort(-values, axis=1, kind="stable")
+    ranks = np.empty_like(order)
+    np.put_along_axis(ranks, order, np.arange(order.shape[1]), axis=1)
+    return ranks
+
+
+def _mix(
+    pool: Table, ranks: Indices, rows: Indices, counts: Indices, insert: bool
+) -> Table:
+    """The ``rows`` of the pool's upper half, with masked cells from its lower half."""
+    if not sparse.issparse(pool):
+        masked = (ranks[rows] < counts[:, None]) != insert
+        return _gather(pool, rows[:, None] + len(ranks) * masked)
+    own, drawn = pool[rows], pool[rows + len(ranks)]
+    for part, is_drawn in ((own, False), (drawn, True)):
+        i = np.repeat(np.arange(len(rows)), np.diff(part.indptr))
+        masked = (ranks[rows[i], part.indices] < counts[i]) != insert
+        part.data[masked != is_drawn] = 0
+    return own + drawn
+
+
+def _gather(table: Table, rows: Indices) -> Table:
+    """The table whose cell (i, j) is ``table[rows[i, j], j]``, with the same dtypes."""
+    if sparse.issparse(table):
+        columns = np.broadcast_to(np.arange(table.shape[1]), rows.shape)
+        cells = np.asarray(table[rows.ravel(), columns.ravel()])
+        return type(table)(cells.reshape(rows.shape))
+    if not isinstance(table, pd.DataFrame):
+        return np.take_along_axis(table, rows, axis=0)
+    if set(table.dtypes) == {np.dtype(np.float64)}:
+        return pd.DataFrame(_gather(table.to_numpy(), rows), columns=table.columns)
+    index = pd.RangeIndex(len(rows))
+    taken = [table.iloc[:, j].take(r).set_axis(index) for j, r in enumerate(rows.T)]
+    return pd.DataFrame(dict(enumerate(taken))).set_axis(table.columns, axis=1)
+
+
+def _check_continuous(schema: Schema, table: Table) -> None:
+    if (discrete := declared_categorical(schema, table, None)).any():
+        raise ValueError(
+            f"mask='normal' needs standardised numbers, but the columns "
+            f"{schema.names[discrete].tolist()} are not numeric. Use mask='marginal'."
+        )

@@ -1,0 +1,314 @@
+"""Deletion and insertion: how well attributions rank what a classifier relies on."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.pipeline import Pipeline
+from sklearn.utils import check_random_state
+
+from .._base import BaseExplainer
+from .._inputs import check_sample_weight
+from .._masking import Masking
+from .._parameters import check_choice, check_number
+from ._subject import Subject, read_attributions
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FidelityCurve:
+    """The result of :func:`deletion_curve` or :func:`insertion_curve`.
+
+    Attributes
+    ----------
+    fractions : ndarray of shape (n_points,)
+        The share of the features deleted or inserted, from 0 to 1.
+    probabilities : ndarray of shape (n_points,)
+        The target's probability at each fraction, averaged over the rows.
+    area : float
+        The area under the curve, by the trapezoidal rule.
+    """
+
+    __module__ = "skcig.metrics"
+
+    fractions: NDArray[np.float64]
+    probabilities: NDArray[np.float64]
+    area: float
+
+
+def deletion_curve(
+    estimator: Any,
+    X: Any,
+    attributions: Any,
+    *,
+    mask: str = "marginal",
+    background: Any = None,
+    target: Any = "predicted",
+    n_steps: int = 100,
+    random_state: Any = 0,
+) -> FidelityCurve:
+    """Mask each row's features, highest attribution first, and follow the probability.
+
+    The faster it falls, the better the attributions: a lower area is better.
+
+    Parameters
+    ----------
+    estimator : object
+        A fitted classifier. If it has no probabilities, the curve is the share of the
+        rows that are predicted as their target.
+    X : array-like, frame, sparse matrix or documents
+        The explained rows. Documents are masked term by term.
+    attributions : array-like, sparse matrix or Explanation of skcig or shap
+        A value for each cell of X, higher where it speaks more for the target. Ties go
+        to the earlier column. A last axis of classes is indexed by the target. An
+        Explanation of the other of two classes is negated; one of shap with no class
+        axis is taken to explain the second of two.
+    mask : {"marginal", "normal"}, default="marginal"
+        Replace a value by that feature's in a random background row, or by a draw
+        from N(0, 1), which suits only standardised features.
+    background : same kind as X, default=None
+        The rows that ``mask="marginal"`` draws from, such as the training rows. X
+        itself by default.
+    target : class label, "predicted" or one label a row, default="predicted"
+        The class whose probability is followed.
+    n_steps : int, default=100
+        The most steps. With more features than this, a step masks several.
+    random_state : int, RandomState or None, default=0
+        Seeds the masks. Attributions compared under one seed meet the same masks.
+
+    Returns
+    -------
+    curve : FidelityCurve
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from skcig import DFAXExplainer, metrics
+    >>> X, y = load_wine(return_X_y=True)
+    >>> model = GaussianNB().fit(X, y)
+    >>> scores = DFAXExplainer(model).fit_transform(X)
+    >>> curve = metrics.deletion_curve(model, X, scores, n_steps=2)
+    >>> curve.probabilities.round(1)
+    array([1. , 0.3, 0.3])
+    """
+    protocol = _Protocol(mask, background, n_steps, random_state)
+    return protocol.curve(estimator, X, attributions, target, insert=False)
+
+
+def insertion_curve(
+    estimator: Any,
+    X: Any,
+    attributions: Any,
+    *,
+    mask: str = "marginal",
+    background: Any = None,
+    target: Any = "predicted",
+    n_steps: int = 100,
+    random_state: Any = 0,
+) -> FidelityCurve:
+    """Restore a masked row's features, highest attribution first.
+
+    The faster the probability rises, the better: a higher area is better.
+
+    Parameters
+    ----------
+    estimator, X, attributions, mask, background, target, n_steps, random_state
+        See :func:`deletion_curve`.
+
+    Returns
+    -------
+    curve : FidelityCurve
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from skcig import DFAXExplainer, metrics
+    >>> X, y = load_wine(return_X_y=True)
+    >>> model = GaussianNB().fit(X, y)
+    >>> scores = DFAXExplainer(model).fit_transform(X)
+    >>> metrics.insertion_curve(model, X, scores, n_steps=2).probabilities.round(1)
+    array([0.3, 0.9, 1. ])
+    """
+    protocol = _Protocol(mask, background, n_steps, random_state)
+    return protocol.curve(estimator, X, attributions, target, insert=True)
+
+
+def deletion_score(estimator: Any, X: Any, attributions: Any, **options: Any) -> float:
+    """Compute the area under the deletion curve. Lower is better.
+
+    Parameters
+    ----------
+    estimator, X, attributions, **options
+        See :func:`deletion_curve`.
+
+    Returns
+    -------
+    area : float
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from skcig import DFAXExplainer, metrics
+    >>> X, y = load_wine(return_X_y=True)
+    >>> model = GaussianNB().fit(X, y)
+    >>> scores = DFAXExplainer(model).fit_transform(X)
+    >>> [round(metrics.deletion_score(model, X, s), 1) for s in (scores, -scores)]
+    [0.5, 0.9]
+    """
+    return deletion_curve(estimator, X, attributions, **options).area
+
+
+def insertion_score(estimator: Any, X: Any, attributions: Any, **options: Any) -> float:
+    """Compute the area under the insertion curve. Higher is better.
+
+    Parameters
+    ----------
+    estimator, X, attributions, **options
+        See :func:`deletion_curve`.
+
+    Returns
+    -------
+    area : float
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from skcig import DFAXExplainer, metrics
+    >>> X, y = load_wine(return_X_y=True)
+    >>> model = GaussianNB().fit(X, y)
+    >>> scores = DFAXExplainer(model).fit_transform(X)
+    >>> [round(metrics.insertion_score(model, X, s), 1) for s in (scores, -scores)]
+    [0.9, 0.5]
+    """
+    return insertion_curve(estimator, X, attributions, **options).area
+
+
+def make_fidelity_scorer(
+    estimator: Any = None,
+    *,
+    mask: str = "marginal",
+    background: Any = None,
+    n_steps: int = 20,
+    random_state: Any = 0,
+) -> Any:
+    """Make a scorer of explainers: the insertion area less the deletion area.
+
+    It explains each held-out row's predicted class. It takes any skcig explainer of a
+    classifier, alone or as the last step of a Pipeline. Higher is better.
+
+    Parameters
+    ----------
+    estimator : object, default=None
+        The fitted classifier of the rows that reach the explainer. By default, the
+        explainer's own; a ``DFAXExplainer`` of precomputed predictions has none.
+    mask, background, n_steps, random_state
+        See :func:`deletion_curve`. The background has the form of the search's X, and
+        is the held-out rows by default.
+
+    Returns
+    -------
+    scorer : callable
+        For the ``scoring`` of a search or of ``cross_val_score``.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from sklearn.model_selection import GridSearchCV, KFold
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from skcig import DFAXExplainer, metrics
+    >>> X, y = load_wine(return_X_y=True)
+    >>> search = GridSearchCV(
+    ...     DFAXExplainer(GaussianNB().fit(X, y)),
+    ...     {"bandwidth_quantile": [0.001, 0.3]},
+    ...     scoring=metrics.make_fidelity_scorer(),
+    ...     cv=KFold(3, shuffle=True, random_state=0),
+    ... )
+    >>> search.fit(X).best_params_
+    {'bandwidth_quantile': 0.3}
+    """
+    return _FidelityScorer(
+        estimator, _Protocol(mask, background, n_steps, random_state)
+    )
+
+
+make_fidelity_scorer.__module__ = "skcig.metrics"
+
+
+@dataclass(frozen=True, eq=False)
+class _Protocol:
+    """The options that all the functions above share."""
+
+    mask: str
+    background: Any
+    n_steps: int
+    random_state: Any
+
+    def __post_init__(self) -> None:
+        check_choice("mask", self.mask, ("marginal", "normal"))
+        check_number("n_steps", self.n_steps, "[1, inf)", integer=True)
+        if self.mask == "normal" and self.background is not None:
+            raise ValueError("mask='normal' uses no background. Leave it out.")
+
+    def masking(self, subject: Subject) -> Masking:
+        background = subject.table if self.mask == "marginal" else None
+        if self.background is not None:
+            background = subject.read(self.background)
+        elif background is not None and background.shape[0] == 1:
+            raise ValueError("One row cannot mask itself. Pass a background.")
+        seed = check_random_state(self.random_state).randint(2**31 - 1)
+        rng = np.random.default_rng(seed)
+        return Masking(subject.classifier, background, self.n_steps, rng)
+
+    def curve(
+        self, estimator: Any, X: Any, attributions: Any, target: Any, insert: bool
+    ) -> FidelityCurve:
+        subject = Subject.of(estimator, X)
+        masking, targets = self.masking(subject), subject.targets(target)
+        values = read_attributions(attributions, subject, targets)
+        means = masking.curves(subject.table, values, targets, insert).mean(axis=0)
+        area = float(np.trapezoid(means, masking.fractions))
+        return FidelityCurve(
+            fractions=masking.fractions, probabilities=means, area=area
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class _FidelityScorer:
+    estimator: Any
+    protocol: _Protocol
+
+    def __call__(
+        self, explainer: Any, X: Any, y: Any = None, sample_weight: Any = None
+    ) -> float:
+        protocol = self.protocol
+        while isinstance(explainer, Pipeline):
+            if len(explainer) > 1:
+                X = explainer[:-1].transform(X)
+                if protocol.background is not None:
+                    background = explainer[:-1].transform(protocol.background)
+                    protocol = replace(protocol, background=background)
+            explainer = explainer[-1]
+        if not isinstance(explainer, BaseExplainer):
+            raise TypeError(f"This scorer takes a skcig explainer, got {explainer!r}.")
+        if self.estimator is None:
+            subject = Subject.behind(explainer, X)
+        else:
+            subject = Subject.of(self.estimator, X)
+        targets = subject.targets("predicted")
+        explanation = explainer.explain(X, target=targets)  # type: ignore[attr-defined]
+        values = read_attributions(explanation, subject, targets)
+        gains = protocol.masking(subject).gain(subject.table, values, targets)
+        weights = check_sample_weight(sample_weight, len(gains))
+        return float(np.average(gains, weights=weights))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickled search then names only the public function."""
+        return partial(make_fidelity_scorer, **vars(self.protocol)), (self.estimator,)
+
+    def __repr__(self) -> str:
+        return f"make_fidelity_scorer(mask={self.protocol.mask!r})"

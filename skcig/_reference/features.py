@@ -23,7 +23,10 @@ def scale_free(
     if coded is None:
         coded = np.zeros(points.shape[1], dtype=bool)
     numbers, missing = _fill(points[:, ~coded], weights)
-    blocks = [numbers * (1 / _units(numbers, weights)), missing]
+    numbers = numbers * (1 / _units(numbers, weights))
+    if not sparse.issparse(numbers):
+        numbers -= weights @ numbers
+    blocks = [numbers, missing]
     blocks += [_one_hot(codes) for codes in dense(points[:, coded]).T]
     n_cells = len(weights) * sum(block.shape[1] for block in blocks)
     if n_cells <= max(DENSE_CELLS, 4 * numbers.size):
@@ -57,13 +60,15 @@ def _units(numbers: Matrix, weights: NDArray[np.float64]) -> NDArray[np.float64]
     low, high = (dense(end).ravel() for end in (numbers.min(0), numbers.max(0)))
     means = weights @ numbers
     if sparse.issparse(numbers):
-        variances = np.maximum(weights @ numbers**2 - means**2, 0)
+        # Sparse columns stay uncentred, and rounding drowns a spread below the floor.
+        variances = np.maximum(weights @ numbers**2 - means**2, 1e-10 * means**2)
     else:
         variances = weights @ (numbers - means) ** 2
     # The Bhatia-Davis bound on the variance is reached only by two-valued columns.
     two_valued = variances >= (1 - 1e-6) * (high - means) * (means - low)
     non_zero = np.maximum(weights @ (numbers != 0), np.finfo(float).tiny)
-    units = np.where(two_valued, high - low, np.sqrt(variances / non_zero))
+    spans = np.maximum(high - low, np.sqrt(variances))
+    units = np.where(two_valued, spans, np.sqrt(variances / non_zero))
     return np.where((high > low) & (units > 0), units, np.inf)
 
 

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 from scipy.linalg import cho_solve, solve_triangular
 from scipy.optimize import nnls
 
@@ -119,8 +118,6 @@ def _objective(
 ) -> _Quadratic:
     """The kernel distance from the candidates' own weights, plus the penalties."""
     weights = candidates.weights
-    if not sparse.issparse(features):
-        features, pool_mean = features - pool_mean, np.zeros_like(pool_mean)
     # Inner products around the pool's mean, in units of the mean squared distance.
     along_mean = features @ pool_mean - pool_mean @ pool_mean / 2
     inner = dense(features @ features.T)
@@ -135,6 +132,8 @@ def _objective(
     constraints = np.column_stack([np.ones(len(gaps)), whiten(gaps, weights)])
     matrix += LINEAR * inner
     matrix += (PENALTY * constraints) @ constraints.T
+    # Beside the penalty of a far outlier, the nugget is lost to rounding.
+    matrix[np.diag_indices_from(matrix)] *= 1 + 1e-12
     return _Quadratic(matrix, target)
 
 

@@ -112,3 +112,15 @@ def test_mass_support_counts_a_frequent_row_as_its_copies(table):
         support = mass_support(found.weights, gaps[rows], frequencies, 0.8)
         merged.append(np.bincount(rows[support.rows], support.weights, 600))
     assert_allclose(*merged, atol=1e-13)
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_a_column_far_from_zero_does_not_break_the_kernel(
+    table, container, monkeypatch
+):
+    X, weights, gaps = table
+    monkeypatch.setattr(features, "DENSE_CELLS", 0)
+    timestamps = container(X + np.array([1e9, 0, 0, 0, 0]))
+    herd = herded_support(weights, gaps, timestamps.__getitem__, 32)
+    assert len(herd.rows) == 32
+    assert_allclose(herd.weights @ X[herd.rows, 1:], weights @ X[:, 1:], atol=0.02)

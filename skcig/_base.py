@@ -13,14 +13,12 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ._inputs import Schema, Table, check_sample_weight, take_rows
+from ._inputs import Schema, Table, check_sample_weight, sample_rows, take_rows
 from ._models.anatomy import Anatomy
 from ._models.documents import Vectorizer
 from ._models.fitting import fitted_model, is_fitted
 from ._models.model import Model
 from ._storage import FORMAT, check_format, pack, unpack
-
-_SAMPLE_ROWS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,8 +137,7 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
             schema, table = Schema.learn(Vectorizer(steps)(table))
         else:
             validate_data(self, table, skip_check_array=True)
-        rows = np.linspace(0, len(weights) - 1, min(len(weights), _SAMPLE_ROWS))
-        self._state["sample"] = take_rows(table, rows.astype(np.intp)).copy()
+        self._state["sample"] = take_rows(table, sample_rows(table)).copy()
         self._state["schema"] = schema.to_state()
         return table, weights
 
@@ -153,7 +150,7 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         return self._model
 
     def _finish_fit(self) -> Any:
-        """Mark the explainer fitted. Until then, a failed ``fit`` leaves it unfitted."""
+        """Mark the explainer fitted, so that a ``fit`` that fails leaves it not."""
         self._state["fitted"] = True
         return self
 
@@ -169,6 +166,9 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
     def _align(self, X: Any) -> Rows:
         """Read one row or many forgivingly, matching columns by name."""
         check_is_fitted(self)
+        return self._align_in_fit(X)
+
+    def _align_in_fit(self, X: Any) -> Rows:
         if self._vectorizer is not None:
             return self._vectorize(self._vectorizer, *Schema.of_documents().align(X))
         table, single = self._schema.align(X)

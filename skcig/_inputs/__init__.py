@@ -1,11 +1,13 @@
 """From data as users hold it to validated columns."""
 
 from .encoding import Encoding, Matrix
+from .rows import Distinct, distinct_rows, sample_rows
 from .schema import Schema, declared_categorical
 from .tables import (
     Table,
     as_table,
     columns_of,
+    dense,
     is_numeric,
     missing_columns,
     take_columns,
@@ -14,6 +16,7 @@ from .tables import (
 from .weights import check_sample_weight
 
 __all__ = [
+    "Distinct",
     "Encoding",
     "Matrix",
     "Schema",
@@ -22,8 +25,11 @@ __all__ = [
     "check_sample_weight",
     "columns_of",
     "declared_categorical",
+    "dense",
+    "distinct_rows",
     "is_numeric",
     "missing_columns",
+    "sample_rows",
     "take_columns",
     "take_rows",
 ]

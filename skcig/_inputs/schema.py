@@ -16,6 +16,7 @@ from .tables import (
     as_table,
     clean_column,
     columns_of,
+    dense,
     infinite_columns,
     is_documents,
     is_numeric,
@@ -109,9 +110,14 @@ class Schema:
         return table
 
     def align(self, X: Any) -> tuple[Table, bool]:
+        """:meth:`arrange`, then :meth:`conform`."""
+        table, single = self.arrange(X)
+        return self.conform(table, source=X), single
+
+    def arrange(self, X: Any) -> tuple[Table, bool]:
         """Read one row or many, matching columns by name.
 
-        Returns the conformed table, and whether ``X`` was a single row.
+        Returns the table, and whether ``X`` was a single row.
         """
         rows, single = self._as_rows(X)
         table = self.read(rows)
@@ -124,7 +130,7 @@ class Schema:
                 f"X has {table.shape[1]} features, but fit saw "
                 f"{self.template.shape[1]}."
             )
-        return self.conform(table, source=X), single
+        return table, single
 
     def conform(self, table: Table, *, source: Any = None) -> Table:
         """Give a table with the right columns the container and dtypes of ``fit``.
@@ -137,7 +143,7 @@ class Schema:
         if self.is_sparse:
             table = self._as_sparse(table)
         else:
-            table = table.toarray() if sparse.issparse(table) else table
+            table = dense(table)
             table = (
                 self._as_frame(table, keep_missing=isinstance(source, pd.DataFrame))
                 if self.is_frame

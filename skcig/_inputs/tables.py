@@ -16,7 +16,7 @@ from scipy import sparse
 
 Table: TypeAlias = Any
 
-_NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
+_NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean"}
 
 
 def as_table(X: Any) -> Table:
@@ -44,6 +44,11 @@ def is_numeric(dtype: Any) -> bool:
 def is_documents(table: Table) -> bool:
     """Whether ``table`` is a sequence of texts."""
     return table.ndim == 1 and all(isinstance(item, str | bytes) for item in table)
+
+
+def dense(table: Table) -> Any:
+    """A sparse matrix as an array; anything else as it is. For bounded chunks."""
+    return table.toarray() if sparse.issparse(table) else table
 
 
 def take_rows(table: Table, rows: Any) -> Table:
@@ -154,7 +159,7 @@ def _clean_array(X: Any) -> NDArray[Any]:
         return array
     array = array.astype(object)
     missing = pd.isna(array)
-    if pd.api.types.infer_dtype(array[~missing]) in _NUMBERS:
+    if pd.api.types.infer_dtype(array[~missing]) in {*_NUMBERS, "empty"}:
         return np.where(missing, np.nan, array).astype(np.float64)
     return array
 

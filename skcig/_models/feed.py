@@ -82,11 +82,15 @@ class Feed:
             return as_table(pd.DataFrame(array, columns=self.names, dtype=array.dtype))
         return self.schema.native(table)
 
+    def configured(self) -> Any:
+        """A context in which scikit-learn's settings are those the model needs."""
+        return config_context(transform_output=self.transform_output)
+
     @contextmanager
     def calling(self, table: Table) -> Iterator[None]:
         """Run the model on ``table``; if it refuses NaN, say where the NaN are."""
         try:
-            with config_context(transform_output=self.transform_output):
+            with self.configured():
                 yield
         except ValueError as error:
             missing = np.intersect1d(missing_columns(table), self.columns)

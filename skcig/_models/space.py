@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from .._inputs import Encoding, Matrix, Schema
+from .._inputs import Encoding, Matrix, Schema, dense
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,8 +64,12 @@ class Space:
 class Affine:
     """Steps that mix columns linearly: ``points @ matrix + offset``."""
 
-    matrix: NDArray[np.float64]
+    matrix: Matrix
     offset: NDArray[np.float64]
 
     def __call__(self, points: Matrix) -> NDArray[np.float64]:
-        return np.asarray(points @ self.matrix) + self.offset
+        return dense(points @ self.matrix) + self.offset
+
+    def densified(self) -> "Affine":
+        """The same map with a dense matrix, as engines take it."""
+        return Affine(self.matrix.toarray(), self.offset)

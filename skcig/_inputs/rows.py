@@ -1,0 +1,94 @@
+"""Choosing rows of a table: a sample to inspect a model on, and the distinct ones."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from pandas.util import hash_array
+from scipy import sparse
+
+from .tables import Table, columns_of, is_numeric
+
+_SAMPLE_SIZE = 256
+
+
+def sample_rows(table: Table) -> NDArray[np.intp]:
+    """Evenly spaced rows, and a few that show each column missing and present."""
+    n_rows = table.shape[0]
+    rows = np.linspace(0, n_rows - 1, min(n_rows, _SAMPLE_SIZE)).astype(np.intp)
+    if sparse.issparse(table):
+        return rows
+    missing = np.asarray(pd.isna(table))
+    telling = np.union1d(missing.argmax(axis=0), missing.argmin(axis=0))
+    return np.union1d(rows, telling[:_SAMPLE_SIZE])
+
+
+@dataclass(frozen=True, eq=False)
+class Distinct:
+    """The distinct rows of a table, in an order that depends on their values alone.
+
+    Attributes
+    ----------
+    rows : ndarray of shape (m,)
+        The position of one copy of each.
+    inverse : ndarray of shape (n,)
+        Which of them each row of the table is.
+    """
+
+    rows: NDArray[np.intp]
+    inverse: NDArray[np.intp]
+
+    def total(self, weights: NDArray[np.float64]) -> NDArray[Any]:
+        """Sum the weights of the copies."""
+        return np.bincount(self.inverse, weights, minlength=len(self.rows))
+
+
+def distinct_rows(table: Table, outputs: NDArray[np.float64]) -> Distinct:
+    """Merge equal rows, so that weights equal repeats and row order is immaterial.
+
+    The order is that of a hash which ignores the columns' order and precision. Where
+    that ties, the model's ``outputs``, of shape (n,), decide.
+    """
+    identity, rank = _sparse_hashes(table) if sparse.issparse(table) else _hashes(table)
+    _, first, inverse = np.unique(identity, return_index=True, return_inverse=True)
+    order = np.lexsort((outputs[first].astype(np.float32), rank[first]))
+    return Distinct(first[order], np.argsort(order)[inverse])
+
+
+def _hashes(table: Table) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
+    identity, rank = np.zeros((2, table.shape[0]), dtype=np.uint64)
+    for values in _column_values(table):
+        exact = hash_array(values)
+        identity = hash_array(identity + exact)
+        rank += exact if values.dtype == object else _coarse_hash(values)
+    return identity, rank
+
+
+def _column_values(table: Table) -> Iterator[NDArray[Any]]:
+    for column in columns_of(table):
+        if is_numeric(column.dtype):
+            values = column.to_numpy(np.float64)
+            yield np.where(np.isnan(values), np.nan, values + 0.0)  # one NaN, one 0
+        else:
+            yield column.to_numpy(object)
+
+
+def _sparse_hashes(matrix: Any) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
+    values = matrix.data.astype(np.float64)
+    placed = hash_array(hash_array(values) + matrix.indices.astype(np.uint64))
+
+    def sum_by_row(hashes: NDArray[np.uint64]) -> NDArray[np.uint64]:
+        running = np.zeros(len(hashes) + 1, dtype=np.uint64)
+        np.cumsum(hashes * (values != 0), out=running[1:])
+        return np.diff(running[matrix.indptr])
+
+    return sum_by_row(placed), sum_by_row(_coarse_hash(values))
+
+
+def _coarse_hash(values: NDArray[np.float64]) -> NDArray[np.uint64]:
+    """A hash that is 0 for 0, so that dense and sparse rows rank alike."""
+    with np.errstate(over="ignore"):
+        return hash_array(values.astype(np.float32)) * (values != 0)

@@ -1,0 +1,109 @@
+"""Reaching the explainer inside a search or a Pipeline."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from ._base import BaseExplainer
+from ._explanation import Explanation
+from ._inputs import Schema, Table
+from ._models.anatomy import Anatomy, run_steps
+
+
+def explain(
+    estimator: Any, X: Any, *, target: Any = None, versus: Any = None
+) -> Explanation:
+    """Explain rows with a fitted explainer, or the one in a search or Pipeline.
+
+    The steps before the explainer are applied to ``X`` first, so the attributions are
+    those of the columns that reach it. To get them for the original columns, put the
+    steps inside the explainer's model instead.
+
+    Parameters
+    ----------
+    estimator : explainer, Pipeline or search
+        A fitted explainer, or a fitted Pipeline or search that holds one.
+    X : array-like, frame, sparse matrix, documents, Series, dict or str
+        One row or many. Columns are matched by name.
+    target : label, "predicted" or array-like of shape (n_rows,), default=None
+        The class, or a regressor's output, to explain.
+    versus : label, default=None
+        Explain the target's lead over this class.
+
+    Returns
+    -------
+    explanation : Explanation
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import Ridge
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from sklearn.preprocessing import StandardScaler
+    >>> from skcig import CIGExplainer, explain
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> pipeline = make_pipeline(StandardScaler(), CIGExplainer(Ridge())).fit(X, y)
+    >>> explain(pipeline, X).importance().idxmax()
+    's5'
+    """
+    steps, explainer = _find_explainer(estimator)
+    if not steps:
+        return explainer.explain(X, target=target, versus=versus)
+    check_is_fitted(explainer)
+    schema = _input_schema(steps[0])
+    table, single = schema.arrange(X)
+    features = run_steps(steps, X if _is_usable(X, table) else _named(table, schema))
+    explanation = explainer.explain(features, target=target, versus=versus)
+    if schema.is_documents:
+        explanation = replace(explanation, documents=table)
+    if not hasattr(explainer, "feature_names_in_") and (names := _names_out(steps)):
+        explanation = replace(explanation, feature_names=np.array(names, dtype=object))
+    return explanation[0] if single else explanation
+
+
+def _find_explainer(estimator: Any) -> tuple[tuple[Any, ...], Any]:
+    anatomy = Anatomy.of(estimator)
+    parts = (*anatomy.steps, anatomy.final)
+    for position in reversed(range(len(parts))):
+        if isinstance(parts[position], BaseExplainer):
+            return parts[:position], parts[position]
+    if hasattr(estimator, "refit"):
+        check_is_fitted(estimator)
+    raise TypeError(
+        f"There is no explainer in this {type(estimator).__name__}. To explain a "
+        "model, call CIGExplainer(model).fit(X_train).explain(X)."
+    )
+
+
+def _input_schema(first: Any) -> Schema:
+    """As much of the form of a Pipeline's input as its first step remembers."""
+    if hasattr(first, "feature_names_in_"):
+        template = pd.DataFrame(columns=first.feature_names_in_)
+    elif hasattr(first, "n_features_in_"):
+        template = np.empty((0, first.n_features_in_))
+    else:
+        return Schema.of_documents()
+    return Schema(template, template.shape[1:], polars=False, none_columns=[])
+
+
+def _is_usable(X: Any, table: Table) -> bool:
+    """Whether ``X`` is a frame that the steps can have as it is, polars or not."""
+    return hasattr(X, "columns") and list(X.columns) == list(table.columns)
+
+
+def _named(table: Table, schema: Schema) -> Table:
+    if schema.is_frame and isinstance(table, np.ndarray):
+        return pd.DataFrame(table, columns=schema.template.columns).infer_objects()
+    return table
+
+
+def _names_out(steps: tuple[Any, ...]) -> list[str]:
+    names = None
+    for step in steps:
+        if not hasattr(step, "get_feature_names_out"):
+            return []
+        names = step.get_feature_names_out(names)
+    return [] if names is None else list(names)

@@ -1,0 +1,178 @@
+"""Integrated gradients from the paper's other baselines."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._baselines import closest_neutral_row, mean_row, zero_row
+from ._inputs import Table
+from ._neutral import Neutrality, Population, warn_if_not_neutral
+from ._parameters import check_choice
+from ._path_explainer import PathExplainer
+
+_BASELINES = ("zeros", "mean", "data", "neutral_mean", "neutral_point")
+
+
+class IGExplainer(PathExplainer):
+    """Explain a prediction by integrated gradients from a baseline of your choice.
+
+    The attributions add up to the model's output minus its mean output at the
+    baselines. Models, paths and engines are those of :class:`CIGExplainer`.
+
+    Parameters
+    ----------
+    estimator : estimator, booster, torch module or callable
+        The model. A fitted one is used as it is, and never changed. An unfitted one
+        is cloned and trained in ``fit``.
+    baseline : str or rows, default="mean"
+        Where the paths start.
+
+        - "zeros": a row of zeros, or the empty document;
+        - "mean": each column's mean, or a discrete column's commonest level;
+        - "data": every row given to ``fit``, which is Expected Gradients;
+        - "neutral_mean": the mean of the neutral reference, itself seldom neutral;
+        - "neutral_point": the neutral point closest to the mean. Discrete columns
+          stay at their commonest level. Models without gradients are refused;
+        - one row or many, in any form that ``explain`` takes, with equal weights.
+    target : label, int or "predicted", default=None
+        The class to explain, or the index of a regressor's output.
+    output : {"auto", "margin", "probability"}, default="auto"
+        What to explain. This parameter and those below are as in
+        :class:`CIGExplainer`.
+    returns : {"auto", "value", "logit", "probability"}, default="auto"
+        What a callable or module returns.
+    smoothing : float in (0, 1), default=0.01
+        Keeps the logits of probabilities 0 and 1 finite.
+    categorical_features : "from_dtype" or array-like, default="from_dtype"
+        The discrete columns.
+    engine : str, default="auto"
+        The engine to use.
+    n_steps : int, default=None
+        The steps along each path, for the black box and the torch engine.
+    n_jobs : int, default=None
+        The number of joblib jobs that share the rows.
+    verbose : bool, default=False
+        Whether to show a progress bar.
+    random_state : int, RandomState instance or None, default=0
+        Seeds the black box.
+
+    Attributes
+    ----------
+    estimator_ : object
+        The fitted model: ``estimator`` itself, or its trained clone.
+    engine_ : str
+        The engine in use.
+    baselines_ : frame, ndarray or sparse matrix
+        The rows that are integrated from; for documents, their terms.
+    baseline_weights_ : ndarray of shape (n_baselines,)
+        Their weights, which add up to 1.
+    classes_ : ndarray
+        The class labels, for a classifier.
+    n_features_in_ : int
+        The number of columns seen in ``fit``.
+    feature_names_in_ : ndarray of str
+        Their names, if they had any.
+
+    See Also
+    --------
+    CIGExplainer : Integrated gradients from a neutral reference.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skcig import IGExplainer
+    >>> X = np.array([[1.0, 2.0], [3.0, 4.0]])
+    >>> def area(X):
+    ...     return X[:, 0] * X[:, 1]
+    >>> IGExplainer(area, baseline="zeros").fit(X).transform(X).round(6)
+    array([[1., 1.],
+           [6., 6.]])
+    """
+
+    __module__ = "skcig"
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        baseline: Any = "mean",
+        target: Any = None,
+        output: str = "auto",
+        returns: str = "auto",
+        smoothing: float = 0.01,
+        categorical_features: Any = "from_dtype",
+        engine: str = "auto",
+        n_steps: int | None = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+        random_state: Any = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.baseline = baseline
+        self.target = target
+        self.output = output
+        self.returns = returns
+        self.smoothing = smoothing
+        self.categorical_features = categorical_features
+        self.engine = engine
+        self.n_steps = n_steps
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> "IGExplainer":
+        """Make the baselines from the rows of ``X``.
+
+        Parameters
+        ----------
+        X : array-like, frame, sparse matrix or documents, of n_rows rows
+            Rows from the population to compare with, as the model takes them.
+        y : array-like of shape (n_rows,), default=None
+            Needed only to train an unfitted model.
+        sample_weight : array-like of shape (n_rows,), default=None
+            Frequencies: a weight of 2 is a row given twice.
+
+        Returns
+        -------
+        self : IGExplainer
+        """
+        self._check_common_parameters()
+        if self.baseline is None or np.isscalar(self.baseline):
+            check_choice("baseline", self.baseline, _BASELINES)
+        training = self._fit_population(X, y, sample_weight)
+        neutral = training.mean(self._choice.model.readout.natural(training.scores))
+        self._state["neutral"] = [neutral]
+        self._state["moved"] = [False]
+        if isinstance(self.baseline, str) and self.baseline == "data":
+            support = training.merged(training.frequencies)
+            baselines = replace(
+                training.take(support.rows), frequencies=support.weights
+            )
+        else:
+            rows = self._make_rows(training, neutral)
+            weights = np.full(rows.shape[0], 1 / rows.shape[0])
+            baselines = Population(rows, self._attributor.scores(rows), weights)
+        self._set_baselines(baselines)
+        return self._finish_fit()
+
+    def _make_rows(self, training: Population, neutral: NDArray[np.float64]) -> Table:
+        if not isinstance(self.baseline, str):
+            try:
+                return self._align_in_fit(self.baseline).table
+            except ValueError as error:
+                raise ValueError(f"baseline does not match X: {error}") from error
+        if self.baseline == "zeros":
+            return zero_row(self._schema, self._state["sample"])
+        model, weights = self._choice.model, training.frequencies
+        if self.baseline == "neutral_mean":
+            fit = Neutrality.solve(training, model.readout, neutral)
+            warn_if_not_neutral([fit], model.readout, self._context)
+            weights = fit.solution.weights
+        mean = mean_row(self._schema, training.table, weights, model.discrete)
+        if self.baseline != "neutral_point":
+            return mean
+        return closest_neutral_row(
+            self._attributor, training, mean, neutral, model.discrete
+        )

@@ -1,0 +1,113 @@
+"""How far two explanations of the same rows agree."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
+
+from .._chunks import rows_per_chunk, slices
+from .._inputs import dense
+from .._parameters import check_number
+
+
+def agreement(a: Any, b: Any, *, k: int = 5) -> pd.Series:
+    """Compare two explanations of the same rows, overall and row by row.
+
+    Parameters
+    ----------
+    a, b : Explanation, frame, array or sparse matrix of shape (n_rows, n_features)
+        The attributions; shap's explanations will do too. If both name their
+        features, they are matched by name.
+    k : int, default=5
+        How many of each row's largest absolute attributions to compare.
+
+    Returns
+    -------
+    agreement : Series
+        - ``pearson``, ``spearman``: correlations between the features' importances,
+          their mean absolute attributions;
+        - ``cosine``: the median, over the rows, of the cosine similarity;
+        - ``top_k_overlap``: the mean share of a row's top ``k`` that both have.
+          Features with attribution 0 are never among the top.
+
+    Examples
+    --------
+    >>> from skcig.metrics import agreement
+    >>> a = [[3.0, -2.0, 1.0], [4.0, 0.5, 1.0]]
+    >>> b = [[3.0, -1.0, 2.0], [4.0, 0.5, 1.0]]
+    >>> agreement(a, b, k=2).round(2).to_dict()
+    {'pearson': 0.94, 'spearman': 0.5, 'cosine': 0.96, 'top_k_overlap': 0.75}
+    """
+    check_number("k", k, "[1, inf)", integer=True)
+    first, second = _matched(a, b)
+    n_rows, n_features = first.shape
+    importance, cosines, overlaps = np.zeros((2, n_features)), [], []
+    for rows in slices(n_rows, rows_per_chunk(n_features)):
+        x, y = dense(first[rows]), dense(second[rows])
+        if not (np.isfinite(x).all() and np.isfinite(y).all()):
+            raise ValueError("The attributions contain NaN or infinity.")
+        importance += np.abs(x).sum(axis=0), np.abs(y).sum(axis=0)
+        cosines.append(_cosines(x, y))
+        overlaps.append(_overlaps(x, y, k))
+    importances = pd.DataFrame(importance.T)
+    return pd.Series(
+        {
+            "pearson": importances.corr("pearson").iloc[0, 1],
+            "spearman": importances.corr("spearman").iloc[0, 1],
+            "cosine": np.median(np.concatenate(cosines)),
+            "top_k_overlap": np.concatenate(overlaps).mean(),
+        }
+    )
+
+
+def _matched(a: Any, b: Any) -> tuple[Any, Any]:
+    (first, names), (second, others) = _read(a), _read(b)
+    if names is not None and others is not None and not names.equals(others):
+        if len(unmatched := names.symmetric_difference(others)):
+            raise ValueError(
+                f"The features {unmatched[:10].tolist()} are in one explanation only."
+            )
+        second = second[:, others.get_indexer(names)]
+    if first.shape != second.shape or 0 in first.shape:
+        raise ValueError(
+            "The explanations must cover the same rows and features, but have shapes "
+            f"{first.shape} and {second.shape}."
+        )
+    return first, second
+
+
+def _read(explanation: Any) -> tuple[Any, pd.Index | None]:
+    names = getattr(explanation, "feature_names", getattr(explanation, "columns", None))
+    values = (
+        explanation.values if hasattr(explanation, "feature_names") else explanation
+    )
+    if sparse.issparse(values):
+        values = values.reshape(-1, values.shape[-1]).tocsr()
+    else:
+        values = np.atleast_2d(np.asarray(values, dtype=np.float64))
+        one_row = names is not None and values.size == len(names)
+        values = values.reshape(1 if one_row else len(values), -1)
+    return values, None if names is None else pd.Index(names).astype(str)
+
+
+def _cosines(x: NDArray[np.float64], y: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Two rows of zeros agree; one row of zeros does not."""
+    norms = np.linalg.norm(x, axis=1) * np.linalg.norm(y, axis=1)
+    both_zero = (x == y).all(axis=1).astype(np.float64)
+    return np.divide((x * y).sum(axis=1), norms, out=both_zero, where=norms > 0)
+
+
+def _overlaps(
+    x: NDArray[np.float64], y: NDArray[np.float64], k: int
+) -> NDArray[np.float64]:
+    def top(values: NDArray[np.float64]) -> NDArray[np.bool_]:
+        chosen = np.zeros(values.shape, dtype=bool)
+        largest = np.argsort(-np.abs(values), axis=1, kind="stable")[:, :k]
+        np.put_along_axis(chosen, largest, True, axis=1)
+        return chosen & (values != 0)
+
+    ours, theirs = top(x), top(y)
+    size = np.maximum(ours.sum(axis=1), theirs.sum(axis=1))
+    return np.where(size > 0, (ours & theirs).sum(axis=1) / np.maximum(size, 1), 1.0)

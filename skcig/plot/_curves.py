@@ -115,15 +115,15 @@ def bandwidth_search(search: Any, *, ax: Axes | None = None) -> Axes:
     """
     parameter, trials = _trials(search)
     ax = _canvas.axes(ax)
+    trials["is_best"] = trials.index == trials["score"].idxmax()
     settings = trials.groupby("setting", sort=False)
     for (setting, rows), colour in zip(settings, cycle(_canvas.PALETTE)):
         _draw_setting(ax, rows, _canvas.literal(setting), colour)
-    numbers = trials.dropna(subset=["bandwidth", "score"])
-    if len(numbers) and numbers["score"].max() == trials["score"].max():
-        best = numbers.loc[numbers["score"].idxmax()]
+    numbers = trials.dropna(subset="bandwidth")
+    for best in numbers[numbers["is_best"]].itertuples():
         ring = {"mfc": "none", "mec": ax.xaxis.label.get_color(), "markersize": 13}
-        label = f"best: {_labels.cell(best['bandwidth'])}"
-        ax.plot(best["bandwidth"], best["score"], "o", label=label, **ring)
+        label = f"best: {_labels.cell(best.bandwidth)}"
+        ax.plot(best.bandwidth, best.score, "o", label=label, **ring)
     if (numbers["bandwidth"] > 0).all():
         ax.set_xscale("log")
     if len(ticks := np.unique(numbers["bandwidth"])) <= 10:
@@ -182,4 +182,5 @@ def _draw_setting(ax: Axes, rows: pd.DataFrame, setting: str, colour: str) -> No
     ax.fill_between(x, y - spread, y + spread, color=colour, alpha=0.15, linewidth=0)
     for trial in rows[rows["bandwidth"].isna()].itertuples():
         label = f"{setting} {_canvas.literal(trial.rule)}".strip()
+        label = f"best: {label}" if trial.is_best else label
         ax.axhline(trial.score, color=colour, linestyle=":", label=label)

@@ -117,7 +117,7 @@ def density(
     marked = None
     if row is not None:
         explanation = explainer.explain(row, target=target)
-        marked = _canvas.as_row(explanation, "density")[:, feature]
+        marked = _canvas.as_row(explanation, "density")._select_features(feature)
         target = marked.targets
     elif target is None:
         target = _default_target(explainer)

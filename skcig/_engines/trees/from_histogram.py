@@ -1,0 +1,39 @@
+"""scikit-learn's histogram gradient boosting."""
+
+from copy import copy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from treelite.sklearn import import_model
+
+from ..._models.space import Space
+from .arrays import join
+from .engine import TreeEngine
+from .from_treelite import load
+from .reading import Positions, Reading
+
+
+def read(model: Any, space: Space) -> TreeEngine:
+    categorical = categorical_columns(model)
+    if not categorical:
+        return TreeEngine(join(*load(import_model, model)), Reading(np.float64))
+
+    # The model encodes its categories, and moves them to the front, in a private
+    # step. Treelite follows that for integer categories only, so it gets the bare
+    # trees and the step is done here.
+    bare = copy(model)
+    encoder, bare._preprocessor = (
+        model._preprocessor.named_transformers_["encoder"],
+        None,
+    )
+    trees, intercept = load(import_model, bare)
+    order = np.argsort(~model.is_categorical_, kind="stable")
+    trees = [replace(tree, column=order[tree.column]) for tree in trees]
+    coders = dict(zip(categorical, map(Positions.of, encoder.categories_)))
+    return TreeEngine(join(trees, intercept), Reading(np.float64, categorical, coders))
+
+
+def categorical_columns(model: Any) -> list[int]:
+    mask = model.is_categorical_
+    return [] if mask is None else np.flatnonzero(mask).tolist()

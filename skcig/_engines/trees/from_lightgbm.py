@@ -1,0 +1,68 @@
+"""LightGBM."""
+
+import re
+from typing import Any
+
+import numpy as np
+from treelite.frontend import from_lightgbm
+
+from ..._models.boosters import native_booster
+from ..._models.space import Space
+from ..base import UnsupportedModelError
+from .arrays import join, second_minus_first
+from .engine import TreeEngine
+from .from_treelite import load
+from .reading import Coder, Positions, Reading, category_columns
+
+
+def read(model: Any, space: Space) -> TreeEngine:
+    booster = native_booster(model)
+    text = booster.model_to_string()  # Like `predict`, it ends at the best iteration.
+    if "\nis_linear=1" in text:
+        raise UnsupportedModelError("with linear_tree=True the leaves are not constant")
+    if model is not booster and model.get_params().get("pred_early_stop"):
+        raise UnsupportedModelError(
+            "with pred_early_stop=True each row uses its own number of trees"
+        )
+    trees, intercept = load(from_lightgbm, booster)
+    averaged = "\naverage_output\n" in text
+    forest = join(trees, intercept, len(intercept) / len(trees) if averaged else 1.0)
+    if len(intercept) == 2:
+        forest = second_minus_first(forest)
+    reading = Reading(
+        np.float64,
+        categorical_columns(model),
+        _coders(booster, space),
+        missing=dict.fromkeys(_zero_as_missing(text), 0.0),
+    )
+    return TreeEngine(forest, reading)
+
+
+def categorical_columns(model: Any) -> list[int]:
+    text = native_booster(model).model_to_string(num_iteration=1)
+    # A numeric column shows its [range], and a constant one "none".
+    infos = _entries(text, "feature_infos")
+    return [j for j, info in enumerate(infos) if info != "none" and info[0] != "["]
+
+
+def _coders(booster: Any, space: Space) -> dict[int, Coder]:
+    columns, stored = category_columns(space), booster.pandas_categorical
+    if stored is None:  # Trained on an array, it takes the frame's own codes.
+        stored = [space.encoding.levels[j] for j in columns]
+    return dict(zip(columns, map(Positions.of, stored)))
+
+
+def _zero_as_missing(text: str) -> list[int]:
+    """The columns whose splits send zero the way of NaN, which Treelite omits."""
+    columns = np.array(_entries(text, "split_feature"), dtype=np.intp)
+    flags = np.array(_entries(text, "decision_type"), dtype=np.intp)
+    # Bit 0 marks a split on categories; bits 2 and 3 say what counts as missing.
+    numeric, zero = flags & 1 == 0, flags >> 2 & 3 == 1
+    marked = np.unique(columns[numeric & zero])
+    if np.isin(columns[numeric & ~zero], marked).any():
+        raise UnsupportedModelError("only some of its trees take zero as missing")
+    return marked.tolist()
+
+
+def _entries(text: str, key: str) -> list[str]:
+    return " ".join(re.findall(f"\n{key}=(.*)", text)).split()

@@ -1,0 +1,85 @@
+"""XGBoost."""
+
+import json
+from bisect import bisect_left
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from treelite.frontend import from_xgboost
+
+from ..._models.boosters import native_booster
+from ..._models.space import Space
+from ..base import UnsupportedModelError
+from .arrays import join, second_minus_first
+from .engine import TreeEngine
+from .from_treelite import load
+from .reading import Coder, Positions, Reading, category_columns
+
+
+def read(model: Any, space: Space) -> TreeEngine:
+    booster = native_booster(model)
+    learner = json.loads(booster.save_config())["learner"]
+    if learner["gradient_booster"]["name"] == "gblinear":
+        raise UnsupportedModelError("the booster is 'gblinear', which has no trees")
+    # After early stopping, a wrapper predicts with the best trees; a Booster with all.
+    if model is not booster and hasattr(booster, "best_iteration"):
+        booster = booster[: booster.best_iteration + 1]
+    forest = join(*load(from_xgboost, booster))
+    if learner["learner_model_param"]["num_class"] == "2":
+        forest = second_minus_first(forest)
+
+    marker = getattr(model, "missing", None)
+    marked = [] if marker is None or np.isnan(marker) else forest.columns.tolist()
+    reading = Reading(
+        np.float32,
+        categorical_columns(model),
+        _coders(native_booster(model), space),
+        missing=dict.fromkeys(marked, marker),
+        absent=np.nan,
+    )
+    # XGBoost adds its leaves up in single precision.
+    tolerance = 8 * np.finfo(np.float32).eps * np.sqrt(16 + len(forest.roots))
+    return TreeEngine(forest, reading, float(tolerance))
+
+
+def categorical_columns(model: Any) -> list[int]:
+    types = native_booster(model).feature_types or []
+    return [j for j, kind in enumerate(types) if kind == "c"]
+
+
+def _coders(booster: Any, space: Space) -> dict[int, Coder]:
+    columns = category_columns(space)
+    if not columns:
+        return {}
+    trees = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
+    stored = trees.get("gbtree", trees)["model"].get("cats", {}).get("enc")
+    if not stored:  # Without categories of its own, it takes the frame's codes.
+        return {j: Positions.of(space.encoding.levels[j]) for j in columns}
+    return {j: _SortedSearch.of(stored[j]) for j in columns}
+
+
+@dataclass(frozen=True, eq=False)
+class _SortedSearch:
+    """Codes values as XGBoost does, by bisecting the categories that it stored.
+
+    Where XGBoost does not refuse a new category, it takes it for the next in order.
+    """
+
+    categories: list[Any]
+    codes: list[float]
+
+    @classmethod
+    def of(cls, stored: dict[str, Any]) -> "_SortedSearch":
+        values = stored["values"]
+        if "offsets" in stored:
+            text = bytes(byte % 256 for byte in values)
+            values = [text[a:b] for a, b in pairwise(stored["offsets"])]
+        order = sorted(range(len(values)), key=values.__getitem__)
+        return cls([values[code] for code in order], [*order, np.nan])
+
+    def __call__(self, values: NDArray[Any]) -> list[float]:
+        keys = (v.encode() if isinstance(v, str) else v for v in values.tolist())
+        return [self.codes[bisect_left(self.categories, key)] for key in keys]

@@ -1,0 +1,36 @@
+"""Which way a value goes at a split, and the scores that follow."""
+
+import numpy as np
+
+from ..._jit import jit
+
+# The kernels allocate nothing, so they can do without Numba's reference counts,
+# which are atomic and would otherwise cost more than a split does.
+kernel = jit(_nrt=False)
+inline = jit(_nrt=False, forceinline=True, no_cpython_wrapper=True)
+
+
+@inline
+def goes_left(node, subsets, value):
+    if np.isnan(value):
+        return node.missing_left
+    if node.subset < 0:
+        return value <= node.threshold
+    if not 0 <= value < node.threshold:
+        return False
+    code = int(value)
+    return (subsets[node.subset + (code >> 3)] >> (code & 7)) & 1 == 1
+
+
+@kernel
+def add_leaves(forest, points, scores):
+    """Add to each point's scores the leaf that it reaches in every tree."""
+    for root in forest.roots:
+        for i in range(len(points)):
+            node = forest.nodes[root]
+            while node.left >= 0:
+                left = goes_left(node, forest.subsets, points[i, node.column])
+                node = forest.nodes[node.left if left else node.right]
+            first = forest.outputs[node.right]
+            for k in range(forest.values.shape[1]):
+                scores[i, first + k] += forest.values[node.right, k]

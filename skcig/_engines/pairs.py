@@ -3,9 +3,8 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy import sparse
 
-from .._inputs import Matrix
+from .._inputs import dense
 from .base import Paths
 from .quadrature import Array, batches
 
@@ -31,8 +30,3 @@ def attribute_by_pairs(
             mean = weights @ shares.reshape(len(rows), len(weights), -1)
             values[i] += paths.space.fold(mean)
     return values
-
-
-def dense(points: Matrix) -> Array:
-    """A block of points as an array."""
-    return points.toarray() if sparse.issparse(points) else points

@@ -80,11 +80,18 @@ class Integrand:
         contrast = self.contrast[path]
         if self.link.is_identity:
             return contrast
-        # Richardson's extrapolation: a single secant is good only to about 1e-8.
-        h = 3e-4 * np.maximum(np.abs(scores), 0.1)
-        near = self.link.mean_slope(scores - h, scores + h, contrast)
-        far = self.link.mean_slope(scores - 2 * h, scores + 2 * h, contrast)
-        return (4 * near - far) / 3
+        # The link's own gradient may be a secant, good only to about 1e-8. Richardson's
+        # extrapolation does better, except beside a kink or the edge of the domain.
+        h = 2e-5 * np.maximum(np.abs(scores), 0.5)
+        with np.errstate(all="ignore"):
+            near = self.link.mean_slope(scores - h, scores + h, contrast)
+            far = self.link.mean_slope(scores - 2 * h, scores + 2 * h, contrast)
+            slope = (4 * near - far) / 3
+            rough = ~(np.abs(near - far) <= 1e-4 * np.abs(near)).all(axis=1)
+        if rough.any():
+            at = scores[rough]
+            slope[rough] = self.link.mean_slope(at, at, contrast[rough])
+        return slope
 
     def weighted_sum(self, path: Index, nodes: Array, weights: Array) -> Array:
         """Apply one rule to the gradient along each of the given paths."""

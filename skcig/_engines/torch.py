@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._inputs import Matrix
+from .._inputs import Matrix, dense
 from .._models.links import Link
 from .._models.space import Space
 from .._models.torch import (
@@ -20,7 +20,7 @@ from .._models.torch import (
     to_tensor,
 )
 from .base import Paths, SmoothEngine, UnsupportedModelError
-from .pairs import attribute_by_pairs, dense
+from .pairs import attribute_by_pairs
 from .quadrature import (
     Array,
     Integrand,
@@ -38,9 +38,9 @@ _KINKED = (
     *("LeakyRelu", "Max", "Median", "Min", "Prelu", "Relu", "Rrelu", "Softshrink"),
     *("Sort", "Threshold", "Topk", "Where"),
 )
-_KINKED_TARGET = 1e-3
+_KINKED_TARGET = 1e-3  # for a row's mean over its paths
+_KINKED_TOLERANCE = 5e-3  # for any one path
 _KINKED_MAX_STEPS = 4096
-_ROUGH_TOLERANCE = 1e-2
 
 
 def read_torch(model: Any, space: Space, n_steps: int | None) -> "TorchEngine | None":
@@ -57,7 +57,7 @@ def read_torch(model: Any, space: Space, n_steps: int | None) -> "TorchEngine | 
     eps = torch.finfo(placement(model)[1]).eps
     tolerance = float(np.clip(1000 * eps, SmoothEngine.tolerance, 0.05))
     if n_steps is not None or not is_smooth:
-        tolerance = max(tolerance, _ROUGH_TOLERANCE)
+        tolerance = max(tolerance, _KINKED_TOLERANCE)
     return TorchEngine(model, row_shape, n_steps, is_smooth, tolerance)
 
 
@@ -91,8 +91,9 @@ class TorchEngine(SmoothEngine):
 
     def attribute(self, paths: Paths) -> Matrix:
         # The paths' errors are nearly independent, and shrink in their weighted mean.
-        slack = min(1 / float(np.linalg.norm(paths.weights)), 5.0)
-        integrate = partial(self._mean_gradients, paths.link, slack * _KINKED_TARGET)
+        target = _KINKED_TARGET / float(np.linalg.norm(paths.weights))
+        target = min(target, _KINKED_TOLERANCE)
+        integrate = partial(self._mean_gradients, paths.link, target)
         n_pairs = min(2**19 // paths.rows.shape[1], 2048)
         with evaluating(self.module):
             return attribute_by_pairs(paths, integrate, n_pairs)

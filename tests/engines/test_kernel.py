@@ -6,16 +6,22 @@ import pytest
 from scipy import sparse
 from scipy.special import expit
 from sklearn.base import clone
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.decomposition import PCA
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as gp
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, SVR, NuSVC, NuSVR
 
+from skcig import IGExplainer
 from skcig._engines.base import UnsupportedModelError
 from skcig._engines.kernel import read_kernel
 from skcig._models.links import Elementwise
 from skcig._models.space import Affine, Space
+from tests import oracles
 from tests.engines.smooth import assert_close, by_differences, gaps, paths_between
 
 rng = np.random.default_rng(0)
@@ -191,3 +197,25 @@ def test_unknown_kernels_are_refused(model):
 def test_other_models_are_passed_over():
     assert read_kernel(Ridge().fit(X, y), SPACE) is None
     assert read_kernel(SVC().fit(X, np.arange(60) % 3), SPACE) is None
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        SVR(),
+        NuSVR(),
+        SVC(),
+        NuSVC(),
+        KernelRidge(kernel="poly"),
+        process(gp.Matern() + gp.WhiteKernel(), normalize_y=True),
+        make_pipeline(StandardScaler(), PCA(3), SVR()),
+        TransformedTargetRegressor(SVR(), func=np.log1p, inverse_func=np.expm1),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_explainer_equals_a_fine_staircase(model):
+    model, f = fitted(model)
+    explainer = IGExplainer(model, baseline=BASELINES).fit(X)
+    assert explainer.engine_ == "kernel"
+    expected = [oracles.staircase(f, x, BASELINES, [0.5, 0.5]) for x in ROWS]
+    assert_close(explainer.transform(ROWS), expected, 1e-4)

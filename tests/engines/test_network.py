@@ -5,12 +5,18 @@ import numpy as np
 import pytest
 from scipy import sparse
 from scipy.special import expit, softmax
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Ridge
 from sklearn.neural_network import MLPClassifier, MLPRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+from skcig import CIGExplainer, IGExplainer
 from skcig._engines.network import read_network, walk
 from skcig._models.links import Elementwise, Identity, Softmax
 from skcig._models.space import Affine, Space
+from tests import datasets, oracles
 from tests.engines.smooth import (
     assert_close,
     by_differences,
@@ -212,3 +218,78 @@ def test_the_readers_import_neither_numba_nor_torch():
         "assert not {'numba', 'torch'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.fixture(scope="module")
+def ames():
+    """Raw rows, and a Pipeline that predicts their prices in units of $100,000."""
+    houses, price = datasets.ames()
+    numbers = houses.select_dtypes("number").columns
+    encode = make_column_transformer(
+        (make_pipeline(SimpleImputer(), StandardScaler()), numbers),
+        (OneHotEncoder(handle_unknown="ignore"), houses.columns.drop(numbers)),
+    )
+    model = MLPRegressor(hidden_layer_sizes=(128, 64), max_iter=12, random_state=0)
+    return houses, make_pipeline(encode, model).fit(houses, price / 1e5)
+
+
+def test_raw_ames_is_complete(ames):
+    houses, model = ames
+    explainer = CIGExplainer(model).fit(houses)
+    result = explainer.explain(houses.iloc[:100])
+    assert explainer.engine_ == "network"
+    assert result.values.shape == (100, 79)
+    totals = result.base_values + result.values.sum(axis=1)
+    np.testing.assert_allclose(totals, model.predict(houses.iloc[:100]), rtol=1e-9)
+
+
+def test_raw_ames_equals_a_fine_quadrature(ames):
+    houses, model = ames
+    rows, baseline = houses.iloc[:2], houses.iloc[[500]]
+    (w1, w2, w3), (b1, b2, _) = model[-1].coefs_, model[-1].intercepts_
+    start = sparse.csr_array(model[0].transform(baseline)).toarray()[0]
+    t = (np.arange(20_000)[:, None] + 0.5) / 20_000
+    (_, _, numbers), (_, encoder, words) = model[0].transformers_
+    owners = np.r_[numbers, np.repeat(words, [len(c) for c in encoder.categories_])]
+
+    values = IGExplainer(model, baseline=baseline).fit(houses).transform(rows)
+    for actual, end in zip(
+        values, sparse.csr_array(model[0].transform(rows)).toarray()
+    ):
+        first = (start @ w1 + b1) + t * ((end - start) @ w1)
+        second = np.maximum(first, 0) @ w2 + b2
+        gradient = w1 @ (((second > 0) * w3.T) @ w2.T * (first > 0)).mean(axis=0)
+        shares = (end - start) * gradient
+        assert_close(actual, [shares[owners == name].sum() for name in houses], 1e-4)
+
+
+def assert_equals_staircase(model, f, **options):
+    explainer = IGExplainer(model, baseline=BASELINES[:2], **options).fit(X)
+    result = explainer.explain(ROWS)
+    assert explainer.engine_ == "network"
+    expected = [
+        oracles.staircase(f, x, BASELINES[:2], [0.5, 0.5], n_steps=2001) for x in ROWS
+    ]
+    assert_close(result.values, expected, 1e-3)
+    assert_close(result.base_values + result.values.sum(axis=1), f(ROWS), 1e-9)
+
+
+@pytest.mark.parametrize("activation", ["relu", "tanh"])
+def test_explainer_is_exact_in_the_targets_units(activation):
+    model = TransformedTargetRegressor(
+        MLPRegressor(
+            hidden_layer_sizes=(20, 10), activation=activation, random_state=0
+        ),
+        func=np.log,
+        inverse_func=np.exp,
+    ).fit(X, np.exp(Y[:, 0]))
+    assert_equals_staircase(model, model.predict)
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_explainer_is_exact_on_probabilities(n_classes):
+    model = MLPClassifier(hidden_layer_sizes=(20, 10), random_state=0)
+    model.fit(X, X[:, :n_classes].argmax(axis=1))
+    assert_equals_staircase(
+        model, lambda X: model.predict_proba(X)[:, 0], output="probability", target=0
+    )

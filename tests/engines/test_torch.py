@@ -9,6 +9,7 @@ from captum.attr import IntegratedGradients
 from scipy import sparse
 from torch import nn
 
+from skcig import CIGExplainer, IGExplainer
 from skcig._engines.base import UnsupportedModelError
 from skcig._engines.network import read_network
 from skcig._engines.torch import read_torch
@@ -119,7 +120,7 @@ def test_a_row_does_not_depend_on_its_batch_or_on_sparsity(activation):
 def test_batches_are_bounded():
     module, sizes = perceptron(nn.Tanh), []
     module.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
-    attribute(module, rng.normal(size=(40, 4)), rng.normal(size=(40, 4)))
+    attribute(module, ROWS.repeat(20, axis=0), BASELINES.repeat(20, axis=0))
     call_module(module, np.zeros((10_000, 4)))
     assert max(sizes) <= 4096
 
@@ -239,3 +240,36 @@ def test_a_stack_that_may_do_something_else_is_left_to_autograd():
     for module in [hooked, patched, *others]:
         assert read_network(module, SPACE) is None
     assert read_network(nn.Linear(8, 1), Space.of(IMAGES)) is None
+
+
+@pytest.mark.parametrize(
+    ("activation", "pool", "n_steps"),
+    [(nn.Tanh, nn.AvgPool2d, None), (nn.ReLU, nn.MaxPool2d, 300)],
+)
+def test_explainer_equals_captum_on_images(activation, pool, n_steps):
+    module = convolutional(activation, pool)
+    explainer = IGExplainer(
+        module, baseline=BACKDROPS[:1], target=1, returns="value", n_steps=n_steps
+    ).fit(IMAGES)
+    assert explainer.engine_ == "torch"
+    expected = by_captum(module, IMAGES, BACKDROPS[:1], n_steps or 64)
+    assert_close(explainer.transform(IMAGES), expected, 1e-6)
+    assert explainer.explain(IMAGES).values.shape == IMAGES.shape
+    assert module.training
+
+
+@pytest.mark.parametrize(
+    ("activation", "engine", "tolerance"),
+    [(nn.ReLU, "network", 1e-5), (nn.GELU, "torch", 1e-4), (nn.ELU, "torch", 5e-3)],
+)
+def test_explainer_is_complete_for_a_float32_classifier(activation, engine, tolerance):
+    module, X = (
+        perceptron(activation).float(),
+        np.random.default_rng(1).normal(size=(100, 4)),
+    )
+    explainer = CIGExplainer(module, n_baselines=8).fit(X)
+    result = explainer.explain(ROWS, target=2, versus=0)
+    assert explainer.engine_ == engine
+    logits = call_module(module, ROWS)
+    totals = result.base_values + result.values.sum(axis=1)
+    assert_close(totals, logits[:, 2] - logits[:, 0], tolerance)

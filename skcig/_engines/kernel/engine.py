@@ -5,13 +5,13 @@ from functools import partial
 
 import numpy as np
 
-from ..._inputs import Matrix
+from ..._inputs import Matrix, dense
 from ..._models.links import Link
 from ..._models.space import Affine, Space
 from ..base import Paths, SmoothEngine
 from ..network.engine import NetworkEngine
 from ..network.layers import RELU, Head
-from ..pairs import attribute_by_pairs, dense
+from ..pairs import attribute_by_pairs
 from ..quadrature import Array, Integrand, Pullback, batches, integrate_smooth
 from . import gaussian
 from .functions import Kernel, Mapped, SquaredDistance

@@ -9,8 +9,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.extmath import row_norms
 
-from ..._inputs import Matrix
-from ..pairs import dense
+from ..._inputs import Matrix, dense
 from ..quadrature import Array, Pullback, batches
 
 #: Maps an array to a function's values and its derivatives.

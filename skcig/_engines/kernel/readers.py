@@ -13,10 +13,9 @@ from sklearn.gaussian_process import kernels as gp
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.svm import SVC, SVR, NuSVC, NuSVR
 
-from ..._inputs import Matrix
+from ..._inputs import Matrix, dense
 from ..._models.space import Affine, Space
 from ..base import SmoothEngine, UnsupportedModelError
-from ..pairs import dense
 from ..quadrature import Array
 from . import functions as f
 from .engine import KernelEngine, LinearKernelEngine

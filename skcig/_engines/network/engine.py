@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from ..._inputs import Matrix
+from ..._inputs import Matrix, dense
 from ..._models.space import Affine, Space
 from ..base import Paths, SmoothEngine
 from ..quadrature import Array, batches
@@ -18,6 +18,7 @@ from .integrals import mean_gradients
 from .layers import Head, compose
 
 _BLOCK = 2**17  # numbers in a block of mean gradients, which should stay in cache
+_MAX_CELLS = 2**22  # in a dense copy of rows or baselines
 _MAX_ROWS = 256
 _MANY_ROWS = 16  # enough to repay a matrix product for each baseline
 
@@ -51,13 +52,14 @@ class NetworkEngine(SmoothEngine):
     def attribute(self, paths: Paths) -> Matrix:
         (n, p), m = paths.rows.shape, paths.baselines.shape[0]
         values = np.zeros((n, paths.space.n_features))
-        for some in batches(
-            m, min(4096, 2**22 // (1 if sparse.issparse(paths.rows) else p))
-        ):
+        n_baselines = (
+            4096 if sparse.issparse(paths.rows) else min(4096, _MAX_CELLS // p)
+        )
+        for some in batches(m, n_baselines):
             baselines = _Baselines(
                 self.first, paths.baselines[some], paths.weights[some]
             )
-            for i in batches(n, min(_MAX_ROWS, 2**22 // p)):
+            for i in batches(n, min(_MAX_ROWS, _MAX_CELLS // p)):
                 chunk = replace(paths, rows=paths.rows[i], contrast=paths.contrast[i])
                 values[i] += paths.space.fold(self._attribute(chunk, baselines))
         return values
@@ -72,9 +74,8 @@ class NetworkEngine(SmoothEngine):
             gradients = toward(baselines.levels[block])
             total += baselines.weights[block] @ gradients.reshape(-1, levels.size)
             baselines.add_shares(block, gradients, shares)
-        rows = paths.rows.toarray() if sparse.issparse(paths.rows) else paths.rows
         mean = total.reshape(levels.shape) @ self.first.matrix.T
-        return (rows - baselines.centre) * mean - shares.T
+        return (dense(paths.rows) - baselines.centre) * mean - shares.T
 
 
 @dataclass(frozen=True, eq=False)

@@ -268,6 +268,15 @@ def test_a_tie_that_never_shows_on_the_path_is_shared(flips):
     assert_allclose(values, [[0.5, -0.5, 0]])
 
 
+def test_a_hidden_tie_among_many_features_is_shared_before_the_link():
+    def f(Z):
+        return 4.0 * (Z[:, :2] > 0.5).all(axis=1)
+
+    ends = [[1, 0, 1, 1, 1, 1]], [[0, 1, 0, 0, 0, 0]]
+    values = attribute(f, *ends, link=Elementwise(expit))
+    assert_allclose(values, [[0.5, -0.5, 0, 0, 0, 0]], atol=1e-6)
+
+
 def test_an_oblique_jump_is_shared_as_a_steep_slope_would_be():
     normal = np.array([1.2, -0.5, 0.2, 0.1, 0.0])
     ends = np.ones((1, 5)), np.zeros((500, 5))

@@ -20,7 +20,6 @@ from .calls import Model
 from .draws import Keys, derive, uniform
 from .knots import Trips, place
 from .lines import Array, Indices, Lines, differs, ramps
-from .pilot import N_CELLS
 from .shapley import Players, count_coalitions, share
 from .steps import EXACT_ALONE, EXACT_MIXED, Steps
 
@@ -46,7 +45,7 @@ class Plan:
         # At a jump across an oblique boundary, as in nearest neighbours, the shares
         # depend on where the knots fall, however close they are. So a large budget
         # is split between trips with different knots.
-        n_trips = np.maximum(np.sqrt(budget / 8), 1).astype(np.intp)
+        n_trips = np.maximum((budget / 8) ** 0.25, 1).astype(np.intp)
         baseline, trip = ramps(n_trips)
         return cls(
             baseline,
@@ -144,7 +143,7 @@ def _count_calls(lines: Lines, n_steps: Indices) -> Array:
         np.maximum(np.where(alone, 2 * n_steps, n_steps // 2), 2),
         np.where(alone, EXACT_ALONE, EXACT_MIXED),
     )
-    return n_steps * step + flips + 1 + N_CELLS * ((gliding > 3) & (n_steps > 1))
+    return n_steps * step + flips + 1
 
 
 def _width(paths: Paths) -> int:

@@ -8,7 +8,7 @@ from ..._models.links import Link
 from .calls import Model
 from .draws import Keys, derive, uniform
 from .lines import Array, Indices, Mask, ramps
-from .pilot import Pilot
+from .pilot import need
 
 #: A feature that jumps this close to t = ½ is taken to jump together with the flips.
 WINDOW = 2.0**-13
@@ -63,16 +63,11 @@ def place(model: Model, trips: Trips) -> Knots:
     n_steps = np.where(lines.n_gliding > 0, np.maximum(trips.n_steps, 1 + mixed), 1)
     # With three columns or fewer, every order is tried, and a step costs a few calls.
     costly = (lines.n_gliding > 3) & (n_steps > 1)
+    if trips.adaptive and costly.any():
+        share = need(model, np.flatnonzero(costly), trips.link, trips.contrast)
+        n_steps[costly] = np.maximum(np.round(share * n_steps[costly]), 4)
 
-    if costly.any():
-        pilot = Pilot.fly(model, np.flatnonzero(costly), trips.link, trips.contrast)
-        if trips.adaptive:
-            n_steps[costly] = np.maximum(np.round(pilot.need() * n_steps[costly]), 4)
-        line, times = _shifted_grid(n_steps, trips.keys)
-        inner = costly[line] & (times > 0) & (times < 1)
-        times[inner] = pilot.warp(np.cumsum(costly)[line[inner]] - 1, times[inner])
-    else:
-        line, times = _shifted_grid(n_steps, trips.keys)
+    line, times = _shifted_grid(n_steps, trips.keys)
     knots = Knots(line, times, times > 0.5, np.zeros(len(line), dtype=bool))
     if mixed.any():
         chosen = np.flatnonzero(mixed)
@@ -87,7 +82,9 @@ def _shifted_grid(n_steps: Indices, keys: Keys) -> tuple[Indices, Array]:
     """Even steps, whose inner knots are shifted at random by up to half a step.
 
     The shift keeps knots off round times, where they would part features that jump
-    together, and it lets the errors of different baselines cancel.
+    together, and it lets the errors of different baselines cancel. Steps that
+    crowd toward a jump would be biased if it lies across an oblique boundary, as in
+    isotonic calibration: the wider steps beside it would reach over to it too often.
     """
     line, index = ramps(n_steps + 1)
     times = (index + (uniform(keys) - 0.5)[line]) / n_steps[line]

@@ -16,7 +16,7 @@ from scipy.special import comb
 from .calls import Model, Request, slices
 from .draws import derive, permutations
 from .lines import Array, Indices, Lines, Mask, ramps
-from .steps import Steps, heights
+from .steps import Steps
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +65,7 @@ class Games(ABC):
     def __init__(self, steps: Steps, step: Indices, q: int, n_coalitions: int) -> None:
         self.steps, self.step, self.q = steps, step, q
         self.table = np.empty((len(step), n_coalitions))
-        self.table[:, 0], self.table[:, -1] = steps.low[step], steps.high[step]
+        self.table[:, [0, -1]] = steps.heights(step, steps.scores.take(step, axis=0))
 
     @abstractmethod
     def members(self, games: slice, coalitions: Indices, seats: Indices) -> Mask:
@@ -92,7 +92,7 @@ class Games(ABC):
                 yield Request(self.steps.line[step], points, receive)
 
     def _record(self, cells: Array, step: Indices, scores: Array) -> None:
-        cells[:] = heights(scores, self.steps.slope[step, None])
+        cells[:] = self.steps.heights(step, scores)
 
 
 class Enumerated(Games):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..._models.links import Link
 from .calls import Model
 from .draws import Keys, derive
 from .knots import Knots, Trips
@@ -21,11 +22,11 @@ class Steps:
     ----------
     line : ndarray of shape (N,)
     start, end : ndarray of shape (N, w)
-    slope : ndarray of shape (N, K)
-        The link's mean slope across the step. A point's *height* is the product of
-        its scores with this.
-    low, high : ndarray of shape (N,)
-        The heights of ``start`` and ``end``.
+    scores : ndarray of shape (N, 2, K)
+        At ``start`` and at ``end``.
+    link : Link
+    contrast, slope : ndarray of shape (N, K)
+        What is explained, and the link's mean slope across the step.
     n_walks : ndarray of shape (N,)
         How many orders of the features to try: 1, or some and their reverses.
     n_exact : ndarray of shape (N,)
@@ -39,9 +40,10 @@ class Steps:
     line: Indices
     start: Array
     end: Array
+    scores: Array
+    link: Link
+    contrast: Array
     slope: Array
-    low: Array
-    high: Array
     n_walks: Indices
     n_exact: Indices
     keys: Keys
@@ -50,43 +52,57 @@ class Steps:
     @classmethod
     def between(cls, knots: Knots, model: Model, trips: Trips) -> "Steps":
         points = model.lines.at(knots.line, knots.times, knots.flipped)
-        scores = model(knots.line, points)
         first = np.flatnonzero(knots.line[:-1] == knots.line[1:])
         line, last = knots.line[first], first + 1
-        before, after = scores.take(first, axis=0), scores.take(last, axis=0)
-        slope = trips.link.mean_slope(before, after, trips.contrast.take(line, axis=0))
-        low, high = heights(before, slope), heights(after, slope)
+        scores = model(knots.line, points).take(np.column_stack([first, last]), axis=0)
+        contrast = trips.contrast.take(line, axis=0)
+        slope = trips.link.mean_slope(scores[:, 0], scores[:, 1], contrast)
 
-        is_flip = knots.flipped[first] != knots.flipped[last]
-        is_flip &= (model.lines.n_flipping > 0)[line]
+        is_middle = knots.flipped[first] != knots.flipped[last]
+        is_flip = is_middle & (model.lines.n_flipping > 0)[line]
         alone = (model.lines.n_gliding == 0)[line]
-        whole = np.cumsum(~knots.halfway)
-        starts, ends = whole[knots.times == 0], whole[knots.times == 1]
+        number = np.cumsum(~knots.halfway)
+        starts, ends = number[knots.times == 0], number[knots.times == 1]
         n_steps = np.where(alone, trips.n_steps[line], (ends - starts)[line])
+
         # A jump in which several features take part stays whole however narrow its
         # step is. Only more orders share it better, so they go where the change is.
-        # The flips count as a large change even if they cancel.
-        change = np.abs(high - low)
-        part = change / np.maximum(np.bincount(line, change), 1e-300)[line]
-        part[is_flip] = np.where(alone[is_flip], 2, np.maximum(part[is_flip], 0.5))
-        n_pairs = (0.51 * part * n_steps).astype(np.intp)
+        change = np.abs((slope * (scores[:, 1] - scores[:, 0])).sum(axis=1))
+        effort = change / np.maximum(np.bincount(line, change), 1e-300)[line]
+        # Such jumps can also cancel, above all at t = ½: flips, and splits of 0 from 1.
+        effort = np.maximum(
+            effort, np.select([alone, is_flip, is_middle], [2, 0.5, 0.125])
+        )
+        n_pairs = (0.51 * effort * n_steps).astype(np.intp)
         return cls(
             line=line,
             start=points.take(first, axis=0),
             end=points.take(last, axis=0),
+            scores=scores,
+            link=trips.link,
+            contrast=contrast,
             slope=slope,
-            low=low,
-            high=high,
             n_walks=_count_walks(n_pairs, np.flatnonzero(knots.halfway[first])),
             n_exact=is_flip * np.where(alone, EXACT_ALONE, EXACT_MIXED),
-            keys=derive(trips.keys[line], whole[first] - starts[line]),
+            keys=derive(trips.keys[line], number[first] - starts[line]),
             backward=knots.halfway[first],
         )
 
+    def heights(self, step: Indices, scores: Array) -> Array:
+        """What is shared out, of shape (n, c), for scores of shape (n, c, K).
 
-def heights(scores: Array, slope: Array) -> Array:
-    """Equal scores get equal heights to the last bit, unlike with a matrix product."""
-    return (scores * slope).sum(axis=-1)
+        A jump is shared on the scale of the scores, and carried through the link by
+        the step's slope. A step that is walked once holds no large jump; there each
+        move is carried by its own slope, which has the same limit and less error.
+
+        Sums, unlike matrix products, give equal scores equal heights to the last bit.
+        """
+        heights = (scores * self.slope.take(step, axis=0)[:, None]).sum(axis=2)
+        if not self.link.is_identity and (once := self.n_walks[step] == 1).any():
+            linked = self.link(scores[once].reshape(-1, scores.shape[2]))
+            linked = linked.reshape(-1, *scores.shape[1:])
+            heights[once] = (linked * self.contrast[step[once], None]).sum(axis=2)
+        return heights
 
 
 def _count_walks(n_pairs: Indices, second_halves: Indices) -> Indices:

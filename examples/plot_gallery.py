@@ -29,7 +29,8 @@ model = HistGradientBoostingClassifier(max_depth=3, random_state=0)
 model.fit(X_train, y_train)
 explainer = CIGExplainer(model, target="bad").fit(X_train)
 explanation = explainer.explain(X_test)
-explanation
+explanation[0]  # as a notebook shows it
+# sphinx_gallery_thumbnail_number = 4
 
 # %%
 # One applicant
@@ -51,7 +52,6 @@ ax = plot.reference(explainer)
 ax = plot.bar(explanation)
 
 # %%
-# sphinx_gallery_thumbnail_number = 4
 ax = plot.beeswarm(explanation)
 
 # %%
@@ -86,8 +86,8 @@ ax = plot.deletion_insertion(
 # %%
 # Images
 # ------
-# Orange pixels speak for the predicted digit, and blue ones against it. A blank pixel
-# counts too, where the reference images have ink.
+# The line is the digit's outline. Orange pixels speak for the predicted digit, and blue
+# ones against it. A blank pixel counts too, where the reference images have ink.
 pixels, digits = load_digits(return_X_y=True)
 classifier = LogisticRegression(C=1e-4, max_iter=500).fit(pixels, digits)
 images = CIGExplainer(classifier).fit(pixels).explain(pixels[[0, 3, 4, 6]])

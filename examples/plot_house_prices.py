@@ -52,10 +52,8 @@ for house in explanation[:3]:
     print(f"\nHouse {house.data.name}")
     print(f"  {'base value':<32}${house.base_values:>9,.0f}")
     reasons = house.top(5)
-    for reason in reasons.itertuples():
-        print(
-            f"  {f'{reason.feature} = {reason.value}':<33}{reason.attribution:>+9,.0f}"
-        )
+    for name, dollars in zip(reasons["feature"], reasons["attribution"]):
+        print(f"  {f'{name} = {house.data[name]}':<33}{dollars:>+9,.0f}")
     rest = house.values.sum() - reasons["attribution"].sum()
     print(f"  {f'{X.shape[1] - len(reasons)} other columns':<33}{rest:>+9,.0f}")
     print(f"  {'predicted price':<32}${house.outputs:>9,.0f}")
@@ -70,7 +68,7 @@ print(f"\nLargest amount left unexplained in {len(explanation)} houses: ${gap:.1
 from pathlib import Path
 from tempfile import mkdtemp
 
-ax = plot.waterfall(explanation[explanation.outputs.argsort()[-40]])
+ax = plot.waterfall(explanation[2], max_display=8)
 ax.set_xlabel("predicted price ($)")
 
 path = Path(mkdtemp(prefix="skcig-")) / "waterfall.png"

@@ -1,7 +1,7 @@
 """The result of ``explain``: attributions, and what is needed to read them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Set
 from dataclasses import dataclass, fields, replace
 from difflib import get_close_matches
 from math import prod
@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from skcig import _cells, _storage
+from . import _cells, _storage
 
 _PER_CELL = ("values", "std_errors", "data")
 _PER_ROW = ("base_values", "outputs", "residuals", "targets", "documents")
@@ -131,7 +131,7 @@ class Explanation:
             Dense, with categories coded as numbers in ``data`` and spelled out in
             ``display_data``. The base values of DFAX scores are 0.
         """
-        from skcig._shap import to_shap
+        from ._shap import to_shap
 
         converted = to_shap(self._table())
         return converted[0] if self._is_row else converted
@@ -186,7 +186,7 @@ class Explanation:
         parts = [table._top_of(rows, k, _STRENGTHS[by], present) for rows in chunks]
         return pd.concat(parts, ignore_index=True).infer_objects()
 
-    def group(self, groups: Mapping[str, Sequence[str]]) -> "Explanation":
+    def group(self, groups: Mapping[str, Collection[str]]) -> "Explanation":
         """Add up the attributions of related features.
 
         Parameters
@@ -219,7 +219,7 @@ class Explanation:
         return grouped[0] if self._is_row else grouped
 
     def __getitem__(self, key: Any) -> "Explanation":
-        if isinstance(key, tuple) and len(key) == 2:
+        if isinstance(key, tuple) and len(key) == 2 and not isinstance(key[0], str):
             return self._select_rows(key[0])._select_features(key[1])
         if isinstance(key, str) or pd.api.types.infer_dtype(np.ravel(key)) == "string":
             return self._select_features(key)
@@ -237,12 +237,12 @@ class Explanation:
         return np.array(_cells.dense(self.values), dtype=dtype, copy=copy)
 
     def __repr__(self) -> str:
-        from skcig._labels import summary
+        from ._labels import summary
 
         return f"<Explanation of {summary(self)}>"
 
     def _repr_html_(self) -> str:
-        from skcig._html import render
+        from ._html import render
 
         return render(self)
 
@@ -325,10 +325,10 @@ class Explanation:
 
     def _partition(self, groups: Mapping[str, Any]) -> tuple[Any, list[list[int]]]:
         """Name every group and leftover feature, and list the columns of each."""
-        for name, group in groups.items():
-            if np.size(group) == 0:
-                raise ValueError(f"The group {name!r} is empty. Give it a feature.")
-        members = [self._positions(group) for group in groups.values()]
+        listed = (sorted(g) if isinstance(g, Set) else g for g in groups.values())
+        members = [self._positions(group) for group in listed]
+        if empty := [name for name, group in zip(groups, members) if not group]:
+            raise ValueError(f"The group {empty[0]!r} is empty. Give it a feature.")
         uses = Counter(j for group in members for j in group)
         if twice := [self.feature_names[j] for j in uses if uses[j] > 1]:
             raise ValueError(f"Each feature can be grouped only once: check {twice}.")

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from skcig import _cells, _labels
+from . import _cells, _labels
 
 if TYPE_CHECKING:
-    from skcig._explanation import Explanation
+    from ._explanation import Explanation
 
 _MAX_FEATURES = 10
 _MAX_DOCUMENTS = 5
@@ -83,7 +83,7 @@ def _table(header: list[str], lines: list[list[str]]) -> str:
 
     body = "".join(line("td", cells) for cells in lines)
     return (
-        '<table style="border-collapse:collapse;margin:0;width:auto">'
+        '<table style="border-collapse:collapse;width:auto;color:inherit;font:inherit">'
         f"<thead>{line('th', header)}</thead><tbody>{body}</tbody></table>"
     )
 
@@ -136,7 +136,7 @@ def _word_shares(words: list[str], row: "Explanation") -> np.ndarray:
     spelled = {part for term in terms for part in term.split(" ")}
     tokens = [word if word in spelled else word.lower() for word in words]
     kept = [i for i, token in enumerate(tokens) if token in spelled]
-    places: dict[int, list[int]] = {}
+    places: dict[np.intp, list[int]] = {}
     for size in range(1, longest + 1):
         for start in range(len(kept) - size + 1):
             run = kept[start : start + size]

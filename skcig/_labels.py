@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 if TYPE_CHECKING:
-    from skcig._explanation import Explanation
+    from ._explanation import Explanation
 
 # From the palette of Okabe and Ito, which colour-blind readers can tell apart.
 POSITIVE = "#D55E00"
@@ -33,7 +33,8 @@ def amount(number: float, scale: float, *, signed: bool = False) -> str:
     """
     magnitude = floor(log10(scale)) if isfinite(scale) and scale > 0 else 0
     style = f",.{max(0, 2 - magnitude)}f" if -5 < magnitude < 12 else ".3g"
-    return format(number, "+" * signed + style).replace("-", "−")
+    text = format(number, "+" * signed + style).replace("-", "−")
+    return text if signed or text.strip("−0.") else text.lstrip("−")
 
 
 def cell(value: Any) -> str:

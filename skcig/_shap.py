@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from skcig import _cells
+from . import _cells
 
 if TYPE_CHECKING:
-    from skcig._explanation import Explanation
+    from ._explanation import Explanation
 
 _MAX_DENSE_CELLS = 2**24
 

@@ -98,6 +98,7 @@ def test_an_empty_selection_is_still_usable(explanation):
 def test_names_select_features_and_leave_the_totals(explanation):
     some = explanation[["job", "age"]]
     assert list(some.feature_names) == ["job", "age"]
+    assert list(explanation["job", "age"].feature_names) == ["job", "age"]
     assert_array_equal(np.asarray(some), VALUES[:, [2, 0]])
     assert_array_equal(some.outputs, explanation.outputs)
     assert_array_equal(some.residuals, 0)
@@ -164,7 +165,7 @@ def test_groups_add_up_and_keep_the_rest(explanation):
     assert list(grouped.feature_names) == ["person", "debt"]
     assert_array_equal(np.asarray(grouped), [[3, -4], [0.5, 1], [4, 0.5]])
     assert sparse.issparse(grouped.values) == sparse.issparse(explanation.values)
-    assert_array_equal(explanation[2].group({"all": NAMES}).values, [4.5])
+    assert_array_equal(explanation[2].group({"all": set(NAMES)}).values, [4.5])
     if explanation.std_errors is not None:
         assert_allclose(grouped[0].std_errors, [np.nan, 0.4])
 

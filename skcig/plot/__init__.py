@@ -4,11 +4,11 @@ Each function takes an optional ``ax``, returns the Axes that it drew on, and ne
 calls ``show``. Drawing needs matplotlib: ``pip install "skcig[plots]"``.
 """
 
-from skcig.plot._curves import bandwidth_search, deletion_insertion
-from skcig.plot._explainers import density, reference
-from skcig.plot._features import bar, beeswarm, dependence
-from skcig.plot._image import image
-from skcig.plot._waterfall import waterfall
+from ._curves import bandwidth_search, deletion_insertion
+from ._explainers import density, reference
+from ._features import bar, beeswarm, dependence
+from ._image import image
+from ._waterfall import waterfall
 
 __all__ = [
     "bandwidth_search",

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from skcig import _labels
-from skcig._explanation import Explanation
+from .. import _labels
+from .._explanation import Explanation
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -55,10 +55,15 @@ def listing(ax: Axes | None, labels: list[str], *, pitch: float = 0.32) -> Axes:
 def category_ticks(ax: Axes, labels: list[str]) -> None:
     """Put the labels at 0, 1, 2... on the x-axis, slanted if they would collide."""
     ax.set_xticks(range(len(labels)), [literal(label) for label in labels])
-    characters = 11 * ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
+    characters = 12 * ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
     if len(labels) * (1 + max(map(len, labels))) > characters:
         for label in ax.get_xticklabels():
             label.set(rotation=55, ha="right", rotation_mode="anchor", size="small")
+
+
+def ink(ax: Axes) -> Any:
+    """Return the colour of text, which is light under a dark style."""
+    return ax.xaxis.label.get_color()
 
 
 def literal(text: Any) -> str:
@@ -96,8 +101,8 @@ def annotate(ax: Axes, text: str, x: float, y: float, **style: Any) -> None:
 
 def legend_above(ax: Axes, handles: Any, labels: Any, *, columns: int = 3) -> None:
     """Put a legend where it cannot cover the data."""
-    place = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": columns}
-    ax.legend(handles, labels, frameon=False, fontsize="small", **place)
+    style: dict[str, Any] = {"ncols": columns, "frameon": False, "fontsize": "small"}
+    ax.legend(handles, labels, loc="lower center", bbox_to_anchor=(0.5, 1), **style)
 
 
 def group_thousands(*scales: Axis) -> None:
@@ -105,7 +110,7 @@ def group_thousands(*scales: Axis) -> None:
     for axis in scales:
         if 1e4 <= np.abs(axis.get_view_interval()).max() < 1e12:
             axis.set_major_formatter(lambda x, _: f"{x:,.12g}".replace("-", "−"))
-            axis.get_major_locator().set_params(nbins=5)  # type: ignore[call-arg]
+            axis.get_major_locator().set_params(nbins=6)  # type: ignore[call-arg]
 
 
 def value_colours() -> Any:

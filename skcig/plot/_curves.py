@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from skcig import _labels
-from skcig.plot import _canvas
+from .. import _labels
+from . import _canvas
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -121,7 +121,7 @@ def bandwidth_search(search: Any, *, ax: Axes | None = None) -> Axes:
         _draw_setting(ax, rows, _canvas.literal(setting), colour)
     numbers = trials.dropna(subset="bandwidth")
     for best in numbers[numbers["is_best"]].itertuples():
-        ring = {"mfc": "none", "mec": ax.xaxis.label.get_color(), "markersize": 13}
+        ring: dict[str, Any] = {"mfc": "none", "mec": _canvas.ink(ax), "markersize": 13}
         label = f"best: {_labels.cell(best.bandwidth)}"
         ax.plot(best.bandwidth, best.score, "o", label=label, **ring)
     if (numbers["bandwidth"] > 0).all():

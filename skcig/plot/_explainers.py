@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from skcig import _labels
-from skcig.plot import _canvas
+from .. import _labels
+from . import _canvas
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -185,7 +185,7 @@ def _draw_reference(
         )
     neutral = rows["neutral"].iloc[0]
     label = "neutral value" + f": {_labels.cell(neutral)}" * (height is None)
-    ends, ink = [floor, floor + 1.05 * stretch * peak], ax.xaxis.label.get_color()
+    ends, ink = [floor, floor + 1.05 * stretch * peak], _canvas.ink(ax)
     ax.plot([neutral, neutral], ends, "--", color=ink, linewidth=1, label=label)
 
 
@@ -202,9 +202,9 @@ def _default_target(explainer: Any) -> Any:
 
 def _mark(ax: Axes, x: Any, marked: Any) -> None:
     (cell,) = _labels.cells(marked, np.arange(1))
-    score = _labels.amount(marked.values[0], 1, signed=True)
+    score = _labels.amount(marked.values[0], 0.1, signed=True)
     label = _canvas.literal(f"this row: {_labels.shorten(cell, 16)} (score {score})")
-    style: dict[str, Any] = {"color": ax.xaxis.label.get_color(), "label": label}
+    style: dict[str, Any] = {"color": _canvas.ink(ax), "label": label}
     if pd.isna(x):
         ax.plot([], [], linestyle="none", **style)
     else:

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from skcig import _cells, _labels
-from skcig._explanation import Explanation
-from skcig.plot import _canvas
+from .. import _cells, _labels
+from .._explanation import Explanation
+from . import _canvas
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -246,14 +246,15 @@ def _place_numbers(ax: Axes, cells: pd.Series, values: np.ndarray) -> np.ndarray
     lacking = values[cells.isna().to_numpy()]
     if len(lacking):
         ax.plot(
-            np.full(len(lacking), 0.015),
+            np.full(len(lacking), 0.02),
             lacking,
             "x",
-            color=_labels.POSITIVE,
-            markersize=5,
+            color=_canvas.GREY,
+            markersize=4,
             label="missing",
             transform=ax.get_yaxis_transform(),
         )
+        ax.margins(x=0.07)
         ax.legend()
     if cells.dtype.kind == "M":
         return cells.dt.tz_localize(None).to_numpy()
@@ -276,7 +277,7 @@ def _place_categories(ax: Axes, cells: pd.Series, values: np.ndarray) -> np.ndar
         places[codes == code] = place + _swarm(
             values[codes == code], np.ptp(values) / 60
         )
-    ticks, ink = np.arange(len(means)), ax.xaxis.label.get_color()
+    ticks, ink = np.arange(len(means)), _canvas.ink(ax)
     ax.hlines(means, ticks - 0.42, ticks + 0.42, color=ink, linewidth=1.2, zorder=3)
     _canvas.category_ticks(ax, [labels[code] for code in means.index])
     return places

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from skcig import _labels
-from skcig._explanation import Explanation
-from skcig.plot import _canvas
+from .. import _labels
+from .._explanation import Explanation
+from . import _canvas
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,7 +24,7 @@ def image(
     colorbar: bool = True,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw one image's attributions over a faint copy of the image.
+    """Draw one image's attributions over the image's outline, or a faint copy of it.
 
     The attributions of a pixel's channels are added up.
 
@@ -62,8 +62,7 @@ def image(
     from matplotlib.colors import LinearSegmentedColormap
 
     if row.data is not None:
-        picture = _merge_channels(np.asarray(row.data, dtype=float).reshape(shape))
-        ax.imshow(picture, cmap="gray_r", alpha=0.22, interpolation="nearest")
+        _draw_picture(ax, np.asarray(row.data, dtype=float).reshape(shape))
     heat = _merge_channels(row.values.reshape(shape))
     # In a large image, a few extreme pixels would leave all the others pale.
     limit = np.quantile(np.abs(heat), 0.998, method="higher") or np.abs(heat).max() or 1
@@ -74,10 +73,24 @@ def image(
     if colorbar:
         key = ax.figure.colorbar(drawn, cax=ax.inset_axes((1.04, 0, 0.04, 1)))
         key.ax.spines[:].set_visible(False)
-    ax.set(xticks=[], yticks=[])
+    left, right, bottom, top = drawn.get_extent()
+    ax.set(xticks=[], yticks=[], xlim=(left, right), ylim=(bottom, top))
     ax.spines[:].set(visible=True, color=_canvas.GREY)
     ax.set_title(_canvas.literal(_labels.quantity(row)), fontsize="medium")
     return ax
+
+
+def _draw_picture(ax: Axes, pixels: np.ndarray) -> None:
+    """Fade a colour picture to grey. Outline a grey one, whose ink the heat covers."""
+    picture = _merge_channels(pixels)
+    if pixels.size > picture.size:
+        ax.imshow(picture, cmap="gray", alpha=0.4, interpolation="nearest")
+    elif np.ptp(picture) > 0:
+        # A rim of the background closes the outlines that touch an edge.
+        rimmed = np.pad(picture, 1, constant_values=picture[0, 0])
+        y, x = (np.arange(size) - 1 for size in rimmed.shape)
+        middle, ink = (picture.min() + picture.max()) / 2, _canvas.ink(ax)
+        ax.contour(x, y, rimmed, [middle], colors=ink, linewidths=1, linestyles="solid")
 
 
 def _check_shape(shape: tuple[int, ...], size: int) -> tuple[int, ...]:

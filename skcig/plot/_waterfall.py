@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from skcig import _labels
-from skcig._explanation import Explanation
-from skcig.plot import _canvas
+from .. import _labels
+from .._explanation import Explanation
+from . import _canvas
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -81,7 +81,7 @@ def waterfall(
     for line, (step, start) in enumerate(zip(steps, levels), start=1):
         _draw_step(ax, step, start, line, head=0.015 * span, scale=scale)
     for line, level in ((0, levels[0]), (len(levels), levels[-1])):
-        ax.plot(level, line, "o", color=ax.xaxis.label.get_color(), markersize=6)
+        ax.plot(level, line, "o", color=_canvas.ink(ax), markersize=6)
         _canvas.annotate(
             ax, f" {_labels.amount(level, scale)}", level, line, weight="bold"
         )
@@ -128,7 +128,7 @@ def _draw_step(
         linewidth=0.5,
     )
     if step.error > 0:
-        ink = ax.xaxis.label.get_color()
+        ink = _canvas.ink(ax)
         ax.errorbar(end, line, xerr=step.error, color=ink, linewidth=1, capsize=2)
     text = _labels.amount(step.size, scale, signed=True)
     _canvas.annotate(

@@ -100,7 +100,7 @@ class DFAXExplainer(BaseExplainer):
         Each feature's h: 0 if it is discrete or constant, and NaN under SiNNE.
     n_features_in_ : int
         The number of columns seen in ``fit``.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if they had any.
 
     Examples
@@ -234,7 +234,10 @@ class DFAXExplainer(BaseExplainer):
         """
         rows = self._align(X)
         table = rows.table
-        targets = self._targets(table, self.target if target is None else target)
+        target = self.target if target is None else target
+        if np.ndim(target) == np.ndim(versus) == 0 and target == versus:
+            raise ValueError(f"target and versus are the same class, {versus!r}.")
+        targets = self._targets(table, target)
         rivals = None if versus is None else self._positions(versus, table, "versus")
         values, data = self._scores(table, targets, rivals), table.copy()
         if len(self._schema.row_shape) > 1:
@@ -302,7 +305,7 @@ class DFAXExplainer(BaseExplainer):
                 discrete |= encoded_inputs(self._model, state["sample"])
         state["background"] = None
         classes = getattr(self, "classes_", np.empty(0))
-        vars(self)["_profile"] = Profile.empty(classes, discrete, table)
+        self._profile = Profile.empty(classes, discrete, table)
         return table, weights
 
     def _absorb(self, table: Table, y: Any, weights: Array) -> None:
@@ -327,7 +330,7 @@ class DFAXExplainer(BaseExplainer):
             )
         stored = profile.to_state()
         self._state.update(profile=stored, background=background, checked=False)
-        vars(self)["_profile"] = profile
+        self._profile = profile
         self.classes_, self.bandwidth_ = profile.classes, profile.bandwidths
 
     def _check_classes(self) -> None:

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from ._chunks import rows_per_chunk, slices
 from ._classifier import Classifier
-from ._inputs import Matrix, Schema, Table, declared_categorical, take_rows
+from ._inputs import Matrix, Schema, Table, declared_categorical, dense, take_rows
 
 Array = NDArray[np.float64]
 Indices = NDArray[np.intp]
@@ -68,7 +68,7 @@ class Masking:
         """Each row's area under insertion, less its area under deletion."""
         inserted = self.curves(table, attributions, targets, insert=True)
         deleted = self.curves(table, attributions, targets, insert=False)
-        return np.trapezoid(inserted - deleted, self.fractions)
+        return np.asarray(np.trapezoid(inserted - deleted, self.fractions))
 
     @property
     def _schema(self) -> Schema:
@@ -127,8 +127,7 @@ def _thin(table: Table, weights: Array) -> Table:
 
 def _ranks(attributions: Matrix) -> Indices:
     """0 for each row's largest attribution. A tie goes to the earlier column."""
-    values = attributions.toarray() if sparse.issparse(attributions) else attributions
-    order = np.argsort(-values, axis=1, kind="stable")
+    order = np.argsort(-dense(attributions), axis=1, kind="stable")
     ranks = np.empty_like(order)
     np.put_along_axis(ranks, order, np.arange(order.shape[1]), axis=1)
     return ranks

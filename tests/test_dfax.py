@@ -237,11 +237,11 @@ def test_sparse_input_is_not_densified():
 @both_kernels
 def test_a_hundred_classes(kernel):
     y = np.repeat(np.arange(100), 10)
-    X = np.random.default_rng(0).normal(size=(1000, 2)) + np.outer(y, [50, 0])
+    X, new = np.random.default_rng(0).normal(size=(2, 1000, 2)) + np.outer(y, [50, 0])
     explainer = DFAXExplainer(kernel=kernel, bandwidth=3.0, n_estimators=20).fit(X, y)
     explanation = explainer.explain(X)
     assert np.mean(explanation.targets == y) > 0.95
-    against_next = explainer.explain(X, target=y, versus=(y + 1) % 100)
+    against_next = explainer.explain(new, target=y, versus=(y + 1) % 100)
     signal, noise = against_next.importance(signed=True)
     assert signal > 0.5 > 0.1 > abs(noise)
 
@@ -367,6 +367,7 @@ def test_bad_input_is_named(wine):
             X
         ),
         "versus=9": lambda: explainer.explain(X, versus=9),
+        "same class": lambda: explainer.explain(X, target=1, versus=1),
         "178 rows": lambda: explainer.explain(X, target=[0, 1]),
         "infinity.*ash": lambda: explainer.transform(X.assign(ash=np.inf)),
         "ash": lambda: explainer.explain(X.drop(columns="ash")),

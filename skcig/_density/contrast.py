@@ -50,7 +50,7 @@ def favoured_classes(density: Density, points: Matrix) -> Indices:
 
     rows = np.arange(points.shape[0])
     evidence = np.full((len(rows), len(density.counts)), -np.inf)
-    for k in np.flatnonzero(density.counts):
+    for k in np.flatnonzero(density.counts).tolist():
         for block, cells in _map_cells(partial(log_density, k), points, rows):
             evidence[block, k] = np.log(density.counts[k]) + cells.sum(axis=1)
     return evidence.argmax(axis=1)

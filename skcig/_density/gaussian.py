@@ -1,4 +1,4 @@
-"""Class means of the Gaussian kernel, through a feature map of 14 terms a value.
+"""Class means of the Gaussian kernel, through a feature map of 16 terms a value.
 
 A Gaussian is the convolution of two narrower ones. In units of the bandwidth, and on
 a lattice of nodes z that are δ apart,
@@ -19,6 +19,7 @@ from typing import ClassVar
 
 import numpy as np
 from joblib import Parallel, delayed
+from numpy.typing import NDArray
 
 from .._jit import jit
 from .bandwidth import pairwise_quantile
@@ -26,7 +27,7 @@ from .points import Array, Column, Indices, Sample
 
 # Stored tables depend on these three numbers.
 _SPACING = 2 / 3
-_WIDTH = 14
+_WIDTH = 16
 _FAR = 2.0**51
 
 _LARGEST = np.finfo(np.float64).max
@@ -34,11 +35,12 @@ _LARGEST = np.finfo(np.float64).max
 _N_PHASES = 4096
 
 
-def _tabulate_shapes() -> Array:
+def _tabulate_shapes() -> NDArray[np.float32]:
     """φ at a window's nodes, for each place of the value between the middle two."""
     phases = np.linspace(0, 1, _N_PHASES + 1)[:, None]
     distances = _SPACING * (np.arange(_WIDTH) - (_WIDTH // 2 - 1) - phases)
-    return (2 * _SPACING**2 / np.pi) ** 0.25 * np.exp(-(distances**2))
+    shapes = (2 * _SPACING**2 / np.pi) ** 0.25 * np.exp(-(distances**2))
+    return shapes.astype(np.float32)  # so that a row fills one cache line
 
 
 _SHAPES = _tabulate_shapes()
@@ -72,7 +74,7 @@ class _FeatureMap:
         nodes = np.union1d(self.nodes, _nodes_of(*windows))
         mass = np.zeros((len(self.mass), len(nodes)))
         mass[:, np.searchsorted(nodes, self.nodes)] = self.mass
-        _deposit(*windows, column.labels, column.weights, nodes, mass)
+        _deposit(*windows, column.labels, column.weights, nodes, mass, _SHAPES)
         return _FeatureMap(self.bandwidth, nodes, mass)
 
     def _as_column(self) -> Column:
@@ -148,6 +150,7 @@ class GaussianDensity:
             self.nodes,
             self.mass[target],
             second,
+            _SHAPES,
         )
         if versus is None:
             other -= own
@@ -178,11 +181,12 @@ class GaussianDensity:
     def _shifts(self) -> Array:
         """For each feature, the place of its heaviest node less that node."""
         parts = np.split(self._total, self.bounds[1:-1])
-        places = self.bounds[:-1] + [part.argmax() for part in parts]
+        places = self.bounds[:-1] + np.array([part.argmax() for part in parts])
         return places - self.nodes[places]
 
 
 # Each step below is a loop of its own: short loops let the processor overlap values.
+# The shapes are an argument because a loop of constant length is not vectorised.
 
 
 @jit()
@@ -234,7 +238,7 @@ def _find(nodes: Array, start: int, stop: int, shift: float, node: float) -> int
     return start
 
 
-@jit(fastmath={"contract"})
+@jit(fastmath={"contract", "reassoc"})
 def _deposit(
     firsts: Array,
     phases: Indices,
@@ -242,6 +246,7 @@ def _deposit(
     weights: Array,
     nodes: Array,
     mass: Array,
+    shapes: NDArray[np.float32],
 ) -> None:
     """Add each value's φ to its class. All the nodes of its window must be there."""
     shift = len(nodes) // 2 - nodes[len(nodes) // 2]
@@ -251,11 +256,11 @@ def _deposit(
         if phase < 0:
             mass[label, place] += weight
         else:
-            for k in range(_WIDTH):
-                mass[label, place + np.uint64(k)] += weight * _SHAPES[phase, k]
+            for k in range(shapes.shape[1]):
+                mass[label, place + np.uint64(k)] += weight * shapes[phase, k]
 
 
-@jit(fastmath={"contract"})
+@jit(fastmath={"contract", "reassoc"})
 def _collect(
     features: Indices,
     firsts: Array,
@@ -265,6 +270,7 @@ def _collect(
     nodes: Array,
     mass_a: Array,
     mass_b: Array,
+    shapes: NDArray[np.float32],
 ) -> tuple[Array, Array]:
     """The product of each value's φ with two rows of mass."""
     sums_a, sums_b = np.empty(len(firsts)), np.empty(len(firsts))
@@ -277,12 +283,12 @@ def _collect(
             if place < stop and nodes[place] == first:
                 a, b = mass_a[place], mass_b[place]
         elif last < stop and nodes[np.uint64(last)] < first + _WIDTH:
-            for k in range(_WIDTH):
-                a += _SHAPES[phase, k] * mass_a[np.uint64(place + k)]
-                b += _SHAPES[phase, k] * mass_b[np.uint64(place + k)]
+            for k in range(shapes.shape[1]):
+                a += shapes[phase, k] * mass_a[np.uint64(place + k)]
+                b += shapes[phase, k] * mass_b[np.uint64(place + k)]
         else:  # part of the window is far from every training value
             while place < stop and nodes[place] < first + _WIDTH:
-                shape = _SHAPES[phase, int(nodes[place] - first)]
+                shape = shapes[phase, int(nodes[place] - first)]
                 a += shape * mass_a[place]
                 b += shape * mass_b[place]
                 place += 1

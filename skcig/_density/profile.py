@@ -110,7 +110,9 @@ class Profile:
         # Within a chunk the rows go class by class, so no table is rebuilt twice.
         if not self.density.keeps_all_tables:
             return table.shape[0]
-        return rows_per_chunk(max(table.shape[1], len(self.classes)))
+        # Small chunks stay in the cache, but looking levels up has a cost per chunk.
+        width = table.shape[1] * (1 if self.levels else 8)
+        return rows_per_chunk(max(width, len(self.classes)))
 
     def scores(
         self, table: Table, targets: Indices, rivals: Indices | None, *, relative: bool

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from .._inputs import Matrix, take_rows
+from .._inputs import Matrix, dense, take_rows
 from .._jit import jit
 from .points import Array, Indices, Sample, encode
 
@@ -103,8 +103,7 @@ class SinneDensity:
 
     def landmarks(self, j: int) -> Array:
         """The distinct values of feature j that were drawn."""
-        column = self.points[:, [j]]
-        return np.unique(column.toarray() if sparse.issparse(column) else column)
+        return np.unique(dense(self.points[:, [j]]))
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         """Leave the tables behind when sent to another process."""
@@ -182,8 +181,7 @@ def _tabulate(
     width = max(1, _BLOCK_CELLS // rows.size)
     parts = []
     for start in range(0, len(discrete), width):
-        block = points[rows.ravel(), start : start + width]
-        block = block.toarray() if sparse.issparse(block) else block
+        block = dense(points[rows.ravel(), start : start + width])
         centres = np.array(block.T, order="C").reshape(-1, *rows.shape)
         centres.sort()
         parts.append(_count_cover(centres, discrete[start : start + width]))

@@ -91,7 +91,7 @@ def deletion_curve(
     >>> scores = DFAXExplainer(model).fit_transform(X)
     >>> curve = metrics.deletion_curve(model, X, scores, n_steps=2)
     >>> curve.probabilities.round(1)
-    array([1. , 0.3, 0.3])
+    array([1. , 0.4, 0.3])
     """
     protocol = _Protocol(mask, background, n_steps, random_state)
     return protocol.curve(estimator, X, attributions, target, insert=False)
@@ -300,7 +300,7 @@ class _FidelityScorer:
         else:
             subject = Subject.of(self.estimator, X)
         targets = subject.targets("predicted")
-        explanation = explainer.explain(X, target=targets)  # type: ignore[attr-defined]
+        explanation = explainer.explain(X, target=targets)
         values = read_attributions(explanation, subject, targets)
         gains = protocol.masking(subject).gain(subject.table, values, targets)
         weights = check_sample_weight(sample_weight, len(gains))

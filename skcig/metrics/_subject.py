@@ -80,11 +80,11 @@ def read_attributions(given: Any, subject: Subject, targets: NDArray[Any]) -> Ma
     values = values.tocsr() if sparse.issparse(values) else np.asarray(values, float)
     n_rows, n_features = subject.table.shape
     classes = subject.classifier.model.predictor.classes
-    by_class = classes is not None and values.ndim > 2
-    if by_class and values.shape == (n_rows, *subject.schema.row_shape, len(classes)):
+    shape = (n_rows, *subject.schema.row_shape)
+    if classes is not None and values.shape == (*shape, len(classes)):
         positions = class_positions(classes, targets, "target")
         values, is_explanation = values[np.arange(n_rows), ..., positions], False
-    if values.shape not in ((n_rows, n_features), (n_rows, *subject.schema.row_shape)):
+    if values.shape not in ((n_rows, n_features), shape):
         raise ValueError(
             f"attributions has shape {values.shape}, but X has {n_rows} rows of "
             f"{n_features} features."

@@ -206,3 +206,19 @@ def test_scorer_tunes_the_last_step_of_a_pipeline():
     ).fit(X, y)
     assert search.best_params_ == {"dfaxexplainer__bandwidth_quantile": 0.3}
     assert pickle.loads(pickle.dumps(search)).score(X) == search.score(X)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "published"), [("gaussian", [0.262, 0.891]), ("sinne", [0.265, 0.882])]
+)
+def test_waveform_areas_match_the_dfax_paper(kernel, published):
+    rng = np.random.default_rng(0)
+    waves = np.maximum(6 - np.abs(np.arange(1, 22) - np.array([[11], [15], [7]])), 0)
+    y, blend = rng.integers(0, 3, 5000), rng.random((5000, 1))
+    X = rng.normal(size=(5000, 40))
+    X[:, :21] += blend * waves[y // 2] + (1 - blend) * waves[np.minimum(y + 1, 2)]
+    rows, X = np.split(scale(X), [1000])  # more than its 100 rows, for less noise
+    model = LogisticRegression().fit(X, y[1000:])
+    scores = DFAXExplainer(model, kernel=kernel).fit(X).explain(rows)
+    areas = [curve(model, rows, scores, mask="normal").area for curve in CURVES]
+    assert_allclose(areas, published, atol=0.04)

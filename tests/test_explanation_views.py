@@ -11,8 +11,10 @@ import shap
 from numpy.testing import assert_array_equal
 from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
 
-from skcig import Explanation
+from skcig import Explanation, IGExplainer
 from tests.test_explanation import FRAME, LAYOUTS, NAMES, VALUES, additive
 
 HOSTILE = '<script>alert("&")</script>'
@@ -80,6 +82,13 @@ def test_a_document_is_shown_whole_with_its_words_shaded():
     assert parse(row).find(".//script") is None
 
 
+def test_an_explainer_of_documents_shades_the_words_by_their_worth():
+    documents, worth = ["fine", "dull", "fine dull", ""], [3, -1, 2, 0]
+    model = make_pipeline(CountVectorizer(), LinearRegression())
+    explainer = IGExplainer(model, baseline="zeros").fit(documents, worth)
+    assert highlights(explainer.explain("Dull but FINE")) == [("Dull", -1), ("FINE", 3)]
+
+
 def test_a_phrase_is_shared_among_its_words():
     terms = {"not": -1.0, "bad": -2.0, "not bad": 6.0}
     row = explain_text("not a bad film", terms, ngram_range=(1, 2))
@@ -118,7 +127,8 @@ SHAP_PLOTS = {
 @pytest.mark.parametrize("name", SHAP_PLOTS)
 def test_shap_draws_a_frame_with_text_and_missing_values(name):
     rng = np.random.default_rng(0)
-    explanation = additive(rng.normal(size=(60, 3)), FRAME.iloc[np.arange(60) % 3])
+    values, data = rng.normal(size=(60, 3)), FRAME.iloc[np.arange(60) % 3]
+    explanation = additive(values, data, std_errors=abs(values) / 10)
     before = explanation.values.copy()
     try:
         SHAP_PLOTS[name](explanation)

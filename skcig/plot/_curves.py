@@ -71,9 +71,8 @@ def deletion_insertion(
             lines += ax.plot(
                 curve.fractions, curve.probabilities, dashes, color=colours[method]
             )
-            labels.append(
-                _canvas.literal(f"{method} {kind}: area {curve.area:.3f}".strip())
-            )
+            name = kind if method == "" else f"{kind}, {method}"
+            labels.append(_canvas.literal(f"{name}: area {curve.area:.3f}"))
     verbs = " or ".join(
         "deleted" if kind == "deletion" else "inserted" for kind in kinds
     )

@@ -49,7 +49,8 @@ def reference(explainer: Any, *, ax: Axes | None = None) -> Axes:
     _check(explainer, "_reference_frame", "reference needs a CIGExplainer")
     frame = explainer._reference_frame()
     edges = _edges(frame["position"])
-    groups = list(frame.groupby("group", dropna=False, observed=True, sort=False))
+    codes, names = pd.factorize(frame["group"], use_na_sentinel=False)
+    groups = [(names[code], rows) for code, rows in frame.groupby(codes)]
     sizes = [rows["frequency"].sum() for _, rows in groups]
     shown = [groups[i] for i in _canvas.largest(sizes, _MAX_GROUPS)]
     shown.sort(key=lambda group: group[1]["neutral"].iloc[0])

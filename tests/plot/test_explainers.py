@@ -95,7 +95,7 @@ def test_the_curves_of_a_method_share_a_colour():
         assert_array_equal(line.get_ydata(), curve.probabilities)
     colours = [line.get_color() for line in ax.lines]
     assert colours[0] == colours[2] != colours[1] == colours[3]
-    assert legend(ax)[0] == f"_same deletion: area {deletion['_same'].area:.3f}"
+    assert legend(ax)[0] == f"deletion, _same: area {deletion['_same'].area:.3f}"
 
 
 def test_bandwidth_search_draws_the_scores_in_order_and_names_the_best():

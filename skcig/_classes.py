@@ -39,6 +39,19 @@ def is_predicted(target: Any) -> bool:
     return isinstance(target, str) and target == "predicted"
 
 
+def check_rival(target: Any, versus: Any) -> None:
+    """Refuse to compare a class with itself in every row."""
+    if np.ndim(target) == np.ndim(versus) == 0 and target == versus:
+        raise ValueError(f"target and versus are the same class, {versus!r}.")
+
+
+def describe_rival(versus: Any) -> str:
+    """The end of an output's name, where all rows have one rival class."""
+    if versus is None or np.ndim(versus) > 0:
+        return ""
+    return f" versus {np.asarray(versus).item()!r}"
+
+
 def check_predictions(y: Any, n_rows: int) -> NDArray[Any]:
     """Read ``y`` as a classifier's precomputed predictions."""
     if y is None:

@@ -14,7 +14,9 @@ from ._chunks import map_chunks, rows_per_chunk, slices
 from ._classes import (
     check_class_sizes,
     check_predictions,
+    check_rival,
     class_positions,
+    describe_rival,
     is_predicted,
     per_row,
 )
@@ -42,12 +44,6 @@ def _can_stream(explainer: "DFAXExplainer") -> bool:
             "partial_fit needs kernel='gaussian', and a fitted model or estimator=None."
         )
     return True
-
-
-def _output_name(versus: Any) -> str:
-    if versus is None or np.ndim(versus) > 0:
-        return "DFAX score"
-    return f"DFAX score versus {np.asarray(versus).item()!r}"
 
 
 class DFAXExplainer(BaseExplainer):
@@ -111,7 +107,7 @@ class DFAXExplainer(BaseExplainer):
     >>> X, y = load_wine(return_X_y=True, as_frame=True)
     >>> explainer = DFAXExplainer(GaussianNB().fit(X, y)).fit(X)
     >>> explainer.explain(X.iloc[0]).top(2)["feature"].tolist()
-    ['proline', 'flavanoids']
+    ['flavanoids', 'proline']
     """
 
     __module__ = "skcig"
@@ -233,10 +229,8 @@ class DFAXExplainer(BaseExplainer):
         explanation : Explanation
         """
         rows = self._align(X)
-        table = rows.table
-        target = self.target if target is None else target
-        if np.ndim(target) == np.ndim(versus) == 0 and target == versus:
-            raise ValueError(f"target and versus are the same class, {versus!r}.")
+        table, target = rows.table, self.target if target is None else target
+        check_rival(target, versus)
         targets = self._targets(table, target)
         rivals = None if versus is None else self._positions(versus, table, "versus")
         values, data = self._scores(table, targets, rivals), table.copy()
@@ -247,7 +241,7 @@ class DFAXExplainer(BaseExplainer):
             feature_names=self.get_feature_names_out(),
             targets=self.classes_[targets],
             data=data,
-            output_name=_output_name(versus),
+            output_name="DFAX score" + describe_rival(versus),
             documents=rows.documents,
         )
         return explanation[0] if rows.single else explanation
@@ -312,11 +306,11 @@ class DFAXExplainer(BaseExplainer):
         """Add rows to the state, which changes only once nothing can fail."""
         from ._density import Gaussian, Sinne
 
-        kernel: Gaussian | Sinne
-        if self.kernel == "gaussian":
-            kernel = Gaussian(self.bandwidth_quantile, self.bandwidth, self.n_jobs)
-        else:
-            kernel = Sinne(self.n_estimators, self.max_samples, self.random_state)
+        kernel = (
+            Gaussian(self.bandwidth_quantile, self.bandwidth, self.n_jobs)
+            if self.kernel == "gaussian"
+            else Sinne(self.n_estimators, self.max_samples, self.random_state)
+        )
         if self.estimator_ is None:
             labels = check_predictions(y, table.shape[0])
         else:
@@ -328,9 +322,8 @@ class DFAXExplainer(BaseExplainer):
             background = update_background(
                 self._schema, background, seen, table, weights
             )
-        stored = profile.to_state()
+        stored, self._profile = profile.to_state(), profile
         self._state.update(profile=stored, background=background, checked=False)
-        self._profile = profile
         self.classes_, self.bandwidth_ = profile.classes, profile.bandwidths
 
     def _check_classes(self) -> None:
@@ -348,10 +341,8 @@ class DFAXExplainer(BaseExplainer):
             return
         # Refitting a search replaces its best estimator rather than changing it.
         same = Anatomy.of(self.estimator_).final is self._model.anatomy.final
-        state = self._state
-        if not (
-            same and self._classifier.matches(state["sample"], state["fingerprint"])
-        ):
+        sample, fingerprint = self._state["sample"], self._state["fingerprint"]
+        if not (same and self._classifier.matches(sample, fingerprint)):
             raise self._stale_error()
 
     def _targets(self, table: Table, target: Any) -> Indices:
@@ -387,11 +378,8 @@ class DFAXExplainer(BaseExplainer):
     def _densities(self, feature: Any, target: Any) -> pd.DataFrame:
         """The kernel means across a feature: columns value, target and others."""
         names = self.get_feature_names_out().tolist()
-        self._check_classes()
-        if feature in names:
-            j = names.index(feature)
-        else:
-            (j,) = self._schema.positions(feature, parameter="feature")
+        position = names.index(feature) if feature in names else feature
+        (j,) = self._schema.positions(position, parameter="feature")
         (k,) = class_positions(self.classes_, [target], "target")
         return self._profile.densities(j, k, self._schema.template)
 

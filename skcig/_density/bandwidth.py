@@ -10,6 +10,7 @@ from .._jit import jit
 from .points import Array, Column
 
 _TOLERANCE = 1e-3
+_LARGEST = np.finfo(np.float64).max
 # Just off a half, so that on evenly spaced values a trial never equals a distance,
 # where rounding, and hence the feature's units, would decide the comparison.
 _SPLIT = 0.4987
@@ -34,7 +35,7 @@ def pairwise_quantile(column: Column, quantile: float) -> float:
 def _bisect(values: Array, weights: Array, cumulative: Array, quantile: float) -> float:
     # Invariant: the quantile lies in [low, high], and high is a pair's distance.
     total, high, _ = _count_pairs(values, weights, cumulative, np.inf)
-    low = 0.0
+    low, high = 0.0, min(high, _LARGEST)  # the range of finite values can overflow
     while high - low > _TOLERANCE * high:
         trial = low + _SPLIT * (high - low)
         within, below, above = _count_pairs(values, weights, cumulative, trial)

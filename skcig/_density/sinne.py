@@ -133,6 +133,7 @@ class SinneDensity:
         return lru_cache(self._capacity)(build)
 
 
+@np.errstate(over="ignore", invalid="ignore")  # any order is valid for drawing
 def _canonical_order(sample: Sample) -> Indices:
     """Order the rows by a fixed projection, whatever their order and units were.
 

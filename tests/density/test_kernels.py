@@ -173,6 +173,15 @@ def test_sparse_equals_dense(data, kernel, container):
     assert_allclose(found, expected, atol=1e-9)
 
 
+@pytest.mark.parametrize("kernel", ["gaussian", "sinne"])
+def test_the_largest_floats_are_outliers_like_any_other(kernel):
+    X = np.random.default_rng(0).normal(size=(N, 1))
+    X[:2, 0] = np.finfo(float).min, np.finfo(float).max
+    explainer = DFAXExplainer(kernel=kernel, target=True).fit(X, X[:, 0] > 0)
+    low, high = explainer.transform([[-1.0], [1.0]])[:, 0]
+    assert low < -0.4 < 0.4 < high
+
+
 def test_gaussian_tables_do_not_grow_with_the_rows_or_the_outliers():
     X = np.random.default_rng(0).normal(size=(100_000, 1))
     X[0] = 1e9

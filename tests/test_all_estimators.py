@@ -1,0 +1,157 @@
+"""Every model in scikit-learn is explained completely, or refused with a reason."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.base import is_regressor
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.datasets import load_digits
+from sklearn.ensemble import (
+    RandomForestClassifier,
+    StackingClassifier,
+    VotingClassifier,
+)
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.svm import SVC, LinearSVC
+
+from benchmarks import model_table
+from skcig import CIGExplainer, IGExplainer
+from tests import datasets, oracles
+
+REFUSED = {
+    "ClassifierChain": "several labels",
+    "MultiOutputClassifier": "several labels",
+    "OutputCodeClassifier": "DFAXExplainer",
+}
+
+
+def own_output(model, X, targets):
+    """What should be explained, from the model's public methods alone.
+
+    The result lists the candidates: logits are smoothed unless they are margins.
+    """
+    rows = np.arange(len(X))
+    if is_regressor(model):
+        return [model.predict(X).reshape(len(X), -1)[:, -1]]
+    column = np.searchsorted(model.classes_, targets)
+    n_classes = len(model.classes_)
+    if hasattr(model, "predict_proba"):
+        p = model.predict_proba(X)
+        with np.errstate(divide="ignore"):
+            candidates = [np.log(0.99 * p + 0.01 / n_classes), np.log(p)]
+    else:
+        scores = model.decision_function(X)
+        candidates = [
+            np.column_stack([0 * scores, scores]) if n_classes == 2 else scores
+        ]
+    if n_classes == 2:
+        return [s[rows, column] - s[rows, 1 - column] for s in candidates]
+    with np.errstate(invalid="ignore"):
+        return [s[rows, column] - s.mean(axis=1) for s in candidates]
+
+
+def assert_explains(explanation, model, X):
+    total = explanation.base_values + explanation.values.sum(axis=1)
+    outputs = own_output(model, X, explanation.targets)
+    assert any(np.allclose(total, o, rtol=1e-6, atol=1e-7) for o in outputs)
+
+
+@pytest.mark.parametrize("case", list(model_table.cases()), ids=str)
+def test_explained_completely_or_refused(case):
+    model = case.fit()
+    if case.name in REFUSED:
+        with pytest.raises(ValueError, match=REFUSED[case.name]):
+            model_table.explain(case, model)
+        return
+    explainer, explanation = model_table.explain(case, model)
+    assert_explains(explanation, model, case.data()[0][:3])
+    assert case.name.startswith("Dummy") or np.abs(explanation.values).max() > 1e-3
+    if explainer.engine_ == "trees":
+        assert model_table.disagreement(case, model, n_steps=2000) < 0.02
+    elif explainer.engine_ != "blackbox":
+        assert model_table.disagreement(case, model, n_steps=200) < 1e-3
+
+
+def encoded(model):
+    numbers = make_pipeline(SimpleImputer(), StandardScaler())
+    levels = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
+    is_category = make_column_selector(dtype_include="category")
+    columns = make_column_transformer((levels, is_category), remainder=numbers)
+    return make_pipeline(columns, model)
+
+
+def members(wrap):
+    forest = RandomForestClassifier(10, min_samples_leaf=10, random_state=0)
+    return [("forest", wrap(forest)), ("linear", wrap(LogisticRegression()))]
+
+
+WRAPPERS = {
+    "sigmoid": lambda wrap: CalibratedClassifierCV(wrap(LinearSVC()), cv=2),
+    "isotonic": lambda wrap: CalibratedClassifierCV(
+        wrap(LogisticRegression()), method="isotonic", cv=2
+    ),
+    "stacking": lambda wrap: StackingClassifier(members(wrap), cv=2),
+    "voting": lambda wrap: VotingClassifier(members(wrap), voting="soft"),
+    "neighbours": lambda wrap: wrap(KNeighborsClassifier(15)),
+}
+
+
+@pytest.mark.parametrize("pipeline", ["inside", "outside"])
+@pytest.mark.parametrize("wrapper", WRAPPERS.values(), ids=WRAPPERS)
+def test_a_wrapper_on_raw_data_is_explained_by_its_own_output(wrapper, pipeline):
+    X, y = datasets.credit()
+    X, y = X[:400], y[:400]
+    model = wrapper(encoded) if pipeline == "inside" else encoded(wrapper(lambda m: m))
+    explainer = CIGExplainer(model.fit(X, y), n_baselines=16).fit(X)
+    rows = X.iloc[[0, 1, np.flatnonzero(X["Income"].isna())[0]]]
+    explanation = explainer.explain(rows)
+    assert explainer.engine_ == "blackbox"
+    assert list(explanation.feature_names) == list(X.columns)
+    assert_explains(explanation, model, rows)
+
+
+@pytest.mark.parametrize("name", ["sigmoid", "stacking", "voting"])
+def test_a_wrapper_credits_the_right_raw_columns(name):
+    X, y = datasets.credit()
+    X, y = X[:400], y[:400]
+    model = WRAPPERS[name](encoded).fit(X, y)
+    categories = X.select_dtypes("category").columns
+    codes = X.assign(**{c: X[c].cat.codes for c in categories}).to_numpy(float)
+
+    def probability(Z):
+        frame = dict(zip(X.columns, Z.T))
+        for c in categories:
+            frame[c] = pd.Categorical.from_codes(frame[c].astype(int), dtype=X[c].dtype)
+        return model.predict_proba(pd.DataFrame(frame))[:, 1]
+
+    row, discrete = np.flatnonzero(X["Income"].isna())[0], X.columns.isin(categories)
+    expected = oracles.staircase(
+        probability, codes[row], codes[:2], [0.5] * 2, n_orders=8, discrete=discrete
+    )
+    explainer = IGExplainer(model, baseline=X[:2], output="probability").fit(X)
+    values = explainer.transform(X.iloc[[row]])[0]
+    assert np.linalg.norm(values - expected) < 0.03 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("calibrated", [False, True])
+def test_a_support_vector_machine_with_ten_classes(calibrated):
+    X, y = load_digits(return_X_y=True)
+    X, y = X[:200, 24:40], y[:200]
+    model = CalibratedClassifierCV(SVC(), ensemble=False) if calibrated else SVC()
+    explainer = IGExplainer(model.fit(X, y), baseline=X[2:6]).fit(X)
+    explanation = explainer.explain(X[:2])
+    assert_explains(explanation, model, X[:2])
+    assert_allclose(explanation.values[:, np.ptp(X[:6], axis=0) == 0], 0, atol=0)
+
+
+def test_hard_voting_is_refused():
+    X, y = model_table.Case("VotingClassifier", "binary").data()
+    model = VotingClassifier(members(lambda m: m)).fit(X, y)
+    with pytest.raises(ValueError, match="DFAXExplainer"):
+        CIGExplainer(model).fit(X)

@@ -118,18 +118,21 @@ def _xgboost_linear(booster: Any, X: Any, output_margin: bool = False) -> Any:
 
 
 def _lightgbm(model: Any) -> Predictor:
-    margin = partial(model.predict, raw_score=True)
+    booster = native_booster(model)
+    # Unlike `params`, the dump spells each setting out, whatever its alias.
+    header = booster.dump_model(num_iteration=1)
+    margin: Callable[[Any], Any] = partial(model.predict, raw_score=True)
+    if header["average_output"]:  # A random forest's raw score is still a sum.
+        n_trees = max(booster.best_iteration, 0) or booster.current_iteration()
+        margin = partial(_divided, margin, n_trees)
+
+    objective = header.get("objective", "")  # A custom one gives no probabilities.
     if hasattr(model, "predict_proba"):
-        custom = callable(model.objective_)  # Its probabilities are unknown.
-        return _classifier(
-            model.classes_, None if custom else model.predict_proba, margin
-        )
-    if model is native_booster(model):
-        # Unlike `params`, the dump spells out the objective, whatever its alias.
-        header = model.dump_model(num_iteration=1)
-        if header.get("objective", "").startswith(("binary", "multiclass")):
-            classes = np.arange(max(2, header["num_class"]))
-            return _classifier(classes, model.predict, margin)
+        probability = model.predict_proba if objective else None
+        return _classifier(model.classes_, probability, margin)
+    if model is booster and objective.startswith(("binary", "multiclass")):
+        classes = np.arange(max(2, header["num_class"]))
+        return _classifier(classes, model.predict, margin)
     return Predictor(value=model.predict, margin=margin)
 
 
@@ -165,3 +168,7 @@ def _binary_margin(margin: Callable[[Any], Any], X: Any) -> Any:
 
 def _softmax(margin: Callable[[Any], Any], X: Any) -> Any:
     return softmax(margin(X), axis=1)
+
+
+def _divided(margin: Callable[[Any], Any], divisor: int, X: Any) -> Any:
+    return margin(X) / divisor

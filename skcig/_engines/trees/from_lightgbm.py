@@ -1,15 +1,17 @@
 """LightGBM."""
 
 import re
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-from treelite.frontend import from_lightgbm
+from treelite.frontend import load_lightgbm_model
 
 from ..._models.boosters import native_booster
 from ..._models.space import Space
 from ..base import UnsupportedModelError
-from .arrays import join, second_minus_first
+from .arrays import Tree, join, second_minus_first
 from .engine import TreeEngine
 from .from_treelite import load
 from .reading import Coder, Positions, Reading, category_columns
@@ -24,7 +26,7 @@ def read(model: Any, space: Space) -> TreeEngine:
         raise UnsupportedModelError(
             "with pred_early_stop=True each row uses its own number of trees"
         )
-    trees, intercept = load(from_lightgbm, booster)
+    trees, intercept = _load(text)
     averaged = "\naverage_output\n" in text
     forest = join(trees, intercept, len(intercept) / len(trees) if averaged else 1.0)
     if len(intercept) == 2:
@@ -45,6 +47,18 @@ def categorical_columns(model: Any) -> list[int]:
     return [j for j, info in enumerate(infos) if info != "none" and info[0] != "["]
 
 
+def _load(text: str) -> tuple[list[Tree], Any]:
+    # Treelite keeps the default side of a split only if it is meant for NaN. The
+    # decision types 4 and 6, which mean it for zero, become their twins 8 and 10.
+    def for_nan(line: re.Match[str]) -> str:
+        return line[0].replace("4", "8").replace("6", "10")
+
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "model.txt")
+        path.write_bytes(re.sub("\ndecision_type=.*", for_nan, text).encode())
+        return load(load_lightgbm_model, path)
+
+
 def _coders(booster: Any, space: Space) -> dict[int, Coder]:
     columns, stored = category_columns(space), booster.pandas_categorical
     if stored is None:  # Trained on an array, it takes the frame's own codes.
@@ -53,7 +67,7 @@ def _coders(booster: Any, space: Space) -> dict[int, Coder]:
 
 
 def _zero_as_missing(text: str) -> list[int]:
-    """The columns whose splits send zero the way of NaN, which Treelite omits."""
+    """The columns whose splits send zero the way of NaN."""
     columns = np.array(_entries(text, "split_feature"), dtype=np.intp)
     flags = np.array(_entries(text, "decision_type"), dtype=np.intp)
     # Bit 0 marks a split on categories; bits 2 and 3 say what counts as missing.

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from treelite.frontend import from_xgboost
+from treelite.frontend import from_xgboost, from_xgboost_json
 
 from ..._models.boosters import native_booster
 from ..._models.space import Space
@@ -27,7 +27,13 @@ def read(model: Any, space: Space) -> TreeEngine:
     # After early stopping, a wrapper predicts with the best trees; a Booster with all.
     if model is not booster and hasattr(booster, "best_iteration"):
         booster = booster[: booster.best_iteration + 1]
-    forest = join(*load(from_xgboost, booster))
+    categorical, stored = categorical_columns(model), []
+    if categorical:
+        export = json.loads(booster.save_raw("json"))
+        stored = _take_categories(export)
+        forest = join(*load(from_xgboost_json, json.dumps(export)))
+    else:
+        forest = join(*load(from_xgboost, booster))
     if learner["learner_model_param"]["num_class"] == "2":
         forest = second_minus_first(forest)
 
@@ -35,8 +41,8 @@ def read(model: Any, space: Space) -> TreeEngine:
     marked = [] if marker is None or np.isnan(marker) else forest.columns.tolist()
     reading = Reading(
         np.float32,
-        categorical_columns(model),
-        _coders(native_booster(model), space),
+        categorical,
+        _coders(stored, space),
         missing=dict.fromkeys(marked, marker),
         absent=np.nan,
     )
@@ -50,15 +56,27 @@ def categorical_columns(model: Any) -> list[int]:
     return [j for j, kind in enumerate(types) if kind == "c"]
 
 
-def _coders(booster: Any, space: Space) -> dict[int, Coder]:
-    columns = category_columns(space)
-    if not columns:
-        return {}
-    trees = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
-    stored = trees.get("gbtree", trees)["model"].get("cats", {}).get("enc")
-    if not stored:  # Without categories of its own, it takes the frame's codes.
-        return {j: Positions.of(space.encoding.levels[j]) for j in columns}
-    return {j: _SortedSearch.of(stored[j]) for j in columns}
+def _take_categories(export: dict[str, Any]) -> list[dict[str, Any]]:
+    """Remove and return the columns' categories, which Treelite does not accept."""
+    booster = export["learner"]["gradient_booster"]
+    return booster.get("gbtree", booster)["model"].pop("cats", {}).get("enc", [])
+
+
+def _coders(stored: list[dict[str, Any]], space: Space) -> dict[int, Coder]:
+    coders: dict[int, Coder] = {}
+    for j in category_columns(space):
+        # XGBoost takes the frame's own codes if it stored no categories. It cuts text
+        # other than ASCII at the wrong bytes, so that only the training frame's list
+        # of levels, whose codes are its own, is matched reliably.
+        if stored and ("offsets" not in stored[j] or _is_ascii(stored[j]["values"])):
+            coders[j] = _SortedSearch.of(stored[j])
+        else:
+            coders[j] = Positions.of(space.encoding.levels[j])
+    return coders
+
+
+def _is_ascii(text: list[int]) -> bool:
+    return all(0 <= byte < 128 for byte in text)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +93,7 @@ class _SortedSearch:
     def of(cls, stored: dict[str, Any]) -> "_SortedSearch":
         values = stored["values"]
         if "offsets" in stored:
-            text = bytes(byte % 256 for byte in values)
+            text = bytes(values)
             values = [text[a:b] for a, b in pairwise(stored["offsets"])]
         order = sorted(range(len(values)), key=values.__getitem__)
         return cls([values[code] for code in order], [*order, np.nan])

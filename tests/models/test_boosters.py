@@ -1,0 +1,98 @@
+"""Wrappers and native boosters answer through one face."""
+
+import pickle
+
+import catboost
+import lightgbm
+import numpy as np
+import pandas as pd
+import pytest
+import xgboost
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit, softmax
+from sklearn.linear_model import Ridge
+
+from skcig._models.boosters import (
+    booster_feature_names,
+    booster_is_fitted,
+    booster_predictor,
+    native_booster,
+)
+
+X = pd.DataFrame(np.random.default_rng(0).normal(size=(150, 2)), columns=["a", "b"])
+QUIET = {"thread_count": 1, "silent": True, "allow_writing_files": False}
+CLASSIFIERS = {
+    "xgboost": lambda: xgboost.XGBClassifier(n_estimators=3),
+    "xgboost linear": lambda: xgboost.XGBClassifier(n_estimators=3, booster="gblinear"),
+    "lightgbm": lambda: lightgbm.LGBMClassifier(n_estimators=3, verbose=-1),
+    "lightgbm forest": lambda: lightgbm.LGBMClassifier(
+        boosting_type="rf", n_estimators=3, subsample=0.7, subsample_freq=1, verbose=-1
+    ),
+    "catboost": lambda: catboost.CatBoostClassifier(iterations=3, **QUIET),
+}
+
+
+@pytest.mark.parametrize("name", CLASSIFIERS)
+@pytest.mark.parametrize("cuts", [[0], [-0.5, 0.5]], ids=["binary", "three classes"])
+def test_margins_lead_to_the_models_own_probabilities(name, cuts):
+    model = CLASSIFIERS[name]().fit(X, np.digitize(X["a"], cuts))
+    expected = model.predict_proba(X)
+    for face in (model, native_booster(model)):
+        predictor = pickle.loads(pickle.dumps(booster_predictor(face)))
+        assert_array_equal(predictor.classes, range(len(cuts) + 1))
+        margin, probability = predictor.margin(X), predictor.probability(X)
+        if len(cuts) == 1:
+            assert_allclose(expit(margin), expected[:, 1], atol=1e-6)
+            assert_allclose(probability.reshape(len(X), -1)[:, -1], expected[:, 1])
+        else:
+            assert_allclose(softmax(margin, axis=1), expected, atol=1e-6)
+            assert_allclose(probability, expected)
+
+
+def test_a_native_softmax_booster_gives_probabilities_rather_than_labels():
+    model = xgboost.XGBClassifier(n_estimators=3, objective="multi:softmax")
+    model.fit(X, np.digitize(X["a"], [-0.5, 0.5]))
+    predictor = booster_predictor(model.get_booster())
+    assert_allclose(predictor.probability(X), model.predict_proba(X))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        xgboost.XGBRegressor(n_estimators=3, objective="count:poisson"),
+        lightgbm.LGBMRegressor(n_estimators=3, objective="poisson", verbose=-1),
+        catboost.CatBoostRegressor(iterations=3, loss_function="Poisson", **QUIET),
+    ],
+    ids=["xgboost", "lightgbm", "catboost"],
+)
+def test_a_regressor_has_its_margin_before_the_link(model):
+    predictor = booster_predictor(model.fit(X, np.exp(X["a"])))
+    assert predictor.classes is None
+    assert_array_equal(predictor.value(X), model.predict(X))
+    assert_allclose(np.exp(predictor.margin(X)), model.predict(X), rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", CLASSIFIERS)
+def test_fitting_and_names_are_noticed(name):
+    model = CLASSIFIERS[name]()
+    assert booster_is_fitted(model) is False
+    model.fit(X, X["a"] > 0)
+    for face in (model, native_booster(model)):
+        assert booster_is_fitted(face) is True
+        assert booster_feature_names(face) == ["a", "b"]
+    unnamed = CLASSIFIERS[name]().fit(X.to_numpy(), X["a"] > 0)
+    assert booster_feature_names(unnamed) is None
+
+
+def test_a_subclass_is_a_booster_and_a_namesake_is_not():
+    class Mine(xgboost.XGBRegressor):
+        pass
+
+    class Booster:
+        pass
+
+    assert booster_is_fitted(Mine()) is False
+    for other in (Booster(), Ridge()):
+        assert booster_is_fitted(other) is None
+        assert booster_predictor(other) is None
+        assert booster_feature_names(other) is None

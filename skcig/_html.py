@@ -83,7 +83,7 @@ def _table(header: list[str], lines: list[list[str]]) -> str:
 
     body = "".join(line("td", cells) for cells in lines)
     return (
-        '<table style="border-collapse:collapse;width:auto;color:inherit;font:inherit">'
+        '<table style="border-collapse:collapse;margin:0;width:auto;color:inherit">'
         f"<thead>{line('th', header)}</thead><tbody>{body}</tbody></table>"
     )
 

@@ -1,11 +1,12 @@
 """Kernel herding: a few weighted rows whose distribution is that of many.
 
 Attributions vary smoothly with the baseline, so two distributions that are close in
-a kernel's norm give close attributions. Rows are added one at a time to minimise
-(v − w)ᵀK(v − w), with v on the simplex and neutrality as a heavy penalty.
+a kernel's norm give close attributions. Rows are added greedily to minimise
+(v − w)ᵀK(v − w), with v on the simplex and neutrality as a heavy penalty. Later rows
+make some early ones redundant, so the herd grows past its size and is then pruned.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,12 +20,13 @@ from .projection import project, whiten
 from .support import Support, centre, full_support, thin
 
 N_CANDIDATES = 768
+OVERSHOOT = 3
 # The features' means come from a larger pool, of this many cells.
 POOL_CELLS = 2**20
 # The kernel is RBF + LINEAR·(dot product) + NUGGET·identity. The second term stresses
 # the mean baseline, which decides the attribution to first order. The third stands for
 # what no smooth function of the baseline captures, and spreads the weights.
-LINEAR = 5.0
+LINEAR = 8.0
 NUGGET = 0.03
 PENALTY = 1e4
 
@@ -35,6 +37,15 @@ class _Quadratic:
 
     matrix: NDArray[np.float64]
     target: NDArray[np.float64]
+
+    def solve(self, rows: NDArray[np.intp]) -> Support:
+        """The best v ≥ 0 that uses only ``rows``."""
+        lower = np.linalg.cholesky(self.matrix[np.ix_(rows, rows)])
+        target = self.target[rows]
+        weights = cho_solve((lower, True), target, check_finite=False)
+        if (weights <= 0).any():
+            weights = nnls(lower.T, solve_triangular(lower, target, lower=True))[0]
+        return Support(rows[weights > 0], weights[weights > 0])
 
 
 def herded_support(
@@ -47,7 +58,7 @@ def herded_support(
 ) -> Support:
     """About ``n_baselines`` rows that stand for the full support, exactly neutral.
 
-    There are more only if neutrality needs them: K outputs take up to K + 1 rows.
+    There are more only if neutrality needs them: K outputs take at least K + 1 rows.
     The result is deterministic, given the order of the rows.
 
     Parameters
@@ -66,40 +77,35 @@ def herded_support(
     if len(full.rows) <= n_baselines:
         return full
     gaps = centre(gaps[full.rows], full.weights)
-    n_candidates = max(N_CANDIDATES, 3 * n_baselines)
+    n_candidates = max(N_CANDIDATES, OVERSHOOT * n_baselines)
     pool_size = 4 * n_candidates
     if len(full.rows) > pool_size:
         pool_size = max(pool_size, POOL_CELLS // points(full.rows[:1]).shape[1])
 
-    pool = _thin_neutrally(full.weights, gaps, pool_size)
+    pool = _neutralise(thin(full.weights, pool_size), full.weights, gaps)
     features = scale_free(points(full.rows[pool.rows]), pool.weights, coded)
-    part = _thin_neutrally(pool.weights, gaps[pool.rows], n_candidates)
-    candidates = pool.subset(part)
+    gaps = gaps[pool.rows]
+    candidates = _neutralise(thin(pool.weights, n_candidates), pool.weights, gaps)
     gaps = gaps[candidates.rows]
-    objective = _objective(features[part.rows], pool.weights @ features, part, gaps)
 
-    for herd in _grow(objective, n_baselines):
-        refitted = project(herd, gaps)
-        if refitted is not None:
-            return full.subset(candidates.subset(full_support(refitted)))
-    return full.subset(candidates)
+    pool_mean = pool.weights @ features
+    objective = _objective(features[candidates.rows], pool_mean, candidates, gaps)
+    size = max(n_baselines, whiten(gaps, candidates.weights).shape[1] + 1)
+    herd = _prune(objective, _grow(objective, OVERSHOOT * size), size)
+    herd = _neutralise(herd, candidates.weights, gaps)
+    return full.subset(pool.subset(candidates.subset(herd)))
 
 
-def _thin_neutrally(
-    weights: NDArray[np.float64], gaps: NDArray[np.float64], size: int
+def _neutralise(
+    part: Support, weights: NDArray[np.float64], gaps: NDArray[np.float64]
 ) -> Support:
-    """Thin the rows to about ``size``, keeping any that neutrality depends on."""
-    while size < len(weights):
-        sample = thin(weights, size)
-        prior = np.zeros(len(weights))
-        prior[sample.rows] = sample.weights
-        refitted = project(prior, gaps)
-        if refitted is None:
-            refitted = project(prior + _anchors(weights, gaps) / size, gaps)
-        if refitted is not None:
-            return full_support(refitted)
-        size *= 2
-    return full_support(weights)
+    """Refit a part of some neutral ``weights``, adding the rows that it can't spare."""
+    prior = np.zeros(len(weights))
+    prior[part.rows] = part.weights
+    refitted = project(prior, gaps)
+    if refitted is None:
+        refitted = project(prior + _anchors(weights, gaps) / len(part.rows), gaps)
+    return full_support(weights if refitted is None else refitted)
 
 
 def _anchors(
@@ -137,31 +143,27 @@ def _objective(
     return _Quadratic(matrix, target)
 
 
-def _grow(objective: _Quadratic, size: int) -> Iterator[NDArray[np.float64]]:
-    """Add rows greedily; yield the weights at ``size`` rows, and at each step after."""
-    matrix, target = objective.matrix, objective.target
-    rows, herd = np.empty(0, dtype=np.intp), np.zeros(len(target))
-    for _ in range(4 * len(target)):
-        descent = target - herd[rows] @ matrix[rows]
-        descent[rows] = 0
-        if descent.max() <= 1e-10:
+def _grow(objective: _Quadratic, size: int) -> Support:
+    """Add the rows of steepest descent until there are ``size``, or none helps."""
+    herd = Support(np.empty(0, dtype=np.intp), np.empty(0))
+    for _ in range(4 * size):
+        descent = objective.target - herd.weights @ objective.matrix[herd.rows]
+        descent[herd.rows] = 0
+        helpful = np.count_nonzero(descent > 1e-10)
+        # A step costs the herd's size cubed, so a large herd takes several rows.
+        batch = min(1 + len(herd.rows) // 16, size - len(herd.rows), helpful)
+        if batch == 0:
             break
-        # A large herd takes several rows a step, as each step costs its size cubed.
-        batch = max(1, min(len(rows) // 48, size - len(rows)))
-        rows = np.append(rows, np.argpartition(-descent, batch - 1)[:batch])
-        herd[rows] = _solve(matrix[np.ix_(rows, rows)], target[rows])
-        rows = np.flatnonzero(herd)
-        if len(rows) >= size:
-            yield herd
-    yield herd
+        herd = objective.solve(np.union1d(herd.rows, np.argsort(-descent)[:batch]))
+    return herd
 
 
-def _solve(
-    matrix: NDArray[np.float64], target: NDArray[np.float64]
-) -> NDArray[np.float64]:
-    """Minimise vᵀ·matrix·v − 2·target·v over v ≥ 0."""
-    lower = np.linalg.cholesky(matrix)
-    weights = cho_solve((lower, True), target, check_finite=False)
-    if (weights > 0).all():
-        return weights
-    return nnls(lower.T, solve_triangular(lower, target, lower=True))[0]
+def _prune(objective: _Quadratic, herd: Support, size: int) -> Support:
+    """Drop the rows that the others can best make up for, until there are ``size``."""
+    while (excess := len(herd.rows) - size) > 0:
+        inverse = np.linalg.inv(objective.matrix[np.ix_(herd.rows, herd.rows)])
+        # How much the objective rises without a row, once the rest are reweighted.
+        losses = herd.weights**2 / inverse.diagonal()
+        dropped = np.argsort(losses)[: 1 + excess // 8]
+        herd = objective.solve(np.delete(herd.rows, dropped))
+    return herd

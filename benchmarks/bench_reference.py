@@ -1,4 +1,4 @@
-"""The cost of the neutral reference, and the precision of the adaptive support."""
+"""The cost of the neutral reference, and the precision of its supports."""
 
 import warnings
 from dataclasses import dataclass
@@ -6,8 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from sklearn.datasets import load_breast_cancer, make_friedman1
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import train_test_split
 from sklearn.neural_network import MLPClassifier, MLPRegressor
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import scale
 
 from skcig import CIGExplainer
@@ -17,6 +20,8 @@ from skcig._reference import (
     full_support,
     neutral_weights,
 )
+from tests.datasets import ames, credit
+from tests.pipelines import preprocessing
 
 from .harness import Result, measure, relative_error
 
@@ -113,7 +118,45 @@ def train(network, X, y):
         return network.set_params(max_iter=100, random_state=0).fit(X, y)
 
 
+def supports(workload, make_model, X, y):
+    """Each support's distance from the full one, over five splits and models."""
+    options = {
+        "skcig": {},
+        "skcig, n_baselines=128": {"n_baselines": 128},
+        "skcig, adaptive": {"support": "adaptive"},
+    }
+    errors, covered = {name: [] for name in options}, []
+    for seed in range(5):
+        rows, held_out, outcomes, _ = train_test_split(X, y, random_state=seed)
+        model, held_out = make_model(seed).fit(rows, outcomes), held_out[:N_ROWS]
+        exact = CIGExplainer(model, support="full").fit(rows).transform(held_out)
+        for name, settings in options.items():
+            result = CIGExplainer(model, **settings).fit(rows).explain(held_out)
+            errors[name].append(relative_error(result.values, exact))
+        inside = np.abs(result.values - exact) <= 1.96 * result.std_errors
+        covered.extend(inside[result.std_errors > 1e-12])
+    for name, found in errors.items():
+        note = f"from {min(found):.1%} to {max(found):.1%}"
+        if "adaptive" in name:
+            note += f"; 95% intervals cover {np.mean(covered):.1%}"
+        yield Result(workload, name, error=np.mean(found), note=note)
+
+
+def ames_network(seed):
+    network = MLPRegressor(hidden_layer_sizes=(128, 64), random_state=seed)
+    return make_pipeline(preprocessing(), network)
+
+
+def credit_booster(seed):
+    return HistGradientBoostingClassifier(max_depth=4, random_state=seed)
+
+
 def run():
+    X, price = ames()
+    y = scale(np.log(price))
+    yield from supports("supports, raw Ames, MLP(128, 64)", ames_network, X, y)
+    yield from supports("supports, credit, boosted trees", credit_booster, *credit())
+
     X, y = make_friedman1(1_000_000 + N_ROWS, random_state=0)
     X, y = scale(X), scale(y)
     frame = pd.DataFrame(X).add_prefix("x")

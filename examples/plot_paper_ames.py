@@ -136,7 +136,7 @@ importance = pd.DataFrame({name: values[name].abs().mean() for name in ["EG", "C
 fig, ax = plt.subplots(figsize=(6, 5.5), layout="constrained")
 ax.axline((0, 0), slope=1, color="0.7", zorder=0)
 importance.plot.scatter("EG", "CIG", ax=ax, title="Mean absolute attribution")
-for column, position in importance.nlargest(4, "CIG").iterrows():
+for column, position in importance.nlargest(3, "CIG").iterrows():
     ax.annotate(column, position, (-6, 0), textcoords="offset points", ha="right")
 
 # %%

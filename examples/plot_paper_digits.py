@@ -49,9 +49,8 @@ explanations = {
 # The network is sure of every training image, so none is near neutral. The closest 5%
 # are almost as far away as the rest, and the kernel is wide: locality is close to 1.
 
-print(
-    explainers["CIG"].diagnostics_.drop(columns=["neutral_asked", "neutral_reached"]).T
-)
+diagnostics = explainers["CIG"].diagnostics_.iloc[0]
+print(diagnostics[["bandwidth", "effective_size", "locality"]].to_string())
 
 for name, options in {
     "99% of the squared weight": {"support": "mass"},
@@ -77,7 +76,6 @@ for digit, row_axes in zip([0, 2, 3, 5, 8], axes):
     for ax, explanation in zip(row_axes[1:], explanations.values()):
         plot.image(explanation[row], colorbar=False, ax=ax)
     for ax, title in zip(row_axes, ["input", *explanations]):
-        ax.set_title("", loc="left")
         ax.set(title=title if digit == 0 else "", xticks=[], yticks=[])
 
 # %%

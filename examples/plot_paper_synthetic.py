@@ -118,7 +118,7 @@ ax.scatter(
     label="support, by weight",
     zorder=3,
 )
-ax.legend(loc="lower left")
+ax.legend(loc="upper left")
 
 # %%
 # Figure 2: relative precision

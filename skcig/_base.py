@@ -225,7 +225,7 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         if not is_fitted(self.estimator):
             return super().__sklearn_clone__()
         stand_in = object.__new__(type(self))
-        vars(stand_in).update(vars(self), estimator=None)
+        stand_in.__dict__.update(vars(self), estimator=None)
         twin = BaseEstimator.__sklearn_clone__(stand_in)
         twin.estimator = self.estimator
         return twin
@@ -255,7 +255,7 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_format(state, type(self).__name__)
-        vars(self).update(unpack(state["attributes"]))
+        self.__dict__.update(unpack(state["attributes"]))
         with config_context(enable_metadata_routing=True):
             for method, requests in state["requests"].items():
                 if requests:

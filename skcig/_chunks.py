@@ -47,7 +47,7 @@ def map_chunks(
     if n_workers == 1:
         results = _run(function, tables, size)
     else:
-        local = backend.supports_sharedmem
+        local = getattr(backend, "supports_sharedmem", False)
         shares = slices(n_rows, size if local else ceil(n_rows / n_workers))
         # Bound into the task, the rows stay with a scheduler that can send them
         # again. As arguments, Dask would keep them on a worker that may be lost.

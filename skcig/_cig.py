@@ -40,8 +40,9 @@ class CIGExplainer(PathExplainer):
         bandwidth. "auto" is ``0.55 * n_rows ** -0.2``; the paper uses 0.05.
     neutral : {"prediction", "outcome"}, float or array-like, default="prediction"
         The mean prediction, the mean of ``y``, or a value. For a classifier, the
-        value is the probability of ``classes_[1]`` (0.5 is the decision boundary) or
-        one probability for each class; without probabilities, a decision value.
+        value is one probability for each class or, whatever ``target`` is, that of
+        ``classes_[1]`` (0.5 is the decision boundary). Without probabilities, it is
+        a decision value.
     context : column or list of columns, default=None
         Each group of rows that agree in these columns gets its own neutral value
         and reference. A column that a fitted model was not trained on is withheld
@@ -327,7 +328,9 @@ class CIGExplainer(PathExplainer):
         if np.ndim(in_user_units(self._state["reached"][0], readout)):
             frame.attrs["label"] = "distance from neutral"
         elif isinstance(readout, Probabilistic):
-            frame.attrs["label"] = f"log-odds of {self.classes_.tolist()[1]!r}"
+            first = self._positions(None, None, 1)[0][0] == 0
+            frame[["position", "neutral"]] *= -1 if first else 1
+            frame.attrs["label"] = f"log-odds of {self.classes_.tolist()[1 - first]!r}"
         else:
             frame.attrs["label"] = readout.name.replace("margin", "prediction")
         return frame

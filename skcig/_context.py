@@ -63,7 +63,8 @@ class Context:
         """A phrase that names groups, to go inside a message."""
         if self.groups is None:
             return ""
-        return f" in the groups {self.groups[list(codes)].tolist()}"
+        names = ", ".join(map(repr, self.groups[list(codes)].tolist()))
+        return f" where {', '.join(self.groups.names)} is {names}"
 
     def collect(self, values: list[Any]) -> Any:
         """One value a group, as a Series or frame; with no context, the value."""

@@ -45,7 +45,7 @@ class Population:
     def mean(self, values: Array) -> Array:
         return np.average(values, axis=0, weights=self.frequencies)
 
-    def merged(self, weights: Array) -> Support:
+    def merged(self, weights: NDArray[Any]) -> Support:
         """The distinct rows that have weight, in canonical order."""
         rows = np.flatnonzero(weights)
         some = self.take(rows)

@@ -33,3 +33,9 @@ def check_number(
     raise ValueError(
         f"{name} must be {' or '.join([*kinds, *map(repr, also)])}, got {value!r}."
     )
+
+
+def check_jobs(n_jobs: Any) -> None:
+    """Require what joblib takes, before the work that it would refuse."""
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise ValueError(f"n_jobs must be a non-zero integer or None, got {n_jobs!r}.")

@@ -22,7 +22,7 @@ from ._inputs import Table, check_sample_weight, declared_categorical, dense, ta
 from ._models.path_model import Located, PathModel
 from ._models.readouts import Question
 from ._neutral import Population
-from ._parameters import check_choice, check_number
+from ._parameters import check_choice, check_jobs, check_number
 from ._targets import PREDICTED, positions, predicted
 from ._yardstick import probe_rows, yardstick
 
@@ -187,12 +187,18 @@ class PathExplainer(BaseExplainer):
             np.zeros(len(baselines.scores), dtype=np.intp) if groups is None else groups
         )
 
+    def _finish_fit(self) -> Any:
+        # Built now, so that explaining changes no attribute.
+        _ = self._fitted, self._vectorizer
+        return super()._finish_fit()
+
     def _check_common_parameters(self) -> None:
         check_choice("output", self.output, ("auto", "margin", "probability"))
         check_choice("returns", self.returns, ("auto", "value", "logit", "probability"))
         check_choice("engine", self.engine, ("auto", *ENGINES))
         check_number("smoothing", self.smoothing, "(0, 1)")
         check_number("n_steps", self.n_steps, "[1, inf)", integer=True, also=[None])
+        check_jobs(self.n_jobs)
         if np.ndim(self.target):
             raise ValueError("target must be one value. For one a row, call explain.")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -115,7 +116,7 @@ def _passed_through(X: Any, output: Any, wanted: NDArray[np.bool_]) -> NDArray[A
 
 
 def _width(X: Any) -> int:
-    return int(np.shape(X)[1]) if len(np.shape(X)) > 1 else 1
+    return prod(np.shape(X)[1:])
 
 
 def _split_step(step: Any, X: Any, output: Any, n_owners: int) -> Split:

@@ -18,6 +18,8 @@ def baseline_variance(explainer: Any, X: Any, *, target: Any = None) -> Any:
 
     This is ``Σ w[i] * ‖IG(baseline[i], x) - A(x)‖²``, equation 37 of Hentschel
     (2026). An estimate from k sampled baselines has this variance divided by k.
+    The black box calls the model separately for each baseline, so give it hundreds of
+    baselines, not millions.
 
     Parameters
     ----------

@@ -1,0 +1,77 @@
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+from sklearn.feature_extraction import text
+from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import MultinomialNB
+from sklearn.pipeline import make_pipeline
+
+from skcig import CIGExplainer, IGExplainer
+
+rng = np.random.default_rng(0)
+WORDS = ["great", "awful", *(f"word{i}" for i in range(40))]
+TEXTS = [" ".join(rng.choice(WORDS, 8)) for _ in range(300)]
+LABELS = ["great" in document for document in TEXTS]
+
+
+@pytest.fixture(scope="module")
+def model():
+    steps = text.TfidfVectorizer(), LogisticRegression(C=10)
+    return make_pipeline(*steps).fit(TEXTS, LABELS)
+
+
+def test_documents_get_one_sparse_attribution_a_term(model):
+    explainer = CIGExplainer(model).fit(TEXTS)
+    values = explainer.transform(pd.Series(TEXTS[:5]))
+    mean = explainer.baseline_weights_ @ explainer.baselines_
+    expected = model[-1].coef_ * (model[0].transform(TEXTS[:5]).toarray() - mean)
+    assert sparse.issparse(values)
+    assert_allclose(values.toarray(), expected, atol=1e-12)
+    assert list(explainer.get_feature_names_out()) == sorted(WORDS)
+
+
+def test_only_a_str_is_one_document(model):
+    explainer = CIGExplainer(model).fit(TEXTS)
+    assert explainer.explain(["a great word3"]).outputs.shape == (1,)
+    explanation = explainer.explain("a great word3")
+    assert explanation.outputs == model.decision_function(["a great word3"])[0]
+    assert list(explanation.top(5, present=True)["feature"]) == ["great", "word3"]
+    with pytest.raises(ValueError, match="list or Series of documents"):
+        explainer.transform("a great word3")
+
+
+def test_counts_then_tfidf_equal_the_tfidf_vectorizer(model):
+    steps = text.CountVectorizer(), text.TfidfTransformer(), LogisticRegression(C=10)
+    two_steps = make_pipeline(*steps).fit(TEXTS, LABELS)
+    a, b = (IGExplainer(m).fit(TEXTS).explain(TEXTS[:5]) for m in (model, two_steps))
+    assert list(a.feature_names) == list(b.feature_names)
+    assert_allclose(a.values.toarray(), b.values.toarray(), atol=1e-10)
+
+
+def test_a_black_box_on_hashed_terms():
+    vectorizer = text.HashingVectorizer(n_features=2**12, alternate_sign=False)
+    model = make_pipeline(vectorizer, MultinomialNB()).fit(TEXTS, LABELS)
+    explainer = IGExplainer(model, baseline="zeros").fit(TEXTS)
+    explanation = explainer.explain(["great awful"])
+    assert explanation.values.count_nonzero() == 2
+    assert_allclose(explanation.residuals, 0, atol=1e-12)
+
+
+def test_text_needs_a_vectorizer():
+    with pytest.raises(ValueError, match="starts with a vectorizer"):
+        CIGExplainer(lambda texts: [len(t) for t in texts]).fit(TEXTS)
+
+
+def test_a_large_sparse_matrix_is_never_densified_whole():
+    X = sparse.random_array((8500, 6000), density=0.003, format="csr", rng=0)
+    model = LogisticRegression().fit(X, X @ rng.normal(size=6000) > 0)
+    tracemalloc.start()
+    values = CIGExplainer(model, n_baselines=16).fit(X).transform(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert isinstance(values, sparse.csr_array)
+    assert peak < 8500 * 6000 * 8 / 2

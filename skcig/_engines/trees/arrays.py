@@ -57,7 +57,8 @@ class Forest(NamedTuple):
     ----------
     nodes : ndarray of NODE
         Their ``column`` is a position in ``columns``.
-    roots : ndarray of shape (n_trees,)
+    roots, sizes : ndarray of shape (n_trees,)
+        Each tree's first node, and its number of nodes.
     subsets : ndarray of uint8
     values : ndarray of shape (n_leaves, width)
     outputs : ndarray of shape (n_leaves,)
@@ -73,6 +74,7 @@ class Forest(NamedTuple):
 
     nodes: NDArray[Any]
     roots: NDArray[np.intp]
+    sizes: NDArray[np.intp]
     subsets: NDArray[np.uint8]
     values: NDArray[np.float64]
     outputs: NDArray[np.intp]
@@ -105,6 +107,7 @@ def join(trees: Sequence[Tree], intercept: Any, scale: float = 1.0) -> Forest:
     return Forest(
         nodes=nodes,
         roots=roots,
+        sizes=sizes,
         subsets=_pack_subsets(nodes, subsets),
         values=np.ascontiguousarray(scale * values),
         outputs=np.repeat(tree_outputs, sizes)[leaf],

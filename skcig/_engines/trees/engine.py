@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -12,12 +13,13 @@ from ..._inputs import Matrix
 from ..._models.space import Space
 from ..base import Engine, Paths
 from .arrays import Forest
-from .crossings import BLOCK, Block, make_scratch, walk
+from .buffers import BLOCK, Block, empty_scratch
+from .crossings import walk
 from .linked import walk_linked
 from .reading import Reading
 from .routing import add_leaves
 
-#: The most numbers, rows times used columns, that are held densely at once.
+#: The numbers, rows times used columns, to hold densely at once.
 CHUNK = 2**18
 
 
@@ -61,29 +63,36 @@ class TreeEngine(Engine):
         forest, space = self.forest, paths.space
         flips = space.flips.copy()
         flips[list(self.reading.categorical)] = True
-        flips = flips[forest.columns]
         ends = self._read(paths.rows[rows], space)
         n_players = int(players.max(initial=-1)) + 1
         totals = np.zeros((len(ends), 1 + n_players))
-        scratch = make_scratch(forest.depth, n_players)
-        for first in range(0, len(paths.weights), BLOCK):
-            starts = self._read(paths.baselines[first : first + BLOCK], space)
-            # Fresh arrays all have one Numba type, so the kernel compiles once.
-            block = Block(
-                rows=ends,
-                starts=starts.T.copy(),
-                weights=np.array(paths.weights[first : first + BLOCK], np.float64),
-                contrast=np.array(paths.contrast[rows], np.float64, order="C"),
-                players=(players + 1).astype(np.uint64),
-                flips=flips,
-                gradual=~(flips | np.isnan(starts).any(axis=0)),
-            )
+        scratch = empty_scratch(forest, n_players)
+        # Fresh arrays all have one Numba type, so the kernel compiles once.
+        block_from = partial(
+            Block,
+            rows=ends,
+            contrast=np.array(paths.contrast[rows], np.float64, order="C"),
+            players=(players + 1).astype(np.uint64),
+            flips=flips[forest.columns],
+        )
+        for starts, weights in self._baselines(paths):
+            block = block_from(starts=starts.T.copy(), weights=weights.astype(float))
             if paths.link.is_identity:
                 walk(forest, block, scratch, totals, None)
             else:
                 origins = self._scores(starts)
                 walk_linked(forest, block, scratch, totals, paths.link, origins)
         return totals[:, 1:]
+
+    def _baselines(
+        self, paths: Paths
+    ) -> Iterator[tuple[NDArray[np.float64], NDArray[np.float64]]]:
+        """The baselines and their weights, a block at a time."""
+        for chunk in self._chunks(len(paths.weights)):
+            starts = self._read(paths.baselines[chunk], paths.space)
+            weights = paths.weights[chunk]
+            for first in range(0, len(weights), BLOCK):
+                yield starts[first : first + BLOCK], weights[first : first + BLOCK]
 
     def _read(self, points: Matrix, space: Space) -> NDArray[np.float64]:
         return self.reading(points, space, self.forest.columns)
@@ -94,5 +103,6 @@ class TreeEngine(Engine):
         return scores
 
     def _chunks(self, n: int) -> Iterator[slice]:
-        size = max(CHUNK // max(len(self.forest.columns), 64), 1)
+        width = max(len(self.forest.columns), len(self.forest.intercept), 16)
+        size = BLOCK * max(CHUNK // (BLOCK * width), 1)
         return (slice(first, first + size) for first in range(0, max(n, 1), size))

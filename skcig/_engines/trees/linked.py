@@ -12,14 +12,15 @@ from numpy.typing import NDArray
 
 from ..._models.links import Link
 from .arrays import Forest
-from .crossings import (
+from .buffers import (
     EVENT_PATH_SHIFT,
     EVENT_TIME_SHIFT,
     Block,
     Events,
     Scratch,
-    walk,
+    empty_events,
 )
+from .crossings import walk
 from .routing import kernel
 
 #: The most numbers, events times scores, to aim for in a chunk.
@@ -27,6 +28,7 @@ CHUNK = 2**18
 
 MOST_PATHS = 2 ** (64 - int(EVENT_PATH_SHIFT))
 POSITION = uint64(2 ** int(EVENT_TIME_SHIFT) - 1)
+NO_INSTANT = ~uint64(0)
 
 
 def walk_linked(
@@ -39,7 +41,7 @@ def walk_linked(
 ) -> None:
     """Add the block's credits to ``totals``; ``origins`` are its baselines' scores."""
     for rows, baselines, events in _chunks(forest, block, scratch, totals):
-        keys = np.sort(events.keys[: events.count[0]])
+        keys = np.sort(events.keys[: events.size[0]])
         before, after = np.empty((2, len(keys), origins.shape[1]))
         paths = np.empty(len(keys), np.intp)
         n = _list_instants(
@@ -66,7 +68,7 @@ def _chunks(
     the one before it, and is tried again if it overflows.
     """
     n, m = len(block.rows), len(block.weights)
-    events = _empty_events(max(CHUNK // len(forest.intercept), 1))
+    events = empty_events(max(CHUNK // len(forest.intercept), 1))
     done, per_path = 0, 4.0 * len(forest.roots) * max(forest.depth, 1)
     while done < n * m:
         room = int(np.clip(0.7 * len(events.keys) / per_path, 1, MOST_PATHS))
@@ -78,25 +80,15 @@ def _chunks(
             starts=np.ascontiguousarray(block.starts[:, baselines]),
             weights=block.weights[baselines],
         )
-        events.count[0] = 0
+        events.size[0] = 0
         walk(forest, part, scratch, totals, events)
-        n_paths, count = len(part.rows) * len(part.weights), int(events.count[0])
+        n_paths, count = len(part.rows) * len(part.weights), int(events.size[0])
         per_path = max(count / n_paths, per_path / 2, 1.0)
         if count <= len(events.keys):
             yield rows, baselines, events
             done += n_paths
         elif n_paths == 1:
-            events = _empty_events(2 * count)
-
-
-def _empty_events(capacity: int) -> Events:
-    return Events(
-        keys=np.empty(capacity, np.uint64),
-        players=np.empty(capacity, np.uint32),
-        leaves=np.empty(capacity, np.uint32),
-        shares=np.empty(capacity),
-        count=np.zeros(1, np.uint64),
-    )
+            events = empty_events(2 * count)
 
 
 @kernel
@@ -105,7 +97,7 @@ def _list_instants(forest, events, keys, origins, before, after, paths):
 
     Shapley values add up, so an instant's events add up to its jump.
     """
-    i, instant = -1, POSITION << EVENT_TIME_SHIFT
+    i, instant = -1, NO_INSTANT
     for key in keys:
         if key >> EVENT_TIME_SHIFT != instant:
             i, instant = i + 1, key >> EVENT_TIME_SHIFT
@@ -124,7 +116,7 @@ def _list_instants(forest, events, keys, origins, before, after, paths):
 
 @kernel
 def _credit_events(forest, events, keys, slopes, weights, totals):
-    i, instant = -1, POSITION << EVENT_TIME_SHIFT
+    i, instant = -1, NO_INSTANT
     for key in keys:
         if key >> EVENT_TIME_SHIFT != instant:
             i, instant = i + 1, key >> EVENT_TIME_SHIFT

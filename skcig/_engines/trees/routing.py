@@ -1,6 +1,8 @@
 """Which way a value goes at a split, and the scores that follow."""
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+from numpy import uint64
 
 from ..._jit import jit
 
@@ -20,6 +22,26 @@ def goes_left(node, subsets, value):
         return False
     code = int(value)
     return (subsets[node.subset + (code >> 3)] >> (code & 7)) & 1 == 1
+
+
+@inline
+def set_going_left(node, subsets, values):
+    """The values, 64 at most, that go left, as the bits of an integer."""
+    lefts, threshold, missing_left = uint64(0), node.threshold, node.missing_left
+    if node.subset >= 0:
+        for i in range(uint64(len(values))):
+            lefts |= uint64(goes_left(node, subsets, values[i])) << i
+    else:  # The same rule, in a form that compiles to vector instructions.
+        for i in range(uint64(len(values))):
+            left = (values[i] <= threshold) | (np.isnan(values[i]) & missing_left)
+            lefts |= uint64(left) << i
+    return lefts
+
+
+@inline
+def pop(members):
+    """The first member of such a set, and the set of the others."""
+    return trailing_zeros(members), members & (members - uint64(1))
 
 
 @kernel

@@ -251,11 +251,11 @@ def test_a_row_does_not_depend_on_its_batch_or_on_chunks(output, monkeypatch):
     X, y = small_integers(missing=0.1)
     model = RandomForestClassifier(5, random_state=0).fit(X, y > 2)
     explainer = IGExplainer(model, baseline=X[20:40], output=output).fit(X)
-    together = explainer.transform(X[:7])
+    together = explainer.transform(X[:70])
     assert_array_equal(explainer.transform(X[3:4]), together[3:4])
-    monkeypatch.setattr(engine, "CHUNK", 128)
+    monkeypatch.setattr(engine, "CHUNK", 1)
     monkeypatch.setattr(linked, "CHUNK", 16)  # too small for a single path
-    assert_array_equal(explainer.transform(X[:7]), together)
+    assert_array_equal(explainer.transform(X[:70]), together)
 
 
 @pytest.mark.parametrize("output", ["auto", "probability"])

@@ -1,5 +1,6 @@
 """What all explainers share: the rule for fitted models, reading X, and pickles."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -145,12 +146,21 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         """Inspect the model. Columns in ``optional`` are withheld if it lacks them."""
         self._state["model"] = {"optional": list(optional), "returns": returns}
         self._state["model"]["transform_output"] = self._model.feed.transform_output
+        if self._model.feed.names is not None:
+            warnings.warn(
+                "X does not have valid feature names, but the model was fitted with "
+                "feature names. Check that X holds the model's own columns, in its "
+                "order, and that no step before the explainer has transformed them.",
+                UserWarning,
+                stacklevel=4,
+            )
         if self._model.predictor.classes is not None:
             self.classes_ = self._model.predictor.classes
         return self._model
 
     def _finish_fit(self) -> Any:
         """Mark the explainer fitted, so that a ``fit`` that fails leaves it not."""
+        _ = self._vectorizer  # cached now, so that explaining changes no attribute
         self._state["fitted"] = True
         return self
 
@@ -182,11 +192,15 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
             raise self._stale_error()
         return Rows(table, documents, single)
 
+    def _check_same_parts(self) -> None:
+        """Refitting a search or a target transform replaces the model inside it."""
+        if Anatomy.of(self.estimator_).final is not self._model.anatomy.final:
+            raise self._stale_error()
+
     def _stale_error(self) -> ValueError:
         return ValueError(
-            "The model's predictions have changed since the explainer was fitted: it "
-            "was refitted, or it is not deterministic. The explainer is stale, so "
-            "call its fit again."
+            "The model was refitted or changed after the explainer was fitted. The "
+            "explainer is stale, so call its fit again."
         )
 
     @cached_property

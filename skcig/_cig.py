@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ._context import members
 from ._models.readouts import Probabilistic
-from ._neutral import (
+from ._parameters import check_choice, check_number
+from ._path_explainer import PathExplainer
+from ._paths.context import members
+from ._paths.neutral import (
     Neutrality,
     Population,
     in_user_units,
@@ -17,8 +19,6 @@ from ._neutral import (
     unreachable,
     warn_if_not_neutral,
 )
-from ._parameters import check_choice, check_number
-from ._path_explainer import PathExplainer
 from ._reference import Support, UnreachableError
 
 

@@ -11,7 +11,9 @@ from sklearn.utils.metaestimators import available_if
 
 from ._base import BaseExplainer
 from ._chunks import map_chunks, rows_per_chunk, slices
-from ._classes import (
+from ._explanation import Explanation
+from ._inputs import Table, check_sample_weight, declared_categorical, take_rows
+from ._inputs.classes import (
     check_class_sizes,
     check_predictions,
     check_rival,
@@ -20,14 +22,11 @@ from ._classes import (
     is_predicted,
     per_row,
 )
-from ._classifier import Classifier
-from ._explanation import Explanation
-from ._inputs import Table, check_sample_weight, declared_categorical, take_rows
 from ._masking import Masking, update_background
-from ._models.anatomy import Anatomy
+from ._models.classifier import Classifier
 from ._models.fitting import is_fitted
 from ._models.pipelines import encoded_inputs
-from ._parameters import check_choice, check_number
+from ._parameters import check_choice, check_jobs, check_number
 
 if TYPE_CHECKING:
     from ._density import Profile
@@ -233,14 +232,11 @@ class DFAXExplainer(BaseExplainer):
         check_rival(target, versus)
         targets = self._targets(table, target)
         rivals = None if versus is None else self._positions(versus, table, "versus")
-        values, data = self._scores(table, targets, rivals), table.copy()
-        if len(self._schema.row_shape) > 1:
-            values, data = self._schema.native(values), self._schema.native(data)
         explanation = Explanation(
-            values=values,
+            values=self._schema.shaped(self._scores(table, targets, rivals)),
             feature_names=self.get_feature_names_out(),
             targets=self.classes_[targets],
-            data=data,
+            data=self._schema.shaped(table.copy()),
             output_name="DFAX score" + describe_rival(versus),
             documents=rows.documents,
         )
@@ -289,6 +285,7 @@ class DFAXExplainer(BaseExplainer):
         check_number("bandwidth_quantile", self.bandwidth_quantile, "(0, 1]")
         check_number("max_samples", self.max_samples, "[2, inf)", integer=True)
         check_number("n_estimators", self.n_estimators, "[1, inf)", integer=True)
+        check_jobs(self.n_jobs)
         table, weights = self._fit_inputs(X, y, sample_weight)
         state, setting = self._state, self.categorical_features
         discrete = declared_categorical(self._schema, table, setting)
@@ -339,10 +336,9 @@ class DFAXExplainer(BaseExplainer):
     def _check_model(self) -> None:
         if self.estimator_ is None:
             return
-        # Refitting a search replaces its best estimator rather than changing it.
-        same = Anatomy.of(self.estimator_).final is self._model.anatomy.final
+        self._check_same_parts()
         sample, fingerprint = self._state["sample"], self._state["fingerprint"]
-        if not (same and self._classifier.matches(sample, fingerprint)):
+        if not self._classifier.matches(sample, fingerprint):
             raise self._stale_error()
 
     def _targets(self, table: Table, target: Any) -> Indices:

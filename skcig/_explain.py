@@ -86,7 +86,7 @@ def _input_schema(first: Any) -> Schema:
         template = np.empty((0, first.n_features_in_))
     else:
         return Schema.of_documents()
-    return Schema(template, template.shape[1:], polars=False, none_columns=[])
+    return Schema(template, template.shape[1:])
 
 
 def _is_usable(X: Any, table: Table) -> bool:

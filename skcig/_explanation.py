@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from . import _cells, _storage
+from . import _storage
+from ._views import _cells
 
 _PER_CELL = ("values", "std_errors", "data")
 _PER_ROW = ("base_values", "outputs", "residuals", "targets", "documents")
@@ -131,7 +132,7 @@ class Explanation:
             Dense, with categories coded as numbers in ``data`` and spelled out in
             ``display_data``. The base values of DFAX scores are 0.
         """
-        from ._shap import to_shap
+        from ._views._shap import to_shap
 
         converted = to_shap(self._table())
         return converted[0] if self._is_row else converted
@@ -237,12 +238,12 @@ class Explanation:
         return np.array(_cells.dense(self.values), dtype=dtype, copy=copy)
 
     def __repr__(self) -> str:
-        from ._labels import summary
+        from ._views._labels import summary
 
         return f"<Explanation of {summary(self)}>"
 
     def _repr_html_(self) -> str:
-        from ._html import render
+        from ._views._html import render
 
         return render(self)
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._baselines import closest_neutral_row, mean_row, zero_row
 from ._inputs import Table
-from ._neutral import Neutrality, Population, warn_if_not_neutral
 from ._parameters import check_choice
 from ._path_explainer import PathExplainer
+from ._paths.baselines import closest_neutral_row, mean_row, zero_row
+from ._paths.neutral import Neutrality, Population, warn_if_not_neutral
 
 _BASELINES = ("zeros", "mean", "data", "neutral_mean", "neutral_point")
 

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from ._chunks import rows_per_chunk, slices
-from ._classifier import Classifier
 from ._inputs import Matrix, Schema, Table, declared_categorical, dense, take_rows
+from ._models.classifier import Classifier
 
 Array = NDArray[np.float64]
 Indices = NDArray[np.intp]

@@ -9,22 +9,22 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import check_random_state
 
-from ._attributor import Attributions, Attributor, Reference, Sampling
 from ._base import BaseExplainer
-from ._checks import check_cost, is_stale, warn_of_residuals
 from ._chunks import map_chunks
-from ._context import Context, members
-from ._engines.dispatch import ENGINES, Choice, choose_engine
-from ._engines.trees import categorical_columns
+from ._engines.dispatch import ENGINES, Choice, choose_engine, native_categories
 from ._explanation import Explanation
-from ._gather import Piece, gather
 from ._inputs import Table, check_sample_weight, declared_categorical, dense, take_rows
+from ._inputs.classes import describe_rival
 from ._models.path_model import Located, PathModel
 from ._models.readouts import Question
-from ._neutral import Population
 from ._parameters import check_choice, check_jobs, check_number
-from ._targets import PREDICTED, positions, predicted
-from ._yardstick import probe_rows, yardstick
+from ._paths.attributor import Attributions, Attributor, Reference, Sampling
+from ._paths.checks import check_cost, is_stale, warn_of_residuals
+from ._paths.context import Context, members
+from ._paths.gather import Piece, gather
+from ._paths.neutral import Population
+from ._paths.targets import PREDICTED, positions, predicted
+from ._paths.yardstick import probe_rows, yardstick
 
 Indices = NDArray[np.intp]
 
@@ -90,13 +90,13 @@ class PathExplainer(BaseExplainer):
         rows = self._align(X)
         result, targets = self._attribute(rows.table, target, versus)
         explanation = Explanation(
-            values=self._shaped(result.values),
+            values=self._schema.shaped(result.values),
             base_values=result.base_values,
             outputs=result.outputs,
             residuals=result.residuals,
-            std_errors=self._shaped(result.std_errors),
+            std_errors=self._schema.shaped(result.std_errors),
             targets=self._labels(targets),
-            data=self._shaped(rows.table.copy()),
+            data=self._schema.shaped(rows.table.copy()),
             feature_names=self.get_feature_names_out(),
             output_name=self._output_name(versus),
             documents=rows.documents,
@@ -180,7 +180,7 @@ class PathExplainer(BaseExplainer):
         self, baselines: Population, groups: Indices | None = None
     ) -> None:
         """Store the baselines, whose frequencies are their weights within a group."""
-        self.baselines_ = self._shaped(baselines.table.copy())
+        self.baselines_ = self._schema.shaped(baselines.table.copy())
         self.baseline_weights_ = baselines.frequencies
         self._state["baseline_scores"] = baselines.scores
         self._state["baseline_groups"] = (
@@ -188,8 +188,7 @@ class PathExplainer(BaseExplainer):
         )
 
     def _finish_fit(self) -> Any:
-        # Built now, so that explaining changes no attribute.
-        _ = self._fitted, self._vectorizer
+        _ = self._fitted
         return super()._finish_fit()
 
     def _check_common_parameters(self) -> None:
@@ -206,7 +205,7 @@ class PathExplainer(BaseExplainer):
     def _choice(self) -> Choice:
         sample, state = self._state["sample"], self._state
         model = PathModel.open(
-            self._model, sample, native=categorical_columns, **state["path"]
+            self._model, sample, native=native_categories, **state["path"]
         )
         return choose_engine(model, sample, **state["engine"])
 
@@ -263,6 +262,7 @@ class PathExplainer(BaseExplainer):
         return result, targets
 
     def _check_fresh(self) -> _Fitted:
+        self._check_same_parts()
         try:
             scores = self._choice.model.scores(self._probe_rows)
         except ValueError as error:  # it took these rows in fit
@@ -315,10 +315,4 @@ class PathExplainer(BaseExplainer):
         name = self._choice.model.readout.name
         if versus is None:
             return name
-        rival = "another class" if np.ndim(versus) else repr(np.asarray(versus).item())
-        return f"{name.replace('centred logit', 'log-odds')} versus {rival}"
-
-    def _shaped(self, table: Any) -> Any:
-        """Give the rows back the shape of an image."""
-        shape = self._schema.row_shape
-        return table if table is None or len(shape) < 2 else table.reshape(-1, *shape)
+        return name.replace("centred logit", "log-odds") + describe_rival(versus)

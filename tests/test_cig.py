@@ -218,7 +218,7 @@ def test_the_support_does_not_depend_on_the_order_of_the_columns(friedman):
 
 
 def test_each_rows_base_is_its_groups_neutral_value():
-    X, y = credit()
+    X = credit()[0]
     model = credit_logistic()
     explainer = CIGExplainer(model, context=["Records", "Job"])
     with pytest.warns(NeutralityWarning, match=r"fewer than 10 rows.*'no', nan"):

@@ -97,7 +97,7 @@ def test_a_parameter_out_of_range(name, value):
 
 def test_an_unknown_class():
     model = LogisticRegression().fit(X, np.where(y > 0, "up", "down"))
-    message = r"='flat' is not among the model's classes \['down', 'up'\]"
+    message = r"='flat' is not one of the classes \['down', 'up'\]"
     with pytest.raises(ValueError, match="target" + message):
         CIGExplainer(model, target="flat").fit(X)
     with pytest.raises(ValueError, match="versus" + message):

@@ -146,6 +146,14 @@ def test_a_refitted_model_is_noticed():
             explainer.transform(X)
 
 
+def test_a_refitted_search_is_noticed():
+    search = GridSearchCV(Ridge(), {"alpha": [1]}, cv=FOLDS).fit(X, y)
+    explainer = CIGExplainer(search).fit(X)
+    search.fit(X, -y)
+    with pytest.raises(ValueError, match="stale"):
+        explainer.transform(X)
+
+
 def test_weights_reach_every_step_of_an_unfitted_model():
     counts = np.arange(len(X)) % 4
     explainer = CIGExplainer(make_pipeline(StandardScaler(), Ridge(alpha=100)))

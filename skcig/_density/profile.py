@@ -8,8 +8,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from .._chunks import rows_per_chunk
-from .._classes import class_positions, merge_classes
 from .._inputs import Table, take_rows
+from .._inputs.classes import class_positions, merge_classes
 from .contrast import REST, Density, contrast_scores, favoured_classes
 from .gaussian import GaussianDensity
 from .kernels import Gaussian, Sinne

@@ -19,7 +19,7 @@ from .linear import LinearEngine, read_linear
 from .network import read_network
 from .pullback import PullbackEngine
 from .torch import read_torch
-from .trees import read_trees
+from .trees import categorical_columns, read_trees
 
 ENGINES = ("linear", "network", "trees", "kernel", "torch", "blackbox")
 
@@ -79,6 +79,13 @@ def choose_engine(
         )
     black_box = BlackBoxEngine(model.scores_after_head, n_steps, seed)
     return Choice(black_box, model, objection if engine == "auto" else None)
+
+
+def native_categories(model: Any) -> Any:
+    """The positions of the columns that a final estimator itself takes as codes."""
+    if type(model).__name__ == "CategoricalNB":
+        return np.arange(model.n_features_in_)
+    return categorical_columns(model)
 
 
 def allowed_error(engine: Engine, precision: float) -> float:

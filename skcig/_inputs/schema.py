@@ -1,7 +1,7 @@
 """What ``fit`` saw, and the conversion of later input to the same form."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -38,12 +38,15 @@ class Schema:
         Whether the data came as a polars frame, and so goes to the model as one.
     none_columns : list
         The text columns in which a missing value is None rather than NaN.
+    boolean_columns : list of int
+        The positions of the boolean columns, which a missing value turns into floats.
     """
 
     template: Table
     row_shape: tuple[int, ...]
-    polars: bool
-    none_columns: list[Any]
+    polars: bool = False
+    none_columns: list[Any] = field(default_factory=list)
+    boolean_columns: list[int] = field(default_factory=list)
 
     @classmethod
     def learn(cls, X: Any) -> tuple["Schema", Table]:
@@ -57,6 +60,7 @@ class Schema:
             row_shape=row_shape,
             polars=nw.dependencies.is_polars_dataframe(X),
             none_columns=_none_columns(table),
+            boolean_columns=_boolean_columns(X),
         )
         schema._check_finite(table)
         return schema, table
@@ -64,7 +68,7 @@ class Schema:
     @classmethod
     def of_documents(cls) -> "Schema":
         """The schema of a sequence of texts."""
-        return cls(np.empty(0, dtype=object), (), polars=False, none_columns=[])
+        return cls(np.empty(0, dtype=object), ())
 
     @classmethod
     def from_state(cls, state: dict[str, Any], sample: Table) -> "Schema":
@@ -73,7 +77,7 @@ class Schema:
 
     def to_state(self) -> dict[str, Any]:
         """What the rows of the table do not tell, as plain data."""
-        names = ("row_shape", "polars", "none_columns")
+        names = ("row_shape", "polars", "none_columns", "boolean_columns")
         return {name: getattr(self, name) for name in names}
 
     @property
@@ -156,9 +160,13 @@ class Schema:
         """Undo the conversion: the table as the model expects to receive it."""
         if self.polars:
             return nw.from_native(table, eager_only=True).to_polars()
-        if len(self.row_shape) > 1:
-            return table.reshape(len(table), *self.row_shape)
-        return table
+        return self.shaped(table)
+
+    def shaped(self, table: Table | None) -> Any:
+        """Give flat rows back their own axes, if they are images or sequences."""
+        if table is None or len(self.row_shape) < 2:
+            return table
+        return table.reshape(len(table), *self.row_shape)
 
     def positions(self, keys: Any, *, parameter: str) -> NDArray[np.intp]:
         """Positions of the columns that a parameter gives by name, index or mask."""
@@ -289,7 +297,9 @@ def declared_categorical(
     """
     mask = np.zeros(table.shape[1], dtype=bool)
     from_dtype = isinstance(setting, str) and setting == "from_dtype"
-    if not from_dtype and setting is not None:
+    if from_dtype:
+        mask[schema.boolean_columns] = True
+    elif setting is not None:
         mask[schema.positions(setting, parameter="categorical_features")] = True
     if schema.is_frame or table.dtype == object:
         dtypes = [column.dtype for column in columns_of(table)]
@@ -329,6 +339,13 @@ def _none_columns(table: Table) -> list[Any]:
         for name, dtype in table.dtypes.items()
         if dtype == object and any(value is None for value in table[name])
     ]
+
+
+def _boolean_columns(X: Any) -> list[int]:
+    if not nw.dependencies.is_into_dataframe(X):
+        return []
+    dtypes = nw.from_native(X, eager_only=True).schema.dtypes()
+    return [j for j, dtype in enumerate(dtypes) if dtype == nw.Boolean]
 
 
 def _to_numbers(column: pd.Series, name: str) -> pd.Series:

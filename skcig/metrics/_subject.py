@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from .._base import BaseExplainer
-from .._classes import class_positions, is_predicted, per_row
-from .._classifier import Classifier
 from .._explanation import Explanation
 from .._inputs import Matrix, Schema, Table, take_rows
+from .._inputs.classes import class_positions, is_predicted, per_row
 from .._models.anatomy import Anatomy
+from .._models.classifier import Classifier
 from .._models.documents import Vectorizer
 from .._models.fitting import is_fitted
 from .._models.model import Model

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._attributor import Attributor
 from .._chunks import rows_per_chunk, slices
-from .._context import members
 from .._engines.base import Paths
 from .._inputs import take_rows
 from .._path_explainer import PathExplainer
+from .._paths.attributor import Attributor
+from .._paths.context import members
 
 
 def baseline_variance(explainer: Any, X: Any, *, target: Any = None) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from .. import _labels
+from .._views import _labels
 from . import _canvas
 
 if TYPE_CHECKING:

@@ -138,6 +138,20 @@ def test_booleans_are_numbers_to_a_linear_model():
         assert_allclose(values, expected, atol=1e-10)
 
 
+@pytest.mark.parametrize("hold", [pd.DataFrame, pl.from_pandas])
+def test_booleans_with_missing_values_stay_discrete(hold):
+    X = pd.DataFrame({"flag": pd.array([True, False, None] * 9), "a": np.arange(27.0)})
+    seen = set()
+
+    def function(X):
+        flags = np.nan_to_num(np.asarray(X["flag"], dtype=float))
+        seen.update(flags)
+        return flags * np.asarray(X["a"])
+
+    IGExplainer(function, baseline="data").fit(hold(X)).transform(hold(X))
+    assert seen == {0, 1}
+
+
 def test_categories_of_numbers_are_numbers_to_a_linear_model():
     X = (10 * NUMBERS).astype("category")
     model = Ridge().fit(X, curved(NUMBERS))
@@ -159,7 +173,8 @@ def test_the_model_gets_its_own_column_order_and_container():
     y = curved(NUMBERS)
     named, unnamed = Ridge().fit(NUMBERS, y), Ridge().fit(WHOLE, y)
     expected = CIGExplainer(named).fit(NUMBERS).transform(NUMBERS)
-    assert_allclose(CIGExplainer(named).fit(WHOLE).transform(WHOLE), expected)
+    with pytest.warns(UserWarning, match="no step before the explainer"):
+        assert_allclose(CIGExplainer(named).fit(WHOLE).transform(WHOLE), expected)
     assert_allclose(CIGExplainer(unnamed).fit(NUMBERS).transform(NUMBERS), expected)
     backward = NUMBERS.iloc[:, ::-1]
     values = CIGExplainer(named).fit(backward).transform(backward)

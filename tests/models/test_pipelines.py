@@ -14,6 +14,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.impute import KNNImputer, SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.naive_bayes import CategoricalNB
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import Pipeline, make_pipeline, make_union
@@ -196,6 +197,17 @@ def test_codes_that_reach_a_hidden_encoder_are_never_interpolated(wrapped):
     explainer = IGExplainer(model, baseline=CODES[1:5], output="probability")
     explanation = explainer.fit(CODES).explain(CODES[:9])  # the encoder raises on 2.5
     assert_allclose(explanation.residuals, 0, atol=1e-10)
+
+
+def test_categorical_naive_bayes_never_visits_the_codes_between():
+    model = CategoricalNB().fit(CODES // 5, TARGET > 1)
+    values = [
+        IGExplainer(model, categorical_features=setting)
+        .fit(CODES // 5)
+        .transform(CODES // 5)
+        for setting in ("from_dtype", [0, 1, 2])
+    ]
+    assert_allclose(*values)
 
 
 def test_smooth_models_interpolate_one_hot_columns_under_any_engine():

@@ -13,7 +13,7 @@ import numpy as np
 from . import _cells, _labels
 
 if TYPE_CHECKING:
-    from ._explanation import Explanation
+    from .._explanation import Explanation
 
 _MAX_FEATURES = 10
 _MAX_DOCUMENTS = 5

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from ._attributor import Attributions
-from ._inputs import Table, dense
+from .._inputs import Table, dense
+from .attributor import Attributions
 
 
 @dataclass(frozen=True, eq=False)

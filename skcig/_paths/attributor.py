@@ -9,15 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from ._chunks import rows_per_chunk, slices
-from ._engines.base import Engine, Paths, SmoothEngine
-from ._engines.blackbox import BlackBoxEngine
-from ._engines.dispatch import allowed_error
-from ._engines.linear import LinearEngine
-from ._inputs import Matrix, Table, dense, take_rows
-from ._models.path_model import Located, PathModel
-from ._models.readouts import Question
-from ._reference import adaptive_attributions
+from .._chunks import rows_per_chunk, slices
+from .._engines.base import Engine, Paths, SmoothEngine
+from .._engines.blackbox import BlackBoxEngine
+from .._engines.dispatch import allowed_error
+from .._engines.linear import LinearEngine
+from .._inputs import Matrix, Table, dense, take_rows
+from .._models.path_model import Located, PathModel
+from .._models.readouts import Question
+from .._reference import adaptive_attributions
 
 Array = NDArray[np.float64]
 Indices = NDArray[np.intp]

@@ -5,9 +5,9 @@ import warnings
 import numpy as np
 from numpy.typing import NDArray
 
-from ._attributor import Attributions, Attributor, Reference
-from ._engines.blackbox import BlackBoxEngine
-from ._inputs import Table, take_rows
+from .._engines.blackbox import BlackBoxEngine
+from .._inputs import Table, take_rows
+from .attributor import Attributions, Attributor, Reference
 
 _WARN_ABOVE_CALLS = 1e8
 _REFUSE_ABOVE_CALLS = 1e10

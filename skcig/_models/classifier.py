@@ -8,10 +8,10 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
 
-from ._chunks import map_chunks, rows_per_chunk
-from ._classes import class_positions
-from ._inputs import Table
-from ._models.model import Model
+from .._chunks import map_chunks, rows_per_chunk
+from .._inputs import Table
+from .._inputs.classes import class_positions
+from .model import Model
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ._inputs import Schema, Table, dense, take_columns
+from .._inputs import Schema, Table, dense, take_columns
 
 MAX_GROUPS = 1000
 

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.optimize import minimize
 
-from ._attributor import Attributor
-from ._inputs import Schema, Table, columns_of, dense, is_numeric, take_rows
-from ._neutral import Population
+from .._inputs import Schema, Table, columns_of, dense, is_numeric, take_rows
+from .attributor import Attributor
+from .neutral import Population
 
 Array = NDArray[np.float64]
 

@@ -5,9 +5,9 @@ import warnings
 import numpy as np
 from numpy.typing import NDArray
 
-from ._attributor import Attributor, Reference
-from ._neutral import Neutrality, Population, plain_weights
-from ._reference import NeutralityWarning, Support, UnreachableError
+from .._reference import NeutralityWarning, Support, UnreachableError
+from .attributor import Attributor, Reference
+from .neutral import Neutrality, Population, plain_weights
 
 _N_PROBES = 64
 # A larger reference is herded, which errs far less than held-out sampling does.

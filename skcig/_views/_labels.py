@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 if TYPE_CHECKING:
-    from ._explanation import Explanation
+    from .._explanation import Explanation
 
 # From the palette of Okabe and Ito, which colour-blind readers can tell apart.
 POSITIVE = "#D55E00"

@@ -9,7 +9,7 @@ from scipy import sparse
 from . import _cells
 
 if TYPE_CHECKING:
-    from ._explanation import Explanation
+    from .._explanation import Explanation
 
 _MAX_DENSE_CELLS = 2**24
 

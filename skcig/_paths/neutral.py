@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._attributor import Attributor
-from ._context import Context
-from ._inputs import Table, distinct_rows, take_rows
-from ._models.readouts import Decisions, Probabilistic, Readout
-from ._reference import (
+from .._inputs import Table, distinct_rows, take_rows
+from .._inputs.classes import class_positions
+from .._models.readouts import Decisions, Probabilistic, Readout
+from .._reference import (
     NeutralityWarning,
     NeutralWeights,
     Support,
@@ -21,7 +20,8 @@ from ._reference import (
     mass_support,
     neutral_weights,
 )
-from ._targets import class_positions
+from .attributor import Attributor
+from .context import Context
 
 Array = NDArray[np.float64]
 
@@ -148,7 +148,7 @@ def neutral_source(
     if y is None:
         raise ValueError("neutral='outcome' needs y: call fit(X, y).")
     if classes is not None:
-        labels = class_positions(np.ravel(y), classes, len(scores), parameter="y")
+        labels = class_positions(classes, y, "y")
         return np.eye(len(classes))[labels]
     outcomes = np.asarray(y, dtype=np.float64).reshape(len(scores), -1)
     if outcomes.shape != predictions.shape or not np.isfinite(outcomes).all():

@@ -1,0 +1,1 @@
+"""The contents of an explanation, as cells, labels, HTML and shap objects."""

@@ -155,3 +155,17 @@ def test_hard_voting_is_refused():
     model = VotingClassifier(members(lambda m: m)).fit(X, y)
     with pytest.raises(ValueError, match="DFAXExplainer"):
         CIGExplainer(model).fit(X)
+
+
+def test_category_codes_are_not_interpolated():
+    case = model_table.Case("CategoricalNB", "binary")
+    model, (X, _) = case.fit(), case.data()
+    values = (
+        IGExplainer(model, baseline=X[:4], output="probability")
+        .fit(X)
+        .transform(X[4:5])
+    )
+    expected = oracles.shapley(
+        lambda Z: model.predict_proba(Z)[:, 1], X[4], X[:4], np.full(4, 0.25)
+    )
+    assert_allclose(values[0], expected, atol=1e-12)

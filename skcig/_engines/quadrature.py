@@ -93,6 +93,12 @@ class Integrand:
             slope[rough] = self.link.mean_slope(at, at, contrast[rough])
         return slope
 
+    def magnitude(self, scores: Array) -> Array:
+        """For a score on each path, the size of the terms in the explained quantity."""
+        slope = self.link.mean_slope(scores, scores, self.contrast)
+        terms = np.abs(self.contrast * self.link(scores)) + np.abs(slope * scores)
+        return terms.sum(axis=1) / 2
+
     def weighted_sum(self, path: Index, nodes: Array, weights: Array) -> Array:
         """Apply one rule to the gradient along each of the given paths."""
         total = np.zeros((len(path), self.steps.shape[1]))
@@ -143,7 +149,7 @@ def integrate_kinked(integrand: Integrand, tolerance: float, max_steps: int) -> 
         change = np.linalg.norm(update * integrand.steps[path], axis=1)
         gap = (last - first)[path]
         defect = np.abs(values.sum(axis=1) - gap)
-        unsettled = change > 10 * tolerance * size
+        unsettled = change > 4 * tolerance * size
         incomplete = defect > tolerance * np.maximum(size, np.abs(gap))
         path = path[(unsettled | incomplete) & (size + change > 0)]
     return mean
@@ -186,25 +192,25 @@ def integrate_smooth(integrand: Integrand, tolerance: float) -> Array:
     path, zeros = np.arange(n), np.zeros(n)
     first, last = integrand.scores(path, zeros), integrand.scores(path, zeros + 1)
     panels = _Panels(path, zeros, first, last, 1.0)
-    # Rounding is in proportion to the outputs, however little they change.
-    heights = np.abs(integrand.link(first)) + np.abs(integrand.link(last))
-    scale = 0.03 * np.einsum("nk,nk->n", np.abs(integrand.contrast), heights)
-    total = np.zeros_like(integrand.steps)
+    # Rounding is in proportion to the ends' sizes, however little they differ.
+    scale = 0.03 * (integrand.magnitude(first) + integrand.magnitude(last))
+    total, largest = np.zeros_like(integrand.steps), np.zeros(n)
     for depth in range(_MAX_DEPTH + 1):
         crowded = np.bincount(panels.path, minlength=n) >= _MAX_PANELS
         done = crowded[panels.path] | (depth == _MAX_DEPTH)
         for i in batches(len(done), integrand.batch_size // len(_NODES)):
             path = panels.path[i]
             integral, size, defect, tail = _integrate_panels(integrand, panels[i])
-            if depth == 0:
-                scale[path] += size
-            unresolved = (defect > tolerance / 30 * scale[path]) | (
-                tail > 3 * np.sqrt(tolerance) * scale[path]
-            )
+            np.maximum.at(largest, path, size)
+            size = np.maximum(size, scale[path])
+            unresolved = defect > tolerance / 30 * size
+            unresolved |= tail > 3 * np.sqrt(tolerance) * size
             done[i] |= ~unresolved
             np.add.at(total, path[done[i]], integral[done[i]])
         if done.all():
             break
+        # A finer panel may reveal a bump that the coarser ones stepped over.
+        scale = np.maximum(scale, largest)
         panels = panels[~done].halved(integrand)
     return total
 

@@ -1,5 +1,8 @@
 """Integrated gradients for any PyTorch module, by autograd."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -42,6 +45,8 @@ _KINKED_TARGET = 1e-3  # for a row's mean over its paths
 _KINKED_TOLERANCE = 5e-3  # for any one path
 _KINKED_MAX_STEPS = 4096
 
+_cudnn_lock = threading.Lock()  # its switch is global
+
 
 def read_torch(model: Any, space: Space, n_steps: int | None) -> "TorchEngine | None":
     """The engine for a ``torch.nn.Module``; None for any other model.
@@ -53,10 +58,11 @@ def read_torch(model: Any, space: Space, n_steps: int | None) -> "TorchEngine | 
     import torch
 
     row_shape = space.encoding.schema.row_shape
-    is_smooth = not any(op.startswith(_KINKED) for op in _operations(model, row_shape))
+    operations = _operations(model, row_shape)
+    is_smooth = not any(name.startswith(_KINKED) for name in operations)
     eps = torch.finfo(placement(model)[1]).eps
     tolerance = float(np.clip(1000 * eps, SmoothEngine.tolerance, 0.05))
-    if n_steps is not None or not is_smooth:
+    if n_steps is not None or not is_smooth or _may_use_tf32(model, operations):
         tolerance = max(tolerance, _KINKED_TOLERANCE)
     return TorchEngine(model, row_shape, n_steps, is_smooth, tolerance)
 
@@ -117,12 +123,11 @@ class TorchEngine(SmoothEngine):
         inputs, outputs = _record(self.module, points.reshape(-1, *self.row_shape))
 
         def pullback(slopes: Array) -> Array:
-            # Unlike backward(), this leaves the parameters' gradients alone.
-            with torch.inference_mode(False):
+            with torch.inference_mode(False), torch.enable_grad():
                 weights = to_tensor(self.module, slopes).reshape(outputs.shape)
-                (gradient,) = torch.autograd.grad(
-                    outputs, inputs, weights, materialize_grads=True
-                )
+                total = (outputs * weights).sum()
+                # Unlike backward(), this leaves the parameters' gradients alone.
+                (gradient,) = torch.autograd.grad(total, inputs)
             return to_numpy(gradient).astype(np.float64).reshape(points.shape)
 
         return to_numpy(outputs).astype(np.float64).reshape(len(points), -1), pullback
@@ -132,10 +137,33 @@ def _record(module: Any, points: Array) -> tuple[Any, Any]:
     """Input and output tensors joined by autograd, whatever the caller's grad mode."""
     import torch
 
-    with torch.inference_mode(False), torch.enable_grad():
+    with torch.inference_mode(False), torch.enable_grad(), _differentiable(module):
         inputs = to_tensor(module, points).requires_grad_()
         # The clone lets a module work in place on its input.
         return inputs, forward(module, inputs.clone())
+
+
+@contextmanager
+def _differentiable(module: Any) -> Iterator[None]:
+    """Keep recurrent layers off cuDNN, which has no gradient in evaluation mode."""
+    import torch
+
+    if placement(module)[0].type == "cuda" and any(
+        isinstance(part, torch.nn.RNNBase) for part in module.modules()
+    ):
+        with _cudnn_lock, torch.backends.cudnn.flags(enabled=False):
+            yield
+    else:
+        yield
+
+
+def _may_use_tf32(module: Any, operations: set[str]) -> bool:
+    """Whether float32 convolutions may be rounded to 10 bits, as is CUDA's default."""
+    import torch
+
+    device, dtype = placement(module)
+    convolves = any(name.startswith("Convolution") for name in operations)
+    return convolves and device.type == "cuda" and dtype == torch.float32
 
 
 def _operations(module: Any, row_shape: tuple[int, ...]) -> set[str]:

@@ -37,6 +37,13 @@ def native_booster(model: Any) -> Any:
     return getattr(model, "booster_", model)
 
 
+def catboost_loss(model: Any) -> str:
+    """The loss of a fitted CatBoost model, if it is known."""
+    if "params" not in model.get_metadata():  # A sum of models has none.
+        return str(model.get_params().get("loss_function", ""))
+    return str(model.get_all_params()["loss_function"])
+
+
 def booster_is_fitted(model: Any) -> bool | None:
     """Whether a booster has been trained; None for any other model."""
     library = booster_library(model)
@@ -142,7 +149,7 @@ def _catboost(model: Any) -> Predictor:
     # A ranker's own `predict` has no `prediction_type`.
     margin = partial(CatBoost.predict, model, prediction_type="RawFormulaVal")
     probability = partial(CatBoost.predict, model, prediction_type="Probability")
-    loss = model.get_all_params().get("loss_function", "")
+    loss = catboost_loss(model)
     if loss.startswith(("MultiLogloss", "MultiCrossEntropy")):
         return Predictor(value=probability, margin=margin)
     if len(model.classes_):

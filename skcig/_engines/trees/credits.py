@@ -6,9 +6,12 @@ leaves in one instant, the leaf counts only with all of the first players and no
 the second, and each gets its Shapley value in that game.
 """
 
+import numpy as np
 from numpy import uint64
+from numpy.typing import NDArray
 
-from .buffers import EVENT_PATH_SHIFT, EVENT_TIME_SHIFT, EXITS
+from .arrays import Forest
+from .buffers import EVENT_PATH_SHIFT, EVENT_TIME_SHIFT, EXITS, Block, Events, Scratch
 from .keys import (
     FACE,
     NOBODY,
@@ -23,7 +26,16 @@ from .routing import inline, pop
 
 
 @inline
-def credit_leaf(forest, leaf, block, row, visits, paths, scratch, totals):
+def credit_leaf(
+    forest: Forest,
+    leaf: uint64,
+    block: Block,
+    row: uint64,
+    visits: NDArray[uint64],
+    paths: uint64,
+    scratch: Scratch,
+    totals: NDArray[np.float64],
+) -> None:
     """Add the weighted credits to one row's ``totals``."""
     value, first = 0.0, uint64(forest.outputs[leaf])
     for k in range(uint64(forest.values.shape[1])):
@@ -40,7 +52,16 @@ def credit_leaf(forest, leaf, block, row, visits, paths, scratch, totals):
 
 
 @inline
-def record_leaf(forest, leaf, block, row, visits, paths, scratch, events):
+def record_leaf(
+    forest: Forest,
+    leaf: uint64,
+    block: Block,
+    row: uint64,
+    visits: NDArray[uint64],
+    paths: uint64,
+    scratch: Scratch,
+    events: Events,
+) -> None:
     """Append the credits to ``events``."""
     if forest.values.shape[1] == 1 and forest.values[leaf, 0] == 0:
         return  # Half the leaves of a binary forest are so.
@@ -53,7 +74,7 @@ def record_leaf(forest, leaf, block, row, visits, paths, scratch, events):
 
 
 @inline
-def _share(scratch, bound, opposite):
+def _share(scratch: Scratch, bound: uint64, opposite: uint64) -> float:
     """The share of a leaf for each player at one bound of a visit."""
     absent = uint64(0)
     if simultaneous(bound, opposite):
@@ -62,7 +83,9 @@ def _share(scratch, bound, opposite):
 
 
 @inline
-def _credit(ties, bound, credit, totals):
+def _credit(
+    ties: NDArray[uint64], bound: uint64, credit: float, totals: NDArray[np.float64]
+) -> None:
     face = bound & FACE
     while face != NOBODY:
         player, face = first_player(ties, face)
@@ -70,7 +93,14 @@ def _credit(ties, bound, credit, totals):
 
 
 @inline
-def _record(ties, bound, path, leaf, share, events):
+def _record(
+    ties: NDArray[uint64],
+    bound: uint64,
+    path: uint64,
+    leaf: uint64,
+    share: float,
+    events: Events,
+) -> None:
     face = bound & FACE
     when = (path << EVENT_PATH_SHIFT) | (bound >> TIME_SHIFT << EVENT_TIME_SHIFT)
     while face != NOBODY:

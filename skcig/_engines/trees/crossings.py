@@ -9,17 +9,27 @@ its exit.
 Indices are unsigned throughout, which spares Numba's check for negative ones.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy import uint64
+from numpy.typing import NDArray
 
-from .buffers import BLOCK, EXITS, NEXT
+from .arrays import Forest
+from .buffers import BLOCK, EXITS, NEXT, Block, Events, Scratch
 from .credits import credit_leaf, record_leaf
 from .keys import END, ONE, START, crossing, includes, simultaneous, tie
 from .routing import goes_left, inline, kernel, pop, set_going_left
 
 
 @kernel
-def walk(forest, block, scratch, totals, events):
+def walk(
+    forest: Forest,
+    block: Block,
+    scratch: Scratch,
+    totals: NDArray[np.float64],
+    events: Events | None,
+) -> None:
     """Send every path of the block through every tree.
 
     If ``events`` is None, add the weighted credits to ``totals``, of shape
@@ -37,7 +47,15 @@ def walk(forest, block, scratch, totals, events):
 
 
 @inline
-def _walk_tree(forest, root, block, row, scratch, totals, events):
+def _walk_tree(
+    forest: Forest,
+    root: uint64,
+    block: Block,
+    row: uint64,
+    scratch: Scratch,
+    totals: NDArray[np.float64],
+    events: Events | None,
+) -> None:
     """Go depth first, into far children first, while the near ones wait."""
     for i in range(BLOCK):
         scratch.visits[i], scratch.visits[BLOCK + i] = START, END
@@ -71,7 +89,14 @@ def _walk_tree(forest, root, block, row, scratch, totals, events):
 
 
 @inline
-def _sides(forest, node, number, block, row, scratch):
+def _sides(
+    forest: Forest,
+    node: Any,
+    number: uint64,
+    block: Block,
+    row: uint64,
+    scratch: Scratch,
+) -> tuple[uint64, uint64, uint64]:
     """The near child, the far child, and the set of baselines on the far side."""
     column = uint64(node.column)
     if not scratch.seen[number]:
@@ -85,7 +110,15 @@ def _sides(forest, node, number, block, row, scratch):
 
 
 @inline
-def _split(node, block, row, visits, ties, depth, paths):
+def _split(
+    node: Any,
+    block: Block,
+    row: uint64,
+    visits: NDArray[uint64],
+    ties: NDArray[uint64],
+    depth: uint64,
+    paths: uint64,
+) -> tuple[uint64, uint64]:
     """Cut the visits of paths that cross a split, before, during or after the visit.
 
     The near child's visits stay in place, and the far child's go NEXT. Returns the
@@ -119,7 +152,9 @@ def _split(node, block, row, visits, ties, depth, paths):
 
 
 @inline
-def _split_tied(key, visit, ties, slot):
+def _split_tied(
+    key: uint64, visit: NDArray[uint64], ties: NDArray[uint64], slot: uint64
+) -> tuple[bool, bool]:
     """Cut a visit at one of its bounds; whether it goes on near, and whether far.
 
     A player who is already in a bound has its side settled for the whole visit.
@@ -136,5 +171,5 @@ def _split_tied(key, visit, ties, slot):
 
 
 @inline
-def _mask_if_less(key, other):
+def _mask_if_less(key: uint64, other: uint64) -> uint64:
     return uint64(np.int64(key - other) >> 63)

@@ -11,16 +11,22 @@ import numpy as np
 from catboost import CatBoost, Pool
 from numpy.typing import NDArray
 
+from ..._models.boosters import catboost_loss
 from ..._models.space import Space
 from ..base import UnsupportedModelError
 from .arrays import Tree, join, second_minus_first
 from .engine import TreeEngine
 from .reading import Coder, Reading
 
+#: Symmetric trees are spelled out node by node, at some 200 bytes a leaf.
+MOST_LEAVES = 5_000_000
+
 
 def read(model: Any, space: Space) -> TreeEngine:
     if model.get_text_feature_indices() or model.get_embedding_feature_indices():
         raise UnsupportedModelError("it has text or embedding features")
+    if model.get_tree_leaf_counts().sum() > MOST_LEAVES:
+        raise UnsupportedModelError(f"its trees have over {MOST_LEAVES:,} leaves")
     export = _export(model)
     if export["features_info"].get("ctrs"):
         raise UnsupportedModelError(
@@ -34,8 +40,7 @@ def read(model: Any, space: Space) -> TreeEngine:
     else:
         trees = [_nested(tree, features) for tree in export["trees"]]
     forest = join(trees, bias or np.zeros(trees[0].values.shape[1]), scale)
-    loss = model.get_all_params().get("loss_function", "")
-    if len(forest.intercept) == 2 and loss.startswith("MultiClass"):
+    if len(forest.intercept) == 2 and catboost_loss(model).startswith("MultiClass"):
         forest = second_minus_first(forest)
     coders: dict[int, Coder] = {
         info["flat_feature_index"]: _Hashes(info.get("values", []))

@@ -31,7 +31,15 @@ def read(model: Any, space: Space) -> TreeEngine:
     order = np.argsort(~model.is_categorical_, kind="stable")
     trees = [replace(tree, column=order[tree.column]) for tree in trees]
     coders = dict(zip(categorical, map(Positions.of, encoder.categories_)))
-    return TreeEngine(join(trees, intercept), Reading(np.float64, categorical, coders))
+    # To the encoder, None is a category like any other.
+    schema = space.encoding.schema
+    blanks = {
+        j: coder.codes.get(None, np.nan)
+        for j, coder in coders.items()
+        if schema.is_frame and schema.template.columns[j] in schema.none_columns
+    }
+    reading = Reading(np.float64, categorical, coders, blanks)
+    return TreeEngine(join(trees, intercept), reading)
 
 
 def categorical_columns(model: Any) -> list[int]:

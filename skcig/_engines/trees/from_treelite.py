@@ -52,7 +52,8 @@ def _tree(field: Callable[[str], Any], output: int, width: int) -> Tree:
     if categorical.any():
         codes = field("category_list").copy()
         begin, end = field("category_list_begin"), field("category_list_end")
-        subsets = {u: codes[begin[u] : end[u]] for u in np.flatnonzero(categorical)}
+        nodes = np.flatnonzero(categorical).tolist()
+        subsets = {node: codes[begin[node] : end[node]] for node in nodes}
         swap = categorical & field("category_list_right_child").astype(bool)
         left, right = np.where(swap, right, left), np.where(swap, left, right)
         missing_left ^= swap

@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from treelite.frontend import from_xgboost, from_xgboost_json
 
@@ -37,8 +38,8 @@ def read(model: Any, space: Space) -> TreeEngine:
     if learner["learner_model_param"]["num_class"] == "2":
         forest = second_minus_first(forest)
 
-    marker = getattr(model, "missing", None)
-    marked = [] if marker is None or np.isnan(marker) else forest.columns.tolist()
+    marker = getattr(model, "missing", np.nan)
+    marked = [] if pd.isna(marker) else forest.columns.tolist()
     reading = Reading(
         np.float32,
         categorical,

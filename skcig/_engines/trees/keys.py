@@ -8,6 +8,7 @@ the head of a linked list: a player, the face of the others, and how many they a
 
 import numpy as np
 from numpy import uint64
+from numpy.typing import NDArray
 
 from .routing import inline
 
@@ -25,7 +26,7 @@ START, END = uint64(0), uint64(2 + TICKS) << TIME_SHIFT
 
 
 @inline
-def crossing(threshold, start, end, player):
+def crossing(threshold: float, start: float, end: float, player: uint64) -> uint64:
     """The key of a threshold between ``start`` and ``end``; t = ½ if any is NaN."""
     remaining = (threshold - end) * TICKS / (start - end)
     remaining = TICKS / 2 if np.isnan(remaining) else remaining
@@ -33,12 +34,12 @@ def crossing(threshold, start, end, player):
 
 
 @inline
-def simultaneous(key, other):
+def simultaneous(key: uint64, other: uint64) -> np.bool_:
     return (key ^ other) <= FACE
 
 
 @inline
-def first_player(ties, face):
+def first_player(ties: NDArray[uint64], face: uint64) -> tuple[uint64, uint64]:
     """The first player of a face, and the face of the others."""
     if face < TIED:
         return face, NOBODY
@@ -46,13 +47,13 @@ def first_player(ties, face):
 
 
 @inline
-def count_players(ties, key):
+def count_players(ties: NDArray[uint64], key: uint64) -> uint64:
     face = key & FACE
     return ONE if face < TIED else ties[face - TIED, 2]
 
 
 @inline
-def includes(ties, bound, key):
+def includes(ties: NDArray[uint64], bound: uint64, key: uint64) -> bool:
     """Whether the player of ``key`` already crosses at ``bound``, at the same time."""
     face = bound & FACE if simultaneous(key, bound) else NOBODY
     while face != NOBODY:
@@ -63,7 +64,7 @@ def includes(ties, bound, key):
 
 
 @inline
-def tie(ties, slot, bound, key):
+def tie(ties: NDArray[uint64], slot: uint64, bound: uint64, key: uint64) -> uint64:
     """``key``, with a list of its player and of any who cross with it at ``bound``."""
     ties[slot, 0], ties[slot, 1], ties[slot, 2] = key & FACE, NOBODY, ONE
     if simultaneous(key, bound):

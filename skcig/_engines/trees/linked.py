@@ -92,7 +92,15 @@ def _chunks(
 
 
 @kernel
-def _list_instants(forest, events, keys, origins, before, after, paths):
+def _list_instants(
+    forest: Forest,
+    events: Events,
+    keys: NDArray[uint64],
+    origins: NDArray[np.float64],
+    before: NDArray[np.float64],
+    after: NDArray[np.float64],
+    paths: NDArray[np.intp],
+) -> int:
     """Write each instant's path and its scores on either side; return their number.
 
     Shapley values add up, so an instant's events add up to its jump.
@@ -115,7 +123,14 @@ def _list_instants(forest, events, keys, origins, before, after, paths):
 
 
 @kernel
-def _credit_events(forest, events, keys, slopes, weights, totals):
+def _credit_events(
+    forest: Forest,
+    events: Events,
+    keys: NDArray[uint64],
+    slopes: NDArray[np.float64],
+    weights: NDArray[np.float64],
+    totals: NDArray[np.float64],
+) -> None:
     i, instant = -1, NO_INSTANT
     for key in keys:
         if key >> EVENT_TIME_SHIFT != instant:

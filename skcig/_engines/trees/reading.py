@@ -28,6 +28,8 @@ class Reading:
         The columns that it treats as categories.
     coders : dict of int to callable
         The columns whose values it replaces with codes.
+    blanks : dict of int to float
+        Those of them that have a code for a missing value too, and that code.
     missing : dict of int to float
         The columns in which a number stands for a missing value, and that number.
     absent : float
@@ -37,6 +39,7 @@ class Reading:
     dtype: type
     categorical: Any = ()
     coders: Mapping[int, Coder] = field(default_factory=dict)
+    blanks: Mapping[int, float] = field(default_factory=dict)
     missing: Mapping[int, float] = field(default_factory=dict)
     absent: float = 0.0
 
@@ -48,7 +51,7 @@ class Reading:
         if levels or self.coders:
             for j, column in zip(columns.tolist(), values.T):
                 if j in levels or j in self.coders:
-                    self._recode(column, levels.get(j), self.coders.get(j))
+                    self._recode(j, column, levels.get(j))
         with np.errstate(over="ignore"):
             values = values.astype(self.dtype, copy=False)
         if self.missing:
@@ -64,15 +67,15 @@ class Reading:
         values[stored.row, stored.col] = stored.data
         return values
 
-    @staticmethod
     def _recode(
-        column: NDArray[np.float64], levels: pd.Index | None, coder: Coder | None
+        self, j: int, column: NDArray[np.float64], levels: pd.Index | None
     ) -> None:
-        present = ~np.isnan(column)
+        present, coder = ~np.isnan(column), self.coders.get(j)
         values = column[present]
         if levels is not None:
             values = levels.to_numpy()[values.astype(np.intp)]
         column[present] = values if coder is None else coder(values)
+        column[~present] = self.blanks.get(j, np.nan)
 
 
 @dataclass(frozen=True, eq=False)

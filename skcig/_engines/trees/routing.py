@@ -1,10 +1,14 @@
 """Which way a value goes at a split, and the scores that follow."""
 
+from typing import Any
+
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy import uint64
+from numpy.typing import NDArray
 
 from ..._jit import jit
+from .arrays import Forest
 
 # The kernels allocate nothing, so they can do without Numba's reference counts,
 # which are atomic and would otherwise cost more than a split does.
@@ -13,7 +17,7 @@ inline = jit(_nrt=False, forceinline=True, no_cpython_wrapper=True)
 
 
 @inline
-def goes_left(node, subsets, value):
+def goes_left(node: Any, subsets: NDArray[np.uint8], value: float) -> bool:
     if np.isnan(value):
         return node.missing_left
     if node.subset < 0:
@@ -25,7 +29,9 @@ def goes_left(node, subsets, value):
 
 
 @inline
-def set_going_left(node, subsets, values):
+def set_going_left(
+    node: Any, subsets: NDArray[np.uint8], values: NDArray[np.float64]
+) -> uint64:
     """The values, 64 at most, that go left, as the bits of an integer."""
     lefts, threshold, missing_left = uint64(0), node.threshold, node.missing_left
     if node.subset >= 0:
@@ -39,13 +45,15 @@ def set_going_left(node, subsets, values):
 
 
 @inline
-def pop(members):
+def pop(members: uint64) -> tuple[uint64, uint64]:
     """The first member of such a set, and the set of the others."""
     return trailing_zeros(members), members & (members - uint64(1))
 
 
 @kernel
-def add_leaves(forest, points, scores):
+def add_leaves(
+    forest: Forest, points: NDArray[np.float64], scores: NDArray[np.float64]
+) -> None:
     """Add to each point's scores the leaf that it reaches in every tree."""
     for root in forest.roots:
         for i in range(len(points)):

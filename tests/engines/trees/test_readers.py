@@ -243,6 +243,26 @@ def test_catboost_scale_and_bias():
     assert_exact(model, X)
 
 
+def test_a_sum_of_catboost_models():
+    X, targets = numbers()
+    parts = [cat(depth=depth).fit(X, targets["real"]) for depth in (2, 4)]
+    assert_exact(catboost.sum_models(parts), X)
+
+
+@pytest.mark.parametrize(
+    ("model", "kind"),
+    [
+        (lgbm(LGBMC, objective="multiclassova"), "classes"),
+        (cat(CATC, loss_function="MultiClassOneVsAll"), "classes"),
+        (cat(loss_function="RMSEWithUncertainty"), "real"),
+    ],
+    ids=name_of,
+)
+def test_the_margin_is_exact_even_if_no_link_leads_from_it(model, kind):
+    X, targets = numbers()
+    assert_exact(deepcopy(model).fit(X, targets[kind]), X, output="margin", target=1)
+
+
 def test_only_the_trees_that_predict_uses_count_after_early_stopping():
     X, targets = numbers()
     y, noise = targets["real"], np.random.default_rng(0).normal(0, 3, len(X))
@@ -387,6 +407,13 @@ def test_levels_may_be_any_text(name):
     X, y = categories()
     X["a"] = X["a"].cat.rename_categories(["é", "naïve", "a b", "東京", "z"])
     assert_exact(CATEGORICAL[name]().fit(X, y), X)
+
+
+def test_histogram_boosting_takes_none_as_a_category():
+    X, y = categories()
+    X["a"] = X["a"].astype(object).where(X["a"] != "q", None)
+    model = HistGradientBoostingRegressor(max_iter=5, categorical_features=list(X))
+    assert_exact(model.fit(X, y), X)
 
 
 def test_lightgbm_takes_an_ordered_category_as_a_number():

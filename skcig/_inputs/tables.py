@@ -16,6 +16,7 @@ from scipy import sparse
 
 Table: TypeAlias = Any
 
+_SMALL = 2**22
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean"}
 
 
@@ -84,13 +85,17 @@ def infinite_columns(table: Table) -> NDArray[np.intp]:
     """Positions of the columns that hold an infinity."""
     if sparse.issparse(table):
         return np.unique(table.indices[np.isinf(table.data)])
-    dtypes = table.dtypes if isinstance(table, pd.DataFrame) else [table.dtype]
-    if all(is_numeric(dtype) for dtype in dtypes):
-        return np.flatnonzero(np.asarray(np.isinf(table)).any(axis=0))
+    if isinstance(table, pd.DataFrame):
+        floats = np.flatnonzero([dtype.kind == "f" for dtype in table.dtypes])
+        if table.size < _SMALL:  # one copy is quicker than a Series for each column
+            some = table if len(floats) == table.shape[1] else table.iloc[:, floats]
+            return floats[np.isinf(some.to_numpy(np.float64)).any(axis=0)]
+    elif is_numeric(table.dtype):
+        return np.flatnonzero(np.isinf(table).any(axis=0))
     return np.flatnonzero(
         [
-            is_numeric(column.dtype) and np.isinf(column.to_numpy()).any()
-            for column in columns_of(table)
+            c.dtype.kind == "f" and np.isinf(c.to_numpy()).any()
+            for c in columns_of(table)
         ]
     )
 
@@ -110,9 +115,12 @@ def clean_column(column: pd.Series) -> pd.Series:
         return _like(column, column.to_numpy(object, na_value=np.nan)).astype(
             "category"
         )
-    values = column.to_numpy(object, copy=True)
+    values = column.to_numpy(object)
     missing = pd.isna(values)
     kind = pd.api.types.infer_dtype(values[~missing])
+    if kind not in _NUMBERS and dtype == object and _are_plain(values[missing]):
+        return column
+    values = values.copy()
     if kind in _NUMBERS:
         if kind in ("integer", "boolean") and not missing.any():
             return _like(column, np.array(values.tolist()))
@@ -123,6 +131,10 @@ def clean_column(column: pd.Series) -> pd.Series:
     # None stays: scikit-learn's encoders and imputers tell it from NaN.
     values[missing] = [None if value is None else np.nan for value in values[missing]]
     return _like(column, values)
+
+
+def _are_plain(missing: NDArray[np.object_]) -> bool:
+    return not {pd.api.typing.NAType, pd.api.typing.NaTType} & set(map(type, missing))
 
 
 def _is_clean(dtype: Any) -> bool:
@@ -141,12 +153,14 @@ def _clean_frame(frame: pd.DataFrame) -> pd.DataFrame:
     if not frame.columns.is_unique:
         repeated = frame.columns[frame.columns.duplicated()].unique().tolist()
         raise ValueError(f"X has several columns named {repeated}. Rename them.")
-    unclean = [j for j, dtype in enumerate(frame.dtypes) if not _is_clean(dtype)]
-    if unclean:
-        frame = frame.copy(deep=False)
-        for j in unclean:
-            frame.isetitem(j, clean_column(frame.iloc[:, j]))
-    return frame
+    if all(_is_clean(dtype) for dtype in frame.dtypes):
+        return frame
+    cleaned = frame
+    for j, column in enumerate(columns_of(frame)):
+        if (clean := clean_column(column)) is not column:
+            cleaned = frame.copy(deep=False) if cleaned is frame else cleaned
+            cleaned.isetitem(j, clean)
+    return cleaned
 
 
 def _clean_array(X: Any) -> NDArray[Any]:

@@ -121,7 +121,7 @@ class PathModel:
 
     def points(self, table: Table) -> tuple[Matrix, Space]:
         """The rows as points, and the space extended by their new levels."""
-        return self._encode(self.features(table))
+        return self._encode(self.features(table), table)
 
     def scores(self, table: Table) -> NDArray[np.float64]:
         """The real model's scores."""
@@ -137,7 +137,7 @@ class PathModel:
             scores = self._checked(self.readout.function(final_input), table)
         single = np.float32 in (scores.dtype, getattr(final_input, "dtype", None))
         precision = max(np.finfo(scores.dtype).eps, single * np.finfo(np.float32).eps)
-        points, space = self._encode(features)
+        points, space = self._encode(features, table)
         scores = scores.astype(np.float64)
         return Located(points, space, scores, float(precision), final_input)
 
@@ -157,9 +157,10 @@ class PathModel:
             ) from error
         return scores
 
-    def _encode(self, features: Any) -> tuple[Matrix, Space]:
-        schema = self.space.encoding.schema
-        table = schema.conform(schema.read(features), source=features)
+    def _encode(self, features: Any, table: Table) -> tuple[Matrix, Space]:
+        if features is not table:  # which has been read already
+            schema = self.space.encoding.schema
+            table = schema.conform(schema.read(features), source=features)
         encoding = self.space.encoding.extended(table)
         return encoding.encode(table), replace(self.space, encoding=encoding)
 

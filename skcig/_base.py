@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from sklearn import config_context
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.pipeline import Pipeline
-from sklearn.utils import Tags, get_tags
+from sklearn.utils import Tags, _safe_indexing, get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ._inputs import Schema, Table, check_sample_weight, sample_rows, take_rows
@@ -142,10 +142,16 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         self._state["schema"] = schema.to_state()
         return table, weights
 
-    def _fit_model(self, optional: Sequence[int] = (), returns: str = "auto") -> Model:
+    def _fit_model(
+        self, X: Any, table: Table, optional: Sequence[int] = (), returns: str = "auto"
+    ) -> Model:
         """Inspect the model. Columns in ``optional`` are withheld if it lacks them."""
-        self._state["model"] = {"optional": list(optional), "returns": returns}
-        self._state["model"]["transform_output"] = self._model.feed.transform_output
+        sample, own = self._state["sample"], None
+        if self._schema.held or self._schema.polars:
+            own = _safe_indexing(X, sample_rows(table))
+        options: dict[str, Any] = {"optional": list(optional), "returns": returns}
+        self._model = Model.fit(self._anatomy(), self._schema, sample, own, **options)
+        self._state["model"] = options | self._model.settings()
         if self._model.feed.names is not None:
             warnings.warn(
                 "X does not have valid feature names, but the model was fitted with "
@@ -218,10 +224,12 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
     @cached_property
     def _model(self) -> Model:
         """The model of the table of features. Needs :meth:`_fit_model`."""
+        sample, settings = self._state["sample"], self._state["model"]
+        return Model.open(self._anatomy(), self._schema, sample, **settings)
+
+    def _anatomy(self) -> Anatomy:
         anatomy = Anatomy.of(self.estimator_)
-        anatomy = replace(anatomy, steps=anatomy.steps[self._state["n_text_steps"] :])
-        sample = self._state["sample"]
-        return Model.open(anatomy, self._schema, sample, **self._state["model"])
+        return replace(anatomy, steps=anatomy.steps[self._state["n_text_steps"] :])
 
     def _is_cached(self, name: str) -> bool:
         return isinstance(getattr(type(self), name, None), cached_property)

@@ -290,7 +290,7 @@ class DFAXExplainer(BaseExplainer):
         state, setting = self._state, self.categorical_features
         discrete = declared_categorical(self._schema, table, setting)
         if self.estimator_ is not None:
-            self._fit_model()
+            self._fit_model(X, table)
             state["fingerprint"] = self._classifier.fingerprint(state["sample"])
             if isinstance(setting, str) and setting == "from_dtype":
                 discrete |= encoded_inputs(self._model, state["sample"])

@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ._base import BaseExplainer
 from ._explanation import Explanation
-from ._inputs import Schema, Table
+from ._inputs import Schema, Table, as_table, is_documents
 from ._models.anatomy import Anatomy, run_steps
 
 
@@ -53,7 +53,7 @@ def explain(
     if not steps:
         return explainer.explain(X, target=target, versus=versus)
     check_is_fitted(explainer)
-    schema = _input_schema(steps[0])
+    schema = _input_schema(steps[0], X)
     table, single = schema.arrange(X)
     features = run_steps(steps, X if _is_usable(X, table) else _named(table, schema))
     explanation = explainer.explain(features, target=target, versus=versus)
@@ -61,6 +61,8 @@ def explain(
         explanation = replace(explanation, documents=table)
     if not hasattr(explainer, "feature_names_in_") and (names := _names_out(steps)):
         explanation = replace(explanation, feature_names=np.array(names, dtype=object))
+    if isinstance(table, pd.DataFrame) and isinstance(explanation.data, np.ndarray):
+        explanation = _with_index(explanation, table.index)
     return explanation[0] if single else explanation
 
 
@@ -78,15 +80,34 @@ def _find_explainer(estimator: Any) -> tuple[tuple[Any, ...], Any]:
     )
 
 
-def _input_schema(first: Any) -> Schema:
-    """As much of the form of a Pipeline's input as its first step remembers."""
+def _input_schema(first: Any, X: Any) -> Schema:
+    """As much of the form of a Pipeline's input as its first step, or ``X``, tells."""
     if hasattr(first, "feature_names_in_"):
         template = pd.DataFrame(columns=first.feature_names_in_)
     elif hasattr(first, "n_features_in_"):
         template = np.empty((0, first.n_features_in_))
-    else:
+    elif isinstance(X, str | bytes) or is_documents(as_table(_listed(X))):
         return Schema.of_documents()
+    else:
+        table = as_table(_listed(X))
+        is_row = isinstance(X, pd.Series)
+        template = pd.DataFrame(columns=X.index) if is_row else table[:0]
+        template = template if template.ndim > 1 else np.empty((0, len(table)))
     return Schema(template, template.shape[1:])
+
+
+def _listed(X: Any) -> Any:
+    """A dict of single values as a table of one row."""
+    is_row = isinstance(X, dict) and not any(map(np.ndim, X.values()))
+    return [X] if is_row else X
+
+
+def _with_index(explanation: Explanation, index: pd.Index) -> Explanation:
+    """Keep the user's row labels, which steps that return arrays have dropped."""
+    if explanation.data.ndim != 2:
+        return explanation
+    data = pd.DataFrame(explanation.data, index, explanation.feature_names)
+    return replace(explanation, data=data)
 
 
 def _is_usable(X: Any, table: Table) -> bool:
@@ -101,9 +122,9 @@ def _named(table: Table, schema: Schema) -> Table:
 
 
 def _names_out(steps: tuple[Any, ...]) -> list[str]:
+    """The names of the last step's output, as far as the steps know them."""
     names = None
     for step in steps:
-        if not hasattr(step, "get_feature_names_out"):
-            return []
-        names = step.get_feature_names_out(names)
+        known = hasattr(step, "get_feature_names_out")
+        names = step.get_feature_names_out(names) if known else None
     return [] if names is None else list(names)

@@ -161,7 +161,7 @@ class PathExplainer(BaseExplainer):
         }
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         state["engine"] = {"engine": self.engine, "n_steps": self.n_steps, "seed": seed}
-        self._fit_model(optional=columns, returns=self.returns)
+        self._fit_model(X, table, optional=columns, returns=self.returns)
         self.engine_ = self._choice.engine.name
         if self._choice.objection:
             message = f"The black box is used, because {self._choice.objection}."

@@ -53,9 +53,16 @@ class Encoding:
         levels = dict(self.levels)
         for j, known in self.levels.items():
             values = _objects(table, j)
-            new = values[(known.get_indexer(values) < 0) & ~values.isna()]
+            try:
+                new = values[(known.get_indexer(values) < 0) & ~values.isna()]
+                new = new.unique()
+            except TypeError as error:
+                raise TypeError(
+                    f"Column {self.schema.names[j]!r} holds values that cannot be "
+                    f"compared ({error}). Convert lists to tuples."
+                ) from error
             if len(new):
-                levels[j] = pd.Index([*known, *new.unique()], dtype=object)
+                levels[j] = pd.Index([*known, *new], dtype=object)
         return replace(self, levels=levels)
 
     def encode(self, table: Table) -> Matrix:

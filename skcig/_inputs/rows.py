@@ -72,6 +72,8 @@ def _column_values(table: Table) -> Iterator[NDArray[Any]]:
         if is_numeric(column.dtype):
             values = column.to_numpy(np.float64)
             yield np.where(np.isnan(values), np.nan, values + 0.0)  # one NaN, one 0
+        elif pd.api.types.infer_dtype(column) == "mixed":  # lists, perhaps
+            yield column.astype(object).map(repr).to_numpy(object)
         else:
             yield column.to_numpy(object)
 

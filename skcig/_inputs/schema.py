@@ -11,10 +11,10 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
+from .dtypes import cast, held_dtypes, none_columns, restore, to_numbers
 from .tables import (
     Table,
     as_table,
-    clean_column,
     columns_of,
     dense,
     infinite_columns,
@@ -38,15 +38,18 @@ class Schema:
         Whether the data came as a polars frame, and so goes to the model as one.
     none_columns : list
         The text columns in which a missing value is None rather than NaN.
-    boolean_columns : list of int
-        The positions of the boolean columns, which a missing value turns into floats.
+    held : dict
+        For each column whose dtype was changed in reading, the casts that undo that.
+    restores : bool
+        Whether the model needs them undone.
     """
 
     template: Table
     row_shape: tuple[int, ...]
     polars: bool = False
     none_columns: list[Any] = field(default_factory=list)
-    boolean_columns: list[int] = field(default_factory=list)
+    held: dict[int, list[str]] = field(default_factory=dict)
+    restores: bool = False
 
     @classmethod
     def learn(cls, X: Any) -> tuple["Schema", Table]:
@@ -59,8 +62,8 @@ class Schema:
             template=take_rows(table, slice(0)).copy(),
             row_shape=row_shape,
             polars=nw.dependencies.is_polars_dataframe(X),
-            none_columns=_none_columns(table),
-            boolean_columns=_boolean_columns(X),
+            none_columns=none_columns(X if isinstance(X, pd.DataFrame) else table),
+            held=held_dtypes(X, table),
         )
         schema._check_finite(table)
         return schema, table
@@ -77,7 +80,7 @@ class Schema:
 
     def to_state(self) -> dict[str, Any]:
         """What the rows of the table do not tell, as plain data."""
-        names = ("row_shape", "polars", "none_columns", "boolean_columns")
+        names = ("row_shape", "polars", "none_columns", "held")
         return {name: getattr(self, name) for name in names}
 
     @property
@@ -158,6 +161,8 @@ class Schema:
 
     def native(self, table: Table) -> Any:
         """Undo the conversion: the table as the model expects to receive it."""
+        if self.restores:
+            table = restore(table, self.held, self.none_columns)
         if self.polars:
             return nw.from_native(table, eager_only=True).to_polars()
         return self.shaped(table)
@@ -230,7 +235,7 @@ class Schema:
         if is_numeric(array.dtype):
             return array
         columns = zip(columns_of(table), self.names)
-        return np.column_stack([_to_numbers(*pair) for pair in columns])
+        return np.column_stack([to_numbers(*pair) for pair in columns])
 
     def _as_frame(self, table: Table, keep_missing: bool) -> pd.DataFrame:
         if not isinstance(table, pd.DataFrame):
@@ -246,39 +251,14 @@ class Schema:
             return table
         table = table.set_axis(labels, axis=1)
         for j in stale:
-            table.isetitem(j, self._cast(table.iloc[:, j], j, keep_missing))
+            column, dtype = table.iloc[:, j], self._dtypes[j]
+            missing = None if column.name in self.none_columns else np.nan
+            table.isetitem(j, cast(column, dtype, self.names[j], missing))
         return table
 
     @cached_property
     def _dtypes(self) -> list[Any]:
         return list(self.template.dtypes)
-
-    def _cast(self, column: pd.Series, j: int, keep_missing: bool) -> pd.Series:
-        dtype = self._dtypes[j]
-        if is_numeric(dtype):
-            numbers = _to_numbers(column, self.names[j])
-            with np.errstate(invalid="ignore", over="ignore"):
-                narrowed = numbers.to_numpy().astype(dtype)
-            return numbers.astype(dtype) if (narrowed == numbers).all() else numbers
-        if isinstance(dtype, pd.CategoricalDtype):
-            if isinstance(column.dtype, pd.CategoricalDtype):
-                return column
-            known = column.isna() | column.isin(dtype.categories)
-            if not known.all():
-                levels = [*dtype.categories, *column[~known].unique()]
-                dtype = pd.CategoricalDtype(levels, ordered=dtype.ordered)
-            return column.astype(object).astype(dtype)
-        if not pd.api.types.is_string_dtype(dtype):
-            return column.astype(object).where(column.notna(), None).astype(dtype)
-        if is_numeric(column.dtype) and column.notna().any():
-            raise ValueError(
-                f"Column {self.names[j]!r} holds numbers, but held text in fit. "
-                "Convert it with astype(str), or read it with dtype=str."
-            )
-        if keep_missing and column.dtype == object:
-            return column
-        marker = None if column.name in self.none_columns else np.nan
-        return column.astype(object).where(column.notna(), marker).astype(dtype)
 
     def _check_finite(self, table: Table) -> None:
         if not self.is_documents and (infinite := infinite_columns(table)).size:
@@ -298,7 +278,8 @@ def declared_categorical(
     mask = np.zeros(table.shape[1], dtype=bool)
     from_dtype = isinstance(setting, str) and setting == "from_dtype"
     if from_dtype:
-        mask[schema.boolean_columns] = True
+        # A missing value has turned these into floats.
+        mask[[j for j, casts in schema.held.items() if "bool" in casts[0]]] = True
     elif setting is not None:
         mask[schema.positions(setting, parameter="categorical_features")] = True
     if schema.is_frame or table.dtype == object:
@@ -329,31 +310,3 @@ def _check_shape(table: Table, *, documents: bool) -> None:
             f"X has no columns: found 0 feature(s) (shape={table.shape}) while a "
             "minimum of 1 is required."
         )
-
-
-def _none_columns(table: Table) -> list[Any]:
-    if not isinstance(table, pd.DataFrame):
-        return []
-    return [
-        name
-        for name, dtype in table.dtypes.items()
-        if dtype == object and any(value is None for value in table[name])
-    ]
-
-
-def _boolean_columns(X: Any) -> list[int]:
-    if not nw.dependencies.is_into_dataframe(X):
-        return []
-    dtypes = nw.from_native(X, eager_only=True).schema.dtypes()
-    return [j for j, dtype in enumerate(dtypes) if dtype == nw.Boolean]
-
-
-def _to_numbers(column: pd.Series, name: str) -> pd.Series:
-    if not is_numeric(column.dtype):
-        column = clean_column(column.astype(object))
-    try:
-        return pd.to_numeric(column)
-    except (TypeError, ValueError) as error:
-        raise ValueError(
-            f"Column {name!r} held numbers in fit, but not now: {error}"
-        ) from error

@@ -52,6 +52,11 @@ def dense(table: Table) -> Any:
     return table.toarray() if sparse.issparse(table) else table
 
 
+def own_copy(X: Any) -> Any:
+    """A copy for a model to have, since some write to their input."""
+    return X.copy() if hasattr(X, "copy") else X
+
+
 def take_rows(table: Table, rows: Any) -> Table:
     """Select rows by position."""
     return table.iloc[rows] if isinstance(table, pd.DataFrame) else table[rows]

@@ -10,6 +10,7 @@ from scipy.special import expit, softmax
 from sklearn.base import ClusterMixin, RegressorMixin
 from sklearn.neural_network import MLPClassifier
 
+from .._inputs import own_copy
 from .boosters import booster_predictor
 from .predictor import Predictor
 from .torch import call_module, is_module
@@ -19,6 +20,20 @@ _LOG_LINK_LOSSES = ("poisson", "gamma")
 
 def predictor_of(model: Any, sample: Any, returns: str = "auto") -> Predictor:
     """Find out how to call ``model``, for which ``sample`` is a valid input."""
+    predictor = _predictor_of(model, own_copy(sample), returns)
+    functions = {
+        name: partial(_on_a_copy, function)
+        for name, function in vars(predictor).items()
+        if callable(function)
+    }
+    return Predictor(classes=predictor.classes, **functions)
+
+
+def _on_a_copy(function: Callable[[Any], Any], X: Any) -> Any:
+    return function(own_copy(X))
+
+
+def _predictor_of(model: Any, sample: Any, returns: str) -> Predictor:
     if isinstance(model, type):
         raise TypeError(
             f"estimator is the class {model.__name__}. Pass an instance of it."

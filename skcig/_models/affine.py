@@ -18,7 +18,7 @@ _N_TRIALS = 32
 
 def probe_affine(steps: Sequence[Any], X: Any) -> Affine | None:
     """The affine map that ``steps`` apply to input like ``X``, or None."""
-    if np.ndim(X) != 2:
+    if len(np.shape(X)) != 2:
         return None
     space = Space.of(X)
     if space.encoding.levels:

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from sklearn.compose import TransformedTargetRegressor
+from sklearn.feature_extraction import DictVectorizer
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
-from .._inputs import Table
+from .._inputs import Table, as_table, own_copy
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Anatomy:
         """Separate the steps that turn text into terms from the model of the terms."""
         data = documents
         for count, step in enumerate(self.steps, start=1):
-            data = step.transform(data)
+            data = run_steps([step], data)
             if getattr(data, "ndim", 1) == 2:
                 # CountVectorizer + TfidfTransformer must equal a TfidfVectorizer.
                 rest = self.steps[count:]
@@ -81,16 +82,32 @@ def flatten_steps(steps: Iterable[Any]) -> list[Any]:
             flat += flatten_steps([step.estimator])
         elif _behaves_as(step, Pipeline, "transform"):
             flat += flatten_steps(inner for _, inner in step.steps)
+        elif isinstance(step, DictVectorizer):
+            flat.append(_FromRecords(step))
         elif hasattr(step, "transform"):  # not "passthrough", None or a resampler
             flat.append(step)
     return flat
 
 
 def run_steps(steps: Iterable[Any], X: Any) -> Any:
-    """Apply transformers in turn."""
-    for step in steps:
-        X = step.transform(X)
+    """Apply transformers in turn, leaving ``X`` as it is."""
+    for i, step in enumerate(steps):
+        X = step.transform(X if i else own_copy(X))
     return X
+
+
+@dataclass(frozen=True)
+class _FromRecords:
+    """A DictVectorizer that takes the frame into which its dicts were read."""
+
+    vectorizer: DictVectorizer
+
+    def transform(self, X: Any) -> Any:
+        records = as_table(X).to_dict("records")
+        # An absent key was read as NaN, which alone differs from itself.
+        return self.vectorizer.transform(
+            [{key: v for key, v in record.items() if v == v} for record in records]
+        )
 
 
 def _behaves_as(model: Any, base: type, method: str) -> bool:

@@ -11,8 +11,9 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn import config_context, get_config
 from sklearn.compose import ColumnTransformer
+from sklearn.utils import _safe_indexing
 
-from .._inputs import Schema, Table, as_table, missing_columns, take_columns
+from .._inputs import Schema, Table, as_table, missing_columns, own_copy
 from .anatomy import Anatomy, run_steps
 from .boosters import booster_feature_names, booster_is_fitted
 from .torch import is_module
@@ -56,6 +57,8 @@ class Feed:
             expected = getattr(first, "n_features_in_", None)
             strict = is_booster or type(first).__module__.startswith("sklearn.")
             strict = strict and bool(expected)
+            if strict and expected == len(every) - len(optional):
+                every = np.setdiff1d(every, optional)
             if strict and expected != len(every):
                 raise ValueError(
                     f"X has {len(every)} features, but the model was trained on "
@@ -73,14 +76,18 @@ class Feed:
         return cls(schema, every, names=None if schema.is_sparse else names)
 
     def __call__(self, table: Table) -> Any:
-        if not np.array_equal(self.columns, np.arange(table.shape[1])):
-            table = take_columns(table, self.columns)
         if self.as_array:
-            return as_table(table.to_numpy())
+            return as_table(self.select(table).to_numpy())
         if self.names is not None:
             array = np.asarray(table)
             return as_table(pd.DataFrame(array, columns=self.names, dtype=array.dtype))
-        return self.schema.native(table)
+        return self.select(self.schema.native(table))
+
+    def select(self, X: Any) -> Any:
+        """The columns that the model takes, of a table or of the user's own frame."""
+        if np.array_equal(self.columns, np.arange(len(self.schema.names))):
+            return X
+        return _safe_indexing(X, self.columns.tolist(), axis=1)
 
     def configured(self) -> Any:
         """A context in which scikit-learn's settings are those the model needs."""
@@ -115,7 +122,7 @@ def working_transform_output(anatomy: Anatomy, sample: Any) -> str:
             with warnings.catch_warnings():
                 warnings.filterwarnings("error", message=".*feature names")
                 final = getattr(anatomy.final, "predict", anatomy.final)
-                final(run_steps(anatomy.steps, sample))
+                final(own_copy(run_steps(anatomy.steps, sample)))
         except Exception:  # a fault with another cause comes up again under "default"
             return "default"
     return setting
@@ -130,7 +137,10 @@ def _has_default_labels(schema: Schema, names: Sequence[str]) -> bool:
 def _match(
     first: Any, names: list[str], schema: Schema, optional: Sequence[int]
 ) -> NDArray[np.intp]:
-    labels = [str(label) for label in schema.template.columns]
+    labels = [
+        " ".join(map(str, label)) if isinstance(label, tuple) else str(label)
+        for label in schema.template.columns
+    ]
     # LightGBM stores a name with underscores for its spaces.
     index = {label.replace(" ", "_"): j for j, label in enumerate(labels)}
     index |= {label: j for j, label in enumerate(labels)}

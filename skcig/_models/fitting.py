@@ -13,6 +13,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
+from .._inputs import own_copy
 from .boosters import booster_is_fitted
 
 
@@ -60,7 +61,7 @@ def fitted_model(
             "sample_weight. Fit it yourself first, or leave the weights out."
         )
     model = clone(model)
-    model.fit(X, y, **dict.fromkeys(names, sample_weight))
+    model.fit(own_copy(X), y, **dict.fromkeys(names, sample_weight))
     return model
 
 

@@ -99,7 +99,11 @@ class PathModel:
             )
         space, owners = Space.of(features), feed.columns[split.lineage.owners]
         flips = space.flips | later | categorical[owners] | (split.lineage.kinds > 0)
-        space = Space(space.encoding, owners, sample.shape[1], flips)
+        schema = space.encoding.schema
+        schema = replace(schema, restores=feed.schema.restores and schema.is_frame)
+        space = Space(
+            replace(space.encoding, schema=schema), owners, sample.shape[1], flips
+        )
         discrete = categorical.copy()
         discrete[feed.columns[encoded]] = True
         return cls(model, readout, split.head, split.tail, space, discrete)

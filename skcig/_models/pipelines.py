@@ -41,7 +41,7 @@ def split_steps(steps: Sequence[Any], X: Any) -> Split:
     """Split ``steps``, for which ``X`` is a sample of the input."""
     lineage = Lineage.of(range(_width(X)))
     for i, step in enumerate(steps):
-        output = step.transform(X)
+        output = run_steps([step], X)
         if type(step) in (ColumnTransformer, FeatureUnion):
             split = _split_branches(step, X, output)
         else:
@@ -76,7 +76,7 @@ def encoded_columns(
     Z = run_steps(split.head, X)
     later = np.zeros(_width(Z), dtype=bool)
     if split.tail:
-        mixed = split.tail[0].transform(Z)
+        mixed = run_steps(split.tail[:1], Z)
         found = encoded_columns(Anatomy(split.tail[1:], anatomy.final), mixed, native)
         if found.any():
             later = _passed_through(Z, mixed, found)
@@ -143,7 +143,7 @@ class _Branch:
 
     def head(self, X: Any) -> Any:
         output = run_steps(self.split.head, _select(X, self.columns))
-        return output if np.ndim(output) == 2 else np.asarray(output)[:, None]
+        return output if len(np.shape(output)) == 2 else np.asarray(output)[:, None]
 
 
 def _split_branches(union: Any, X: Any, output: Any) -> Split:

@@ -36,7 +36,7 @@ class Context:
                 f"context={names} makes {len(groups)} groups, and at most {MAX_GROUPS} "
                 "are supported. Bin a continuous column first."
             )
-        return cls(columns, groups.sort_values().set_names(names))
+        return cls(columns, groups.sort_values(key=_ranks).set_names(names))
 
     @property
     def n_groups(self) -> int:
@@ -85,3 +85,8 @@ def _keys(table: Table, columns: list[int]) -> pd.Index:
     frame = pd.DataFrame(dense(take_columns(table, columns))).astype(object)
     keys = [pd.Index(c.where(c.notna(), np.nan).tolist()) for _, c in frame.items()]
     return keys[0] if len(keys) == 1 else pd.MultiIndex.from_arrays(keys)
+
+
+def _ranks(level: pd.Index) -> pd.Index:
+    """A sort key that copes with a mix of numbers and text."""
+    return pd.Index(pd.factorize(level, sort=True, use_na_sentinel=False)[0])

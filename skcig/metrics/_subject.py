@@ -40,7 +40,8 @@ class Subject:
             vectorizer = Vectorizer(steps)
             schema, table = Schema.learn(vectorizer(table))
         sample = take_rows(table, slice(_SAMPLE_ROWS))
-        model = Model.open(anatomy, schema, sample)
+        own = X[:_SAMPLE_ROWS] if schema.held or schema.polars else None
+        model = Model.fit(anatomy, schema, sample, own)
         return cls(Classifier.of(model, sample), vectorizer, table)
 
     @classmethod

@@ -1,0 +1,111 @@
+"""Casting columns: to the dtypes of ``fit``, and back to those the user held."""
+
+from contextlib import suppress
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+
+from .tables import Table, clean_column, is_numeric
+
+_NULLABLE = {"integer": ["Int64"], "boolean": ["boolean"]}
+
+
+def cast(column: pd.Series, dtype: Any, name: str, missing: Any) -> pd.Series:
+    """Give ``column`` this dtype, where that loses nothing.
+
+    Text takes ``missing`` for its missing values.
+    """
+    if is_numeric(dtype):
+        numbers = to_numbers(column, name)
+        with np.errstate(invalid="ignore", over="ignore"):
+            narrowed = numbers.to_numpy().astype(dtype)
+        return numbers.astype(dtype) if (narrowed == numbers).all() else numbers
+    if isinstance(dtype, pd.CategoricalDtype):
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            return column
+        known = column.isna() | column.isin(dtype.categories)
+        if not known.all():
+            levels = [*dtype.categories, *column[~known].unique()]
+            dtype = pd.CategoricalDtype(levels, ordered=dtype.ordered)
+        return column.astype(object).astype(dtype)
+    if not pd.api.types.is_string_dtype(dtype):
+        missing = None
+    elif is_numeric(column.dtype) and column.notna().any():
+        raise ValueError(
+            f"Column {name!r} holds numbers, but held text in fit. Convert it with "
+            "astype(str), or read it with dtype=str."
+        )
+    return column.astype(object).where(column.notna(), missing).astype(dtype)
+
+
+def to_numbers(column: pd.Series, name: str) -> pd.Series:
+    """A column that held numbers in ``fit``, as numbers."""
+    if not is_numeric(column.dtype):
+        column = clean_column(column.astype(object))
+    try:
+        return pd.to_numeric(column)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"Column {name!r} held numbers in fit, but not now: {error}"
+        ) from error
+
+
+def held_dtypes(X: Any, table: Table) -> dict[int, list[str]]:
+    """For each column that reading ``X`` changed, the casts that change it back."""
+    if isinstance(X, pd.DataFrame):
+        return {
+            j: _pandas_casts(X.iloc[:, j])
+            for j, (held, clean) in enumerate(zip(X.dtypes, table.dtypes))
+            if held != clean
+        }
+    if not nw.dependencies.is_polars_dataframe(X):
+        return {}
+    dtypes = nw.from_native(X, eager_only=True).schema.dtypes()
+    return {
+        j: casts for j, dtype in enumerate(dtypes) if (casts := _polars_casts(dtype))
+    }
+
+
+def restore(
+    frame: pd.DataFrame, held: dict[int, list[str]], none_columns: list[Any]
+) -> pd.DataFrame:
+    """Apply :func:`held_dtypes`, except to a column that it would truncate."""
+    frame = frame.copy(deep=False)
+    for j, casts in held.items():
+        column = frame.iloc[:, j]
+        with suppress(TypeError, ValueError):
+            for dtype in casts:
+                column = column.astype(dtype)
+            if column.dtype == object:
+                missing = None if column.name in none_columns else np.nan
+                column = column.where(column.notna(), missing)
+            frame.isetitem(j, column)
+    return frame
+
+
+def none_columns(frame: Table) -> list[Any]:
+    """The object columns in which a missing value is None."""
+    if not isinstance(frame, pd.DataFrame):
+        return []
+    return [
+        name
+        for name, column in frame.items()
+        if column.dtype == object and any(value is None for value in column.to_numpy())
+    ]
+
+
+def _pandas_casts(column: pd.Series) -> list[str]:
+    if column.dtype != object:
+        return [str(column.dtype)]
+    kind = pd.api.types.infer_dtype(column.dropna())
+    return [*_NULLABLE.get(kind, []), "object"]
+
+
+def _polars_casts(dtype: Any) -> list[str]:
+    if dtype.is_integer():
+        return ["Int64"]
+    if dtype == nw.Boolean:
+        return ["boolean"]
+    return ["date32[pyarrow]"] if dtype == nw.Date else []

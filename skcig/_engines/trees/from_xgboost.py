@@ -19,6 +19,9 @@ from .engine import TreeEngine
 from .from_treelite import load
 from .reading import Coder, Positions, Reading, category_columns
 
+# Before Treelite 4.8, which needs Python 3.11. Like squared error, they have no link.
+_UNKNOWN_TO_TREELITE = ("reg:absoluteerror", "reg:quantileerror")
+
 
 def read(model: Any, space: Space) -> TreeEngine:
     booster = native_booster(model)
@@ -29,8 +32,11 @@ def read(model: Any, space: Space) -> TreeEngine:
     if model is not booster and hasattr(booster, "best_iteration"):
         booster = booster[: booster.best_iteration + 1]
     categorical, stored = categorical_columns(model), []
-    if categorical:
+    unknown = learner["objective"]["name"] in _UNKNOWN_TO_TREELITE
+    if categorical or unknown:
         export = json.loads(booster.save_raw("json"))
+        if unknown:
+            export["learner"]["objective"] = {"name": "reg:squarederror"}
         stored = _take_categories(export)
         forest = join(*load(from_xgboost_json, json.dumps(export)))
     else:

@@ -177,6 +177,7 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
             return self._vectorize(self._vectorizer, Schema.of_documents().read(X))
         table = self._schema.read(X)
         validate_data(self, table, reset=False, skip_check_array=True)
+        self._schema.check_labels(table)
         return Rows(self._schema.conform(table, source=X))
 
     def _align(self, X: Any) -> Rows:

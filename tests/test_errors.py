@@ -172,3 +172,46 @@ def test_an_absurd_black_box_job_is_refused_before_it_starts():
     with pytest.raises(ValueError, match=r"n_steps.*n_baselines"):
         explainer.transform(wide)
     assert sum(sizes) < 100
+
+
+def test_transform_is_strict_about_integer_labels_too():
+    numbered = X.set_axis([10, 5, 7], axis=1)
+    explainer = CIGExplainer(Ridge()).fit(numbered, y)
+    assert list(explainer.get_feature_names_out()) == ["10", "5", "7"]
+    backward = numbered.iloc[:, ::-1]
+    assert_allclose(explainer.explain(backward).values, explainer.transform(numbered))
+    with pytest.raises(ValueError, match="same order"):
+        explainer.transform(backward)
+
+
+DAYS = pd.date_range("2020-01-01", periods=100)
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "message"),
+    [
+        (pd.Categorical(["1", "2"] * 50), 1, "holds numbers, but held text"),
+        (pd.Categorical([1, 2] * 50), "1", "holds text, but held numbers"),
+        (["1", "2"] * 50, 1, "holds numbers, but held text"),
+        (DAYS, 20200101, "held dates.*numbers"),
+        (DAYS, "01/02/2020", "held dates.*01/02/2020"),
+        (DAYS.tz_localize("UTC"), DAYS.tz_localize("Asia/Tokyo")[0], "time zone"),
+    ],
+)
+def test_a_value_that_could_be_misread(column, value, message):
+    explainer = CIGExplainer(lambda X: X["a"]).fit(X[["a"]].assign(odd=column))
+    with pytest.raises(ValueError, match=f"'odd'.*{message}"):
+        explainer.explain({"a": 0, "odd": value})
+
+
+def test_weights_that_add_up_to_one_get_a_warning():
+    with pytest.warns(UserWarning, match="Scale them to a mean of 1"):
+        CIGExplainer(MODEL).fit(X, sample_weight=np.full(100, 0.01))
+
+
+def test_a_refit_is_noticed_under_a_large_intercept():
+    model = Ridge().fit(X, 1e7 + y)
+    explainer = CIGExplainer(model).fit(X)
+    model.fit(X, 1e7 - y)
+    with pytest.raises(ValueError, match="stale"):
+        explainer.transform(X)

@@ -23,6 +23,7 @@ def cast(column: pd.Series, dtype: Any, name: str, missing: Any) -> pd.Series:
             narrowed = numbers.to_numpy().astype(dtype)
         return numbers.astype(dtype) if (narrowed == numbers).all() else numbers
     if isinstance(dtype, pd.CategoricalDtype):
+        _check_kind(column, dtype.categories, name)
         if isinstance(column.dtype, pd.CategoricalDtype):
             return column
         known = column.isna() | column.isin(dtype.categories)
@@ -30,14 +31,51 @@ def cast(column: pd.Series, dtype: Any, name: str, missing: Any) -> pd.Series:
             levels = [*dtype.categories, *column[~known].unique()]
             dtype = pd.CategoricalDtype(levels, ordered=dtype.ordered)
         return column.astype(object).astype(dtype)
-    if not pd.api.types.is_string_dtype(dtype):
+    if dtype.kind == "M":
+        return _to_times(column, dtype, name)
+    if pd.api.types.is_string_dtype(dtype):
+        if is_numeric(column.dtype):  # an object column may have held anything
+            _check_kind(column, pd.Index(["text"]), name)
+    else:
         missing = None
-    elif is_numeric(column.dtype) and column.notna().any():
-        raise ValueError(
-            f"Column {name!r} holds numbers, but held text in fit. Convert it with "
-            "astype(str), or read it with dtype=str."
-        )
     return column.astype(object).where(column.notna(), missing).astype(dtype)
+
+
+def _check_kind(column: pd.Series, levels: pd.Index, name: str) -> None:
+    """A code read as 3 where ``fit`` saw "3" would pass for a new level."""
+    now, then = (_kind(values) for values in (column.dropna().unique(), levels))
+    if {now, then} == {"numbers", "text"}:
+        raise ValueError(
+            f"Column {name!r} holds {now}, but held {then} in fit. Convert it with "
+            "astype, or give read_csv its dtype."
+        )
+
+
+def _kind(values: Any) -> str | None:
+    kind = pd.api.types.infer_dtype(np.asarray(values, dtype=object))
+    numbers = dict.fromkeys(("integer", "floating", "boolean"), "numbers")
+    return (numbers | {"string": "text"}).get(kind)
+
+
+def _to_times(column: pd.Series, dtype: Any, name: str) -> pd.Series:
+    """Dates, without guessing at 01/02/2020 or moving a clock to another zone."""
+    try:
+        if _kind(column.dropna()) == "numbers":
+            raise ValueError("it holds numbers")
+        times = pd.to_datetime(column, format="ISO8601")
+        zone = getattr(dtype, "tz", None)
+        if times.notna().any() and str(times.dt.tz) != str(zone):
+            raise ValueError(f"its time zone is {times.dt.tz}, not {zone}")
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"Column {name!r} held dates in fit; convert it with pd.to_datetime. "
+            f"Now {str(error).splitlines()[0]}"
+        ) from error
+    return (
+        times.astype(dtype)
+        if zone is None or times.dt.tz
+        else times.dt.tz_localize(zone)
+    )
 
 
 def to_numbers(column: pd.Series, name: str) -> pd.Series:

@@ -99,7 +99,7 @@ class Schema:
     def names(self) -> NDArray[np.object_]:
         """Column names as strings; x0, x1, ... where the table has none."""
         labels = self.template.columns if self.is_frame else []
-        if any(isinstance(label, str) for label in labels):
+        if list(labels) != list(range(len(labels))):
             return np.array([str(label) for label in labels], dtype=object)
         return np.array([f"x{j}" for j in range(self.template.shape[1])], dtype=object)
 
@@ -142,7 +142,7 @@ class Schema:
     def conform(self, table: Table, *, source: Any = None) -> Table:
         """Give a table with the right columns the container and dtypes of ``fit``.
 
-        If ``source``, from which the table was read, is a pandas frame, None and
+        If ``source``, from which the table was read, is a pandas object, None and
         NaN in its text columns stay as they are: the model would tell them apart.
         """
         if self.is_documents:
@@ -152,12 +152,24 @@ class Schema:
         else:
             table = dense(table)
             table = (
-                self._as_frame(table, keep_missing=isinstance(source, pd.DataFrame))
+                self._as_frame(
+                    table, keep_missing=isinstance(source, pd.DataFrame | pd.Series)
+                )
                 if self.is_frame
                 else self._as_array(table)
             )
         self._check_finite(table)
         return table
+
+    def check_labels(self, table: Table) -> None:
+        """Refuse other column labels, where scikit-learn checks only those of text."""
+        if self.is_frame and isinstance(table, pd.DataFrame):
+            expected = self.template.columns
+            if set(table.columns) == set(expected) and list(table) != list(expected):
+                raise ValueError(
+                    "The columns of X must be in the same order as they were in fit: "
+                    f"{expected.tolist()}."
+                )
 
     def native(self, table: Table) -> Any:
         """Undo the conversion: the table as the model expects to receive it."""
@@ -189,7 +201,10 @@ class Schema:
         }
         unknown = [key for key in keys if key not in index]
         if unknown:
-            raise ValueError(f"{parameter} names {unknown}, which X does not have.")
+            raise ValueError(
+                f"{parameter} names {unknown}, which X does not have. Give column "
+                "names as text, or positions as integers."
+            )
         return np.array([index[key] for key in keys], dtype=np.intp)
 
     def _as_rows(self, X: Any) -> tuple[Any, bool]:
@@ -221,7 +236,11 @@ class Schema:
             return frame[expected]
         if frame.columns.equals(pd.RangeIndex(len(expected))):  # unnamed: by position
             return frame
-        raise ValueError(f"X lacks the columns {missing.tolist()}, which fit saw.")
+        others = frame.columns.difference(expected, sort=False)[:10].tolist()
+        hint = f" It has {others} instead." if others else ""
+        raise ValueError(
+            f"X lacks the columns {missing.tolist()}, which fit saw.{hint}"
+        )
 
     def _as_sparse(self, table: Table) -> Table:
         if not sparse.issparse(table):

@@ -28,6 +28,8 @@ def as_table(X: Any) -> Table:
         return _clean_frame(X)
     if nw.dependencies.is_into_dataframe(X):
         return _clean_frame(nw.from_native(X, eager_only=True).to_pandas())
+    if hasattr(X, "collect") or hasattr(X, "npartitions"):
+        raise TypeError("X is lazy. Call its collect or compute method first.")
     if isinstance(X, Mapping) or (
         isinstance(X, list) and X and isinstance(X[0], Mapping)
     ):

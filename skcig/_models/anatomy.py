@@ -36,7 +36,7 @@ class Anatomy:
         """See through Pipelines, searches, target transforms and freezing."""
         if isinstance(model, FrozenEstimator):
             return cls.of(model.estimator)
-        if hasattr(model, "cv_results_") and hasattr(model, "refit"):
+        if _is_plain_search(model):
             if not hasattr(model, "best_estimator_"):
                 raise ValueError(
                     f"The {type(model).__name__} has no best_estimator_. Fit it with "
@@ -110,10 +110,21 @@ class _FromRecords:
         )
 
 
+def _is_plain_search(model: Any) -> bool:
+    if not (hasattr(model, "cv_results_") and hasattr(model, "refit")):
+        return False
+    return _definer(model, "predict").__module__.startswith("sklearn.")
+
+
+def _definer(model: Any, method: str) -> type:
+    classes = type(model).__mro__
+    return next((cls for cls in classes if method in vars(cls)), object)
+
+
 def _behaves_as(model: Any, base: type, method: str) -> bool:
     """Whether ``model`` is a ``base`` whose ``method`` no subclass has replaced."""
     if not isinstance(model, base):
         return False
-    definer = next(cls for cls in type(model).__mro__ if method in vars(cls))
+    definer = _definer(model, method)
     # imbalanced-learn's Pipeline differs only in skipping its resamplers.
     return definer is base or definer.__module__.startswith("imblearn.")

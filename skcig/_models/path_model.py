@@ -153,11 +153,12 @@ class PathModel:
             scores = as_scores(output, np.shape(features)[0]).astype(np.float64)
             if not np.isfinite(scores).all():
                 raise ValueError("it returned NaN or infinity")
-        except ValueError as error:
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise ValueError(
                 "The model failed on a point between a baseline and a row: "
-                f"{str(error).rstrip('.')}. If a numeric column holds codes or may "
-                "only be whole, name it in categorical_features."
+                f"{str(error)[:300].rstrip('.')}. If a numeric column holds codes or "
+                "may only be whole, name it in categorical_features. If the model "
+                "reads the frame's index, make that a column."
             ) from error
         return scores
 

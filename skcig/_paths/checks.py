@@ -17,7 +17,11 @@ def is_stale(scores: NDArray[np.float64], stored: NDArray[np.float64]) -> bool:
     """Whether scores differ by more than single precision on another machine does."""
     if scores.shape != stored.shape:
         return True
-    return bool(np.abs(scores - stored).max() > 1e-5 * np.abs(stored).max())
+    # A large intercept must not hide a change, yet its own rounding must pass.
+    size, spread = np.abs(stored).max(), np.ptp(stored)
+    single = np.array_equal(stored, stored.astype(np.float32))
+    allowed = 1e-5 * size if single else max(1e-4 * spread, 1e-9 * size)
+    return bool(np.abs(scores - stored).max() > allowed)
 
 
 def check_cost(attributor: Attributor, table: Table, reference: Reference) -> None:
@@ -49,7 +53,10 @@ def warn_of_residuals(result: Attributions, engine: str) -> None:
     if not missed.any():
         return
     advice = {
-        "blackbox": "The model's output for a row may depend on the other rows.",
+        "blackbox": (
+            "The model's output for a row may depend on the other rows, on the index, "
+            "or on the order of a category's levels."
+        ),
         "torch": "Raise n_steps, or pass engine='blackbox'.",
     }.get(engine, "Pass engine='blackbox', which only calls the model.")
     warnings.warn(

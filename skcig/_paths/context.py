@@ -63,7 +63,8 @@ class Context:
         """A phrase that names groups, to go inside a message."""
         if self.groups is None:
             return ""
-        names = ", ".join(map(repr, self.groups[list(codes)].tolist()))
+        names = ", ".join(map(repr, self.groups[list(codes)[:10]].tolist()))
+        names += f" and {len(codes) - 10} more" if len(codes) > 10 else ""
         return f" where {', '.join(self.groups.names)} is {names}"
 
     def collect(self, values: list[Any]) -> Any:

@@ -205,6 +205,13 @@ def warn_if_not_neutral(
         if context.columns and fit.population.frequencies.sum() < _SMALL_GROUP
     ]
     messages = []
+    frequencies = np.concatenate([fit.population.frequencies for fit in fits])
+    if frequencies.sum() < min(2, np.count_nonzero(frequencies) / _SMALL_GROUP):
+        small = []
+        messages.append(
+            f"sample_weight adds up to {frequencies.sum():.3g}, but weights count "
+            "rows, so the bandwidth is set for that many. Scale them to a mean of 1."
+        )
     if small:
         messages.append(
             f"There are fewer than {_SMALL_GROUP} rows{context.describe(small)}: too "

@@ -130,7 +130,7 @@ def test_one_of_several_outputs_must_be_named():
     assert_explains(lambda X: model.predict(X)[:, 1], model, target=1)
     explainer = CIGExplainer(model).fit(X)
     assert_allclose(explainer.neutral_, model.predict(X).mean(axis=0))
-    with pytest.raises(ValueError, match="2 output.*target"):
+    with pytest.raises(ValueError, match=r"2 output.*target"):
         explainer.transform(X)
 
 

@@ -151,7 +151,7 @@ def test_a_flat_image_is_square_or_needs_a_shape():
         plot.image(EXPLANATION[0])
 
 
-@pytest.mark.parametrize("name", PLOTS.keys() - {"image"})
+@pytest.mark.parametrize("name", sorted(PLOTS.keys() - {"image"}))
 def test_long_names_and_dollar_signs_stay_apart_and_literal(name):
     names = [rf"$\bad{{$ {'very ' * 30} long {j}" for j in range(3)]
     data = FRAME.assign(job=[name[:20] for name in names]).set_axis(names, axis=1)

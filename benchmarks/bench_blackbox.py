@@ -16,6 +16,7 @@ from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_breast_cancer
+from sklearn.decomposition import PCA
 from sklearn.ensemble import (
     GradientBoostingClassifier,
     RandomForestClassifier,
@@ -148,6 +149,9 @@ def accuracy():
         "ReLU network": network(),
         "gradient boosting": GradientBoostingClassifier(random_state=0),
         "random forest": RandomForestClassifier(random_state=0),
+        "PCA, then a random forest": make_pipeline(
+            PCA(), RandomForestClassifier(random_state=0)
+        ),
         "isotonic calibration": CalibratedClassifierCV(
             LogisticRegression(), method="isotonic"
         ),

@@ -12,10 +12,11 @@ import numpy as np
 import pandas as pd
 from lightgbm import LGBMClassifier, LGBMRegressor
 from sklearn.datasets import make_friedman1
-from sklearn.ensemble import GradientBoostingRegressor, RandomForestRegressor
+from sklearn.ensemble import RandomForestRegressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neural_network import MLPRegressor
+from xgboost import XGBRegressor
 
 from skcig import CIGExplainer, NeutralityWarning
 from tests.datasets import ames, credit
@@ -27,7 +28,7 @@ FIRST_CALL = """
 import time, numpy as np, skcig
 from sklearn import ensemble, neural_network
 X = np.random.default_rng(0).normal(size=(500, 5))
-model = {model}.fit(X, X[:, 0] * X[:, 1])
+model = {model}.fit(X, X[:, 0] > X[:, 1])
 start = time.perf_counter()
 skcig.CIGExplainer(model).fit(X).explain(X[:5])
 print(time.perf_counter() - start)
@@ -50,7 +51,7 @@ def network(*sizes):
 
 def workloads():
     X, y = friedman(5000)
-    boosted = GradientBoostingRegressor(n_estimators=200, max_depth=6, random_state=0)
+    boosted = XGBRegressor(n_estimators=200, max_depth=6, learning_rate=0.1, n_jobs=1)
     forest = RandomForestRegressor(50, random_state=0)
     return {
         "200 boosted trees": (boosted.fit(X, y), X),
@@ -92,6 +93,8 @@ def start_up():
         yield Result("Import", modules, seconds)
     for name, model in {
         "trees": "ensemble.GradientBoostingRegressor()",
+        "trees under a link": "ensemble.RandomForestClassifier(10)",
+        "deep network": "neural_network.MLPRegressor(hidden_layer_sizes=(16, 8, 4))",
         "network": "neural_network.MLPRegressor(hidden_layer_sizes=(16, 8))",
     }.items():
         with tempfile.TemporaryDirectory() as cache:

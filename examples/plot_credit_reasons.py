@@ -84,7 +84,7 @@ print(first.eq(first["average risk"], axis=0).mean().round(2).to_string())
 
 shares = first.apply(pd.Series.value_counts, normalize=True).fillna(0)
 fig, ax = plt.subplots(figsize=(7, 5), layout="constrained")
-shares.nlargest(7, "average risk").plot.barh(ax=ax, width=0.8)
+shares.nlargest(7, "average risk").plot.barh(ax=ax, width=0.8, colormap="viridis")
 ax.invert_yaxis()
 ax.set(xlabel="share of rejected applicants", ylabel="", title="The first reason")
 plt.show()

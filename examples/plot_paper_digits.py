@@ -108,7 +108,10 @@ shared = pd.DataFrame(
     index=range(6),
 )
 shared.plot.bar(
-    xlabel="top-5 pixels shared with CIG", ylabel="share of test images", rot=0
+    xlabel="top-5 pixels shared with CIG",
+    ylabel="share of test images",
+    rot=0,
+    colormap="viridis",
 )
 
 # %%

@@ -72,18 +72,17 @@ def _take_categories(export: dict[str, Any]) -> list[dict[str, Any]]:
 def _coders(stored: list[dict[str, Any]], space: Space) -> dict[int, Coder]:
     coders: dict[int, Coder] = {}
     for j in category_columns(space):
-        # XGBoost takes the frame's own codes if it stored no categories. It cuts text
-        # other than ASCII at the wrong bytes, so that only the training frame's list
-        # of levels, whose codes are its own, is matched reliably.
-        if stored and ("offsets" not in stored[j] or _is_ascii(stored[j]["values"])):
-            coders[j] = _SortedSearch.of(stored[j])
+        # XGBoost takes the frame's own codes if it stored no categories. Version 3.2
+        # cuts text other than ASCII at the wrong bytes, so that only the training
+        # frame's list of levels, whose codes are its own, is matched reliably.
+        levels = space.encoding.levels[j]
+        fragile = {v.encode() for v in levels if isinstance(v, str) and not v.isascii()}
+        search = _SortedSearch.of(stored[j]) if stored else None
+        if search is not None and fragile.issubset(search.categories):
+            coders[j] = search
         else:
-            coders[j] = Positions.of(space.encoding.levels[j])
+            coders[j] = Positions.of(levels)
     return coders
-
-
-def _is_ascii(text: list[int]) -> bool:
-    return all(0 <= byte < 128 for byte in text)
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +99,7 @@ class _SortedSearch:
     def of(cls, stored: dict[str, Any]) -> "_SortedSearch":
         values = stored["values"]
         if "offsets" in stored:
-            text = bytes(values)
+            text = bytes(byte % 256 for byte in values)  # they are stored signed
             values = [text[a:b] for a, b in pairwise(stored["offsets"])]
         order = sorted(range(len(values)), key=values.__getitem__)
         return cls([values[code] for code in order], [*order, np.nan])

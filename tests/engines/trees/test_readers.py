@@ -388,14 +388,32 @@ def test_categories_get_their_shapley_values(name):
     assert_allclose(values, expected, atol=1e-5)
 
 
+def assert_as_the_model_predicts(model, X, rows):
+    """Whether XGBoost takes a level or refuses it depends on its version."""
+    try:
+        expected = model.predict(rows)
+    except xgboost.core.XGBoostError:
+        with pytest.raises(ValueError, match="category not in the training set"):
+            IGExplainer(model, baseline=X[:20]).fit(X).explain(rows)
+    else:
+        assert_allclose(assert_exact(model, X, rows).outputs, expected)
+
+
 @pytest.mark.parametrize("name", ["histogram", "xgboost", "lightgbm", "catboost"])
-def test_levels_may_be_reordered_or_new(name):
+def test_levels_may_be_new(name):
     X, y = categories()
-    model = CATEGORICAL[name]().fit(X, y)
     rows = X[:60].astype(object)
     rows.loc[::3, "a"], rows.loc[1::4, "b"] = "c", 25
     rows = rows.infer_objects().astype("category")
-    assert_allclose(assert_exact(model, X, rows).outputs, model.predict(rows))
+    assert_as_the_model_predicts(CATEGORICAL[name]().fit(X, y), X, rows)
+
+
+@pytest.mark.parametrize("name", ["histogram", "xgboost", "lightgbm", "catboost"])
+def test_levels_may_be_reordered(name):
+    X, y = categories()
+    model = CATEGORICAL[name]().fit(X, y)
+    rows = X[:60].astype(object).infer_objects().astype("category")
+    assert_allclose(assert_exact(model, X, rows).outputs, model.predict(X[:60]))
 
     # The explainer may also be fitted on fewer levels than the model knows.
     some = X[X["a"] != "q"].astype(object).infer_objects().astype("category")
@@ -406,7 +424,11 @@ def test_levels_may_be_reordered_or_new(name):
 def test_levels_may_be_any_text(name):
     X, y = categories()
     X["a"] = X["a"].cat.rename_categories(["é", "naïve", "a b", "東京", "z"])
-    assert_exact(CATEGORICAL[name]().fit(X, y), X)
+    model = CATEGORICAL[name]().fit(X, y)
+    assert_exact(model, X)
+
+    reordered = X.astype(object).infer_objects().astype("category")
+    assert_as_the_model_predicts(model, reordered, reordered[:60])
 
 
 def test_histogram_boosting_takes_none_as_a_category():

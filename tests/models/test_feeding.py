@@ -89,7 +89,7 @@ DATES = pl.from_pandas(X).with_columns(code=pl.date(2020, pl.Series(CODE + 1), 1
 )
 def test_a_model_that_needs_the_users_own_dtypes(data, step):
     encoder = make_column_transformer(
-        (OneHotEncoder(handle_unknown="ignore"), ["code"]), remainder="passthrough"
+        (OneHotEncoder(handle_unknown="ignore"), [2]), remainder="passthrough"
     )
     first = FunctionTransformer(step) if step else "passthrough"
     model = make_pipeline(first, encoder, Ridge()).fit(data, y)

@@ -68,7 +68,8 @@ def test_a_callable_that_writes_to_its_input():
 
 def as_text(frame):
     if isinstance(frame, pl.DataFrame):
-        return frame.with_columns(pl.col("code").cast(pl.String).fill_null("none"))
+        text = frame.with_columns(pl.col("code").cast(pl.String).fill_null("none"))
+        return text.to_pandas()  # scikit-learn 1.6 cannot select from polars 2
     return frame.assign(code=frame["code"].astype(object).map(str))
 
 
@@ -89,7 +90,7 @@ DATES = pl.from_pandas(X).with_columns(code=pl.date(2020, pl.Series(CODE + 1), 1
 )
 def test_a_model_that_needs_the_users_own_dtypes(data, step):
     encoder = make_column_transformer(
-        (OneHotEncoder(handle_unknown="ignore"), [2]), remainder="passthrough"
+        (OneHotEncoder(handle_unknown="ignore"), ["code"]), remainder="passthrough"
     )
     first = FunctionTransformer(step) if step else "passthrough"
     model = make_pipeline(first, encoder, Ridge()).fit(data, y)

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -36,9 +37,11 @@ class Model:
         returns: str = "auto",
         transform_output: str | None = None,
         restores: bool = False,
+        strips: bool = True,
     ) -> "Model":
         """Inspect a model on ``sample``, a few rows of a table with this schema."""
         feed = Feed.of(anatomy.first, replace(schema, restores=restores), optional)
+        feed = replace(feed, as_array=feed.as_array and strips)
         setting = transform_output or working_transform_output(anatomy, feed(sample))
         feed = replace(feed, transform_output=setting)
         with feed.calling(sample):
@@ -49,17 +52,23 @@ class Model:
     def fit(
         cls, anatomy: Anatomy, schema: Schema, sample: Table, own: Any, **options: Any
     ) -> "Model":
-        """:meth:`open`, with the dtypes for which the model answers as for the user's.
+        """:meth:`open`, with the input for which the model answers as for the user's.
 
         ``own`` is the sample as the user holds it, or None if that is no different.
         Most models prefer clean dtypes, but one that turns 3 into "3" needs its own.
+        Most that recorded no names take an array, but their steps may need a frame.
         """
-        for restores in (False, True) if own is not None else ():
+        for strips, restores in product(
+            (True, False) if anatomy.steps and schema.is_frame else (True,),
+            (False, True) if own is not None else (False,),
+        ):
             try:
-                model = cls.open(anatomy, schema, sample, restores=restores, **options)
+                model = cls.open(
+                    anatomy, schema, sample, strips=strips, restores=restores, **options
+                )
                 if model._agrees_with(own, sample):
                     return model
-            except Exception:  # raised again below, unless the other dtypes work
+            except Exception:  # raised again below, unless another form works
                 continue
         model = cls.open(anatomy, schema, sample, **options)
         model.call(model._any_output, sample)
@@ -78,6 +87,7 @@ class Model:
         return {
             "transform_output": self.feed.transform_output,
             "restores": self.feed.schema.restores,
+            "strips": self.feed.as_array,
         }
 
     def call(self, function: Callable[[Any], Any], table: Table) -> Any:
@@ -92,7 +102,7 @@ class Model:
 
     def _agrees_with(self, own: Any, sample: Table) -> bool:
         ours = self.call(self._any_output, sample)
-        if self.feed.as_array or self.feed.names is not None:
+        if own is None or self.feed.as_array or self.feed.names is not None:
             return True
         try:
             with self.feed.configured():

@@ -102,6 +102,19 @@ def test_a_model_that_needs_the_users_own_dtypes(data, step):
     assert_allclose(explanation.residuals, 0, atol=1e-10)
 
 
+@pytest.mark.parametrize("trained_on", ["frame", "array"])
+def test_a_step_that_recorded_no_names_gets_the_form_that_it_needs(trained_on):
+    frame = pd.DataFrame(X.to_numpy(), columns=[10, 20])
+    step, data = {
+        "frame": (lambda table: table[[20]], frame),
+        "array": (lambda table: table[:, 1:], frame.to_numpy()),
+    }[trained_on]
+    model = make_pipeline(FunctionTransformer(step), Ridge()).fit(data, y)
+    values = IGExplainer(model, baseline=frame[:1]).fit(frame).transform(frame[:9])
+    moves = (X[:9] - X.iloc[0]) * [0, *model[-1].coef_]
+    assert_allclose(values, moves, atol=1e-10)
+
+
 def test_a_difference_that_cannot_be_kept_gets_a_warning():
     data = pl.DataFrame({"a": [1.0, float("nan"), None, 4.0] * 5})
     with pytest.warns(UserWarning, match="answers differently"):

@@ -23,7 +23,8 @@ def rows_per_chunk(width: int) -> int:
 
 
 def slices(n_rows: int, size: int) -> list[slice]:
-    """Cut the rows into runs of at most ``size``."""
+    """Cut the rows into runs of at most ``size``, or of 1 if that is more."""
+    size = max(size, 1)
     return [slice(i, min(i + size, n_rows)) for i in range(0, n_rows, size)]
 
 

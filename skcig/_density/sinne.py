@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from .._chunks import slices
 from .._inputs import Matrix, dense, take_rows
 from .._jit import jit
 from .points import Array, Indices, Sample, encode
@@ -179,13 +180,12 @@ def _tabulate(
     if rows.size == 0:
         bounds = np.zeros(len(discrete) + 1, dtype=np.intp)
         return _Intervals(bounds, np.empty(0), np.empty(0, dtype=np.int32))
-    width = max(1, _BLOCK_CELLS // rows.size)
     parts = []
-    for start in range(0, len(discrete), width):
-        block = dense(points[rows.ravel(), start : start + width])
+    for features in slices(len(discrete), _BLOCK_CELLS // rows.size):
+        block = dense(points[rows.ravel(), features])
         centres = np.array(block.T, order="C").reshape(-1, *rows.shape)
         centres.sort()
-        parts.append(_count_cover(centres, discrete[start : start + width]))
+        parts.append(_count_cover(centres, discrete[features]))
     sizes, edges, cover = map(np.concatenate, zip(*parts))
     return _Intervals(np.append(0, np.cumsum(sizes)), edges, cover)
 

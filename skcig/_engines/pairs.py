@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from .._chunks import slices
 from .._inputs import dense
 from .base import Paths
-from .quadrature import Array, batches
+from .quadrature import Array
 
 
 def attribute_by_pairs(
@@ -19,9 +20,9 @@ def attribute_by_pairs(
     """
     n, m = paths.rows.shape[0], len(paths.weights)
     values = np.zeros((n, paths.space.n_features))
-    for some in batches(m, n_pairs):
+    for some in slices(m, n_pairs):
         baselines, weights = dense(paths.baselines[some]), paths.weights[some]
-        for i in batches(n, n_pairs // len(weights)):
+        for i in slices(n, n_pairs // len(weights)):
             rows = dense(paths.rows[i])
             starts = np.tile(baselines, (len(rows), 1))
             ends = rows.repeat(len(weights), axis=0)

@@ -3,7 +3,7 @@
 Each path is refined on its own evidence, so it gets the same nodes in any batch.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.polynomial import legendre
 from numpy.typing import NDArray
 
+from .._chunks import slices
 from .._models.links import Link
 
 Array: TypeAlias = NDArray[np.float64]
@@ -68,7 +69,7 @@ class Integrand:
 
     def scores(self, path: Index, t: Array) -> Array:
         """The scores at one time on each path."""
-        parts = batches(len(path), self.batch_size)
+        parts = slices(len(path), self.batch_size)
         return np.concatenate([self.at(path[i], t[i, None])[0] for i in parts])
 
     def output(self, path: Index, scores: Array) -> Array:
@@ -102,20 +103,14 @@ class Integrand:
     def weighted_sum(self, path: Index, nodes: Array, weights: Array) -> Array:
         """Apply one rule to the gradient along each of the given paths."""
         total = np.zeros((len(path), self.steps.shape[1]))
-        for some in batches(len(nodes), self.batch_size):
+        for some in slices(len(nodes), self.batch_size):
             n_nodes = len(nodes[some])
-            for i in batches(len(path), self.batch_size // n_nodes):
+            for i in slices(len(path), self.batch_size // n_nodes):
                 t = np.broadcast_to(nodes[some], (len(path[i]), n_nodes))
                 scores, pullback = self.at(path[i], t)
                 gradients = pullback(self.slope(path[i].repeat(n_nodes), scores))
                 total[i] += weights[some] @ gradients.reshape(*t.shape, -1)
         return total
-
-
-def batches(n: int, size: int) -> Iterator[slice]:
-    """Cut ``range(n)`` into slices of ``size``, or of 1 if that is more."""
-    size = max(size, 1)
-    return (slice(start, min(start + size, n)) for start in range(0, n, size))
 
 
 def integrate_fixed(integrand: Integrand, n_nodes: int) -> Array:
@@ -198,7 +193,7 @@ def integrate_smooth(integrand: Integrand, tolerance: float) -> Array:
     for depth in range(_MAX_DEPTH + 1):
         crowded = np.bincount(panels.path, minlength=n) >= _MAX_PANELS
         done = crowded[panels.path] | (depth == _MAX_DEPTH)
-        for i in batches(len(done), integrand.batch_size // len(_NODES)):
+        for i in slices(len(done), integrand.batch_size // len(_NODES)):
             path = panels.path[i]
             integral, size, defect, tail = _integrate_panels(integrand, panels[i])
             np.maximum.at(largest, path, size)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .._chunks import slices
 from .._inputs import Matrix, dense
 from .._models.links import Link
 from .._models.space import Space
@@ -28,7 +29,6 @@ from .quadrature import (
     Array,
     Integrand,
     Pullback,
-    batches,
     integrate_fixed,
     integrate_kinked,
     integrate_smooth,
@@ -83,14 +83,14 @@ class TorchEngine(SmoothEngine):
         n, p = points.shape
         outputs = [
             call_module(self.module, dense(points[i]).reshape(-1, *self.row_shape))
-            for i in batches(n, batch_size(self.module, p))
+            for i in slices(n, batch_size(self.module, p))
         ]
         return np.concatenate(outputs, dtype=np.float64).reshape(n, -1)
 
     def gradient(self, points: Matrix, contrast: Array) -> Array:
         gradients = np.empty(points.shape)
         with evaluating(self.module):
-            for i in batches(len(gradients), batch_size(self.module, points.shape[1])):
+            for i in slices(len(gradients), batch_size(self.module, points.shape[1])):
                 _, pullback = self._linearise(dense(points[i]))
                 gradients[i] = pullback(contrast[i])
         return gradients

@@ -12,6 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from .._chunks import slices
+from .._inputs import dense
+
 # For each submodule that was in training mode, how many calls now need it not to be.
 _holders: Counter[int] = Counter()
 _holders_lock = threading.Lock()
@@ -34,8 +37,8 @@ def call_module(module: Any, array: Any) -> NDArray[Any]:
     size = batch_size(module, math.prod(array.shape[1:]))
     with evaluating(module), torch.no_grad():
         outputs = [
-            to_numpy(forward(module, to_tensor(module, array[start : start + size])))
-            for start in range(0, array.shape[0], size)
+            to_numpy(forward(module, to_tensor(module, array[rows])))
+            for rows in slices(array.shape[0], size)
         ]
     return np.concatenate(outputs)
 
@@ -104,9 +107,8 @@ def to_tensor(module: Any, array: Any) -> Any:
     """A copy of ``array`` that the module can take, and may overwrite."""
     import torch
 
-    array = array.toarray() if sparse.issparse(array) else array
     device, dtype = placement(module)
-    copy = np.array(array, dtype=np.float64, order="C")
+    copy = np.array(dense(array), dtype=np.float64, order="C")
     return torch.from_numpy(copy).to(device=device, dtype=dtype)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import stdtrit
 
+from .._chunks import slices
 from .projection import project, whiten
 from .support import centre
 
@@ -149,9 +150,8 @@ class _Sampler:
             return self._take_all(rows, paths)
         counts = self.draws.counts(size)
         new = self.draws.order[paths.shape[1] : len(counts)]
-        step = max(1, BATCH_CELLS // (len(counts) * paths.shape[2]))
-        for start in range(0, len(rows), step):
-            batch, known = rows[start : start + step], paths[start : start + step]
+        for some in slices(len(rows), BATCH_CELLS // (len(counts) * paths.shape[2])):
+            batch, known = rows[some], paths[some]
             if len(new):
                 known = np.concatenate([known, self.integrate(batch, new)], axis=1)
             needed = np.array([self._assess(*row, counts) for row in zip(batch, known)])

@@ -1,11 +1,12 @@
 """Calls to the model: few, because each has a fixed cost, and of bounded size."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
+from ..._chunks import slices
 from ..._inputs import Matrix
 from .lines import Array, Indices, Lines
 
@@ -70,8 +71,3 @@ class Model:
         ends = np.cumsum([request.size for request in requests])
         for request, part in zip(requests, np.split(scores, ends[:-1])):
             request.receive(part.reshape(*request.points.shape[:2], -1))
-
-
-def slices(length: int, size: int) -> Iterator[slice]:
-    """Cut ``range(length)`` into consecutive parts of at most ``size``."""
-    return (slice(i, min(i + size, length)) for i in range(0, length, size))

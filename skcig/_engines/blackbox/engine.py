@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from ..._chunks import slices
 from ..._inputs import Matrix
 from ..._models.space import Space
 from ..base import Engine, Paths
@@ -161,9 +162,8 @@ def _chunks(paths: Paths, plan: Plan) -> Iterator[tuple[Indices, Indices]]:
     coalitions = 2 ** min(width, EXACT_ALONE) // 16
     cells = (2 * plan.n_steps.mean() + 3) * per_step + coalitions
     size, n_trips = max(1, int(CHUNK_CELLS / cells)), len(plan.n_steps)
-    for start in range(0, paths.rows.shape[0] * n_trips, size):
-        stop = min(start + size, paths.rows.shape[0] * n_trips)
-        yield np.divmod(np.arange(start, stop), n_trips)
+    for pairs in slices(paths.rows.shape[0] * n_trips, size):
+        yield np.divmod(np.arange(pairs.start, pairs.stop), n_trips)
 
 
 def _sparse_sum(

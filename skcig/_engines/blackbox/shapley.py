@@ -13,7 +13,8 @@ from itertools import chain
 import numpy as np
 from scipy.special import comb
 
-from .calls import Model, Request, slices
+from ..._chunks import slices
+from .calls import Model, Request
 from .draws import derive, permutations
 from .lines import Array, Indices, Lines, Mask, ramps
 from .steps import Steps

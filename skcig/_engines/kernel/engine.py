@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from ..._chunks import slices
 from ..._inputs import Matrix, dense
 from ..._models.links import Link
 from ..._models.space import Affine, Space
@@ -12,7 +13,7 @@ from ..base import Paths, SmoothEngine
 from ..network.engine import NetworkEngine
 from ..network.layers import RELU, Head
 from ..pairs import attribute_by_pairs
-from ..quadrature import Array, Integrand, Pullback, batches, integrate_smooth
+from ..quadrature import Array, Integrand, Pullback, integrate_smooth
 from . import gaussian
 from .functions import Kernel, Mapped, SquaredDistance
 from .functions import gaussian as gaussian_profile
@@ -43,14 +44,14 @@ class KernelEngine(SmoothEngine):
     steps: tuple[Affine, ...] = ()
 
     def scores(self, points: Matrix, space: Space) -> Array:
-        parts = batches(points.shape[0], self._batch_size(points))
+        parts = slices(points.shape[0], self._batch_size(points))
         return np.concatenate(
             [self._linearise(self._enter(points[i]))[0] for i in parts]
         )
 
     def gradient(self, points: Matrix, contrast: Array) -> Array:
         gradients = np.empty(points.shape)
-        for i in batches(points.shape[0], self._batch_size(points)):
+        for i in slices(points.shape[0], self._batch_size(points)):
             _, pullback = self._linearise(self._enter(points[i]))
             gradients[i] = self._leave(pullback(contrast[i]))
         return gradients

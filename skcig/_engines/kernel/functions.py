@@ -9,8 +9,9 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.extmath import row_norms
 
+from ..._chunks import slices
 from ..._inputs import Matrix, dense
-from ..quadrature import Array, Pullback, batches
+from ..quadrature import Array, Pullback
 
 #: Maps an array to a function's values and its derivatives.
 Profile: TypeAlias = Callable[[Array], tuple[Array, Array]]
@@ -80,7 +81,7 @@ class SquaredDistance(Kernel):
         values += self.norms
         # Near a centre the expansion is all rounding, which a square root would expose.
         close = np.flatnonzero(values <= 1e-6 * norms)
-        for some in batches(len(close), 2**18 // points.shape[1]):
+        for some in slices(len(close), 2**18 // points.shape[1]):
             i, s = np.divmod(close[some], len(self.norms))
             values[i, s] = row_norms(scaled[i] - dense(self.centres[s]), squared=True)
 

@@ -10,10 +10,11 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from ..._chunks import slices
 from ..._inputs import Matrix, dense
 from ..._models.space import Affine, Space
 from ..base import Paths, SmoothEngine
-from ..quadrature import Array, batches
+from ..quadrature import Array
 from .integrals import mean_gradients
 from .layers import Head, compose
 
@@ -34,14 +35,14 @@ class NetworkEngine(SmoothEngine):
     tolerance: float = SmoothEngine.tolerance
 
     def scores(self, points: Matrix, space: Space) -> Array:
-        parts = batches(points.shape[0], 4096)
+        parts = slices(points.shape[0], 4096)
         return np.concatenate(
             [self.head.linearise(self.first(points[i]))[0] for i in parts]
         )
 
     def gradient(self, points: Matrix, contrast: Array) -> Array:
         gradients = np.empty(points.shape)
-        for i in batches(points.shape[0], 4096):
+        for i in slices(points.shape[0], 4096):
             _, pullback = self.head.linearise(self.first(points[i]))
             gradients[i] = pullback(contrast[i]) @ self.first.matrix.T
         return gradients
@@ -55,11 +56,11 @@ class NetworkEngine(SmoothEngine):
         n_baselines = (
             4096 if sparse.issparse(paths.rows) else min(4096, _MAX_CELLS // p)
         )
-        for some in batches(m, n_baselines):
+        for some in slices(m, n_baselines):
             baselines = _Baselines(
                 self.first, paths.baselines[some], paths.weights[some]
             )
-            for i in batches(n, min(_MAX_ROWS, _MAX_CELLS // p)):
+            for i in slices(n, min(_MAX_ROWS, _MAX_CELLS // p)):
                 chunk = replace(paths, rows=paths.rows[i], contrast=paths.contrast[i])
                 values[i] += paths.space.fold(self._attribute(chunk, baselines))
         return values
@@ -70,7 +71,7 @@ class NetworkEngine(SmoothEngine):
         toward = mean_gradients(self.head, levels, paths.contrast, paths.link)
         total = np.zeros(levels.size)
         shares = np.zeros(paths.rows.shape[::-1])
-        for block in batches(len(baselines.weights), _BLOCK // levels.size):
+        for block in slices(len(baselines.weights), _BLOCK // levels.size):
             gradients = toward(baselines.levels[block])
             total += baselines.weights[block] @ gradients.reshape(-1, levels.size)
             baselines.add_shares(block, gradients, shares)

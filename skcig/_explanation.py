@@ -13,6 +13,7 @@ import pandas as pd
 from scipy import sparse
 
 from . import _storage
+from ._inputs import take_columns, take_rows
 from ._views import _cells
 
 _PER_CELL = ("values", "std_errors", "data")
@@ -299,13 +300,13 @@ class Explanation:
         rows = np.arange(len(self))[key]
         if rows.ndim > 1:
             raise IndexError("Select rows with an integer, a slice or a 1-D array.")
-        batch = self._map(lambda field: _cells.take_rows(field, np.atleast_1d(rows)))
+        batch = self._map(lambda field: take_rows(field, np.atleast_1d(rows)))
         return batch if rows.ndim else batch._map(_cells.drop_row_axis)
 
     def _select_features(self, key: Any) -> "Explanation":
         columns = self._positions(key)
         table = self._table()._map(
-            lambda field: _cells.take_columns(field, columns),
+            lambda field: take_columns(field, columns),
             _PER_CELL,
             feature_names=self.feature_names[columns],
         )
@@ -344,7 +345,7 @@ class Explanation:
         values = _cells.dense(self.values[chunk])
         data = np.full(values.shape, np.nan)
         if self.data is not None:
-            data = _cells.dense(_cells.take_rows(self.data, chunk))
+            data = _cells.dense(take_rows(self.data, chunk))
         strength = by(values) * _cells.is_present(data) if present else by(values)
         rows, ranks, columns = _cells.strongest(strength, k)
         return pd.DataFrame(

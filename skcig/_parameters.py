@@ -4,6 +4,8 @@ from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
 
+from sklearn.utils import check_random_state
+
 
 def check_choice(name: str, value: Any, options: Collection[str]) -> None:
     """Require one of the strings in ``options``."""
@@ -39,3 +41,8 @@ def check_jobs(n_jobs: Any) -> None:
     """Require what joblib takes, before the work that it would refuse."""
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise ValueError(f"n_jobs must be a non-zero integer or None, got {n_jobs!r}.")
+
+
+def draw_seed(random_state: Any) -> int:
+    """One integer from a ``random_state``, to seed all that follows."""
+    return int(check_random_state(random_state).randint(2**31 - 1))

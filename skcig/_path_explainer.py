@@ -7,17 +7,23 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.utils import check_random_state
 
 from ._base import BaseExplainer
 from ._chunks import map_chunks
 from ._engines.dispatch import ENGINES, Choice, choose_engine, native_categories
 from ._explanation import Explanation
-from ._inputs import Table, check_sample_weight, declared_categorical, dense, take_rows
+from ._inputs import (
+    Table,
+    check_sample_weight,
+    declared_categorical,
+    dense,
+    spaced_rows,
+    take_rows,
+)
 from ._inputs.classes import describe_rival
 from ._models.path_model import Located, PathModel
 from ._models.readouts import Question
-from ._parameters import check_choice, check_jobs, check_number
+from ._parameters import check_choice, check_jobs, check_number, draw_seed
 from ._paths.attributor import Attributions, Attributor, Reference, Sampling
 from ._paths.checks import check_cost, is_stale, warn_of_residuals
 from ._paths.context import Context, members
@@ -159,7 +165,7 @@ class PathExplainer(BaseExplainer):
             "output": self.output,
             "smoothing": self.smoothing,
         }
-        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        seed = draw_seed(self.random_state)
         state["engine"] = {"engine": self.engine, "n_steps": self.n_steps, "seed": seed}
         self._fit_model(X, table, optional=columns, returns=self.returns)
         self.engine_ = self._choice.engine.name
@@ -219,8 +225,7 @@ class PathExplainer(BaseExplainer):
 
     @cached_property
     def _probe_rows(self) -> Table:
-        sample = self._state["sample"]
-        return take_rows(sample, slice(None, None, max(1, sample.shape[0] // 16)))
+        return spaced_rows(self._state["sample"], 16)
 
     @cached_property
     def _fitted(self) -> _Fitted:

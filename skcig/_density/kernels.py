@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.utils import check_random_state
 
+from .._parameters import draw_seed
 from .gaussian import GaussianDensity
 from .points import Array, Sample
 from .sinne import SinneDensity
@@ -57,7 +57,7 @@ class Sinne:
 
     def fit(self, sample: Sample, discrete: NDArray[np.bool_]) -> SinneDensity:
         """Draw from ``sample``, and tabulate what the draws cover."""
-        seed = check_random_state(self.random_state).randint(2**31 - 1)
+        seed = draw_seed(self.random_state)
         shape, rng = (self.n_estimators, self.max_samples), np.random.default_rng(seed)
         density = SinneDensity.draw(sample, discrete, shape, rng)
         density.prepare()

@@ -1,7 +1,7 @@
 """From data as users hold it to validated columns."""
 
 from .encoding import Encoding, Matrix
-from .rows import Distinct, distinct_rows, sample_rows
+from .rows import Distinct, distinct_rows, sample_rows, spaced_rows
 from .schema import Schema, declared_categorical
 from .tables import (
     Table,
@@ -34,6 +34,7 @@ __all__ = [
     "missing_columns",
     "own_copy",
     "sample_rows",
+    "spaced_rows",
     "take_columns",
     "take_rows",
 ]

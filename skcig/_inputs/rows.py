@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pandas.util import hash_array
 from scipy import sparse
 
-from .tables import Table, columns_of, is_numeric
+from .tables import Table, columns_of, is_numeric, take_rows
 
 _SAMPLE_SIZE = 256
 
@@ -24,6 +24,11 @@ def sample_rows(table: Table) -> NDArray[np.intp]:
     missing = np.asarray(pd.isna(table))
     telling = np.union1d(missing.argmax(axis=0), missing.argmin(axis=0))
     return np.union1d(rows, telling[:_SAMPLE_SIZE])
+
+
+def spaced_rows(table: Table, n_rows: int) -> Table:
+    """Every kth row, for at least ``n_rows`` of them; all if there are fewer."""
+    return take_rows(table, slice(None, None, max(1, table.shape[0] // n_rows)))
 
 
 @dataclass(frozen=True, eq=False)

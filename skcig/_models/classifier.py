@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
 
 from .._chunks import map_chunks, rows_per_chunk
-from .._inputs import Table
+from .._inputs import Table, spaced_rows
 from .._inputs.classes import class_positions
 from .model import Model
 
@@ -60,7 +60,7 @@ class Classifier:
         function = self.model.predictor.probability or self.model.predictor.margin
         if function is None:
             return self._labels(sample).astype(str)
-        return self._call(function, sample[:: max(1, sample.shape[0] // 16)])
+        return self._call(function, spaced_rows(sample, 16))
 
     def matches(self, sample: Table, fingerprint: NDArray[Any]) -> bool:
         """Whether the model still gives this fingerprint."""

@@ -8,7 +8,14 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.optimize import minimize
 
-from .._inputs import Schema, Table, columns_of, dense, is_numeric, take_rows
+from .._inputs import (
+    Schema,
+    Table,
+    columns_of,
+    dense,
+    is_numeric,
+    spaced_rows,
+)
 from .attributor import Attributor
 from .neutral import Population
 
@@ -117,7 +124,7 @@ def closest_neutral_row(
 
 
 def _spreads(table: Table, columns: NDArray[np.intp]) -> Array:
-    some = take_rows(table, slice(None, None, max(1, table.shape[0] // 1000)))
+    some = spaced_rows(table, 1000)
     values = np.asarray(dense(some), dtype=object)[:, columns].astype(np.float64)
     spreads = pd.DataFrame(values).std().to_numpy()
     return np.where(spreads > 0, spreads, 1.0)

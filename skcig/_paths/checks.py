@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._engines.blackbox import BlackBoxEngine
-from .._inputs import Table, take_rows
+from .._inputs import Table, spaced_rows
 from .attributor import Attributions, Attributor, Reference
 
 _WARN_ABOVE_CALLS = 1e8
@@ -29,7 +29,7 @@ def check_cost(attributor: Attributor, table: Table, reference: Reference) -> No
     engine, model, n_rows = attributor.engine, attributor.model, table.shape[0]
     if not isinstance(engine, BlackBoxEngine):
         return
-    some = model.locate(take_rows(table, slice(None, None, max(1, n_rows // 8))))
+    some = model.locate(spaced_rows(table, 8))
     n_some = len(some.scores)
     question = model.readout.question(np.zeros(n_some, dtype=np.intp), None)
     n_calls = engine.n_calls(attributor.paths(some, question, reference))

@@ -1,12 +1,10 @@
 """Scale-free coordinates, in which the distance between two rows means something."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from .._inputs import Matrix
+from .._inputs import Matrix, dense
 
 # A matrix with no more cells than this is faster to multiply dense.
 DENSE_CELLS = 2**22
@@ -32,10 +30,6 @@ def scale_free(
     if n_cells <= max(DENSE_CELLS, 4 * numbers.size):
         return np.hstack([dense(block) for block in blocks])
     return sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr")
-
-
-def dense(matrix: Any) -> NDArray[np.float64]:
-    return matrix.toarray() if sparse.issparse(matrix) else matrix
 
 
 def _fill(numbers: Matrix, weights: NDArray[np.float64]) -> tuple[Matrix, Matrix]:

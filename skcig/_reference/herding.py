@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from scipy.linalg import cho_solve, solve_triangular
 from scipy.optimize import nnls
 
-from .._inputs import Matrix
-from .features import dense, scale_free
+from .._inputs import Matrix, dense
+from .features import scale_free
 from .projection import project, whiten
 from .support import Support, centre, full_support, thin
 

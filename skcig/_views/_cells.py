@@ -17,18 +17,6 @@ def dense(table: Any) -> np.ndarray:
     return table.toarray() if sparse.issparse(table) else np.asarray(table)
 
 
-def take_rows(table: Any, rows: Any) -> Any:
-    """Select rows by position."""
-    return table.iloc[rows] if isinstance(table, pd.DataFrame) else table[rows]
-
-
-def take_columns(table: Any, columns: Any) -> Any:
-    """Select columns by position."""
-    if isinstance(table, pd.DataFrame):
-        return table.iloc[:, columns]
-    return table[:, columns]
-
-
 def column(table: Any, position: int) -> pd.Series:
     """Return one column, with a numeric dtype if it holds only numbers."""
     if isinstance(table, pd.DataFrame):

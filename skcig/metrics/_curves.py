@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.pipeline import Pipeline
-from sklearn.utils import check_random_state
 
 from .._base import BaseExplainer
 from .._inputs import check_sample_weight
 from .._masking import Masking
-from .._parameters import check_choice, check_number
+from .._parameters import check_choice, check_number, draw_seed
 from ._subject import Subject, read_attributions
 
 
@@ -260,7 +259,7 @@ class _Protocol:
             background = subject.read(self.background)
         elif background is not None and background.shape[0] == 1:
             raise ValueError("One row cannot mask itself. Pass a background.")
-        seed = check_random_state(self.random_state).randint(2**31 - 1)
+        seed = draw_seed(self.random_state)
         rng = np.random.default_rng(seed)
         return Masking(subject.classifier, background, self.n_steps, rng)
 

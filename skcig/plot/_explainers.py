@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
+from .._inputs.classes import is_predicted
 from .._views import _labels
 from . import _canvas
 
@@ -191,7 +192,7 @@ def _draw_reference(
 
 
 def _default_target(explainer: Any) -> Any:
-    if not (isinstance(explainer.target, str) and explainer.target == "predicted"):
+    if not is_predicted(explainer.target):
         return explainer.target
     if len(explainer.classes_) == 2:
         return explainer.classes_[1]

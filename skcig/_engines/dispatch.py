@@ -1,7 +1,7 @@
 """Choosing a model's engine, and checking the engine against the real model."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -133,7 +133,6 @@ def _verified(
             f"parameters give {own.shape[1]}"
         )
     if isinstance(engine, LinearEngine):
-        engine = replace(engine, intercept=np.zeros_like(engine.intercept))
         engine = engine.anchored(real.points, real.scores)
         size = np.abs(own).max()  # an intercept can cancel much larger terms
         own = engine.scores(real.points, real.space)

@@ -84,16 +84,17 @@ class PathModel:
         """
         anatomy, feed = model.anatomy, model.feed
         with feed.calling(sample):
-            split = split_steps(anatomy.steps, feed(sample))
-            features = run_steps(split.head, feed(sample))
+            X = feed(sample)
+            split = split_steps(anatomy.steps, X)
+            features = run_steps(split.head, X)
             later = encoded_columns(
                 Anatomy(split.tail, anatomy.final), features, native
             )
-            encoded = encoded_columns(anatomy, feed(sample), native)
+            encoded = encoded_columns(anatomy, X, native)
             readout = choose_readout(
                 model.predictor,
                 anatomy.target_transforms,
-                run_steps(anatomy.steps, feed(sample)),
+                run_steps(anatomy.steps, X),
                 output=output,
                 smoothing=smoothing,
             )

@@ -38,10 +38,6 @@ class Context:
             )
         return cls(columns, groups.sort_values(key=_ranks).set_names(names))
 
-    @property
-    def n_groups(self) -> int:
-        return 1 if self.groups is None else len(self.groups)
-
     def codes(self, table: Table) -> NDArray[np.intp]:
         """The group of each row; -1 for one that is unseen."""
         if self.groups is None:

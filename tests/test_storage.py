@@ -11,9 +11,10 @@ from scipy import sparse
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 from skcig import CIGExplainer, _storage
+from skcig._inputs import dense
 from tests.datasets import ames, credit
 from tests.pipelines import ames_network, credit_logistic
-from tests.stored import samples
+from tests.stored import models, samples
 
 SAMPLES = samples.make()
 
@@ -28,6 +29,18 @@ def test_an_explainer_of_format_1_gives_the_numbers_it_gave(name):
     assert_allclose(explainer.transform(samples.X), values, atol=1e-12)
     assert explainer.get_params().keys() == SAMPLES[name].get_params().keys()
     assert list(explainer.feature_names_in_) == list(samples.X)
+
+
+@pytest.mark.parametrize("name", models.NAMES)
+@pytest.mark.parametrize("version", range(1, _storage.FORMAT + 1))
+def test_a_stored_explainer_keeps_its_engine_path_and_smoothing(version, name):
+    explainer, values, outputs = models.load(version, name)
+    engine = explainer.engine_
+    for twin in (explainer, copy.deepcopy(explainer)):
+        explanation = twin.explain(models.rows(name))
+        assert_allclose(dense(explanation.values), values, atol=1e-8)
+        assert_allclose(explanation.outputs, outputs, atol=1e-8)
+        assert twin.engine_ == engine
 
 
 def test_a_cig_explainer_of_format_1_is_whole():

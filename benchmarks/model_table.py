@@ -123,7 +123,7 @@ def cases():
 def explain(case, model):
     """Explain three rows with the default settings; return the explainer too."""
     X, _ = case.data()
-    target = 1 if case.task == "multi-output" else None
+    target = 1 if case.task in ("multi-output", "multi-label") else None
     with warnings.catch_warnings():
         # Coarse outputs, such as a single tree's, may not surround the neutral value.
         warnings.simplefilter("ignore", NeutralityWarning)
@@ -134,7 +134,7 @@ def explain(case, model):
 def disagreement(case, model, n_steps):
     """The distance of the black box from the model's own engine, as a share."""
     X, _ = case.data()
-    target = 1 if case.task == "multi-output" else None
+    target = 1 if case.task in ("multi-output", "multi-label") else None
     explainer = IGExplainer(model, baseline=X[3:7], target=target)
     exact = explainer.fit(X).transform(X[:3])
     explainer.set_params(engine="blackbox", n_steps=n_steps)

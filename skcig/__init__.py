@@ -1,10 +1,10 @@
 """scikit-learn estimators that explain a model's predictions."""
 
-from . import metrics, plot
+from . import extend, metrics, plot
 from ._cig import CIGExplainer
 from ._dfax import DFAXExplainer
 from ._explain import explain
-from ._explanation import Explanation
+from ._explanation.explanation import Explanation
 from ._ig import IGExplainer
 from ._reference import NeutralityWarning
 
@@ -17,6 +17,7 @@ __all__ = [
     "IGExplainer",
     "NeutralityWarning",
     "explain",
+    "extend",
     "metrics",
     "plot",
 ]

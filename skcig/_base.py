@@ -1,56 +1,42 @@
 """What all explainers share: the rule for fitted models, reading X, and pickles."""
 
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn import config_context
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.pipeline import Pipeline
-from sklearn.utils import Tags, _safe_indexing, get_tags
+from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ._inputs import Schema, Table, check_sample_weight, sample_rows, take_rows
-from ._models.anatomy import Anatomy
-from ._models.documents import Vectorizer
-from ._models.fitting import fitted_model, is_fitted
-from ._models.model import Model
+from ._inputs import Schema, check_sample_weight
+from ._migrations import upgraded
+from ._model.changes import Change, Snapshot, stale_error
+from ._model.features import Features, Rows
+from ._model.fitted import Calling, FittedModel
+from ._model.fitting import fitted_model, is_fitted
 from ._storage import FORMAT, check_format, pack, unpack
-
-
-@dataclass(frozen=True, eq=False)
-class Rows:
-    """Validated input.
-
-    Attributes
-    ----------
-    table : table
-        The 2-D table of features; for documents, their terms.
-    documents : ndarray or None
-        The raw texts.
-    single : bool
-        Whether the user passed one row rather than a table of one row.
-    """
-
-    table: Table
-    documents: NDArray[np.object_] | None = None
-    single: bool = False
+from ._types import Array, Table
 
 
 class BaseExplainer(TransformerMixin, BaseEstimator):
     """Base class of the explainers.
 
-    What ``fit`` learns goes into public attributes and into ``_state``, a dict of
-    plain data. Everything else is a ``cached_property``, which is left out of a
-    pickle and rebuilt from those two, so that private classes are free to change.
+    What ``fit`` learns goes into public attributes and into *records*, which are
+    dataclasses of plain data. Everything else is a ``cached_property``, which is left
+    out of a pickle and rebuilt from those, so that private classes are free to change.
     """
 
     estimator: Any
-    _state: dict[str, Any]
+    classes_: Any
+    _features: Features
+    _calling: Calling
+
+    #: The private attributes that ``fit`` sets.
+    _learned: ClassVar[tuple[str, ...]] = ("_features", "_calling", "_is_fitted")
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
         """Get the names of the attributions: the input columns, or the vocabulary.
@@ -65,9 +51,8 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         names : ndarray of shape (n_features,), dtype=object
         """
         check_is_fitted(self)
-        if self._vectorizer is not None:
-            terms = self._vectorizer.terms()
-            return self._schema.names.copy() if terms is None else terms
+        if self._features.n_text_steps:
+            return self._features.terms(self.estimator_)
         if input_features is None:
             return self._schema.names.copy()
         names = np.asarray(input_features, dtype=object)
@@ -115,9 +100,7 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
             )
         return super().set_params(**params)
 
-    def _fit_inputs(
-        self, X: Any, y: Any, sample_weight: Any
-    ) -> tuple[Table, NDArray[np.float64]]:
+    def _fit_inputs(self, X: Any, y: Any, sample_weight: Any) -> tuple[Table, Array]:
         """Start afresh: learn the columns, and train the model if it is unfitted.
 
         Returns the table of features and the sample weights.
@@ -131,27 +114,16 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
             )
         given = None if sample_weight is None else weights
         self.estimator_ = fitted_model(self.estimator, X, y, given)
-        self._state = {"n_text_steps": 0}
-        if schema.is_documents:
-            steps, _ = Anatomy.of(self.estimator_).split_documents(table[:1])
-            self._state["n_text_steps"] = len(steps)
-            schema, table = Schema.learn(Vectorizer(steps)(table))
-        else:
+        if not schema.is_documents:
             validate_data(self, table, skip_check_array=True)
-        self._state["sample"] = take_rows(table, sample_rows(table)).copy()
-        self._state["schema"] = schema.to_state()
+        self._features, table = Features.learn(schema, table, self.estimator_)
         return table, weights
 
-    def _fit_model(
-        self, X: Any, table: Table, optional: Sequence[int] = (), returns: str = "auto"
-    ) -> Model:
-        """Inspect the model. Columns in ``optional`` are withheld if it lacks them."""
-        sample, own = self._state["sample"], None
-        if self._schema.held or self._schema.polars:
-            own = _safe_indexing(X, sample_rows(table))
-        options: dict[str, Any] = {"optional": list(optional), "returns": returns}
-        self._model = Model.fit(self._anatomy(), self._schema, sample, own, **options)
-        self._state["model"] = options | self._model.settings()
+    def _fit_model(self, X: Any, table: Table, calling: Calling) -> None:
+        """Find out how the model must be called."""
+        model = FittedModel.fit(self.estimator_, self._features, X, table, calling)
+        self._model = model.with_answers()
+        self._calling = self._model.calling
         if self._model.feed.names is not None:
             warnings.warn(
                 "X does not have valid feature names, but the model was fitted with "
@@ -160,21 +132,22 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
                 UserWarning,
                 stacklevel=4,
             )
-        if self._model.predictor.classes is not None:
-            self.classes_ = self._model.predictor.classes
-        return self._model
+        if self._model.classes is not None:
+            self.classes_ = self._model.classes
+        elif self._model.predictor.outputs:
+            self.classes_ = list(self._model.predictor.outputs)
 
     def _finish_fit(self) -> Any:
         """Mark the explainer fitted, so that a ``fit`` that fails leaves it not."""
-        _ = self._vectorizer  # cached now, so that explaining changes no attribute
-        self._state["fitted"] = True
+        _ = self._snapshot
+        self._is_fitted = True
         return self
 
     def _read(self, X: Any) -> Rows:
         """Read many rows strictly, with scikit-learn's own errors."""
         check_is_fitted(self)
-        if self._vectorizer is not None:
-            return self._vectorize(self._vectorizer, Schema.of_documents().read(X))
+        if self._features.n_text_steps:
+            return self._features.align(Schema.of_documents().read(X), self.estimator_)
         table = self._schema.read(X)
         validate_data(self, table, reset=False, skip_check_array=True)
         self._schema.check_labels(table)
@@ -183,65 +156,38 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
     def _align(self, X: Any) -> Rows:
         """Read one row or many forgivingly, matching columns by name."""
         check_is_fitted(self)
-        return self._align_in_fit(X)
+        return self._features.align(X, self.estimator_)
 
-    def _align_in_fit(self, X: Any) -> Rows:
-        if self._vectorizer is not None:
-            return self._vectorize(self._vectorizer, *Schema.of_documents().align(X))
-        table, single = self._schema.align(X)
-        return Rows(table, single=single)
+    def _check_model(self) -> None:
+        """Raise if the model has changed since ``fit``."""
+        if (change := self._snapshot.change()) == Change.CERTAIN:
+            raise stale_error()
+        if self.estimator_ is not None:
+            self._model.check_unchanged(thorough=change == Change.POSSIBLE)
 
-    def _vectorize(
-        self, vectorizer: Vectorizer, documents: Table, single: bool = False
-    ) -> Rows:
-        table = vectorizer(documents)
-        if table.shape[1] != self._schema.template.shape[1]:
-            raise self._stale_error()
-        return Rows(table, documents, single)
-
-    def _check_same_parts(self) -> None:
-        """Refitting a search or a target transform replaces the model inside it."""
-        if Anatomy.of(self.estimator_).final is not self._model.anatomy.final:
-            raise self._stale_error()
-
-    def _stale_error(self) -> ValueError:
-        return ValueError(
-            "The model was refitted or changed after the explainer was fitted. The "
-            "explainer is stale, so call its fit again."
-        )
-
-    @cached_property
+    @property
     def _schema(self) -> Schema:
         """The form of the table of features; for documents, of their terms."""
-        return Schema.from_state(self._state["schema"], self._state["sample"])
+        return self._features.schema
 
     @cached_property
-    def _vectorizer(self) -> Vectorizer | None:
-        n_steps = self._state["n_text_steps"]
-        if not n_steps:
-            return None
-        return Vectorizer(Anatomy.of(self.estimator_).steps[:n_steps])
+    def _model(self) -> FittedModel:
+        return FittedModel.open(self.estimator_, self._features, self._calling)
 
     @cached_property
-    def _model(self) -> Model:
-        """The model of the table of features. Needs :meth:`_fit_model`."""
-        sample, settings = self._state["sample"], self._state["model"]
-        return Model.open(self._anatomy(), self._schema, sample, **settings)
-
-    def _anatomy(self) -> Anatomy:
-        anatomy = Anatomy.of(self.estimator_)
-        return replace(anatomy, steps=anatomy.steps[self._state["n_text_steps"] :])
+    def _snapshot(self) -> Snapshot:
+        return Snapshot.of(self.estimator_)
 
     def _is_cached(self, name: str) -> bool:
         return isinstance(getattr(type(self), name, None), cached_property)
 
     def _forget(self) -> None:
         for name in list(vars(self)):
-            if name == "_state" or name.endswith("_") or self._is_cached(name):
+            if name in self._learned or name.endswith("_") or self._is_cached(name):
                 delattr(self, name)
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "fitted" in getattr(self, "_state", ())
+        return hasattr(self, "_is_fitted")
 
     def __sklearn_clone__(self) -> Any:
         """Share a fitted model, which cloning would silently unfit."""
@@ -278,7 +224,9 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_format(state, type(self).__name__)
-        self.__dict__.update(unpack(state["attributes"]))
+        self.__dict__.update(unpack(upgraded(state["attributes"], state["format"])))
+        if self.__sklearn_is_fitted__():
+            _ = self._snapshot
         with config_context(enable_metadata_routing=True):
             for method, requests in state["requests"].items():
                 if requests:

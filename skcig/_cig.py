@@ -5,13 +5,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from ._models.readouts import Probabilistic
-from ._parameters import check_choice, check_number
-from ._path_explainer import PathExplainer
-from ._paths.context import members
-from ._paths.neutral import (
+from ._attribution.attributor import Reference
+from ._attribution.context import Context, members
+from ._attribution.integrator import Sampling
+from ._attribution.neutral import (
     Neutrality,
     Population,
     in_user_units,
@@ -19,7 +17,13 @@ from ._paths.neutral import (
     unreachable,
     warn_if_not_neutral,
 )
+from ._attribution.targets import Targets
+from ._attribution.training import TrainingOutputs
+from ._model.readouts import Probabilistic
+from ._parameters import check_choice, check_number
+from ._path_explainer import PathExplainer
 from ._reference import Support, UnreachableError
+from ._types import Array, Indices
 
 
 class CIGExplainer(PathExplainer):
@@ -38,8 +42,9 @@ class CIGExplainer(PathExplainer):
     bandwidth_quantile : float in (0, 1] or "auto", default="auto"
         The quantile of the rows' distances from neutral that is the kernel's
         bandwidth. "auto" is ``0.55 * n_rows ** -0.2``; the paper uses 0.05.
-    neutral : {"prediction", "outcome"}, float or array-like, default="prediction"
-        The mean prediction, the mean of ``y``, or a value. For a classifier, the
+    neutral : str, float or array-like, default="prediction"
+        "prediction" is the mean prediction, "outcome" the mean of ``y``, and
+        "threshold" where a binary classifier's label changes. For a classifier, a
         value is one probability for each class or, whatever ``target`` is, that of
         ``classes_[1]`` (0.5 is the decision boundary). Without probabilities, it is
         a decision value.
@@ -63,28 +68,31 @@ class CIGExplainer(PathExplainer):
     support_tol : float, default=0.05
         The half-width of the "adaptive" support's 95% intervals, as a share of the
         row's distance from neutral.
-    target : label, int or "predicted", default=None
-        The class to explain, or the index of a regressor's output. By default
-        ``classes_[1]`` of two classes, and each row's predicted class of more.
+    target : label, int, tuple or "predicted", default=None
+        The class to explain. By default ``classes_[1]`` of two classes, and each row's
+        predicted class of more. For a model with several outputs or labels a row, the
+        index of one, or (index, class).
     output : {"auto", "margin", "probability"}, default="auto"
         What to explain. "auto" is a regressor's prediction, or a classifier's
         log-odds or centred logit. "margin" is the score before any link.
     returns : {"auto", "value", "logit", "probability"}, default="auto"
         What a callable or module returns. "auto" reads one column as a value, rows
         that are distributions as probabilities, and anything else as logits.
-    smoothing : float in (0, 1), default=0.01
-        For a classifier with no margins behind its probabilities, the share of the
-        uniform distribution that is mixed in to keep the logits finite.
+    smoothing : "auto" or float in [0, 1), default="auto"
+        Keeps logits finite for a classifier with no margins behind its probabilities.
+        "auto" clips probabilities at or very near 0 and 1, and leaves the others
+        alone. A number is the share of the uniform distribution to mix in.
     categorical_features : "from_dtype" or array-like, default="from_dtype"
         The discrete columns, as names, positions or a mask. "from_dtype" takes the
         boolean ones. Text, categories, and columns that the model encodes or treats
         as categories always are.
     engine : str, default="auto"
-        "linear", "network", "trees", "kernel", "torch" or "blackbox". "auto" takes
-        the exact engine for the model, and the black box if there is none.
+        "linear", "network", "trees", "kernel", "torch", "gradient" or "composed", to
+        insist on that engine; or "blackbox", which takes the whole model as one. "auto"
+        takes the exact engine for each part, and the black box where there is none.
     n_steps : int, default=None
-        The steps along each path, for the black box and the torch engine. None lets
-        the engine decide.
+        The steps along each path, for an engine that is not exact. None lets the
+        engine decide.
     n_jobs : int, default=None
         The number of joblib jobs, by default threads, that share the rows.
     verbose : bool, default=False
@@ -97,7 +105,10 @@ class CIGExplainer(PathExplainer):
     estimator_ : object
         The fitted model: ``estimator`` itself, or its trained clone.
     engine_ : str
-        The engine in use.
+        The engine in use; "composed" where several are combined.
+    stages_ : DataFrame
+        A row for each part of the model: its ``name`` in the model, the class of that
+        ``model``, its ``engine``, whether it is ``exact``, and if not the ``reason``.
     neutral_ : float or ndarray
         The neutral value reached, in the units of ``neutral``. With ``context``,
         this and the next two attributes are indexed by group.
@@ -148,6 +159,8 @@ class CIGExplainer(PathExplainer):
 
     __module__ = "skcig"
 
+    _learned = (*PathExplainer._learned, "_training")
+
     def __init__(
         self,
         estimator: Any,
@@ -162,7 +175,7 @@ class CIGExplainer(PathExplainer):
         target: Any = None,
         output: str = "auto",
         returns: str = "auto",
-        smoothing: float = 0.01,
+        smoothing: float | str = "auto",
         categorical_features: Any = "from_dtype",
         engine: str = "auto",
         n_steps: int | None = None,
@@ -206,20 +219,21 @@ class CIGExplainer(PathExplainer):
         self : CIGExplainer
         """
         self._check_parameters()
-        training = self._fit_population(X, y, sample_weight, self.context)
-        readout, classes = self._choice.model.readout, getattr(self, "classes_", None)
-        source = neutral_source(self.neutral, readout, training.scores, y, classes)
-        codes = self._context.codes(training.table)
+        training, context = self._fit_population(X, y, sample_weight, self.context)
+        source = neutral_source(self.neutral, self._route, training.scores, y)
+        codes = context.codes(training.table)
         groups = members(codes)
         fits = [
-            self._fit_weights(training.take(rows), source[rows], code)
+            self._fit_weights(
+                training.take(rows), source[rows], context.describe([code])
+            )
             for code, rows in groups.items()
         ]
-        warn_if_not_neutral(fits, readout, self._context)
+        warn_if_not_neutral(fits, self._route.readout, context)
         supports = [self._fit_support(fit) for fit in fits]
-        self._set_reference(training, list(groups.values()), fits, supports)
+        self._set_baselines(training, context, list(groups.values()), fits, supports)
         self._set_diagnostics(fits, supports)
-        self._keep_training_outputs(training, codes)
+        self._training = TrainingOutputs.of(training, codes, fits, self._route.readout)
         return self._finish_fit()
 
     def _check_parameters(self) -> None:
@@ -231,33 +245,34 @@ class CIGExplainer(PathExplainer):
         check_number("support_mass", self.support_mass, "(0, 1]")
         check_number("support_tol", self.support_tol, "(0, inf)")
         if self.neutral is None or isinstance(self.neutral, str):
-            check_choice("neutral", self.neutral, ("prediction", "outcome"))
+            check_choice(
+                "neutral", self.neutral, ("prediction", "outcome", "threshold")
+            )
 
-    def _fit_weights(
-        self, group: Population, source: NDArray[np.float64], code: int
-    ) -> Neutrality:
-        readout, given = self._choice.model.readout, not isinstance(self.neutral, str)
+    def _fit_weights(self, group: Population, source: Array, where: str) -> Neutrality:
+        readout = self._route.readout
+        given = not isinstance(self.neutral, str) or self.neutral == "threshold"
         neutral = source[0] if given else group.mean(source)
         try:
             return Neutrality.solve(
                 group, readout, neutral, self.bandwidth_quantile, movable=not given
             )
         except UnreachableError:
-            where = self._context.describe([code])
             raise unreachable(group, readout, self.neutral, where) from None
 
     def _fit_support(self, fit: Neutrality) -> Support:
-        free = self._attributor.needs_only_the_mean and not self._schema.is_sparse
+        free = self._route.needs_only_the_mean and not self._schema.is_sparse
         if self.support == "mass":
             return fit.heaviest(self.support_mass)
         if self.support == "auto" and not free:
-            return fit.herded(self._attributor, self.n_baselines)
+            return fit.herded(self._route, self.n_baselines)
         return fit.full()
 
-    def _set_reference(
+    def _set_baselines(
         self,
         training: Population,
-        groups: list[NDArray[np.intp]],
+        context: Context,
+        groups: list[Indices],
         fits: list[Neutrality],
         supports: list[Support],
     ) -> None:
@@ -266,14 +281,26 @@ class CIGExplainer(PathExplainer):
             self.weights_[rows] = fit.solution.weights
         chosen = np.concatenate([rows[s.rows] for rows, s in zip(groups, supports)])
         weights = np.concatenate([support.weights for support in supports])
-        codes = np.arange(len(groups)).repeat([len(s.rows) for s in supports])
-        self._set_baselines(replace(training.take(chosen), frequencies=weights), codes)
-        self._state["neutral"] = [fit.asked for fit in fits]
-        self._state["reached"] = [fit.reached for fit in fits]
-        self._state["moved"] = [fit.solution.moved > 0 for fit in fits]
+        baselines = replace(training.take(chosen), frequencies=weights)
+        reference = Reference(
+            context,
+            groups=np.arange(len(groups)).repeat([len(s.rows) for s in supports]),
+            scores=baselines.scores,
+            neutral=[fit.asked for fit in fits],
+            moved=[fit.solution.moved > 0 for fit in fits],
+            sampling=self._sampling(training) if self.support == "adaptive" else None,
+        )
+        self._set_reference(baselines, reference)
+
+    def _sampling(self, training: Population) -> Sampling:
+        outputs = self._route.readout.link(training.scores)
+        covariance = np.cov(outputs.T, aweights=training.frequencies, bias=True)
+        return Sampling(
+            self.support_tol, self._route.settings.seed, np.atleast_2d(covariance)
+        )
 
     def _set_diagnostics(self, fits: list[Neutrality], supports: list[Support]) -> None:
-        readout, context = self._choice.model.readout, self._context
+        readout, context = self._route.readout, self._reference.context
         table: dict[str, list[Any]] = {
             "neutral_asked": [in_user_units(fit.asked, readout) for fit in fits],
             "neutral_reached": [in_user_units(fit.reached, readout) for fit in fits],
@@ -287,48 +314,14 @@ class CIGExplainer(PathExplainer):
         self.bandwidth_ = context.collect(table["bandwidth"])
         self.effective_size_ = context.collect(table["effective_size"])
 
-    def _keep_training_outputs(
-        self, training: Population, codes: NDArray[np.intp]
-    ) -> None:
-        """Keep what the adaptive support and the plot of the reference need."""
-        readout, state = self._choice.model.readout, self._state
-        position = readout.position(training.scores)
-        centres = readout.position_of(np.array(state["reached"]))
-        if position.shape[1] > 1:
-            position = np.linalg.norm(position - centres[codes], axis=1, keepdims=True)
-            centres = np.zeros_like(centres)
-        state["training"] = {
-            "position": position[:, 0],
-            "centres": centres[:, 0],
-            "frequency": training.frequencies,
-            "group": codes,
-        }
-        if self.support == "adaptive":
-            outputs = readout.link(training.scores)
-            covariance = np.cov(outputs.T, aweights=training.frequencies, bias=True)
-            state["sampling"] = {
-                "tol": self.support_tol,
-                "seed": state["engine"]["seed"],
-                "covariance": np.atleast_2d(covariance),
-            }
-
     def _reference_frame(self) -> pd.DataFrame:
         """Each training row's place among the outputs, and its weight."""
-        readout, groups = self._choice.model.readout, self._context.groups
-        training, codes = self._state["training"], self._state["training"]["group"]
-        frame = pd.DataFrame(
-            {
-                "position": training["position"],
-                "neutral": training["centres"][codes],
-                "weight": self.weights_,
-                "frequency": training["frequency"],
-                "group": None if groups is None else groups.to_numpy()[codes],
-            }
-        )[codes >= 0]
-        if np.ndim(in_user_units(self._state["reached"][0], readout)):
+        frame = self._training.frame(self.weights_, self._reference.context)
+        readout = self._route.readout
+        if np.ndim(in_user_units(self._training.reached[0], readout)):
             frame.attrs["label"] = "distance from neutral"
         elif isinstance(readout, Probabilistic):
-            first = self._positions(None, None, 1)[0][0] == 0
+            first = Targets.of(self._route, self.target, None, 1).chosen[0] == 0
             frame[["position", "neutral"]] *= -1 if first else 1
             frame.attrs["label"] = f"log-odds of {self.classes_.tolist()[1 - first]!r}"
         else:

@@ -1,18 +1,18 @@
 """Distributional feature attribution (Li and Ting, 2026)."""
 
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 from ._base import BaseExplainer
 from ._chunks import map_chunks, rows_per_chunk, slices
-from ._explanation import Explanation
-from ._inputs import Table, check_sample_weight, declared_categorical, take_rows
+from ._explanation.explanation import Explanation
+from ._inputs import check_sample_weight, declared_categorical, take_rows
 from ._inputs.classes import (
     check_class_sizes,
     check_predictions,
@@ -21,20 +21,40 @@ from ._inputs.classes import (
     describe_rival,
     is_predicted,
     per_row,
+    split_target,
 )
 from ._masking import Masking, update_background
-from ._models.classifier import Classifier
-from ._models.fitting import is_fitted
-from ._models.pipelines import encoded_inputs
+from ._model.fitted import Calling
+from ._model.fitting import is_fitted
 from ._parameters import check_choice, check_jobs, check_number
+from ._storage import record
+from ._types import Array, Indices, Table
 
 if TYPE_CHECKING:
     from ._density import Profile
 
-Array = NDArray[np.float64]
-Indices = NDArray[np.intp]
 
 _SCORE_STEPS = 20
+
+
+@record("densities")
+@dataclass(frozen=True, eq=False)
+class _Densities:
+    """What DFAX learns.
+
+    Attributes
+    ----------
+    profile : dict
+        The tables, as ``Profile.to_state`` gives them.
+    background : table or None
+        Rows whose values ``score`` masks with.
+    checked : bool
+        Whether the classes have been checked since rows were last added.
+    """
+
+    profile: dict[str, Any]
+    background: Table | None = None
+    checked: bool = False
 
 
 def _can_stream(explainer: "DFAXExplainer") -> bool:
@@ -73,7 +93,8 @@ class DFAXExplainer(BaseExplainer):
         p - q, or (p - q) / (p + q + 2/n), which gives rare values their due.
     target : class label or "predicted", default="predicted"
         The class to explain. Name one if the scores feed another model. With no
-        estimator, "predicted" is the class that a row's own densities favour.
+        estimator, "predicted" is the class that a row's own densities favour. For a
+        model with several labels a row, the index of one, or (index, class).
     categorical_features : "from_dtype", None or array-like, default="from_dtype"
         The columns whose values match only themselves, by name, position or mask.
         "from_dtype" takes booleans, and columns that the model sends to an encoder.
@@ -110,6 +131,8 @@ class DFAXExplainer(BaseExplainer):
     """
 
     __module__ = "skcig"
+
+    _learned = (*BaseExplainer._learned, "_tables")
 
     def __init__(
         self,
@@ -185,7 +208,7 @@ class DFAXExplainer(BaseExplainer):
         self : DFAXExplainer
         """
         if self.__sklearn_is_fitted__():
-            if self._state["profile"]["kernel"] != "gaussian":
+            if self._tables.profile["kernel"] != "gaussian":
                 raise ValueError("fit used kernel='sinne', so call fit again first.")
             table = self._read(X).table
             weights = check_sample_weight(sample_weight, table.shape[0])
@@ -269,10 +292,10 @@ class DFAXExplainer(BaseExplainer):
         for rows in slices(table.shape[0], 4 * rows_per_chunk(table.shape[1])):
             chunk = take_rows(table, rows)
             scores = self._scores(chunk, targets[rows])
-            if (background := self._state["background"]) is None:
+            if (background := self._tables.background) is None:
                 gains.append(scores.mean(axis=1))
             else:
-                masking = Masking(self._classifier, background, _SCORE_STEPS, rng)
+                masking = Masking(self._model, background, _SCORE_STEPS, rng)
                 gains.append(masking.gain(chunk, scores, self.classes_[targets[rows]]))
         return float(np.average(np.concatenate(gains), weights=weights))
 
@@ -287,14 +310,17 @@ class DFAXExplainer(BaseExplainer):
         check_number("n_estimators", self.n_estimators, "[1, inf)", integer=True)
         check_jobs(self.n_jobs)
         table, weights = self._fit_inputs(X, y, sample_weight)
-        state, setting = self._state, self.categorical_features
+        setting = self.categorical_features
         discrete = declared_categorical(self._schema, table, setting)
         if self.estimator_ is not None:
-            self._fit_model(X, table)
-            state["fingerprint"] = self._classifier.fingerprint(state["sample"])
+            self._fit_model(X, table, Calling())
+            if outputs := self._model.predictor.outputs:
+                output, _ = split_target(self.target, len(outputs))
+                self._fit_model(X, table, Calling(output=output))
+            self._model.require_classifier()
             if isinstance(setting, str) and setting == "from_dtype":
-                discrete |= encoded_inputs(self._model, state["sample"])
-        state["background"] = None
+                discrete |= self._model.encoded()
+        self._tables = _Densities({})
         classes = getattr(self, "classes_", np.empty(0))
         self._profile = Profile.empty(classes, discrete, table)
         return table, weights
@@ -311,46 +337,57 @@ class DFAXExplainer(BaseExplainer):
         if self.estimator_ is None:
             labels = check_predictions(y, table.shape[0])
         else:
-            labels = self._classifier.labels(table, self.n_jobs)
-        earlier, background = self._profile, self._state["background"]
+            labels = self._model.labels(table, self.n_jobs)
+        earlier, background = self._profile, self._tables.background
         profile = earlier.add(kernel, table, labels, weights)
-        if self.estimator_ is not None and self._classifier.has_probabilities:
+        if self.estimator_ is not None and self._model.has_probabilities:
             seen = profile.density.counts.sum() - weights.sum()
             background = update_background(
                 self._schema, background, seen, table, weights
             )
-        stored, self._profile = profile.to_state(), profile
-        self._state.update(profile=stored, background=background, checked=False)
+        self._tables, self._profile = (
+            _Densities(profile.to_state(), background),
+            profile,
+        )
         self.classes_, self.bandwidth_ = profile.classes, profile.bandwidths
 
     def _check_classes(self) -> None:
         """Once for each fit; not for each batch, as a stream may be sorted."""
-        if not self._state["checked"]:
+        if not self._tables.checked:
             # A model that is trained here may collapse in one fold of a search.
             given, counts = is_fitted(self.estimator), self._profile.density.counts
             check_class_sizes(self.classes_, counts, strict=given)
-            if not is_predicted(self.target):
-                class_positions(self.classes_, [self.target], "target")
-            self._state["checked"] = True
+            if not is_predicted(target := self._class_of(self.target)):
+                class_positions(self.classes_, [target], "target")
+            self._tables = replace(self._tables, checked=True)
 
-    def _check_model(self) -> None:
-        if self.estimator_ is None:
-            return
-        self._check_same_parts()
-        sample, fingerprint = self._state["sample"], self._state["fingerprint"]
-        if not self._classifier.matches(sample, fingerprint):
-            raise self._stale_error()
+    def _class_of(self, target: Any) -> Any:
+        """The class in a target, which may name one of several outputs too."""
+        if (
+            self.estimator_ is None
+            or self._calling.output is None
+            or is_predicted(target)
+        ):
+            return target
+        output, label = target if isinstance(target, tuple) else (target, "predicted")
+        if not np.array_equal(output, self._calling.output):
+            raise ValueError(
+                f"fit tabulated output {self._calling.output} alone, so target "
+                f"must be that index or (index, class); got {target!r}."
+            )
+        return label
 
     def _targets(self, table: Table, target: Any) -> Indices:
         self._check_classes()
         self._check_model()
+        target = self._class_of(target)
         if not is_predicted(target):
             return self._positions(target, table, "target")
         if self.estimator_ is None:
             favoured, size = self._profile.favoured, self._profile.chunk_size(table)
             chunks = map_chunks(favoured, table, size=size, n_jobs=self.n_jobs)
             return np.concatenate([classes for _, classes in chunks])
-        labels = self._classifier.labels(table, self.n_jobs)
+        labels = self._model.labels(table, self.n_jobs)
         return class_positions(self.classes_, labels, "The model's prediction")
 
     def _positions(self, labels: Any, table: Table, name: str) -> Indices:
@@ -380,14 +417,10 @@ class DFAXExplainer(BaseExplainer):
         return self._profile.densities(j, k, self._schema.template)
 
     @cached_property
-    def _classifier(self) -> Classifier:
-        return Classifier.of(self._model, self._state["sample"])
-
-    @cached_property
     def _profile(self) -> "Profile":
         from ._density import Profile
 
-        return Profile.from_state(self._state["profile"])
+        return Profile.from_state(self._tables.profile)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

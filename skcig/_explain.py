@@ -8,9 +8,10 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from ._base import BaseExplainer
-from ._explanation import Explanation
-from ._inputs import Schema, Table, as_table, is_documents
-from ._models.anatomy import Anatomy, run_steps
+from ._explanation.explanation import Explanation
+from ._inputs import Schema, as_table, is_documents
+from ._model.anatomy import Anatomy, run_steps
+from ._types import Table
 
 
 def explain(

@@ -4,13 +4,14 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ._inputs import Table
+from ._attribution.attributor import Reference
+from ._attribution.baselines import closest_neutral_row, mean_row, zero_row
+from ._attribution.context import Context
+from ._attribution.neutral import Neutrality, Population, warn_if_not_neutral
 from ._parameters import check_choice
 from ._path_explainer import PathExplainer
-from ._paths.baselines import closest_neutral_row, mean_row, zero_row
-from ._paths.neutral import Neutrality, Population, warn_if_not_neutral
+from ._types import Array, Table
 
 _BASELINES = ("zeros", "mean", "data", "neutral_mean", "neutral_point")
 
@@ -36,21 +37,21 @@ class IGExplainer(PathExplainer):
         - "neutral_point": the neutral point closest to the mean. Discrete columns
           stay at their commonest level. Models without gradients are refused;
         - one row or many, in any form that ``explain`` takes, with equal weights.
-    target : label, int or "predicted", default=None
-        The class to explain, or the index of a regressor's output.
+    target : label, int, tuple or "predicted", default=None
+        The class to explain, the index of an output, or (index, class).
     output : {"auto", "margin", "probability"}, default="auto"
         What to explain. This parameter and those below are as in
         :class:`CIGExplainer`.
     returns : {"auto", "value", "logit", "probability"}, default="auto"
         What a callable or module returns.
-    smoothing : float in (0, 1), default=0.01
+    smoothing : "auto" or float in [0, 1), default="auto"
         Keeps the logits of probabilities 0 and 1 finite.
     categorical_features : "from_dtype" or array-like, default="from_dtype"
         The discrete columns.
     engine : str, default="auto"
         The engine to use.
     n_steps : int, default=None
-        The steps along each path, for the black box and the torch engine.
+        The steps along each path, for an engine that is not exact.
     n_jobs : int, default=None
         The number of joblib jobs that share the rows.
     verbose : bool, default=False
@@ -64,6 +65,8 @@ class IGExplainer(PathExplainer):
         The fitted model: ``estimator`` itself, or its trained clone.
     engine_ : str
         The engine in use.
+    stages_ : DataFrame
+        A row for each part of the model: its engine, and why it is not exact.
     baselines_ : frame, ndarray or sparse matrix
         The rows that are integrated from; for documents, their terms.
     baseline_weights_ : ndarray of shape (n_baselines,)
@@ -101,7 +104,7 @@ class IGExplainer(PathExplainer):
         target: Any = None,
         output: str = "auto",
         returns: str = "auto",
-        smoothing: float = 0.01,
+        smoothing: float | str = "auto",
         categorical_features: Any = "from_dtype",
         engine: str = "auto",
         n_steps: int | None = None,
@@ -141,10 +144,8 @@ class IGExplainer(PathExplainer):
         self._check_common_parameters()
         if self.baseline is None or np.isscalar(self.baseline):
             check_choice("baseline", self.baseline, _BASELINES)
-        training = self._fit_population(X, y, sample_weight)
-        neutral = training.mean(self._choice.model.readout.natural(training.scores))
-        self._state["neutral"] = [neutral]
-        self._state["moved"] = [False]
+        training, context = self._fit_population(X, y, sample_weight)
+        neutral = training.mean(self._route.readout.natural(training.scores))
         if isinstance(self.baseline, str) and self.baseline == "data":
             support = training.merged(training.frequencies)
             baselines = replace(
@@ -153,26 +154,26 @@ class IGExplainer(PathExplainer):
         else:
             rows = self._make_rows(training, neutral)
             weights = np.full(rows.shape[0], 1 / rows.shape[0])
-            baselines = Population(rows, self._attributor.scores(rows), weights)
-        self._set_baselines(baselines)
+            baselines = Population(rows, self._route.scores(rows), weights)
+        groups = np.zeros(len(baselines.scores), dtype=np.intp)
+        reference = Reference(context, groups, baselines.scores, [neutral], [False])
+        self._set_reference(baselines, reference)
         return self._finish_fit()
 
-    def _make_rows(self, training: Population, neutral: NDArray[np.float64]) -> Table:
+    def _make_rows(self, training: Population, neutral: Array) -> Table:
         if not isinstance(self.baseline, str):
             try:
-                return self._align_in_fit(self.baseline).table
+                return self._features.align(self.baseline, self.estimator_).table
             except ValueError as error:
                 raise ValueError(f"baseline does not match X: {error}") from error
         if self.baseline == "zeros":
-            return zero_row(self._schema, self._state["sample"])
-        model, weights = self._choice.model, training.frequencies
+            return zero_row(self._schema, self._features.sample)
+        route, weights = self._route, training.frequencies
         if self.baseline == "neutral_mean":
-            fit = Neutrality.solve(training, model.readout, neutral)
-            warn_if_not_neutral([fit], model.readout, self._context)
+            fit = Neutrality.solve(training, route.readout, neutral)
+            warn_if_not_neutral([fit], route.readout, Context([], None))
             weights = fit.solution.weights
-        mean = mean_row(self._schema, training.table, weights, model.discrete)
+        mean = mean_row(self._schema, training.table, weights, route.discrete)
         if self.baseline != "neutral_point":
             return mean
-        return closest_neutral_row(
-            self._attributor, training, mean, neutral, model.discrete
-        )
+        return closest_neutral_row(route, training, mean, neutral)

@@ -4,16 +4,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
 from ._chunks import rows_per_chunk, slices
-from ._inputs import Matrix, Schema, Table, declared_categorical, dense, take_rows
-from ._models.classifier import Classifier
-
-Array = NDArray[np.float64]
-Indices = NDArray[np.intp]
+from ._inputs import Schema, declared_categorical, dense, take_rows
+from ._inputs.mixing import gather_cells, stack_rows
+from ._model.fitted import FittedModel
+from ._types import Array, Indices, Matrix, Table
 
 _BACKGROUND_ROWS = 256
 
@@ -24,7 +22,7 @@ class Masking:
 
     Attributes
     ----------
-    classifier : Classifier
+    model : FittedModel
     background : table or None
         Each masked value is that feature's in a random one of these rows. With None
         it is drawn from N(0, 1).
@@ -34,7 +32,7 @@ class Masking:
         Consumed row by row, so that the draws do not depend on chunking.
     """
 
-    classifier: Classifier
+    model: FittedModel
     background: Table | None
     n_steps: int
     rng: np.random.Generator
@@ -72,18 +70,18 @@ class Masking:
 
     @property
     def _schema(self) -> Schema:
-        return self.classifier.model.feed.schema
+        return self.model.schema
 
     def _trace(
         self, table: Table, ranks: Indices, targets: NDArray[Any], insert: bool
     ) -> Array:
         n_rows, counts = table.shape[0], self.counts
-        pool = _stack(self._schema, table, self._draw(n_rows))
+        pool = stack_rows(self._schema, table, self._draw(n_rows))
         outputs = np.empty(n_rows * len(counts))
         for batch in slices(len(outputs), rows_per_chunk(pool.size // n_rows)):
             rows, steps = np.divmod(np.arange(batch.start, batch.stop), len(counts))
             mixed = _mix(pool, ranks, rows, counts[steps], insert)
-            outputs[batch] = self.classifier.probability(mixed, targets[rows])
+            outputs[batch] = self.model.probability(mixed, targets[rows])
         return outputs.reshape(n_rows, len(counts))
 
     def _draw(self, n_rows: int) -> Table:
@@ -92,7 +90,7 @@ class Masking:
         if self.background is None:
             return self._schema.conform(self.rng.standard_normal(shape))
         donors = self.rng.random(shape) * self.background.shape[0]
-        return _gather(self.background, donors.astype(np.intp))
+        return gather_cells(self.background, donors.astype(np.intp))
 
 
 def update_background(
@@ -103,17 +101,7 @@ def update_background(
     if earlier is None:
         return rows
     shares = np.repeat([seen, weights.sum()], _BACKGROUND_ROWS)
-    return _thin(_stack(schema, earlier, rows), shares)
-
-
-def _stack(schema: Schema, upper: Table, lower: Table) -> Table:
-    """Two tables of one schema, one above the other."""
-    if sparse.issparse(upper):
-        return type(upper)(sparse.vstack([upper, lower], format="csr"))
-    if isinstance(upper, pd.DataFrame):
-        # Categories with different levels come out of concat as plain values.
-        return schema.conform(pd.concat([upper, lower], ignore_index=True))
-    return np.concatenate([upper, lower])
+    return _thin(stack_rows(schema, earlier, rows), shares)
 
 
 def _thin(table: Table, weights: Array) -> Table:
@@ -139,28 +127,13 @@ def _mix(
     """The ``rows`` of the pool's upper half, with masked cells from its lower half."""
     if not sparse.issparse(pool):
         masked = (ranks[rows] < counts[:, None]) != insert
-        return _gather(pool, rows[:, None] + len(ranks) * masked)
+        return gather_cells(pool, rows[:, None] + len(ranks) * masked)
     own, drawn = pool[rows], pool[rows + len(ranks)]
     for part, is_drawn in ((own, False), (drawn, True)):
         i = np.repeat(np.arange(len(rows)), np.diff(part.indptr))
         masked = (ranks[rows[i], part.indices] < counts[i]) != insert
         part.data[masked != is_drawn] = 0
     return own + drawn
-
-
-def _gather(table: Table, rows: Indices) -> Table:
-    """The table whose cell (i, j) is ``table[rows[i, j], j]``, with the same dtypes."""
-    if sparse.issparse(table):
-        columns = np.broadcast_to(np.arange(table.shape[1]), rows.shape)
-        cells = np.asarray(table[rows.ravel(), columns.ravel()])
-        return type(table)(cells.reshape(rows.shape))
-    if not isinstance(table, pd.DataFrame):
-        return np.take_along_axis(table, rows, axis=0)
-    if set(table.dtypes) == {np.dtype(np.float64)}:
-        return pd.DataFrame(_gather(table.to_numpy(), rows), columns=table.columns)
-    index = pd.RangeIndex(len(rows))
-    taken = [table.iloc[:, j].take(r).set_axis(index) for j, r in enumerate(rows.T)]
-    return pd.DataFrame(dict(enumerate(taken))).set_axis(table.columns, axis=1)
 
 
 def _check_continuous(schema: Schema, table: Table) -> None:

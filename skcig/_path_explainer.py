@@ -1,66 +1,57 @@
 """What CIG and IG share: integrating from a weighted reference, and checking it."""
 
-import warnings
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
 
+from ._attribution.attributor import Attributor, Reference
+from ._attribution.choosing import ENGINES, choose_route, reopen_route
+from ._attribution.context import Context
+from ._attribution.neutral import Population
+from ._attribution.results import Attributions, gather
+from ._attribution.route import Route, Settings
+from ._attribution.targets import Targets
+from ._attribution.yardstick import held_out_score
 from ._base import BaseExplainer
 from ._chunks import map_chunks
-from ._engines.dispatch import ENGINES, Choice, choose_engine, native_categories
-from ._explanation import Explanation
-from ._inputs import (
-    Table,
-    check_sample_weight,
-    declared_categorical,
-    dense,
-    spaced_rows,
-    take_rows,
-)
-from ._inputs.classes import describe_rival
-from ._models.path_model import Located, PathModel
-from ._models.readouts import Question
+from ._explanation.explanation import Explanation
+from ._inputs import check_sample_weight, declared_categorical
+from ._model.fitted import Calling
 from ._parameters import check_choice, check_jobs, check_number, draw_seed
-from ._paths.attributor import Attributions, Attributor, Reference, Sampling
-from ._paths.checks import check_cost, is_stale, warn_of_residuals
-from ._paths.context import Context, members
-from ._paths.gather import Piece, gather
-from ._paths.neutral import Population
-from ._paths.targets import PREDICTED, positions, predicted
-from ._paths.yardstick import probe_rows, yardstick
-
-Indices = NDArray[np.intp]
-
-
-@dataclass(frozen=True, eq=False)
-class _Fitted:
-    """The attributor, and a reference for each group of the context."""
-
-    attributor: Attributor
-    references: list[Reference]
-    sampling: Sampling | None
+from ._types import Indices, Table
 
 
 class PathExplainer(BaseExplainer):
     """Base class of the explainers that integrate gradients along paths.
 
     A subclass's ``fit`` calls :meth:`_fit_population`, chooses baselines from the
-    result, and hands them to :meth:`_set_baselines`.
+    result, and hands them to :meth:`_set_reference`.
     """
 
     target: Any
     output: str
     returns: str
-    smoothing: float
+    smoothing: float | str
     categorical_features: Any
     engine: str
     n_steps: int | None
     n_jobs: int | None
     verbose: bool
     random_state: Any
+    _settings: Settings
+    _reference: Reference
+
+    _learned = (*BaseExplainer._learned, "_settings", "_reference")
+
+    @property
+    def stages_(self) -> pd.DataFrame:
+        """The parts of the model: the engine of each, and why any is not exact."""
+        check_is_fitted(self)
+        return self._route.stage_frame()
 
     def transform(self, X: Any) -> Any:
         """Compute the attributions of rows whose columns are those of ``fit``.
@@ -84,7 +75,7 @@ class PathExplainer(BaseExplainer):
         X : array-like, frame, sparse matrix, documents, Series, dict or str
             Columns are matched by name. A 1-D array, Series, dict or str is one row.
         target : label, "predicted" or array-like of shape (n_rows,), default=None
-            The class, or a regressor's output, to explain instead of ``self.target``.
+            The class, or the output, to explain instead of ``self.target``.
         versus : label or array-like of shape (n_rows,), default=None
             Explain the target's lead over this class.
 
@@ -101,10 +92,10 @@ class PathExplainer(BaseExplainer):
             outputs=result.outputs,
             residuals=result.residuals,
             std_errors=self._schema.shaped(result.std_errors),
-            targets=self._labels(targets),
+            targets=targets.labels(self._route),
             data=self._schema.shaped(rows.table.copy()),
             feature_names=self.get_feature_names_out(),
-            output_name=self._output_name(versus),
+            output_name=targets.name(self._route, versus),
             documents=rows.documents,
         )
         return explanation[0] if rows.single else explanation
@@ -132,192 +123,90 @@ class PathExplainer(BaseExplainer):
         """
         table = self._read(X).table
         frequencies = check_sample_weight(sample_weight, table.shape[0])
-        attributor = self._fitted.attributor.knowing(table).reseeded()
-        held_out = Population(table, attributor.scores(table), frequencies)
-        codes, probes = self._context.known_codes(table), probe_rows(held_out)
-        result, targets = self._attribute(take_rows(table, probes.rows))
-        errors = np.zeros(len(targets))
-        for code, some in members(codes[probes.rows]).items():
-            group = held_out.take(np.flatnonzero(codes == code))
-            neutral, moved = (self._state[key][code] for key in ("neutral", "moved"))
-            reference = yardstick(group, attributor, neutral, movable=moved)
-            located = attributor.model.locate(take_rows(table, probes.rows[some]))
-            question = attributor.model.readout.question(targets[some], None)
-            wanted = attributor.attribute(located, question, reference).values
-            errors[some] = ((dense(result.values[some]) - dense(wanted)) ** 2).sum(
-                axis=1
-            )
-        return -float(probes.weights @ errors)
+        self._check_model()
+        return held_out_score(self._attributor, table, frequencies, self._attribute)
 
     def _fit_population(
         self, X: Any, y: Any, sample_weight: Any, context: Any = None
-    ) -> Population:
+    ) -> tuple[Population, Context]:
         """Fit everything but the reference, and score the training rows."""
         table, frequencies = self._fit_inputs(X, y, sample_weight)
-        state, schema = self._state, self._schema
-        keys = [] if context is None else context
+        schema, keys = self._schema, [] if context is None else context
         columns = schema.positions(keys, parameter="context").tolist()
-        state["context"] = vars(Context.learn(columns, schema, table, frequencies))
-        state["path"] = {
-            "categorical": declared_categorical(
-                schema, table, self.categorical_features
-            ),
-            "output": self.output,
-            "smoothing": self.smoothing,
-        }
-        seed = draw_seed(self.random_state)
-        state["engine"] = {"engine": self.engine, "n_steps": self.n_steps, "seed": seed}
-        self._fit_model(X, table, optional=columns, returns=self.returns)
-        self.engine_ = self._choice.engine.name
-        if self._choice.objection:
-            message = f"The black box is used, because {self._choice.objection}."
-            warnings.warn(message, UserWarning, stacklevel=3)
+        groups = Context.learn(columns, schema, table, frequencies)
+        clips = isinstance(self.smoothing, str)
+        settings = Settings(
+            categorical=declared_categorical(schema, table, self.categorical_features),
+            output=self.output,
+            engine=self.engine,
+            n_steps=self.n_steps,
+            seed=draw_seed(self.random_state),
+            smoothing=0.0 if clips else float(self.smoothing),
+        )
+        self._fit_model(X, table, Calling(optional=columns, returns=self.returns))
+        self._route, scores = choose_route(
+            self._model, settings, table, frequencies, clips=clips
+        )
         if self.target is not None:
-            self._positions(self.target, None, 1)
-        state["probe"] = self._choice.model.scores(self._probe_rows)
-        if is_stale(self._choice.model.scores(self._probe_rows), state["probe"]):
-            raise ValueError(
-                "The model gives different outputs for the same rows, so they cannot "
-                "be explained. Switch off its randomness, such as dropout."
-            )
-        return Population(table, self._attributor.scores(table), frequencies)
+            Targets.of(self._route, self.target, None, 1)
+        return Population(table, scores, frequencies), groups
 
-    def _set_baselines(
-        self, baselines: Population, groups: Indices | None = None
-    ) -> None:
+    def _set_reference(self, baselines: Population, reference: Reference) -> None:
         """Store the baselines, whose frequencies are their weights within a group."""
         self.baselines_ = self._schema.shaped(baselines.table.copy())
         self.baseline_weights_ = baselines.frequencies
-        self._state["baseline_scores"] = baselines.scores
-        self._state["baseline_groups"] = (
-            np.zeros(len(baselines.scores), dtype=np.intp) if groups is None else groups
-        )
+        self.engine_ = self._route.part.name
+        self._settings, self._reference = self._route.settings, reference
 
     def _finish_fit(self) -> Any:
-        _ = self._fitted
+        _ = self._attributor.integrators
         return super()._finish_fit()
 
     def _check_common_parameters(self) -> None:
         check_choice("output", self.output, ("auto", "margin", "probability"))
         check_choice("returns", self.returns, ("auto", "value", "logit", "probability"))
         check_choice("engine", self.engine, ("auto", *ENGINES))
-        check_number("smoothing", self.smoothing, "(0, 1)")
+        check_number("smoothing", self.smoothing, "[0, 1)", also=["auto"])
         check_number("n_steps", self.n_steps, "[1, inf)", integer=True, also=[None])
         check_jobs(self.n_jobs)
-        if np.ndim(self.target):
+        if not isinstance(self.target, tuple) and np.ndim(self.target):
             raise ValueError("target must be one value. For one a row, call explain.")
 
     @cached_property
-    def _choice(self) -> Choice:
-        sample, state = self._state["sample"], self._state
-        model = PathModel.open(
-            self._model, sample, native=native_categories, **state["path"]
-        )
-        return choose_engine(model, sample, **state["engine"])
+    def _route(self) -> Route:
+        return reopen_route(self._model, self._settings, self.engine_)
 
-    @property
+    @cached_property
     def _attributor(self) -> Attributor:
-        return Attributor(self._choice.engine, self._choice.model)
-
-    @property
-    def _context(self) -> Context:
-        return Context(**self._state["context"])
-
-    @cached_property
-    def _probe_rows(self) -> Table:
-        return spaced_rows(self._state["sample"], 16)
-
-    @cached_property
-    def _fitted(self) -> _Fitted:
-        sampling = self._state.get("sampling")
-        attributor, references = self._locate_baselines(condense=sampling is None)
-        return _Fitted(attributor, references, sampling and Sampling(**sampling))
-
-    def _locate_baselines(self, condense: bool) -> tuple[Attributor, list[Reference]]:
-        table, scores = self.baselines_, self._state["baseline_scores"]
+        table = self.baselines_
         table = table.reshape(len(table), -1) if table.ndim > 2 else table
-        baselines = Population(table, scores, self.baseline_weights_)
-        attributor = self._attributor.knowing(table)
-        groups = map(baselines.take, members(self._state["baseline_groups"]).values())
-        return attributor, [
-            attributor.reference(g.table, g.frequencies, g.scores, condense=condense)
-            for g in groups
-        ]
+        return Attributor.of(
+            self._route, self._reference, table, self.baseline_weights_
+        )
 
     def _attribute(
         self, table: Table, target: Any = None, versus: Any = None
-    ) -> tuple[Attributions, Indices]:
+    ) -> tuple[Attributions, Targets]:
         """Attribute any number of rows, with the checks against the real model."""
-        n_rows, fitted = table.shape[0], self._check_fresh()
-        targets, rivals = self._positions(target, versus, n_rows)
-        groups = self._context.known_codes(table)
-        check_cost(fitted.attributor, table, fitted.references[groups[0]])
+        self._check_model()
+        attributor, target = self._attributor, self.target if target is None else target
+        targets = Targets.of(attributor.route, target, versus, table.shape[0])
+        groups = self._reference.context.known_codes(table)
+        attributor.check_cost(table, groups[0])
         chunks = map_chunks(
             self._attribute_chunk,
-            table,
-            groups,
-            targets,
-            rivals,
-            size=fitted.attributor.chunk_size,
+            *(table, groups, targets),
+            size=attributor.route.chunk_size,
             n_jobs=self.n_jobs,
             verbose=self.verbose,
         )
-        result, targets = gather(chunks, table, sampled=fitted.sampling is not None)
-        warn_of_residuals(result, self.engine_)
-        return result, targets
-
-    def _check_fresh(self) -> _Fitted:
-        self._check_same_parts()
-        try:
-            scores = self._choice.model.scores(self._probe_rows)
-        except ValueError as error:  # it took these rows in fit
-            raise self._stale_error() from error
-        if is_stale(scores, self._state["probe"]):
-            raise self._stale_error()
-        return self._fitted
+        result = gather(chunks, table)
+        attributor.warn_of_residuals(result)
+        assert result.targets is not None
+        return result, replace(targets, chosen=result.targets)
 
     def _attribute_chunk(
-        self, table: Table, groups: Indices, targets: Indices, rivals: Indices | None
-    ) -> list[Piece]:
-        fitted = self._fitted
-        located, question, targets = self._ask(table, targets, rivals)
-        return [
-            Piece(
-                rows,
-                targets[rows],
-                fitted.attributor.attribute(
-                    located.take(rows),
-                    question.take(rows),
-                    fitted.references[code],
-                    fitted.sampling,
-                ),
-            )
-            for code, rows in members(groups).items()
-        ]
-
-    def _ask(
-        self, table: Table, targets: Indices, rivals: Indices | None = None
-    ) -> tuple[Located, Question, Indices]:
-        """Call the model on some rows, and settle what is explained for each."""
-        model = self._fitted.attributor.model
-        located = model.locate(table)
-        if PREDICTED in targets:
-            targets = np.where(targets == PREDICTED, predicted(model, located), targets)
-        return located, model.readout.question(targets, rivals), targets
-
-    def _positions(
-        self, target: Any, versus: Any, n_rows: int
-    ) -> tuple[Indices, Indices | None]:
-        target = self.target if target is None else target
-        return positions(self._choice.model, target, versus, n_rows)
-
-    def _labels(self, targets: Indices) -> Any:
-        if hasattr(self, "classes_"):
-            return self.classes_[targets]
-        return targets if self._choice.model.readout.n_scores > 1 else None
-
-    def _output_name(self, versus: Any) -> str:
-        name = self._choice.model.readout.name
-        if versus is None:
-            return name
-        return name.replace("centred logit", "log-odds") + describe_rival(versus)
+        self, table: Table, groups: Indices, targets: Targets
+    ) -> Attributions:
+        # A method of the explainer, which can be sent to another process.
+        return self._attributor.attribute(table, groups, targets)

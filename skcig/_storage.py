@@ -5,15 +5,35 @@ format number. Frames and sparse matrices are taken apart, because their own pic
 name private classes that move between releases of pandas and SciPy.
 """
 
-from typing import Any
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-FORMAT = 1
+FORMAT = 2
 
 _TAG = "__skcig__"
+_RECORDS: dict[str, Any] = {}
+
+T = TypeVar("T", bound=type)
+
+
+def record(name: str) -> Callable[[T], T]:
+    """Let a dataclass of plain data be stored, as its fields and this lasting name."""
+
+    def register(cls: T) -> T:
+        _RECORDS[name] = cls
+        return cls
+
+    return register
+
+
+def stored_record(name: str, **values: Any) -> dict[str, Any]:
+    """The stored form of a record, from those of its fields."""
+    return {_TAG: "record", "name": name, "fields": values}
 
 
 def check_format(state: dict[str, Any], what: str) -> None:
@@ -26,7 +46,7 @@ def check_format(state: dict[str, Any], what: str) -> None:
 
 
 def pack(value: Any) -> Any:
-    """Replace the pandas and SciPy objects in ``value`` by dicts of plain arrays."""
+    """Replace the records, frames and sparse matrices in ``value`` by plain dicts."""
     if isinstance(value, pd.DataFrame):
         columns = [_pack_values(column) for _, column in value.items()]
         axes = {"index": pack(value.index), "labels": pack(value.columns)}
@@ -45,6 +65,10 @@ def pack(value: Any) -> Any:
             "arrays": (csr.data, csr.indices, csr.indptr),
             "shape": csr.shape,
         }
+    for name, cls in _RECORDS.items():
+        if type(value) is cls:
+            plain = {f.name: pack(getattr(value, f.name)) for f in fields(value)}
+            return stored_record(name, **plain)
     if type(value) is dict:
         return {key: pack(item) for key, item in value.items()}
     if type(value) in (list, tuple):
@@ -59,6 +83,8 @@ def unpack(value: Any) -> Any:
     if type(value) is not dict:
         return value
     match value.get(_TAG):
+        case "record":
+            return _RECORDS[value["name"]](**unpack(value["fields"]))
         case "frame":
             columns = dict(enumerate(map(_unpack_values, value["columns"])))
             index = unpack(value["index"])

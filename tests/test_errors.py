@@ -150,14 +150,15 @@ def test_an_engine_that_differs_from_the_model_gives_way_to_the_black_box():
     assert_allclose(explainer.explain(X).residuals, 0, atol=1e-12)
 
 
-def test_a_difference_that_fit_could_not_see_is_reported_and_not_hidden():
+def test_a_difference_that_fit_could_not_see_sends_that_row_to_the_black_box():
     model = Clipped().fit(X, y)
     model.limit = 100.0
     explainer = CIGExplainer(model).fit(X)
-    with pytest.warns(UserWarning, match="1 of 1 rows.*do not add up"):
-        explanation = explainer.explain({"a": 1000, "b": 0, "c": 0})
-    assert explanation.outputs == 100
-    assert explanation.residuals < -800
+    explanation = explainer.explain(X[:2].assign(a=[1000, 1]))
+    assert explainer.engine_ == "linear"
+    assert explanation.outputs[0] == 100
+    assert_allclose(explanation.residuals, 0, atol=1e-9)
+    assert_allclose(explanation.values[1], explainer.transform(X[1:2].assign(a=1))[0])
 
 
 def test_an_absurd_black_box_job_is_refused_before_it_starts():

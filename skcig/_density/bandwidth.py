@@ -7,7 +7,8 @@ positive however many of the values are equal.
 import numpy as np
 
 from .._jit import jit
-from .points import Array, Column
+from .._types import Array
+from .points import Column
 
 _TOLERANCE = 1e-3
 _LARGEST = np.finfo(np.float64).max

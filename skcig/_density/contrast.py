@@ -7,9 +7,8 @@ from typing import TypeAlias
 import numpy as np
 from scipy import sparse
 
-from .._inputs import Matrix
+from .._types import Array, Indices, Matrix
 from .gaussian import GaussianDensity
-from .points import Array, Indices
 from .sinne import SinneDensity
 
 Density: TypeAlias = GaussianDensity | SinneDensity

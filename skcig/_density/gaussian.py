@@ -22,8 +22,9 @@ from joblib import Parallel, delayed
 from numpy.typing import NDArray
 
 from .._jit import jit
+from .._types import Array, Indices
 from .bandwidth import pairwise_quantile
-from .points import Array, Column, Indices, Sample
+from .points import Column, Sample
 
 # Stored tables depend on these three numbers.
 _SPACING = 2 / 3

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .._parameters import draw_seed
+from .._types import Array, Mask
 from .gaussian import GaussianDensity
-from .points import Array, Sample
+from .points import Sample
 from .sinne import SinneDensity
 
 
@@ -23,7 +23,7 @@ class Gaussian:
     def fit(
         self,
         sample: Sample,
-        discrete: NDArray[np.bool_],
+        discrete: Mask,
         earlier: GaussianDensity | None = None,
     ) -> GaussianDensity:
         """The sums over ``sample`` and, at their bandwidths, the ``earlier`` ones."""
@@ -55,7 +55,7 @@ class Sinne:
     max_samples: int = 4
     random_state: Any = 0
 
-    def fit(self, sample: Sample, discrete: NDArray[np.bool_]) -> SinneDensity:
+    def fit(self, sample: Sample, discrete: Mask) -> SinneDensity:
         """Draw from ``sample``, and tabulate what the draws cover."""
         seed = draw_seed(self.random_state)
         shape, rng = (self.n_estimators, self.max_samples), np.random.default_rng(seed)

@@ -14,10 +14,9 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from .._inputs import Matrix, Table, columns_of, is_numeric
+from .._inputs import columns_of, is_numeric
+from .._types import Array, Indices, Mask, Matrix, Table
 
-Array: TypeAlias = NDArray[np.float64]
-Indices: TypeAlias = NDArray[np.intp]
 #: For each column of neither numbers nor times, the values seen in training.
 Levels: TypeAlias = dict[int, NDArray[np.object_]]
 
@@ -37,7 +36,7 @@ def learn_levels(table: Table, known: Levels | None = None) -> Levels:
     return levels
 
 
-def time_columns(table: Table) -> NDArray[np.bool_]:
+def time_columns(table: Table) -> Mask:
     """Mask of the columns that hold dates or durations."""
     if not isinstance(table, pd.DataFrame):
         return np.zeros(table.shape[1], dtype=bool)

@@ -8,21 +8,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from .._chunks import rows_per_chunk
-from .._inputs import Table, take_rows
+from .._inputs import take_rows
 from .._inputs.classes import class_positions, merge_classes
+from .._types import Array, Indices, Mask, Table
 from .contrast import REST, Density, contrast_scores, favoured_classes
 from .gaussian import GaussianDensity
 from .kernels import Gaussian, Sinne
-from .points import (
-    Array,
-    Indices,
-    Levels,
-    Sample,
-    decode,
-    encode,
-    learn_levels,
-    time_columns,
-)
+from .points import Levels, Sample, decode, encode, learn_levels, time_columns
 from .sinne import SinneDensity
 
 _GRID_SIZE = 128
@@ -44,14 +36,12 @@ class Profile:
     """
 
     classes: NDArray[Any]
-    discrete: NDArray[np.bool_]
+    discrete: Mask
     levels: Levels
     density: Density
 
     @classmethod
-    def empty(
-        cls, classes: NDArray[Any], discrete: NDArray[np.bool_], table: Table
-    ) -> "Profile":
+    def empty(cls, classes: NDArray[Any], discrete: Mask, table: Table) -> "Profile":
         """The profile of no rows, for tables like ``table``. Times are continuous."""
         density = GaussianDensity.empty(np.zeros(len(discrete)), len(classes))
         return cls(classes, discrete & ~time_columns(table), {}, density)

@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from .._chunks import slices
-from .._inputs import Matrix, dense, take_rows
+from .._inputs import dense, take_rows
 from .._jit import jit
-from .points import Array, Indices, Sample, encode
+from .._types import Array, Indices, Mask, Matrix
+from .points import Sample, encode
 
 #: Look-up tables beyond this many bytes are dropped, and rebuilt when next needed.
 _CACHE_BYTES = 300e6
@@ -55,14 +56,14 @@ class SinneDensity:
 
     points: Matrix
     draws: NDArray[np.int32]
-    discrete: NDArray[np.bool_]
+    discrete: Mask
     counts: Array
 
     @classmethod
     def draw(
         cls,
         sample: Sample,
-        discrete: NDArray[np.bool_],
+        discrete: Mask,
         shape: tuple[int, int],
         rng: np.random.Generator,
     ) -> "SinneDensity":
@@ -70,7 +71,7 @@ class SinneDensity:
         order = _canonical_order(sample)
         labels = sample.labels[order]
 
-        def draw_from(members: NDArray[np.bool_]) -> Indices:
+        def draw_from(members: Mask) -> Indices:
             return _draw_rows(order[members], sample.weights, shape, rng)
 
         classes = [draw_from(labels == k) for k in range(sample.n_classes)]
@@ -174,7 +175,7 @@ def _draw_rows(
 
 
 def _tabulate(
-    points: Matrix, draws: NDArray[np.int32], discrete: NDArray[np.bool_], group: int
+    points: Matrix, draws: NDArray[np.int32], discrete: Mask, group: int
 ) -> _Intervals:
     rows = draws[group][:, draws[group, 0] >= 0]
     if rows.size == 0:
@@ -191,7 +192,7 @@ def _tabulate(
 
 
 def _count_cover(
-    centres: Array, discrete: NDArray[np.bool_]
+    centres: Array, discrete: Mask
 ) -> tuple[Indices, Array, NDArray[np.int32]]:
     """For each feature: the number of edges, the edges, and the cover from each on."""
     begins, ends = _merge_balls(centres, discrete)
@@ -201,7 +202,7 @@ def _count_cover(
 
 
 @jit()
-def _merge_balls(centres: Array, discrete: NDArray[np.bool_]) -> tuple[Array, Array]:
+def _merge_balls(centres: Array, discrete: Mask) -> tuple[Array, Array]:
     """Each draw's balls as disjoint intervals [begin, end), padded with NaN.
 
     ``centres`` has a sorted draw for each feature and estimator. A draw with a missing

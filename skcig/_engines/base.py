@@ -1,22 +1,98 @@
-"""What an engine is given, and what it must answer."""
+"""What an engine is given, and what it must answer. Engines see only arrays."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import ClassVar
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Flag, auto
+from functools import cached_property
+from typing import ClassVar, TypeAlias
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
+from scipy import sparse
 
-from .._inputs import Matrix
-from .._models.links import Link
-from .._models.space import Affine, Space
+from .._types import Array, Indices, Mask, Matrix
+from .links import IDENTITY, Affine, Link
+from .objective import Objective
+
+#: For each column that holds codes, the value behind each code.
+Levels: TypeAlias = Mapping[int, pd.Index]
 
 
 class UnsupportedModelError(Exception):
-    """An engine knows this family of models, but cannot be exact for this one.
+    """A reader knows this family of models, but cannot describe this one exactly.
 
     The message completes the sentence "The black box is used, because ...".
     """
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """What the p columns of a point are.
+
+    Attributes
+    ----------
+    owners : ndarray of shape (p,)
+        The feature that each column came from. Columns with one owner move together,
+        and are one player under Shapley's rule.
+    n_features : int
+        One that owns no column gets 0.
+    flips : ndarray of shape (p,)
+        The columns that jump at t = ½ rather than move gradually. Any other column
+        does too on a path where it is NaN at either end.
+    levels : mapping
+        May grow from one batch of rows to the next; a code keeps its meaning.
+    mixed : tuple of int
+        The columns that are made of several features. One of these can stand still
+        while its features move, and their credits then cancel but are not 0.
+    """
+
+    owners: Indices
+    n_features: int
+    flips: Mask
+    levels: Levels = field(default_factory=dict)
+    mixed: tuple[int, ...] = ()
+
+    @classmethod
+    def plain(cls, p: int) -> "Layout":
+        """Numbers, each a feature of its own."""
+        return cls(np.arange(p), p, np.zeros(p, dtype=bool))
+
+    def take(self, columns: Indices) -> "Layout":
+        """The layout of some of the columns."""
+        position = {j: k for k, j in enumerate(columns.tolist())}
+        return Layout(
+            self.owners[columns],
+            self.n_features,
+            self.flips[columns],
+            {position[j]: v for j, v in self.levels.items() if j in position},
+            tuple(position[j] for j in self.mixed if j in position),
+        )
+
+    def fold(self, values: Matrix) -> Matrix:
+        """Sum values of shape (n, p) over each owner, to shape (n, n_features)."""
+        p = len(self.owners)
+        if p == self.n_features and np.array_equal(self.owners, np.arange(p)):
+            return values
+        membership = sparse.csr_array(
+            (np.ones(p), self.owners, np.arange(p + 1)), shape=(p, self.n_features)
+        )
+        return values @ membership
+
+    def moves(self, starts: Array, ends: Array) -> Array:
+        """How far each column goes. To or from a missing value, that is 1."""
+        with np.errstate(invalid="ignore"):
+            moves = ends - starts
+        if (odd := ~np.isfinite(moves)).any():
+            moves[odd] = differs(starts[odd], ends[odd])
+        return moves
+
+    def slopes_of(self, credits: Array, moves: Array) -> Array:
+        """Slopes at which each feature's columns, so moved, earn its credit."""
+        squares = self.fold(moves * moves)
+        squares[squares == 0] = 1
+        return (credits / squares).take(self.owners, axis=1) * moves
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,36 +106,121 @@ class Paths:
         Sparse if and only if ``rows`` is. Either may be read-only.
     weights : ndarray of shape (m,)
         Positive, with sum 1.
-    contrast : ndarray of shape (n, K)
-        Row i explains ``contrast[i] · link(scores)``.
-    link : Link
-    space : Space
+    objective : Objective
+        Of the n rows.
+    layout : Layout
+    n_steps : int or None
+        The steps along a path, for an engine that takes any. None lets it decide.
+    seed : int
+        For an engine that samples.
     """
 
     rows: Matrix
     baselines: Matrix
-    weights: NDArray[np.float64]
-    contrast: NDArray[np.float64]
-    link: Link
-    space: Space
+    weights: Array
+    objective: Objective
+    layout: Layout
+    n_steps: int | None = None
+    seed: int = 0
+
+    def of_rows(self, rows: Indices | slice) -> "Paths":
+        """The paths to some of the rows."""
+        return replace(self, rows=self.rows[rows], objective=self.objective.take(rows))
+
+
+@dataclass(frozen=True, eq=False)
+class Segments:
+    """N short straight paths, each with a start and an end of its own.
+
+    Attributes
+    ----------
+    points : ndarray of shape (n_points, p)
+    first : ndarray of shape (N,)
+        Increasing. Segment i runs from point ``first[i]`` to the next, so the
+        segments of one path share their ends.
+    middle : ndarray of shape (N,)
+        The segments that stand for the instant t = ½, at which everything in them
+        happens together.
+    keys : ndarray of shape (N,)
+        Seeds, for an engine that samples.
+    layout : Layout
+    """
+
+    points: Array
+    first: Indices
+    middle: Mask
+    keys: NDArray[np.uint64]
+    layout: Layout
+
+    @classmethod
+    def between(cls, starts: Array, ends: Array, layout: Layout) -> "Segments":
+        """From each row of ``starts`` to the same row of ``ends``."""
+        n = len(starts)
+        points = np.stack([starts, ends], axis=1).reshape(2 * n, -1)
+        middle, keys = np.zeros(n, dtype=bool), np.zeros(n, np.uint64)
+        return cls(points, 2 * np.arange(n), middle, keys, layout)
+
+    @cached_property
+    def starts(self) -> Array:
+        return self.points.take(self.first, axis=0)
+
+    @cached_property
+    def ends(self) -> Array:
+        return self.points.take(self.first + 1, axis=0)
+
+    @cached_property
+    def moves(self) -> Array:
+        return self.layout.moves(self.starts, self.ends)
+
+    def take(self, chosen: Indices) -> "Segments":
+        """Some of the segments, with only the points that they need."""
+        first = self.first[chosen]
+        needed = np.zeros(len(self.points), dtype=bool)
+        needed[first] = needed[first + 1] = True
+        first = (np.cumsum(needed) - 1)[first]
+        middle, keys = self.middle[chosen], self.keys[chosen]
+        return Segments(self.points[needed], first, middle, keys, self.layout)
+
+
+class Cuts(Flag):
+    """Why an engine must cut a path into segments, and so cannot be exact."""
+
+    NONE = 0
+    #: A step that mixes columns bends the path.
+    BENDS = auto()
+    #: Several models move together under a function of all their scores.
+    COUPLING = auto()
 
 
 class Engine(ABC):
-    """Integrated gradients for one family of models.
+    """Integrated gradients for one family of models, or for a composition of them.
 
     An engine holds no state that a call changes, so threads can share it. It bounds
     its own working memory, however many rows and baselines it gets. A row's result
     does not depend on the other rows.
     """
 
-    #: The value of the explainer's ``engine_``.
-    name: ClassVar[str]
-
-    #: The relative precision of completeness, apart from the model's own rounding.
+    #: The value of the explainer's ``engine_``, for a model that is not composed.
+    name: ClassVar[str] = "composed"
+    #: Whether the scores are an affine function of the point.
+    is_affine: ClassVar[bool] = False
+    #: Whether the engine has ``gradient``, so that no column need flip.
+    has_gradient: ClassVar[bool] = False
+    #: Whether ``slopes`` shares a jump of several features by Shapley's rule.
+    shares_jumps: bool = False
+    #: Whether :meth:`bends` has any columns.
+    may_bend: bool = False
+    #: Whether it integrates by ``Paths.n_steps`` nodes, and so may be incomplete.
+    takes_steps: bool = False
+    #: Whether it calls the model at points that ``Paths.seed`` decides.
+    is_sampled: bool = False
+    #: The error in completeness, as a share of the spread of the outputs.
     tolerance: float = 1e-9
+    #: The model's own rounding, as a share of :meth:`magnitude`.
+    rounding: float = 1e-14
 
     @abstractmethod
-    def scores(self, points: Matrix, space: Space) -> NDArray[np.float64]:
+    def scores(self, points: Matrix, layout: Layout) -> Array:
         """The model's own scale, of shape (n, K), as the engine computes it.
 
         That is the margin, before any link; or the probabilities, for a classifier
@@ -70,16 +231,74 @@ class Engine(ABC):
     def attribute(self, paths: Paths) -> Matrix:
         """The weighted mean of the paths' attributions, of shape (n, n_features)."""
 
-
-class SmoothEngine(Engine):
-    """An engine for models with gradients, on whose paths no column flips."""
-
     @abstractmethod
-    def gradient(
-        self, points: Matrix, contrast: NDArray[np.float64]
-    ) -> NDArray[np.float64]:
-        """The gradient of ``contrast[i] · scores`` at each point, of shape (n, p)."""
+    def slopes(self, segments: Segments, objective: Objective) -> Array:
+        """The objective's mean gradient on each segment, of shape (N, p).
 
-    def after(self, affine: Affine) -> "SmoothEngine":
+        Its dot product with ``segments.moves`` is the change in the objective.
+        """
+
+    def gradient(self, points: Matrix, contrast: Array) -> Array:
+        """The gradient of ``contrast[i] · scores`` at each point, of shape (n, p)."""
+        raise NotImplementedError
+
+    def magnitude(self, points: Matrix, layout: Layout) -> Array:
+        """The size of the terms whose rounding reaches each score."""
+        return np.abs(self.scores(points, layout))
+
+    def n_calls(self, paths: Paths) -> int:
+        """About how many rows :meth:`attribute` would pass to the user's model."""
+        return 0
+
+    def cuts(self, objective: Objective) -> Cuts:
+        return Cuts.NONE
+
+    def bends(self, points: Array, layout: Layout) -> Array:
+        """Values that should run nearly straight along a segment, in typical units."""
+        return np.empty((len(points), 0))
+
+    # What follows lets a composition simplify itself. None means that it cannot.
+
+    def unlinked(self) -> tuple["Engine", Link]:
+        """The engine without the link that ends it, and that link."""
+        return self, IDENTITY
+
+    def after(self, affine: Affine) -> "Engine | None":
         """The engine for ``affine`` followed by this model."""
-        raise UnsupportedModelError("the model follows a step that mixes columns")
+        return None
+
+    def then(self, affine: Affine) -> "Engine | None":
+        """The engine for this model followed by ``affine``."""
+        return None
+
+    def as_affine(self) -> Affine | None:
+        return None
+
+    @property
+    def n_scores(self) -> int | None:
+        """K, for an engine that can be merged with others of its class."""
+        return None
+
+    @classmethod
+    def merged(cls, members: Sequence["Member"], p: int) -> "Engine | None":
+        """One engine, on p columns, for members of this class side by side."""
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """An engine with ``n_scores`` scores, which takes some columns of each point."""
+
+    engine: Engine
+    columns: Indices
+    n_scores: int
+
+    def select(self, points: Matrix) -> Matrix:
+        if not np.array_equal(self.columns, np.arange(points.shape[1])):
+            points = points[:, self.columns]
+        return points if sparse.issparse(points) else np.ascontiguousarray(points)
+
+
+def differs(a: Array, b: Array) -> Mask:
+    """Like ``a != b``, but a missing value equals another."""
+    return (a != b) & ~(np.isnan(a) & np.isnan(b))

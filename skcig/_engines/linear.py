@@ -1,65 +1,46 @@
 """Linear models: the attribution is the coefficient times the distance moved."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy import sparse
 
 from .._chunks import rows_per_chunk, slices
-from .._inputs import Matrix, dense
-from .._models.space import Affine, Space
-from .base import Paths, SmoothEngine
-
-Array = NDArray[np.float64]
-
-_FAMILIES = tuple(
-    f"sklearn.{name}"
-    for name in ("linear_model", "svm", "discriminant_analysis", "cross_decomposition")
-)
-
-
-def read_linear(model: Any, space: Space) -> "LinearEngine | None":
-    """The engine for a linear model, still without its intercept; else None."""
-    if type(model).__name__ == "RANSACRegressor":
-        model = model.estimator_
-    known = any(base.__module__.startswith(_FAMILIES) for base in type(model).__mro__)
-    pairwise = hasattr(model, "support_") and len(getattr(model, "classes_", ())) > 2
-    if not known or pairwise or not hasattr(model, "coef_"):
-        return None
-    coef = model.coef_.toarray() if sparse.issparse(model.coef_) else model.coef_
-    coef = np.array(coef, dtype=np.float64, ndmin=2).T
-    return LinearEngine(coef, np.zeros(coef.shape[1]))
+from .._inputs import dense
+from .._types import Array, Matrix
+from .base import Cuts, Engine, Layout, Member, Paths, Segments
+from .links import Affine, runs
+from .objective import Objective, repeated
 
 
 @dataclass(frozen=True, eq=False)
-class LinearEngine(SmoothEngine):
+class LinearEngine(Engine):
     """``scores = points @ coef + intercept``."""
 
     name = "linear"
+    is_affine = has_gradient = True
 
     coef: Array
     intercept: Array
+    shares_jumps: bool = True
 
-    def anchored(self, points: Matrix, scores: Array) -> "LinearEngine":
-        """Take the intercept from the model's own output, wherever it keeps it."""
-        return replace(self, intercept=(scores - points @ self.coef).mean(axis=0))
-
-    def after(self, affine: Affine) -> "LinearEngine":
-        intercept = affine.offset @ self.coef + self.intercept
-        return LinearEngine(affine.matrix @ self.coef, intercept)
-
-    def scores(self, points: Matrix, space: Space) -> Array:
+    def scores(self, points: Matrix, layout: Layout) -> Array:
         return points @ self.coef + self.intercept
 
     def gradient(self, points: Matrix, contrast: Array) -> Array:
         return contrast @ self.coef.T
 
+    def magnitude(self, points: Matrix, layout: Layout) -> Array:
+        return abs(points) @ np.abs(self.coef) + np.abs(self.intercept)
+
+    def slopes(self, segments: Segments, objective: Objective) -> Array:
+        scores, first = self.scores(segments.points, segments.layout), segments.first
+        return objective.mean_slope(scores[first], scores[first + 1]) @ self.coef.T
+
     def attribute(self, paths: Paths) -> Matrix:
-        if paths.link.is_identity:
+        if paths.objective.is_linear:
             moves = dense(paths.rows) - paths.weights @ paths.baselines
-            return paths.space.fold(moves * (paths.contrast @ self.coef.T))
+            return paths.layout.fold(moves * (paths.objective.contrast @ self.coef.T))
         (n, p), n_scores = paths.rows.shape, self.coef.shape[1]
         values = np.zeros((n, p))
         for some in slices(len(paths.weights), rows_per_chunk(max(p, 64 * n_scores))):
@@ -67,20 +48,47 @@ class LinearEngine(SmoothEngine):
                 paths, baselines=paths.baselines[some], weights=paths.weights[some]
             )
             for rows in slices(n, rows_per_chunk(4 * n_scores * len(part.weights))):
-                values[rows] += self._through_link(part, rows)
-        return paths.space.fold(values)
+                values[rows] += self._through_link(part.of_rows(rows))
+        return paths.layout.fold(values)
 
-    def _through_link(self, paths: Paths, rows: slice) -> Array:
+    def cuts(self, objective: Objective) -> Cuts:
+        is_exact = self.coef.shape[1] == 1 or objective.link.is_smooth
+        return Cuts.NONE if is_exact else Cuts.COUPLING
+
+    def as_affine(self) -> Affine:
+        return Affine(self.coef, self.intercept)
+
+    def after(self, affine: Affine) -> "LinearEngine":
+        whole = affine.then(self.as_affine())
+        return LinearEngine(whole.matrix, whole.offset)
+
+    def then(self, affine: Affine) -> "LinearEngine":
+        return LinearEngine(affine.matrix, affine.offset).after(self.as_affine())
+
+    @property
+    def n_scores(self) -> int:
+        return len(self.intercept)
+
+    @classmethod
+    def merged(cls, members: Sequence[Member], p: int) -> "LinearEngine | None":
+        maps = [a for member in members if (a := member.engine.as_affine())]
+        intercept = np.concatenate([affine.offset for affine in maps])
+        coef = np.zeros((p, len(intercept)))
+        for member, affine, run in zip(
+            members, maps, runs([len(a.offset) for a in maps])
+        ):
+            coef[member.columns, run] = affine.matrix
+        return cls(coef, intercept)
+
+    def _through_link(self, paths: Paths) -> Array:
         """Scale each path by the link's mean slope between its two ends."""
-        points = paths.rows[rows]
-        n, m = points.shape[0], len(paths.weights)
-        slopes = paths.link.mean_slope(
-            np.tile(self.scores(paths.baselines, paths.space), (n, 1)),
-            self.scores(points, paths.space).repeat(m, axis=0),
-            paths.contrast[rows].repeat(m, axis=0),
-        ).reshape(n, m, -1)
-        slopes = slopes * paths.weights[:, None]
-        values = dense(points) * (slopes.sum(axis=1) @ self.coef.T)
+        n, m = paths.rows.shape[0], len(paths.weights)
+        slopes = paths.objective.take(repeated(n, m)).mean_slope(
+            np.tile(self.scores(paths.baselines, paths.layout), (n, 1)),
+            self.scores(paths.rows, paths.layout).repeat(m, axis=0),
+        )
+        slopes = slopes.reshape(n, m, -1) * paths.weights[:, None]
+        values = dense(paths.rows) * (slopes.sum(axis=1) @ self.coef.T)
         for k, coef in enumerate(self.coef.T):
             values -= (slopes[:, :, k] @ paths.baselines) * coef
         return values

@@ -9,13 +9,10 @@ from typing import TypeAlias
 
 import numpy as np
 from numpy.polynomial import legendre
-from numpy.typing import NDArray
 
 from .._chunks import slices
-from .._models.links import Link
-
-Array: TypeAlias = NDArray[np.float64]
-Index: TypeAlias = NDArray[np.intp]
+from .._types import Array, Indices, Mask
+from .objective import Objective
 
 #: Maps weights on the scores, (n, K), to the weighted sum's gradients, (n, p).
 Pullback: TypeAlias = Callable[[Array], Array]
@@ -40,7 +37,7 @@ _MEAN_AND_TAIL = (legendre.legvander(2 * _NODES - 1, 15) * (2 * np.arange(16) + 
 
 @dataclass(frozen=True, eq=False)
 class Integrand:
-    """The gradient of ``contrast[i] · link(scores)`` along each of n paths.
+    """The gradient of an objective along each of n paths.
 
     Attributes
     ----------
@@ -48,8 +45,7 @@ class Integrand:
         Maps points to their scores, and to the pullback there.
     starts, steps : ndarray of shape (n, p)
         Path i is ``starts[i] + t * steps[i]``, for t from 0 to 1.
-    contrast : ndarray of shape (n, K)
-    link : Link
+    objective : Objective
     batch_size : int
         About how many points ``linearise`` should get at once.
     """
@@ -57,50 +53,48 @@ class Integrand:
     linearise: Callable[[Array], tuple[Array, Pullback]]
     starts: Array
     steps: Array
-    contrast: Array
-    link: Link
+    objective: Objective
     batch_size: int
 
-    def at(self, path: Index, t: Array) -> tuple[Array, Pullback]:
+    def at(self, path: Indices, t: Array) -> tuple[Array, Pullback]:
         """Linearise at the times ``t[i]`` of each ``path[i]``, flattened."""
         points = t[:, :, None] * self.steps[path, None]
         points += self.starts[path, None]
         return self.linearise(points.reshape(t.size, -1))
 
-    def scores(self, path: Index, t: Array) -> Array:
+    def scores(self, path: Indices, t: Array) -> Array:
         """The scores at one time on each path."""
         parts = slices(len(path), self.batch_size)
         return np.concatenate([self.at(path[i], t[i, None])[0] for i in parts])
 
-    def output(self, path: Index, scores: Array) -> Array:
+    def output(self, path: Indices, scores: Array) -> Array:
         """The explained quantity."""
-        return np.einsum("nk,nk->n", self.contrast[path], self.link(scores))
+        return self.objective.take(path)(scores)
 
-    def slope(self, path: Index, scores: Array) -> Array:
+    def slope(self, path: Indices, scores: Array) -> Array:
         """The gradient of the explained quantity with respect to the scores."""
-        contrast = self.contrast[path]
-        if self.link.is_identity:
-            return contrast
+        objective = self.objective.take(path)
+        if objective.is_linear:
+            return objective.contrast
         # The link's own gradient may be a secant, good only to about 1e-8. Richardson's
         # extrapolation does better, except beside a kink or the edge of the domain.
         h = 2e-5 * np.maximum(np.abs(scores), 0.5)
         with np.errstate(all="ignore"):
-            near = self.link.mean_slope(scores - h, scores + h, contrast)
-            far = self.link.mean_slope(scores - 2 * h, scores + 2 * h, contrast)
+            near = objective.mean_slope(scores - h, scores + h)
+            far = objective.mean_slope(scores - 2 * h, scores + 2 * h)
             slope = (4 * near - far) / 3
             rough = ~(np.abs(near - far) <= 1e-4 * np.abs(near)).all(axis=1)
         if rough.any():
             at = scores[rough]
-            slope[rough] = self.link.mean_slope(at, at, contrast[rough])
+            slope[rough] = objective.take(np.flatnonzero(rough)).mean_slope(at, at)
         return slope
 
     def magnitude(self, scores: Array) -> Array:
         """For a score on each path, the size of the terms in the explained quantity."""
-        slope = self.link.mean_slope(scores, scores, self.contrast)
-        terms = np.abs(self.contrast * self.link(scores)) + np.abs(slope * scores)
-        return terms.sum(axis=1) / 2
+        terms = np.abs(self.objective.mean_slope(scores, scores) * scores).sum(axis=1)
+        return (terms + np.abs(self.objective(scores))) / 2
 
-    def weighted_sum(self, path: Index, nodes: Array, weights: Array) -> Array:
+    def weighted_sum(self, path: Indices, nodes: Array, weights: Array) -> Array:
         """Apply one rule to the gradient along each of the given paths."""
         total = np.zeros((len(path), self.steps.shape[1]))
         for some in slices(len(nodes), self.batch_size):
@@ -154,13 +148,13 @@ def integrate_kinked(integrand: Integrand, tolerance: float, max_steps: int) -> 
 class _Panels:
     """Stretches of equal width: their paths, first times, and scores at both ends."""
 
-    path: Index
+    path: Indices
     start: Array
     first: Array
     last: Array
     width: float
 
-    def __getitem__(self, i: slice | NDArray[np.bool_]) -> "_Panels":
+    def __getitem__(self, i: slice | Mask) -> "_Panels":
         return _Panels(
             self.path[i], self.start[i], self.first[i], self.last[i], self.width
         )
@@ -217,7 +211,7 @@ def _integrate_panels(
     t = panels.start[:, None] + panels.width * _NODES
     scores, pullback = integrand.at(panels.path, t)
     slopes = integrand.slope(panels.path.repeat(len(_NODES)), scores)
-    if panels.width <= 2**-6 and not integrand.link.is_identity:
+    if panels.width <= 2**-6 and not integrand.objective.is_linear:
         slopes = _bridge_kinks(integrand, panels, scores, slopes)
     terms = (panels.width * _MEAN_AND_TAIL) @ pullback(slopes).reshape(*t.shape, -1)
     values = terms * integrand.steps[panels.path, None]
@@ -242,7 +236,6 @@ def _bridge_kinks(
     chord = panels.first[:, None] + _NODES[:, None] * change[:, None]
     bend = np.abs(scores.reshape(shape) - chord).max(axis=(1, 2))
     straight = bend <= 0.01 * np.abs(change).max(axis=1)
-    contrast = integrand.contrast[panels.path]
-    mean = integrand.link.mean_slope(panels.first, panels.last, contrast)
+    mean = integrand.objective.take(panels.path).mean_slope(panels.first, panels.last)
     bridged = np.where(straight[:, None, None], mean[:, None], slopes.reshape(shape))
     return bridged.reshape(slopes.shape)

@@ -1,10 +1,9 @@
 """From data as users hold it to validated columns."""
 
-from .encoding import Encoding, Matrix
+from .encoding import Encoding
 from .rows import Distinct, distinct_rows, sample_rows, spaced_rows
 from .schema import Schema, declared_categorical
 from .tables import (
-    Table,
     as_table,
     columns_of,
     dense,
@@ -20,9 +19,7 @@ from .weights import check_sample_weight
 __all__ = [
     "Distinct",
     "Encoding",
-    "Matrix",
     "Schema",
-    "Table",
     "as_table",
     "check_sample_weight",
     "columns_of",

@@ -1,6 +1,7 @@
 """Class labels as users give them, and their positions among the classes."""
 
 import warnings
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,12 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.utils.validation import column_or_1d
 
+from .._types import Array, Indices
+
 _FEW_ROWS = 10
 
 
-def class_positions(classes: NDArray[Any], labels: Any, name: str) -> NDArray[np.intp]:
+def class_positions(classes: NDArray[Any], labels: Any, name: str) -> Indices:
     """The position in ``classes`` of each label, given by the parameter ``name``."""
     codes, distinct = pd.factorize(np.ravel(labels), use_na_sentinel=False)
     index = {label: k for k, label in enumerate(classes.tolist())}
@@ -37,6 +40,19 @@ def per_row(labels: Any, n_rows: int, name: str) -> NDArray[Any]:
 def is_predicted(target: Any) -> bool:
     """Whether ``target`` asks for each row's predicted class."""
     return isinstance(target, str) and target == "predicted"
+
+
+def split_target(target: Any, n_outputs: int) -> tuple[int, Any]:
+    """For a classifier with several outputs, the one named, and its class or None."""
+    index, label = (
+        target if isinstance(target, tuple) and len(target) == 2 else (target, None)
+    )
+    if not isinstance(index, Integral) or not 0 <= int(index) < n_outputs:
+        raise ValueError(
+            f"The model predicts {n_outputs} labels a row, so target must be an index "
+            f"from 0 to {n_outputs - 1}, or a tuple (index, class); got {target!r}."
+        )
+    return int(index), label
 
 
 def check_rival(target: Any, versus: Any) -> None:
@@ -83,9 +99,7 @@ def merge_classes(classes: NDArray[Any], labels: NDArray[Any]) -> NDArray[Any]:
     return np.unique(np.concatenate([classes, seen]) if len(classes) else seen)
 
 
-def check_class_sizes(
-    classes: NDArray[Any], counts: NDArray[np.float64], *, strict: bool
-) -> None:
+def check_class_sizes(classes: NDArray[Any], counts: Array, *, strict: bool) -> None:
     """Warn about classes with few rows. If ``strict``, require two to contrast."""
     if np.count_nonzero(counts) < 2:
         label = classes.tolist()[counts.argmax()]

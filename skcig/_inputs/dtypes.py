@@ -7,7 +7,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
-from .tables import Table, clean_column, is_numeric
+from .._types import Table
+from .tables import clean_column, is_numeric
 
 _NULLABLE = {"integer": ["Int64"], "boolean": ["boolean"]}
 

@@ -2,18 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
+from .._types import Array, Indices, Mask, Matrix, Table
 from .schema import Schema
-from .tables import Table, columns_of, is_numeric
-
-#: A C-contiguous float64 array, or a float64 CSR matrix with sorted indices.
-Matrix: TypeAlias = Any
+from .tables import columns_of, is_numeric
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +32,12 @@ class Encoding:
     levels: Mapping[int, pd.Index]
 
     @classmethod
+    def of(cls, X: Any, *, finite: bool = True) -> "Encoding":
+        """The encoding of data like ``X``, which decodes to its own dtypes."""
+        schema, table = Schema.learn(X, finite=finite)
+        return cls.learn(replace(schema, restores=bool(schema.held)), table)
+
+    @classmethod
     def learn(cls, schema: Schema, table: Table) -> "Encoding":
         """Encode the levels that ``table`` has, or that its dtypes declare."""
         levels = {}
@@ -44,51 +48,53 @@ class Encoding:
                     levels[j] = dtype.categories.astype(object)
                 elif not is_numeric(column.dtype if dtype is None else dtype):
                     levels[j] = pd.Index([], dtype=object)
-        return cls(schema, levels).extended(table)
+        return cls(schema, levels).encode(table)[1] if levels else cls(schema, levels)
 
-    def extended(self, table: Table) -> "Encoding":
-        """Append the new levels of ``table``; existing codes keep their meaning."""
-        if not self.levels:
-            return self
-        levels = dict(self.levels)
-        for j, known in self.levels.items():
-            values = _objects(table, j)
-            try:
-                new = values[(known.get_indexer(values) < 0) & ~values.isna()]
-                new = new.unique()
-            except TypeError as error:
-                raise TypeError(
-                    f"Column {self.schema.names[j]!r} holds values that cannot be "
-                    f"compared ({error}). Convert lists to tuples."
-                ) from error
-            if len(new):
-                levels[j] = pd.Index([*known, *new], dtype=object)
-        return replace(self, levels=levels)
-
-    def encode(self, table: Table) -> Matrix:
-        """The matrix of a table, all of whose levels must be known."""
+    def encode(self, table: Table) -> tuple[Matrix, "Encoding"]:
+        """A table's matrix; and the encoding with any new levels appended."""
         if sparse.issparse(table):
-            return table.astype(np.float64, copy=False)
+            return table.astype(np.float64, copy=False), self
         if not self.levels:
-            return np.ascontiguousarray(table, dtype=np.float64)
-        matrix = np.empty(table.shape)
+            return np.ascontiguousarray(table, dtype=np.float64), self
+        columns, levels = np.empty(table.shape[::-1]), dict(self.levels)
         for j, column in enumerate(columns_of(table)):
-            if j in self.levels:
-                codes = self.levels[j].get_indexer(_objects(table, j))
-                matrix[:, j] = np.where(codes < 0, np.nan, codes)
-            else:
-                matrix[:, j] = column.to_numpy()
-        return matrix
+            if j not in levels:
+                columns[j] = column.to_numpy()
+                continue
+            which, values = self._factorize(
+                table[:, j] if hasattr(table, "dtype") else column, j
+            )
+            if len(new := values[levels[j].get_indexer(values) < 0]):
+                levels[j] = pd.Index([*levels[j], *new], dtype=object)
+            columns[j] = np.append(levels[j].get_indexer(values), np.nan)[which]
+        return columns.T.copy(), replace(self, levels=levels)
 
-    def decode(self, matrix: Matrix, whole: NDArray[np.bool_]) -> Any:
+    def _factorize(self, column: Any, j: int) -> tuple[Indices, pd.Index]:
+        """Which of its distinct values each cell is, or -1; and those values."""
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            return column.array.codes, column.dtype.categories.astype(object)
+        try:
+            which, values = pd.factorize(column)
+        except TypeError as error:
+            raise TypeError(
+                f"Column {self.schema.names[j]!r} holds values that cannot be "
+                f"compared ({error}). Convert lists to tuples."
+            ) from error
+        return which, pd.Index(np.asarray(values.astype(object)), dtype=object)
+
+    def decode(self, matrix: Matrix, whole: Mask | None = None) -> Any:
         """The model's input for the rows of ``matrix``.
 
         Columns in the mask ``whole`` hold only observed values, and get back their
         integer or boolean dtype. Other numbers stay floats, so nothing is truncated.
         """
         template = self.schema.template
-        if sparse.issparse(matrix):
-            return type(template)(matrix)
+        whole = np.zeros(matrix.shape[1], dtype=bool) if whole is None else whole
+        if self.schema.is_sparse:
+            matrix = sparse.csr_array(matrix)
+            # Much of scikit-learn takes only 32-bit indices.
+            indices = matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)
+            return type(template)((matrix.data, *indices), matrix.shape)
         if not self.schema.is_frame:
             if self.levels:
                 columns = [self._values(matrix, j) for j in range(matrix.shape[1])]
@@ -98,6 +104,7 @@ class Encoding:
             return self.schema.native(matrix)
         if not self.levels and not whole.any():
             return self.schema.native(pd.DataFrame(matrix, columns=template.columns))
+        matrix = np.array(matrix, order="F")
         frame = pd.DataFrame(
             {
                 j: self._column(matrix, j, dtype, whole[j])
@@ -114,7 +121,9 @@ class Encoding:
         if isinstance(dtype, pd.CategoricalDtype):
             if len(self.levels[j]) > len(dtype.categories):
                 dtype = pd.CategoricalDtype(self.levels[j].tolist(), dtype.ordered)
-            return pd.Categorical.from_codes(_codes(matrix[:, j]), dtype=dtype)
+            return pd.Categorical.from_codes(
+                _codes(matrix[:, j]), dtype=dtype, validate=False
+            )
         levels = pd.Series(self._lookup(j), dtype=dtype)
         return levels.take(_codes(matrix[:, j])).reset_index(drop=True)
 
@@ -130,16 +139,11 @@ class Encoding:
         return np.append(self.levels[j].to_numpy(), [None if none else np.nan])
 
 
-def _objects(table: Table, j: int) -> pd.Index:
-    column = table.iloc[:, j] if isinstance(table, pd.DataFrame) else table[:, j]
-    return pd.Index(np.asarray(column.astype(object)), dtype=object)
-
-
-def _codes(values: NDArray[np.float64]) -> NDArray[np.intp]:
+def _codes(values: Array) -> Indices:
     return np.where(np.isnan(values), -1, values).astype(np.intp)
 
 
-def _restore(values: NDArray[np.float64], dtype: Any) -> NDArray[Any]:
+def _restore(values: Array, dtype: Any) -> NDArray[Any]:
     with np.errstate(invalid="ignore"):
         narrowed = values.astype(dtype)
     return narrowed if (narrowed == values).all() else values

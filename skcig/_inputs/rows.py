@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 from pandas.util import hash_array
 from scipy import sparse
 
-from .tables import Table, columns_of, is_numeric, take_rows
+from .._types import Array, Indices, Table
+from .tables import columns_of, is_numeric, take_rows
 
 _SAMPLE_SIZE = 256
 
 
-def sample_rows(table: Table) -> NDArray[np.intp]:
+def sample_rows(table: Table) -> Indices:
     """Evenly spaced rows, and a few that show each column missing and present."""
     n_rows = table.shape[0]
     rows = np.linspace(0, n_rows - 1, min(n_rows, _SAMPLE_SIZE)).astype(np.intp)
@@ -43,15 +44,15 @@ class Distinct:
         Which of them each row of the table is.
     """
 
-    rows: NDArray[np.intp]
-    inverse: NDArray[np.intp]
+    rows: Indices
+    inverse: Indices
 
-    def total(self, weights: NDArray[np.float64]) -> NDArray[Any]:
+    def total(self, weights: Array) -> NDArray[Any]:
         """Sum the weights of the copies."""
         return np.bincount(self.inverse, weights, minlength=len(self.rows))
 
 
-def distinct_rows(table: Table, outputs: NDArray[np.float64]) -> Distinct:
+def distinct_rows(table: Table, outputs: Array) -> Distinct:
     """Merge equal rows, so that weights equal repeats and row order is immaterial.
 
     The order is that of a hash which ignores the columns' order and precision. Where
@@ -95,7 +96,7 @@ def _sparse_hashes(matrix: Any) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]
     return sum_by_row(placed), sum_by_row(_coarse_hash(values))
 
 
-def _coarse_hash(values: NDArray[np.float64]) -> NDArray[np.uint64]:
+def _coarse_hash(values: Array) -> NDArray[np.uint64]:
     """A hash that is 0 for 0, so that dense and sparse rows rank alike."""
     with np.errstate(over="ignore"):
         return hash_array(values.astype(np.float32)) * (values != 0)

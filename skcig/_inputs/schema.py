@@ -11,9 +11,10 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
+from .._storage import record
+from .._types import Indices, Mask, Table
 from .dtypes import cast, held_dtypes, none_columns, restore, to_numbers
 from .tables import (
-    Table,
     as_table,
     columns_of,
     dense,
@@ -24,6 +25,7 @@ from .tables import (
 )
 
 
+@record("schema")
 @dataclass(frozen=True, eq=False)
 class Schema:
     """The container, columns and dtypes of a table.
@@ -42,6 +44,8 @@ class Schema:
         For each column whose dtype was changed in reading, the casts that undo that.
     restores : bool
         Whether the model needs them undone.
+    finite : bool
+        Whether infinity is refused. A step inside a model may make one.
     """
 
     template: Table
@@ -50,9 +54,10 @@ class Schema:
     none_columns: list[Any] = field(default_factory=list)
     held: dict[int, list[str]] = field(default_factory=dict)
     restores: bool = False
+    finite: bool = True
 
     @classmethod
-    def learn(cls, X: Any) -> tuple["Schema", Table]:
+    def learn(cls, X: Any, *, finite: bool = True) -> tuple["Schema", Table]:
         """Return the schema of ``X``, and ``X`` as a validated table."""
         table = as_table(X)
         _check_shape(table, documents=table.ndim == 1 and is_documents(table))
@@ -64,6 +69,7 @@ class Schema:
             polars=nw.dependencies.is_polars_dataframe(X),
             none_columns=none_columns(X if isinstance(X, pd.DataFrame) else table),
             held=held_dtypes(X, table),
+            finite=finite,
         )
         schema._check_finite(table)
         return schema, table
@@ -72,16 +78,6 @@ class Schema:
     def of_documents(cls) -> "Schema":
         """The schema of a sequence of texts."""
         return cls(np.empty(0, dtype=object), ())
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any], sample: Table) -> "Schema":
-        """Rebuild a schema from :meth:`to_state` and some rows of its table."""
-        return cls(template=take_rows(sample, slice(0)).copy(), **state)
-
-    def to_state(self) -> dict[str, Any]:
-        """What the rows of the table do not tell, as plain data."""
-        names = ("row_shape", "polars", "none_columns", "held")
-        return {name: getattr(self, name) for name in names}
 
     @property
     def is_frame(self) -> bool:
@@ -185,7 +181,7 @@ class Schema:
             return table
         return table.reshape(len(table), *self.row_shape)
 
-    def positions(self, keys: Any, *, parameter: str) -> NDArray[np.intp]:
+    def positions(self, keys: Any, *, parameter: str) -> Indices:
         """Positions of the columns that a parameter gives by name, index or mask."""
         keys = [keys] if np.ndim(keys) == 0 else list(keys)
         names = self.names.tolist()
@@ -280,16 +276,18 @@ class Schema:
         return list(self.template.dtypes)
 
     def _check_finite(self, table: Table) -> None:
-        if not self.is_documents and (infinite := infinite_columns(table)).size:
+        if (
+            self.finite
+            and self.row_shape
+            and (infinite := infinite_columns(table)).size
+        ):
             raise ValueError(
                 f"X contains infinity in the columns {self.names[infinite].tolist()}. "
                 "Replace it with a finite value or NaN."
             )
 
 
-def declared_categorical(
-    schema: Schema, table: Table, setting: Any
-) -> NDArray[np.bool_]:
+def declared_categorical(schema: Schema, table: Table, setting: Any) -> Mask:
     """Mask of the columns that ``categorical_features`` makes discrete.
 
     A column that does not hold numbers is discrete whatever the setting.

@@ -6,7 +6,7 @@ memory with the user's data, so nothing writes to one.
 """
 
 from collections.abc import Iterator, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -14,7 +14,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-Table: TypeAlias = Any
+from .._types import Indices, Table
 
 _SMALL = 2**22
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean"}
@@ -81,14 +81,14 @@ def columns_of(table: Table) -> Iterator[pd.Series]:
     )
 
 
-def missing_columns(table: Table) -> NDArray[np.intp]:
+def missing_columns(table: Table) -> Indices:
     """Positions of the columns that hold a missing value."""
     if sparse.issparse(table):
         return np.unique(table.indices[np.isnan(table.data)])
     return np.flatnonzero(np.asarray(pd.isna(table)).any(axis=0))
 
 
-def infinite_columns(table: Table) -> NDArray[np.intp]:
+def infinite_columns(table: Table) -> Indices:
     """Positions of the columns that hold an infinity."""
     if sparse.issparse(table):
         return np.unique(table.indices[np.isinf(table.data)])

@@ -3,10 +3,11 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+
+from .._types import Array
 
 
-def check_sample_weight(sample_weight: Any, n_rows: int) -> NDArray[np.float64]:
+def check_sample_weight(sample_weight: Any, n_rows: int) -> Array:
     """Return one finite, non-negative weight a row; ones for None."""
     if sample_weight is None:
         return np.ones(n_rows)

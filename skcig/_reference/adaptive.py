@@ -2,18 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
 from .._chunks import slices
+from .._types import Array, Indices
 from .projection import project, whiten
 from .support import centre
-
-Floats: TypeAlias = NDArray[np.float64]
-Positions: TypeAlias = NDArray[np.intp]
 
 PILOT = 32
 # Sample sizes are rounded up to a ladder, so that rows share their calls.
@@ -40,23 +37,23 @@ class SampledAttributions:
         The paths integrated: a baseline that is drawn twice counts once.
     """
 
-    values: Floats
-    std_errors: Floats
-    n_draws: Positions
-    n_paths: Positions
+    values: Array
+    std_errors: Array
+    n_draws: Indices
+    n_paths: Indices
 
 
 def adaptive_attributions(
-    weights: Floats,
-    gaps: Floats,
-    integrate: Callable[[Positions, Positions], Floats],
+    weights: Array,
+    gaps: Array,
+    integrate: Callable[[Indices, Indices], Array],
     *,
-    totals: Floats,
+    totals: Array,
     spread: ArrayLike,
     tol: float,
     seed: int,
-    linear: Callable[[int, Positions], Floats] | None = None,
-    linear_mean: Floats | None = None,
+    linear: Callable[[int, Indices], Array] | None = None,
+    linear_mean: Array | None = None,
 ) -> SampledAttributions:
     """Estimate the full support's attributions for n rows, from a sample of it.
 
@@ -110,7 +107,7 @@ def adaptive_attributions(
 class _Draws:
     """One sequence of independent draws from the weights, as long as the support."""
 
-    def __init__(self, weights: Floats, pilot: int, seed: int) -> None:
+    def __init__(self, weights: Array, pilot: int, seed: int) -> None:
         m = len(weights)
         self.weights = weights
         self.sequence = np.random.default_rng(seed).choice(m, m, p=weights)
@@ -123,7 +120,7 @@ class _Draws:
         while self.sizes[-1] < m:
             self.sizes.append(min(int(self.sizes[-1] * LADDER), m))
 
-    def counts(self, size: int) -> Positions:
+    def counts(self, size: int) -> Indices:
         """How often each baseline drawn so far, in ``order``, has come up."""
         counts = np.bincount(self.sequence[:size], minlength=len(self.order))
         return counts[self.order[: np.count_nonzero(counts)]]
@@ -137,14 +134,14 @@ class _Sampler:
     """Fills ``result``, taking together the rows that need the same sample size."""
 
     draws: _Draws
-    constraints: Floats
-    allowed: Floats
-    integrate: Callable[[Positions, Positions], Floats]
-    linear: Callable[[int, Positions], Floats] | None
-    linear_mean: Floats | None
+    constraints: Array
+    allowed: Array
+    integrate: Callable[[Indices, Indices], Array]
+    linear: Callable[[int, Indices], Array] | None
+    linear_mean: Array | None
     result: SampledAttributions
 
-    def advance(self, rows: Positions, paths: Floats, size: int) -> None:
+    def advance(self, rows: Indices, paths: Array, size: int) -> None:
         """Extend the rows' ``paths`` to ``size`` draws, then as far as each needs."""
         if size == len(self.draws.order):
             return self._take_all(rows, paths)
@@ -158,7 +155,7 @@ class _Sampler:
             for larger in np.unique(needed[needed > size]):
                 self.advance(batch[needed == larger], known[needed == larger], larger)
 
-    def _assess(self, row: int, paths: Floats, counts: Positions) -> int:
+    def _assess(self, row: int, paths: Array, counts: Indices) -> int:
         """Record the row's estimate, and return the number of draws that it needs."""
         size, baselines = int(counts.sum()), self.draws.order[: len(counts)]
         constraints = self.constraints[baselines]
@@ -179,7 +176,7 @@ class _Sampler:
         with np.errstate(divide="ignore", over="ignore"):
             return self.draws.round_up(size * (half_width / self.allowed[row]) ** 2)
 
-    def _take_all(self, rows: Positions, paths: Floats) -> None:
+    def _take_all(self, rows: Indices, paths: Array) -> None:
         """Finish the weighted sum over the full support, in blocks."""
         order, weights = self.draws.order, self.draws.weights
         _, n_known, n_features = paths.shape
@@ -194,8 +191,8 @@ class _Sampler:
 
 
 def _control(
-    paths: Floats, guess: Floats, guess_mean: Floats, counts: Positions
-) -> tuple[Floats, Floats]:
+    paths: Array, guess: Array, guess_mean: Array, counts: Indices
+) -> tuple[Array, Array]:
     """Subtract the control variate's sampling error from the paths (eq. 43).
 
     Also returns that error's sum over the features. The weights must cancel it as they
@@ -213,8 +210,8 @@ def _control(
 
 
 def _std_errors(
-    paths: Floats, constraints: Floats, counts: Positions, weights: Floats
-) -> Floats:
+    paths: Array, constraints: Array, counts: Indices, weights: Array
+) -> Array:
     """The standard errors of ``weights @ paths``.
 
     Refitting the weights removes whatever is linear in the constraints, so only the

@@ -1,18 +1,16 @@
 """Scale-free coordinates, in which the distance between two rows means something."""
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
-from .._inputs import Matrix, dense
+from .._inputs import dense
+from .._types import Array, Mask, Matrix
 
 # A matrix with no more cells than this is faster to multiply dense.
 DENSE_CELLS = 2**22
 
 
-def scale_free(
-    points: Matrix, weights: NDArray[np.float64], coded: NDArray[np.bool_] | None
-) -> Matrix:
+def scale_free(points: Matrix, weights: Array, coded: Mask | None) -> Matrix:
     """Rescale each column, and give each category and each NaN an indicator."""
     if sparse.issparse(points):
         points = sparse.csr_array(points)
@@ -32,7 +30,7 @@ def scale_free(
     return sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr")
 
 
-def _fill(numbers: Matrix, weights: NDArray[np.float64]) -> tuple[Matrix, Matrix]:
+def _fill(numbers: Matrix, weights: Array) -> tuple[Matrix, Matrix]:
     """Replace NaN by its column's mean; return the indicators of where it was."""
     if sparse.issparse(numbers):
         filled = numbers.copy()
@@ -44,7 +42,7 @@ def _fill(numbers: Matrix, weights: NDArray[np.float64]) -> tuple[Matrix, Matrix
     return np.where(missing, means, numbers), missing[:, missing.any(axis=0)]
 
 
-def _units(numbers: Matrix, weights: NDArray[np.float64]) -> NDArray[np.float64]:
+def _units(numbers: Matrix, weights: Array) -> Array:
     """The size of a typical change in each column.
 
     The standard deviation would make a rare category or a rare word outweigh every
@@ -66,6 +64,6 @@ def _units(numbers: Matrix, weights: NDArray[np.float64]) -> NDArray[np.float64]
     return np.where((high > low) & (units > 0), units, np.inf)
 
 
-def _one_hot(codes: NDArray[np.float64]) -> Matrix:
+def _one_hot(codes: Array) -> Matrix:
     levels = np.unique(codes, return_inverse=True)[1]
     return sparse.csr_array((np.ones(len(codes)), (np.arange(len(codes)), levels)))

@@ -10,11 +10,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.linalg import cho_solve, solve_triangular
 from scipy.optimize import nnls
 
-from .._inputs import Matrix, dense
+from .._inputs import dense
+from .._types import Array, Indices, Mask, Matrix
 from .features import scale_free
 from .projection import project, whiten
 from .support import Support, centre, full_support, thin
@@ -35,10 +35,10 @@ PENALTY = 1e4
 class _Quadratic:
     """The objective vᵀ·matrix·v − 2·target·v, over the candidates' weights v."""
 
-    matrix: NDArray[np.float64]
-    target: NDArray[np.float64]
+    matrix: Array
+    target: Array
 
-    def solve(self, rows: NDArray[np.intp]) -> Support:
+    def solve(self, rows: Indices) -> Support:
         """The best v ≥ 0 that uses only ``rows``."""
         lower = np.linalg.cholesky(self.matrix[np.ix_(rows, rows)])
         target = self.target[rows]
@@ -49,12 +49,12 @@ class _Quadratic:
 
 
 def herded_support(
-    weights: NDArray[np.float64],
-    gaps: NDArray[np.float64],
-    points: Callable[[NDArray[np.intp]], Matrix],
+    weights: Array,
+    gaps: Array,
+    points: Callable[[Indices], Matrix],
     n_baselines: int,
     *,
-    coded: NDArray[np.bool_] | None = None,
+    coded: Mask | None = None,
 ) -> Support:
     """About ``n_baselines`` rows that stand for the full support, exactly neutral.
 
@@ -96,9 +96,7 @@ def herded_support(
     return full.subset(pool.subset(candidates.subset(herd)))
 
 
-def _neutralise(
-    part: Support, weights: NDArray[np.float64], gaps: NDArray[np.float64]
-) -> Support:
+def _neutralise(part: Support, weights: Array, gaps: Array) -> Support:
     """Refit a part of some neutral ``weights``, adding the rows that it can't spare."""
     prior = np.zeros(len(weights))
     prior[part.rows] = part.weights
@@ -108,9 +106,7 @@ def _neutralise(
     return full_support(weights if refitted is None else refitted)
 
 
-def _anchors(
-    weights: NDArray[np.float64], gaps: NDArray[np.float64]
-) -> NDArray[np.float64]:
+def _anchors(weights: Array, gaps: Array) -> Array:
     """Neutral weights on at most K + 1 rows, which exist by Carathéodory's theorem."""
     constraints = np.vstack([np.ones(len(gaps)), whiten(gaps, weights).T])
     return nnls(constraints, np.eye(len(constraints))[0])[0]
@@ -118,9 +114,9 @@ def _anchors(
 
 def _objective(
     features: Matrix,
-    pool_mean: NDArray[np.float64],
+    pool_mean: Array,
     candidates: Support,
-    gaps: NDArray[np.float64],
+    gaps: Array,
 ) -> _Quadratic:
     """The kernel distance from the candidates' own weights, plus the penalties."""
     weights = candidates.weights

@@ -1,7 +1,8 @@
 """Kernel weights on the distance from neutral (eq. 19), and their bandwidth."""
 
 import numpy as np
-from numpy.typing import NDArray
+
+from .._types import Array
 
 # Past this many bandwidths the kernel is below rounding. Giving such rows no weight
 # changes no sum, and spares their paths.
@@ -13,18 +14,14 @@ def auto_quantile(n: float) -> float:
     return 0.55 * max(n, 1.0) ** -0.2
 
 
-def kernel_weights(
-    kernel_gaps: NDArray[np.float64], frequencies: NDArray[np.float64], quantile: float
-) -> NDArray[np.float64]:
+def kernel_weights(kernel_gaps: Array, frequencies: Array, quantile: float) -> Array:
     """The weights of eq. 19, which are close to neutral but not exactly so."""
     distances = np.linalg.norm(kernel_gaps, axis=1)
     bandwidth = select_bandwidth(distances, frequencies, quantile)
     return gaussian_weights(distances, frequencies, bandwidth)
 
 
-def select_bandwidth(
-    distances: NDArray[np.float64], frequencies: NDArray[np.float64], quantile: float
-) -> float:
+def select_bandwidth(distances: Array, frequencies: Array, quantile: float) -> float:
     """The quantile of the distances, as if each row were repeated by its frequency."""
     present = frequencies > 0
     return float(
@@ -37,9 +34,7 @@ def select_bandwidth(
     )
 
 
-def gaussian_weights(
-    distances: NDArray[np.float64], frequencies: NDArray[np.float64], bandwidth: float
-) -> NDArray[np.float64]:
+def gaussian_weights(distances: Array, frequencies: Array, bandwidth: float) -> Array:
     """Normalised kernel weights. A bandwidth of 0 keeps the exactly neutral rows."""
     near = distances <= REACH * bandwidth
     weights = np.where(near, frequencies, 0.0)
@@ -48,8 +43,6 @@ def gaussian_weights(
     return weights / weights.sum()
 
 
-def effective_size(
-    weights: NDArray[np.float64], frequencies: NDArray[np.float64]
-) -> float:
+def effective_size(weights: Array, frequencies: Array) -> float:
     """1 / Σw², where a row of frequency s counts as s rows of weight w / s."""
     return float(1 / (weights @ (weights / frequencies)))

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from .._types import Array
 from .kernel import effective_size, gaussian_weights, select_bandwidth
 from .projection import project
 
@@ -53,7 +54,7 @@ class NeutralWeights:
         The weights neutralise ``gaps - moved * mean(gaps)``.
     """
 
-    weights: NDArray[np.float64]
+    weights: Array
     bandwidth: float
     effective_size: float
     locality: float
@@ -64,13 +65,11 @@ class NeutralWeights:
 class _Sample:
     """The rows of positive frequency, seen from one neutral value."""
 
-    distances: NDArray[np.float64]
-    gaps: NDArray[np.float64]
-    frequencies: NDArray[np.float64]
+    distances: Array
+    gaps: Array
+    frequencies: Array
 
-    def describe(
-        self, weights: NDArray[np.float64], bandwidth: float
-    ) -> NeutralWeights:
+    def describe(self, weights: Array, bandwidth: float) -> NeutralWeights:
         plain = np.average(self.distances, weights=self.frequencies)
         locality = float(weights @ self.distances / plain) if plain > 0 else 1.0
         size = effective_size(weights, self.frequencies)
@@ -78,9 +77,9 @@ class _Sample:
 
 
 def neutral_weights(
-    kernel_gaps: NDArray[np.float64],
-    gaps: NDArray[np.float64],
-    frequencies: NDArray[np.float64],
+    kernel_gaps: Array,
+    gaps: Array,
+    frequencies: Array,
     quantile: float,
     *,
     movable: bool,

@@ -7,7 +7,8 @@ first step on F is eq. 22, so the two agree whenever nothing is clipped.
 """
 
 import numpy as np
-from numpy.typing import NDArray
+
+from .._types import Array
 
 # All three are relative to the typical size of a gap.
 NULL_DIRECTION = 1e-12
@@ -17,9 +18,7 @@ NEUTRAL = 1e-11
 MAX_STEPS = 50
 
 
-def project(
-    prior: NDArray[np.float64], gaps: NDArray[np.float64]
-) -> NDArray[np.float64] | None:
+def project(prior: Array, gaps: Array) -> Array | None:
     """The weights closest to ``prior`` in χ² under which the gaps average to 0.
 
     Rows with no prior weight get none. Returns None if there are no such weights,
@@ -40,9 +39,7 @@ def project(
     return weights
 
 
-def whiten(
-    gaps: NDArray[np.float64], weights: NDArray[np.float64]
-) -> NDArray[np.float64]:
+def whiten(gaps: Array, weights: Array) -> Array:
     """The same constraint in coordinates with uncorrelated, unit second moments.
 
     Directions in which no gap varies are dropped; centred logits always have one.
@@ -55,15 +52,11 @@ def whiten(
     return scaled @ (axes[real].T / spreads[real])
 
 
-def _typical_size(
-    gaps: NDArray[np.float64], weights: NDArray[np.float64]
-) -> NDArray[np.float64]:
+def _typical_size(gaps: Array, weights: Array) -> Array:
     return np.sqrt(weights @ gaps**2)
 
 
-def _tilt(
-    prior: NDArray[np.float64], gaps: NDArray[np.float64]
-) -> NDArray[np.float64] | None:
+def _tilt(prior: Array, gaps: Array) -> Array | None:
     """Minimise F by damped Newton steps; None once F proves that 0 is out of reach."""
     # The margins 1 + b·u are carried along: computing them afresh from b cancels.
     margins = np.ones(len(prior))
@@ -84,9 +77,9 @@ def _tilt(
 
 
 def _step_length(
-    prior: NDArray[np.float64],
-    margins: NDArray[np.float64],
-    step: NDArray[np.float64],
+    prior: Array,
+    margins: Array,
+    step: Array,
     loss: float,
 ) -> float:
     """Halve the step until F does not rise, rounding aside."""

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from .._types import Array, Indices
 from .projection import project
 
 
@@ -20,24 +20,24 @@ class Support:
         Positive, with sum 1.
     """
 
-    rows: NDArray[np.intp]
-    weights: NDArray[np.float64]
+    rows: Indices
+    weights: Array
 
     def subset(self, part: "Support") -> "Support":
         """``part``, whose positions count this support's rows, in the original ones."""
         return Support(self.rows[part.rows], part.weights)
 
 
-def full_support(weights: NDArray[np.float64]) -> Support:
+def full_support(weights: Array) -> Support:
     """Every row that has weight."""
     rows = np.flatnonzero(weights)
     return Support(rows, weights[rows] / weights.sum())
 
 
 def mass_support(
-    weights: NDArray[np.float64],
-    gaps: NDArray[np.float64],
-    frequencies: NDArray[np.float64],
+    weights: Array,
+    gaps: Array,
+    frequencies: Array,
     mass: float,
 ) -> Support:
     """The heaviest rows that hold ``mass`` of Σw², and more if they can't be neutral.
@@ -61,9 +61,7 @@ def mass_support(
     return full
 
 
-def centre(
-    gaps: NDArray[np.float64], weights: NDArray[np.float64]
-) -> NDArray[np.float64]:
+def centre(gaps: Array, weights: Array) -> Array:
     """Remove the rounding that neutral weights leave in the mean gap.
 
     Otherwise a constant model's gaps, all 1e-16, would look impossible to balance.
@@ -73,7 +71,7 @@ def centre(
     return gaps - weights @ gaps
 
 
-def thin(weights: NDArray[np.float64], size: int) -> Support:
+def thin(weights: Array, size: int) -> Support:
     """At most ``size`` rows that stand for all, chosen without randomness.
 
     Rows heavier than a threshold keep their weight. The others are sampled

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from scipy import sparse
 
 from .._chunks import rows_per_chunk, slices
 from .._inputs import dense
 from .._parameters import check_number
+from .._types import Array, Mask
 
 
 def agreement(a: Any, b: Any, *, k: int = 5) -> pd.Series:
@@ -92,17 +92,15 @@ def _read(explanation: Any) -> tuple[Any, pd.Index | None]:
     return values, None if names is None else pd.Index(names).astype(str)
 
 
-def _cosines(x: NDArray[np.float64], y: NDArray[np.float64]) -> NDArray[np.float64]:
+def _cosines(x: Array, y: Array) -> Array:
     """Two rows of zeros agree; one row of zeros does not."""
     norms = np.linalg.norm(x, axis=1) * np.linalg.norm(y, axis=1)
     both_zero = (x == y).all(axis=1).astype(np.float64)
     return np.divide((x * y).sum(axis=1), norms, out=both_zero, where=norms > 0)
 
 
-def _overlaps(
-    x: NDArray[np.float64], y: NDArray[np.float64], k: int
-) -> NDArray[np.float64]:
-    def top(values: NDArray[np.float64]) -> NDArray[np.bool_]:
+def _overlaps(x: Array, y: Array, k: int) -> Array:
+    def top(values: Array) -> Mask:
         chosen = np.zeros(values.shape, dtype=bool)
         largest = np.argsort(-np.abs(values), axis=1, kind="stable")[:, :k]
         np.put_along_axis(chosen, largest, True, axis=1)

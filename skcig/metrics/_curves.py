@@ -5,13 +5,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.pipeline import Pipeline
 
 from .._base import BaseExplainer
 from .._inputs import check_sample_weight
 from .._masking import Masking
 from .._parameters import check_choice, check_number, draw_seed
+from .._types import Array
 from ._subject import Subject, read_attributions
 
 
@@ -31,8 +31,8 @@ class FidelityCurve:
 
     __module__ = "skcig.metrics"
 
-    fractions: NDArray[np.float64]
-    probabilities: NDArray[np.float64]
+    fractions: Array
+    probabilities: Array
     area: float
 
 
@@ -261,7 +261,7 @@ class _Protocol:
             raise ValueError("One row cannot mask itself. Pass a background.")
         seed = draw_seed(self.random_state)
         rng = np.random.default_rng(seed)
-        return Masking(subject.classifier, background, self.n_steps, rng)
+        return Masking(subject.model, background, self.n_steps, rng)
 
     def curve(
         self, estimator: Any, X: Any, attributions: Any, target: Any, insert: bool

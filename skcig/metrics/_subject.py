@@ -9,40 +9,30 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from .._base import BaseExplainer
-from .._explanation import Explanation
-from .._inputs import Matrix, Schema, Table, take_rows
+from .._explanation.explanation import Explanation
+from .._inputs import Schema
 from .._inputs.classes import class_positions, is_predicted, per_row
-from .._models.anatomy import Anatomy
-from .._models.classifier import Classifier
-from .._models.documents import Vectorizer
-from .._models.fitting import is_fitted
-from .._models.model import Model
-
-_SAMPLE_ROWS = 64
+from .._model.features import Features
+from .._model.fitted import Calling, FittedModel
+from .._model.fitting import is_fitted
+from .._types import Mask, Matrix, Table
 
 
 @dataclass(frozen=True, eq=False)
 class Subject:
     """A fitted classifier, and the table of features that it is judged on."""
 
-    classifier: Classifier
-    vectorizer: Vectorizer | None
+    estimator: Any
+    model: FittedModel
     table: Table
 
     @classmethod
     def of(cls, estimator: Any, X: Any) -> "Subject":
         if estimator is None or not is_fitted(estimator):
             raise ValueError(f"estimator must be a fitted model, got {estimator!r}.")
-        anatomy, vectorizer = Anatomy.of(estimator), None
-        schema, table = Schema.learn(X)
-        if schema.is_documents:
-            steps, anatomy = anatomy.split_documents(table[:1])
-            vectorizer = Vectorizer(steps)
-            schema, table = Schema.learn(vectorizer(table))
-        sample = take_rows(table, slice(_SAMPLE_ROWS))
-        own = X[:_SAMPLE_ROWS] if schema.held or schema.polars else None
-        model = Model.fit(anatomy, schema, sample, own)
-        return cls(Classifier.of(model, sample), vectorizer, table)
+        features, table = Features.learn(*Schema.learn(X), estimator)
+        model = FittedModel.fit(estimator, features, X, table, Calling())
+        return cls(estimator, model.require_classifier(), table)
 
     @classmethod
     def behind(cls, explainer: BaseExplainer, X: Any) -> "Subject":
@@ -53,24 +43,19 @@ class Subject:
                 "make_fidelity_scorer, or use the explainer's own score."
             )
         table = explainer._read(X).table
-        sample = take_rows(table, slice(_SAMPLE_ROWS))
-        return cls(
-            Classifier.of(explainer._model, sample), explainer._vectorizer, table
-        )
+        return cls(explainer.estimator_, explainer._model.require_classifier(), table)
 
     @property
     def schema(self) -> Schema:
-        return self.classifier.model.feed.schema
+        return self.model.schema
 
     def read(self, X: Any) -> Table:
         """Other rows, in the form of the table."""
-        if self.vectorizer is not None:
-            return self.vectorizer(Schema.of_documents().read(X))
-        return self.schema.align(X)[0]
+        return self.model.features.align(X, self.estimator).table
 
     def targets(self, target: Any) -> NDArray[Any]:
         if is_predicted(target):
-            return self.classifier.labels(self.table)
+            return self.model.labels(self.table)
         return per_row(target, self.table.shape[0], "target")
 
 
@@ -80,7 +65,7 @@ def read_attributions(given: Any, subject: Subject, targets: NDArray[Any]) -> Ma
     values = given.values if is_explanation else given
     values = values.tocsr() if sparse.issparse(values) else np.asarray(values, float)
     n_rows, n_features = subject.table.shape
-    classes = subject.classifier.model.predictor.classes
+    classes = subject.model.classes
     shape = (n_rows, *subject.schema.row_shape)
     if classes is not None and values.shape == (*shape, len(classes)):
         positions = class_positions(classes, targets, "target")
@@ -109,7 +94,7 @@ def _in_order(values: Matrix, given: Any, schema: Schema) -> Matrix:
 
 def _of_other_class(
     explanation: Any, classes: NDArray[Any] | None, targets: NDArray[Any]
-) -> NDArray[np.bool_]:
+) -> Mask:
     """The rows in which an explanation is of the other of two classes."""
     binary = classes is not None and len(classes) == 2
     if isinstance(explanation, Explanation):

@@ -3,14 +3,15 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from .._attribution.context import members
+from .._attribution.integrator import Integrator
+from .._attribution.targets import Targets
 from .._chunks import rows_per_chunk, slices
 from .._engines.base import Paths
 from .._inputs import take_rows
 from .._path_explainer import PathExplainer
-from .._paths.attributor import Attributor
-from .._paths.context import members
+from .._types import Array
 
 
 def baseline_variance(explainer: Any, X: Any, *, target: Any = None) -> Any:
@@ -52,26 +53,31 @@ def baseline_variance(explainer: Any, X: Any, *, target: Any = None) -> Any:
         )
     rows = explainer._align(X)
     table, variance = rows.table, np.empty(rows.table.shape[0])
-    explainer._check_fresh()
-    attributor, references = explainer._locate_baselines(condense=False)
-    targets, _ = explainer._positions(target, None, len(variance))
-    for code, group in members(explainer._context.known_codes(table)).items():
-        for chunk in slices(len(group), min(attributor.chunk_size, 64)):
+    explainer._check_model()
+    attributor, target = (
+        explainer._attributor,
+        explainer.target if target is None else target,
+    )
+    route = attributor.route
+    targets = Targets.of(route, target, None, len(variance)).settled(route, table)
+    for code, group in members(attributor.reference.context.known_codes(table)).items():
+        integrator = attributor.integrator(code, condense=False)
+        for chunk in slices(len(group), min(route.chunk_size, 64)):
             some = group[chunk]
-            located, question, _ = explainer._ask(take_rows(table, some), targets[some])
-            paths = attributor.paths(located, question, references[code])
-            variance[some] = _variance(attributor, paths)
+            located = route.locate(take_rows(table, some))
+            paths = integrator.paths(located, targets[some].objective(route.readout))
+            variance[some] = _variance(integrator, paths)
     return float(variance[0]) if rows.single else variance
 
 
-def _variance(attributor: Attributor, paths: Paths) -> NDArray[np.float64]:
-    n, m, d = paths.rows.shape[0], len(paths.weights), paths.space.n_features
+def _variance(integrator: Integrator, paths: Paths) -> Array:
+    n, m, d = paths.rows.shape[0], len(paths.weights), paths.layout.n_features
     # Sums are taken about one path's attribution, so that they do not cancel.
-    origin = attributor.per_path(paths, np.arange(n), np.arange(1))
+    origin = integrator.per_path(paths, np.arange(n), np.arange(1))
     mean, squares = np.zeros((n, d)), np.zeros(n)
     for some in slices(m, rows_per_chunk(n * d)):
         baselines = np.arange(some.start, some.stop)
-        values = attributor.per_path(paths, np.arange(n), baselines) - origin
+        values = integrator.per_path(paths, np.arange(n), baselines) - origin
         mean += paths.weights[some] @ values
         squares += (values**2).sum(axis=2) @ paths.weights[some]
     return np.maximum(squares - (mean**2).sum(axis=1), 0)

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._explanation import Explanation
-from .._views import _labels
+from .._explanation import _labels
+from .._explanation.explanation import Explanation
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .._views import _labels
+from .._explanation import _labels
 from . import _canvas
 
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
+from .._explanation import _labels
 from .._inputs.classes import is_predicted
-from .._views import _labels
 from . import _canvas
 
 if TYPE_CHECKING:

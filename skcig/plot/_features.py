@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .._explanation import Explanation
-from .._views import _cells, _labels
+from .._explanation import _cells, _labels
+from .._explanation.explanation import Explanation
 from . import _canvas
 
 if TYPE_CHECKING:

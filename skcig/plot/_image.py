@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._explanation import Explanation
-from .._views import _labels
+from .._explanation import _labels
+from .._explanation.explanation import Explanation
 from . import _canvas
 
 if TYPE_CHECKING:

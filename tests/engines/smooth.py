@@ -2,24 +2,26 @@
 
 import numpy as np
 
-from skcig._engines.base import Paths
-from skcig._models.links import Identity
-from skcig._models.space import Space
+from skcig._engines.base import Layout, Paths
+from skcig._engines.links import IDENTITY
+from skcig._engines.objective import Objective
 
 
 def uneven_weights(m):
     return np.arange(1, m + 1) / (m * (m + 1) / 2)
 
 
-def paths_between(rows, baselines, contrast=(1.0,), link=None):
+def paths_between(rows, baselines, contrast=(1.0,), link=None, n_steps=None):
     """Paths from unevenly weighted baselines to rows, which may be images."""
-    space, (n, m) = Space.of(rows), (rows.shape[0], baselines.shape[0])
+    n, m = rows.shape[0], baselines.shape[0]
     if rows.ndim > 2:
         rows, baselines = rows.reshape(n, -1), baselines.reshape(m, -1)
     contrast = np.array(np.broadcast_to(contrast, (n, np.shape(contrast)[-1])))
-    return Paths(
-        rows, baselines, uneven_weights(m), contrast, link or Identity(), space
+    objective, layout = (
+        Objective(contrast, link or IDENTITY),
+        Layout.plain(rows.shape[1]),
     )
+    return Paths(rows, baselines, uneven_weights(m), objective, layout, n_steps)
 
 
 def by_differences(f, rows, baselines, n_panels=12, h=1e-3):

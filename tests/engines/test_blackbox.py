@@ -13,37 +13,48 @@ from sklearn.datasets import make_friedman1
 from sklearn.ensemble import GradientBoostingRegressor
 from sklearn.tree import DecisionTreeRegressor
 
-from skcig._engines.base import Paths
+from skcig import IGExplainer
+from skcig._engines.base import Layout, Paths
 from skcig._engines.blackbox import BlackBoxEngine, calls, engine
-from skcig._models.links import Elementwise, Identity, Softmax
-from skcig._models.space import Space
+from skcig._engines.links import IDENTITY, Elementwise, Softmax
+from skcig._engines.objective import Objective
 from tests import oracles
 
 STEPS = [None, 1, 2, 3, 8]
 
 
-def make_paths(rows, baselines, *, weights=None, flips=(), owners=None, **fields):
+def make_paths(
+    rows,
+    baselines,
+    *,
+    weights=None,
+    flips=(),
+    owners=None,
+    contrast=None,
+    link=IDENTITY,
+    **fields,
+):
     if not sparse.issparse(rows):
         rows, baselines = np.array(rows, float), np.array(baselines, float)
-    space = Space.of(baselines[:1] if sparse.issparse(rows) else np.zeros_like(rows))
-    space = replace(space, flips=np.isin(space.owners, flips))
+    layout = Layout.plain(rows.shape[1])
+    layout = replace(layout, flips=np.isin(layout.owners, flips))
     if owners is not None:
-        space = replace(space, owners=np.array(owners), n_features=max(owners) + 1)
+        layout = replace(layout, owners=np.array(owners), n_features=max(owners) + 1)
     m = baselines.shape[0]
     weights = np.full(m, 1 / m) if weights is None else weights
-    fields = {"contrast": np.ones((rows.shape[0], 1)), "link": Identity(), **fields}
-    return Paths(rows, baselines, weights, space=space, **fields)
+    contrast = np.ones((rows.shape[0], 1)) if contrast is None else contrast
+    return Paths(rows, baselines, weights, Objective(contrast, link), layout, **fields)
 
 
-def black_box(f, n_steps=None, seed=0):
-    def scores(Z):
+def black_box(f):
+    def scores(Z, layout):
         return np.asarray(f(Z), dtype=float).reshape(Z.shape[0], -1)
 
-    return BlackBoxEngine(scores, n_steps, seed)
+    return BlackBoxEngine(scores)
 
 
-def attribute(f, rows, baselines, *, n_steps=None, **options):
-    return black_box(f, n_steps).attribute(make_paths(rows, baselines, **options))
+def attribute(f, rows, baselines, **options):
+    return black_box(f).attribute(make_paths(rows, baselines, **options))
 
 
 def sample(n_rows, n_baselines, d):
@@ -335,8 +346,10 @@ def test_a_row_depends_on_neither_the_batch_nor_the_chunks(monkeypatch):
 
 
 def test_the_seed_picks_the_orders():
-    paths = make_paths(*sample(2, 3, 9)[:2])
-    one, same, other = (black_box(rugged, 4, s).attribute(paths) for s in (0, 0, 1))
+    paths = make_paths(*sample(2, 3, 9)[:2], n_steps=4)
+    one, same, other = (
+        black_box(rugged).attribute(replace(paths, seed=s)) for s in (0, 0, 1)
+    )
     assert_array_equal(one, same)
     assert not np.allclose(one, other)
 
@@ -353,12 +366,8 @@ def test_a_model_may_overwrite_its_input():
 
 def test_the_model_gets_its_own_kind_of_table():
     frame = pd.DataFrame({"size": [1.0, 3.0], "kind": pd.Categorical(["a", "b"])})
-    space, points = Space.of(frame), np.array([[1.0, 0.0], [3.0, 1.0]])
-    paths = Paths(
-        points[1:], points[:1], np.ones(1), np.ones((1, 1)), Identity(), space
-    )
-    box = black_box(lambda X: X["size"] * (X["kind"] == "b"))
-    assert_allclose(box.attribute(paths), [[1, 2]])
+    box = IGExplainer(lambda X: X["size"] * (X["kind"] == "b"), baseline=frame[:1])
+    assert_allclose(box.fit(frame).transform(frame[1:]), [[1, 2]])
 
 
 @pytest.mark.parametrize("flips", [(), (1, 4)])
@@ -417,8 +426,8 @@ def test_the_calls_are_estimated_and_pooled(d, flips, n_steps):
         sizes.append(len(Z))
         return np.sin(1000 * Z.sum(axis=1))
 
-    estimate = black_box(f, n_steps).n_calls(paths)
+    estimate = black_box(f).n_calls(replace(paths, n_steps=n_steps))
     assert not sizes
-    black_box(f, n_steps).attribute(paths)
+    black_box(f).attribute(replace(paths, n_steps=n_steps))
     assert 0.6 < estimate / sum(sizes) < 1.5
     assert len(sizes) < 10 + sum(sizes) / 4000

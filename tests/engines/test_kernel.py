@@ -18,9 +18,8 @@ from sklearn.svm import SVC, SVR, NuSVC, NuSVR
 
 from skcig import IGExplainer
 from skcig._engines.base import UnsupportedModelError
-from skcig._engines.kernel import read_kernel
-from skcig._models.links import Elementwise
-from skcig._models.space import Affine, Space
+from skcig._engines.links import Affine, Elementwise
+from skcig._readers.kernel import read as read_kernel
 from tests import oracles
 from tests.engines.smooth import assert_close, by_differences, gaps, paths_between
 
@@ -28,7 +27,6 @@ rng = np.random.default_rng(0)
 X = rng.normal(size=(60, 4))
 y = 3 + np.sin(2 * X[:, 0]) + X[:, 1] * X[:, 2] + 0.1 * rng.normal(size=60)
 ROWS, BASELINES = rng.normal(size=(3, 4)), rng.normal(size=(2, 4))
-SPACE = Space.of(X)
 
 process = partial(GaussianProcessRegressor, optimizer=None, alpha=0.01)
 MODELS = [
@@ -66,15 +64,15 @@ def fitted(model, X=X):
 
 def attribute(model, rows=ROWS, baselines=BASELINES, **options):
     paths = paths_between(rows, baselines, **options)
-    return read_kernel(model, paths.space).attribute(paths)
+    return read_kernel(model, rows).attribute(paths)
 
 
 @pytest.mark.parametrize("model", MODELS, ids=str)
 def test_equals_a_quadrature_of_the_real_model(model):
     model, f = fitted(model)
-    engine = read_kernel(model, SPACE)
+    engine = read_kernel(model, ROWS)
     assert (engine.name, engine.tolerance) == ("kernel", 1e-9)
-    assert_close(engine.scores(ROWS, SPACE)[:, 0], f(ROWS), 1e-11)
+    assert_close(engine.scores(ROWS, ROWS)[:, 0], f(ROWS), 1e-11)
     assert_close(attribute(model), by_differences(f, ROWS, BASELINES), 1e-8)
 
 
@@ -102,7 +100,7 @@ def test_contrast_of_several_outputs(model):
     contrast = np.array([1.0, -0.02, 3.0])
     expected = by_differences(lambda X: model.predict(X) @ contrast, ROWS, BASELINES)
     assert_close(attribute(model, contrast=contrast), expected, 1e-8)
-    assert_close(read_kernel(model, SPACE).scores(X, SPACE), model.predict(X), 1e-11)
+    assert_close(read_kernel(model, ROWS).scores(X, ROWS), model.predict(X), 1e-11)
 
 
 @pytest.mark.parametrize("length", [0, 1e-9, 1e-4, 0.01, 0.03, 0.1])
@@ -133,7 +131,7 @@ def test_a_far_tail_keeps_its_relative_precision():
 def test_default_gamma_is_recovered_in_any_units(kernel, scale):
     frame = pd.DataFrame((X + 1) * scale, columns=list("abcd"))
     model, f = fitted(SVC(kernel=kernel), frame)
-    scores = read_kernel(model, SPACE).scores(frame.to_numpy(), SPACE)
+    scores = read_kernel(model, ROWS).scores(frame.to_numpy(), ROWS)
     assert_close(scores[:, 0], f(frame), 1e-10)
 
 
@@ -153,7 +151,7 @@ def test_after_affine_steps(model):
     first = Affine(np.arange(12.0).reshape(4, 3) % 5 / 4, np.ones(3))
     second = Affine(np.array([[1.0, 0], [-1, 1], [0.5, -1]]), np.zeros(2))
     model, f = fitted(model, second(first(X)))
-    engine = read_kernel(model, SPACE).after(second).after(first)
+    engine = read_kernel(model, ROWS).after(second).after(first)
     expected = by_differences(lambda X: f(second(first(X))), ROWS, BASELINES)
     assert_close(engine.attribute(paths_between(ROWS, BASELINES)), expected, 1e-8)
 
@@ -171,7 +169,7 @@ def test_a_row_does_not_depend_on_its_batch(model):
 
 def test_tolerance_admits_the_rounding_of_an_ill_conditioned_process():
     model, f = fitted(process(gp.RBF(30), alpha=1e-10))
-    tolerance = read_kernel(model, SPACE).tolerance
+    tolerance = read_kernel(model, ROWS).tolerance
     assert 1e-9 < tolerance < 1e-3
     assert_close(attribute(model).sum(axis=1), gaps(f, ROWS, BASELINES), tolerance)
 
@@ -191,12 +189,12 @@ def test_a_machine_without_support_vectors_is_constant():
 )
 def test_unknown_kernels_are_refused(model):
     with pytest.raises(UnsupportedModelError, match="has no known gradient"):
-        read_kernel(fitted(model)[0], SPACE)
+        read_kernel(fitted(model)[0], ROWS)
 
 
 def test_other_models_are_passed_over():
-    assert read_kernel(Ridge().fit(X, y), SPACE) is None
-    assert read_kernel(SVC().fit(X, np.arange(60) % 3), SPACE) is None
+    assert read_kernel(Ridge().fit(X, y), ROWS) is None
+    assert read_kernel(SVC().fit(X, np.arange(60) % 3), ROWS) is None
 
 
 @pytest.mark.parametrize(

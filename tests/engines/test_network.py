@@ -13,9 +13,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from skcig import CIGExplainer, IGExplainer
-from skcig._engines.network import read_network, walk
-from skcig._models.links import Elementwise, Identity, Softmax
-from skcig._models.space import Affine, Space
+from skcig._engines.links import IDENTITY, Affine, Elementwise, Softmax
+from skcig._engines.network import walk
+from skcig._readers.network import read as read_network
 from tests import datasets, oracles
 from tests.engines.smooth import (
     assert_close,
@@ -30,11 +30,10 @@ X = rng.normal(size=(200, 5))
 Y = np.c_[np.sin(2 * X[:, 0]) + X[:, 1] * X[:, 2], X[:, 3] ** 2, np.abs(X[:, 4])]
 ROWS, BASELINES = X[:3], X[3:7]
 CONTRAST = np.array([1.0, -0.5, 2.0])
-SPACE = Space.of(X)
 
 SHAPES = [(), (9,), (7, 5), (70, 40), (12, 9, 6), (5, 10, 3, 9)]
 LINKS = {
-    "identity": (Identity(), lambda s: s),
+    "identity": (IDENTITY, lambda s: s),
     "exp": (Elementwise(np.exp), np.exp),
     "sigmoid": (Elementwise(expit), expit),
     "softmax": (Softmax(), lambda s: softmax(s, axis=1)),
@@ -54,7 +53,7 @@ def network(shape, activation="relu", X=X):
 
 def attribute(model, rows=ROWS, baselines=BASELINES, contrast=CONTRAST, link=None):
     paths = paths_between(rows, baselines, contrast, link)
-    return read_network(model, paths.space).attribute(paths)
+    return read_network(model, rows).attribute(paths)
 
 
 def by_pieces(model, link, rows=ROWS, baselines=BASELINES):
@@ -134,7 +133,7 @@ class TestEveryMethod:
 
     def test_a_short_path_gets_the_gradient(self, shape, activation):
         model, row = network(shape, activation), X[:1] + 1e-8
-        gradient = read_network(model, SPACE).gradient(row, CONTRAST[None])
+        gradient = read_network(model, ROWS).gradient(row, CONTRAST[None])
         assert_close(attribute(model, row, X[:1]), gradient * (row - X[:1]), 1e-6)
 
     def test_complete_on_unscaled_inputs(self, shape, activation):
@@ -189,7 +188,7 @@ def test_many_baselines_equal_their_weighted_parts():
 def test_after_an_affine_step():
     affine = Affine(np.arange(15.0).reshape(5, 3) % 4 - 1, np.ones(3))
     model = network((7, 5), "tanh", affine(X))
-    engine = read_network(model, SPACE).after(affine)
+    engine = read_network(model, ROWS).after(affine)
     values = engine.attribute(paths_between(ROWS, BASELINES, CONTRAST))
     expected = by_differences(
         lambda X: model.predict(affine(X)) @ CONTRAST, ROWS, BASELINES, 40, 2e-4
@@ -201,20 +200,20 @@ def test_after_an_affine_step():
 def test_a_classifiers_scores_are_its_logits(n_classes):
     model = MLPClassifier(hidden_layer_sizes=(6,), max_iter=5, random_state=0)
     model.fit(X, np.arange(200) % n_classes)
-    scores = read_network(model, SPACE).scores(X, SPACE)
+    scores = read_network(model, ROWS).scores(X, ROWS)
     logits = np.c_[np.zeros(200), scores] if n_classes == 2 else scores
     assert_close(softmax(logits, axis=1), model.predict_proba(X), 1e-12)
 
 
 def test_other_models_are_passed_over():
-    assert read_network(Ridge().fit(X, Y), SPACE) is None
+    assert read_network(Ridge().fit(X, Y), ROWS) is None
 
 
 def test_the_readers_import_neither_numba_nor_torch():
     code = (
-        "import sys; from skcig._engines import kernel, network, torch\n"
-        "network.read_network(len, None); kernel.read_kernel(len, None)\n"
-        "torch.read_torch(len, None, None)\n"
+        "import sys; from skcig._readers import kernel, network, torch\n"
+        "network.read(len, None); kernel.read(len, None)\n"
+        "torch.read(len, None)\n"
         "assert not {'numba', 'torch'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

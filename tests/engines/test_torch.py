@@ -11,17 +11,15 @@ from torch import nn
 
 from skcig import CIGExplainer, IGExplainer
 from skcig._engines.base import UnsupportedModelError
-from skcig._engines.network import read_network
-from skcig._engines.torch import read_torch
-from skcig._models.links import Softmax
-from skcig._models.space import Space
-from skcig._models.torch import call_module, is_module
+from skcig._engines.links import Softmax
+from skcig._model.torch import call_module, is_module
+from skcig._readers.network import read as read_network
+from skcig._readers.torch import read as read_torch
 from tests.engines.smooth import assert_close, gaps, paths_between, uneven_weights
 
 rng = np.random.default_rng(0)
 ROWS, BASELINES = rng.normal(size=(3, 4)), rng.normal(size=(2, 4))
 IMAGES, BACKDROPS = rng.normal(size=(3, 1, 8, 8)), rng.normal(size=(2, 1, 8, 8))
-SPACE = Space.of(ROWS)
 SECOND = (0.0, 1.0, 0.0)
 
 
@@ -52,8 +50,8 @@ def convolutional(activation, pool):
 
 
 def attribute(module, rows=ROWS, baselines=BASELINES, n_steps=None, link=None):
-    paths = paths_between(rows, baselines, SECOND, link)
-    return read_torch(module, paths.space, n_steps).attribute(paths)
+    paths = paths_between(rows, baselines, SECOND, link, n_steps)
+    return read_torch(module, rows).attribute(paths)
 
 
 def by_captum(
@@ -103,7 +101,7 @@ def test_exact_under_a_link():
 def test_runs_in_the_modules_dtype_to_the_stated_tolerance(dtype):
     module = perceptron(nn.Tanh).to(dtype)
     exact = attribute(deepcopy(module).double())
-    assert_close(attribute(module), exact, read_torch(module, SPACE, None).tolerance)
+    assert_close(attribute(module), exact, read_torch(module, ROWS).tolerance)
     expected = np.float16 if dtype == torch.float16 else np.float32
     assert call_module(module, ROWS).dtype == expected
 
@@ -126,8 +124,8 @@ def test_batches_are_bounded():
 
 
 def test_gradient_and_scores_of_a_known_function():
-    engine = read_torch(Apply(lambda x: (x**2).sum(dim=1).squeeze()), SPACE, None)
-    assert_close(engine.scores(ROWS[:1], SPACE), [[(ROWS[0] ** 2).sum()]], 1e-6)
+    engine = read_torch(Apply(lambda x: (x**2).sum(dim=1).squeeze()), ROWS)
+    assert_close(engine.scores(ROWS[:1], ROWS), [[(ROWS[0] ** 2).sum()]], 1e-6)
     assert_close(engine.gradient(ROWS, np.full((3, 1), 3.0)), 6 * ROWS, 1e-6)
 
 
@@ -190,7 +188,7 @@ def test_a_module_that_raises_is_left_as_it_was():
 def test_a_module_without_a_gradient_is_refused(function):
     module = nn.Sequential(Apply(function), nn.Linear(4, 1))
     with pytest.raises(UnsupportedModelError, match=r"gradient|autograd"):
-        read_torch(module, SPACE, None)
+        read_torch(module, ROWS)
 
 
 def test_an_output_that_is_not_one_tensor_is_named():
@@ -202,7 +200,7 @@ def test_an_output_that_is_not_one_tensor_is_named():
 
 def test_other_models_are_passed_over():
     assert not is_module(np.sum)
-    assert read_torch(np.sum, SPACE, None) is None
+    assert read_torch(np.sum, ROWS) is None
 
 
 def test_a_plain_stack_takes_the_exact_engine():
@@ -216,9 +214,9 @@ def test_a_plain_stack_takes_the_exact_engine():
     ).double()
     nn.init.constant_(module[4].bias, 0.05)
     paths = paths_between(IMAGES, BACKDROPS, SECOND)
-    engine = read_network(module, paths.space)
+    engine = read_network(module, IMAGES)
     assert (engine.name, engine.tolerance) == ("network", 1e-9)
-    scores = engine.scores(paths.rows, paths.space)
+    scores = engine.scores(paths.rows, paths.layout)
     assert_close(scores, call_module(module, IMAGES), 1e-12)
     fine = by_captum(module.eval(), IMAGES, BACKDROPS, 4000, "riemann_middle")
     assert_close(engine.attribute(paths), fine, 2e-3)
@@ -238,8 +236,8 @@ def test_a_stack_that_may_do_something_else_is_left_to_autograd():
     patched.forward = torch.sin
     others = [Residual(nn.Linear(4, 4)), Doubled(4, 1), perceptron(nn.LeakyReLU)]
     for module in [hooked, patched, *others]:
-        assert read_network(module, SPACE) is None
-    assert read_network(nn.Linear(8, 1), Space.of(IMAGES)) is None
+        assert read_network(module, ROWS) is None
+    assert read_network(nn.Linear(8, 1), IMAGES) is None
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, softmax
 from sklearn.linear_model import Ridge
 
-from skcig._models.boosters import (
+from skcig._model.boosters import (
     booster_feature_names,
     booster_is_fitted,
     booster_predictor,

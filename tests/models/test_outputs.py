@@ -164,9 +164,6 @@ COEF = np.random.default_rng(1).normal(size=(5, 3))
 
 
 def test_what_a_callable_returns():
-    def smoothed(X):
-        return centred(np.log(0.99 * softmax(X @ COEF, axis=1) + 0.01 / 3))[:, 0]
-
     one = {"returns": "logit", "output": "probability"}
     assert_explains(lambda X: expit(X @ COEF[:, 0]), lambda X: X @ COEF[:, 0], **one)
     assert_explains(lambda X: centred(X @ COEF)[:, 0], lambda X: X @ COEF, target=0)
@@ -175,7 +172,7 @@ def test_what_a_callable_returns():
         lambda X: X @ COEF[:, 2], lambda X: X @ COEF, returns="value", target=2
     )
     explainer = IGExplainer(lambda X: softmax(X @ COEF, axis=1), target=0).fit(X)
-    assert_allclose(explainer.explain(X[:3]).outputs, smoothed(X[:3]))
+    assert_allclose(explainer.explain(X[:3]).outputs, centred(X[:3] @ COEF)[:, 0])
 
 
 def test_a_duck_typed_model():

@@ -127,10 +127,10 @@ def network():
         ([pp.StandardScaler(), PCA(3, whiten=True), network()], "network", 1e-3),
         ([PCA(2), pp.StandardScaler(), SVR()], "kernel", 1e-5),
         ([Mixer(), Ridge()], "linear", 1e-10),
-        ([Mixer(limit=10), Ridge()], "blackbox", 1e-10),
-        ([pp.PolynomialFeatures(3), Ridge()], "blackbox", 1e-3),
-        ([pp.Normalizer(), Ridge()], "blackbox", 1e-3),
-        ([KNNImputer(), Ridge()], "blackbox", 1e-10),
+        ([Mixer(limit=10), Ridge()], "composed", 1e-10),
+        ([pp.PolynomialFeatures(3), Ridge()], "composed", 1e-3),
+        ([pp.Normalizer(), Ridge()], "composed", 1e-3),
+        ([KNNImputer(), Ridge()], "composed", 1e-10),
     ],
 )
 def test_steps_that_mix_columns_equal_the_staircase(steps, engine, tolerance):
@@ -157,7 +157,7 @@ def test_stumps_behind_pca_share_each_jump_by_the_inputs_moves():
     assert_allclose(explainer.transform(X[:1])[0], expected, atol=1e-12)
 
 
-def test_a_mixing_branch_beside_an_encoder_goes_through_the_black_box():
+def test_a_mixing_branch_beside_an_encoder_leaves_the_category_its_own_difference():
     numeric = make_pipeline(SimpleImputer(), pp.PolynomialFeatures())
     steps = columns((numeric, ["size", "age"]), (pp.OneHotEncoder(), ["colour"]))
     model = make_pipeline(steps, Ridge()).fit(FRAME, y)
@@ -227,5 +227,6 @@ def test_a_pipeline_with_its_own_predict_is_not_opened():
             return 2 * super().predict(X)
 
     model = Doubled([("ridge", Ridge())]).fit(X, y)
-    explanation = IGExplainer(model).fit(X).explain(X[:5])
+    with pytest.warns(UserWarning, match="differs from the model"):
+        explanation = IGExplainer(model).fit(X).explain(X[:5])
     assert_allclose(explanation.values, 2 * model[0].coef_ * (X[:5] - X.mean(axis=0)))

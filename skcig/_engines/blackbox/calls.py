@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from ..._chunks import slices
-from ..._inputs import Matrix
-from .lines import Array, Indices, Lines
+from ..._types import Array, Indices, Matrix
+from .lines import Lines
 
 #: The most numbers, and the most rows, that are passed to the model at once. The
 #: rows are limited too because many models expand each to thousands of numbers.

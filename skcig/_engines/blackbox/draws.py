@@ -6,6 +6,8 @@ A generator's stream would tie a row's result to the rows that came before it.
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ..._types import Array, Indices
+
 Keys = NDArray[np.uint64]
 
 
@@ -20,11 +22,11 @@ def derive(keys: Keys, counters: ArrayLike) -> Keys:
     return z
 
 
-def uniform(keys: Keys) -> NDArray[np.float64]:
+def uniform(keys: Keys) -> Array:
     """One number in [0, 1) for each key."""
     return (keys >> 11) * 2.0**-53
 
 
-def permutations(keys: Keys, length: int) -> NDArray[np.intp]:
+def permutations(keys: Keys, length: int) -> Indices:
     """One permutation of ``range(length)`` for each key."""
     return np.argsort(derive(keys[:, None], np.arange(length)), axis=1)

@@ -6,26 +6,28 @@ for any model, and they tend to the integrated gradients as the steps narrow.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from ..._chunks import slices
-from ..._inputs import Matrix
-from ..._models.space import Space
-from ..base import Engine, Paths
+from ..._types import Array, Indices, Matrix
+from ..base import Engine, Layout, Paths, Segments, differs
+from ..objective import Objective
 from .calls import Model
 from .draws import Keys, derive, uniform
 from .knots import Trips, place
-from .lines import Array, Indices, Lines, differs, ramps
+from .lines import Lines, ramps
 from .shapley import Players, count_coalitions, share
 from .steps import EXACT_ALONE, EXACT_MIXED, Steps
 
 #: About how many numbers describe the steps that are worked on together.
 CHUNK_CELLS = 2**19
+
+# Flips that are too many to enumerate are walked in about twice this many orders.
+_STEPS_FOR_FLIPS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +42,9 @@ class Plan:
     @classmethod
     def of(cls, weights: Array, n_steps: int | None, seed: int) -> "Plan":
         if n_steps is None:
+            # If the paths' errors are independent and fall as 1/steps, a given total
+            # errs least with steps in proportion to about weight^0.7. The factor
+            # gives each of 64 equal baselines 18 steps.
             budget = np.maximum(np.round(330 * weights**0.7), 8).astype(np.intp)
         else:
             budget = np.full(len(weights), n_steps)
@@ -60,30 +65,49 @@ class Plan:
 class BlackBoxEngine(Engine):
     """Integrated gradients of a model that can only be called.
 
-    Parameters
-    ----------
-    function : callable
-        From the model's input to its scores, a float64 array of shape (n, K).
-    n_steps : int or None
-        The steps spent on each path. None gives more to heavier baselines, and
-        fewer to paths along which the output is smooth.
-    seed : int
-        Fixes the knots and the orders in which features move.
+    ``function`` maps points and their layout to the scores, of shape (n, K). Without
+    ``n_steps``, heavier baselines get more steps, and smooth paths fewer.
     """
 
     name = "blackbox"
 
-    function: Callable[[Any], Array]
-    n_steps: int | None
-    seed: int
+    function: Callable[[Matrix, Layout], Array]
+    shares_jumps: bool = True
+    is_sampled: bool = True
 
-    def scores(self, points: Matrix, space: Space) -> Array:
-        return self.function(space.decode(points))
+    def scores(self, points: Matrix, layout: Layout) -> Array:
+        return self.function(points, layout)
+
+    def slopes(self, segments: Segments, objective: Objective) -> Array:
+        """One step across each segment, where the middle ones are all flips."""
+        layout, credits = (
+            segments.layout,
+            np.zeros((len(segments.first), segments.layout.n_features)),
+        )
+        at_once = replace(layout, flips=np.ones_like(layout.flips))
+        for is_middle in (False, True):
+            chosen = np.flatnonzero(segments.middle == is_middle)
+            # Enumerating the coalitions of the flips takes the most room.
+            cells = len(layout.owners) + is_middle * 2**EXACT_ALONE // 16
+            for some in slices(len(chosen), CHUNK_CELLS // (5 * cells)):
+                i = chosen[some]
+                lines = Lines.between(
+                    segments.starts[i],
+                    segments.ends[i],
+                    at_once if is_middle else layout,
+                )
+                n_steps = np.full(len(i), _STEPS_FOR_FLIPS if is_middle else 1)
+                trips = Trips(objective.take(i), n_steps, False, segments.keys[i])
+                line, feature, values = self._credit(lines, trips)
+                np.add.at(credits, (i[line], feature), values)
+        return layout.slopes_of(credits, segments.moves)
 
     def attribute(self, paths: Paths) -> Matrix:
-        plan = Plan.of(paths.weights, self.n_steps, self.seed)
-        shape = (paths.rows.shape[0], paths.space.n_features)
-        credits = (self._credit(paths, plan, *chunk) for chunk in _chunks(paths, plan))
+        plan = Plan.of(paths.weights, paths.n_steps, paths.seed)
+        shape = (paths.rows.shape[0], paths.layout.n_features)
+        credits = (
+            self._weighted_credit(paths, plan, *chunk) for chunk in _chunks(paths, plan)
+        )
         if sparse.issparse(paths.rows):
             return _sparse_sum(credits, shape)
         total = np.zeros(shape)
@@ -96,7 +120,7 @@ class BlackBoxEngine(Engine):
 
         By default a smooth model needs less than half of this.
         """
-        plan = Plan.of(paths.weights, self.n_steps, self.seed)
+        plan = Plan.of(paths.weights, paths.n_steps, paths.seed)
         n_rows = paths.rows.shape[0]
         # Look at a sample of the lines, in which trips count by their steps.
         size = np.clip(CHUNK_CELLS // _width(paths), 1, 256)
@@ -106,29 +130,26 @@ class BlackBoxEngine(Engine):
         calls = _count_calls(_lines(paths, plan, row, trip), plan.n_steps[trip])
         return round(n_rows * plan.n_steps.sum() * np.mean(calls / plan.n_steps[trip]))
 
-    def _credit(
+    def _weighted_credit(
         self, paths: Paths, plan: Plan, row: Indices, trip: Indices
     ) -> tuple[Indices, Indices, Array]:
         """The rows, features and weighted shares of some trips to some rows."""
-        lines = _lines(paths, plan, row, trip)
-        model = Model(partial(self.scores, space=paths.space), lines)
-        trips = Trips(
-            contrast=paths.contrast[row],
-            link=paths.link,
-            n_steps=plan.n_steps[trip],
-            adaptive=self.n_steps is None,
-            keys=plan.keys[trip],
-        )
+        objective, adaptive = paths.objective.take(row), paths.n_steps is None
+        trips = Trips(objective, plan.n_steps[trip], adaptive, plan.keys[trip])
+        line, feature, values = self._credit(_lines(paths, plan, row, trip), trips)
+        return row[line], feature, values * plan.weights[trip][line]
+
+    def _credit(self, lines: Lines, trips: Trips) -> tuple[Indices, Indices, Array]:
+        """The line, the feature and the size of each share."""
+        model = Model(partial(self.scores, layout=lines.layout), lines)
         steps = Steps.between(place(model, trips), model, trips)
         players = Players.of(differs(steps.start, steps.end), steps.line, lines)
-        line = steps.line[players.step]
-        values = share(model, steps, players) * plan.weights[trip][line]
-        return row[line], players.feature, values
+        return steps.line[players.step], players.feature, share(model, steps, players)
 
 
 def _lines(paths: Paths, plan: Plan, row: Indices, trip: Indices) -> Lines:
     start, end = paths.baselines[plan.baseline[trip]], paths.rows[row]
-    return Lines.between(start, end, paths.space)
+    return Lines.between(start, end, paths.layout)
 
 
 def _count_calls(lines: Lines, n_steps: Indices) -> Array:
@@ -158,7 +179,7 @@ def _width(paths: Paths) -> int:
 def _chunks(paths: Paths, plan: Plan) -> Iterator[tuple[Indices, Indices]]:
     """Every pair of a row and a trip, in parts that fit in memory."""
     width = _width(paths)
-    per_step = max(width, paths.contrast.shape[1])
+    per_step = max(width, paths.objective.contrast.shape[1])
     coalitions = 2 ** min(width, EXACT_ALONE) // 16
     cells = (2 * plan.n_steps.mean() + 3) * per_step + coalitions
     size, n_trips = max(1, int(CHUNK_CELLS / cells)), len(plan.n_steps)

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..._models.links import Link
+from ..._types import Array, Indices, Mask
+from ..objective import Objective
 from .calls import Model
 from .draws import Keys, derive, uniform
-from .lines import Array, Indices, Mask, ramps
+from .lines import ramps
 from .pilot import need
 
 #: A feature that jumps this close to t = ½ is taken to jump together with the flips.
@@ -21,8 +22,7 @@ class Trips:
     If ``adaptive``, a line along which the output is smooth takes fewer steps.
     """
 
-    contrast: Array
-    link: Link
+    objective: Objective
     n_steps: Indices
     adaptive: bool
     keys: Keys
@@ -64,7 +64,7 @@ def place(model: Model, trips: Trips) -> Knots:
     # With three columns or fewer, every order is tried, and a step costs a few calls.
     costly = (lines.n_gliding > 3) & (n_steps > 1)
     if trips.adaptive and costly.any():
-        share = need(model, np.flatnonzero(costly), trips.link, trips.contrast)
+        share = need(model, np.flatnonzero(costly), trips.objective)
         n_steps[costly] = np.maximum(np.round(share * n_steps[costly]), 4)
 
     line, times = _shifted_grid(n_steps, trips.keys)

@@ -4,15 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
-from ..._inputs import Matrix
-from ..._models.space import Space
-
-Array = NDArray[np.float64]
-Indices = NDArray[np.intp]
-Mask = NDArray[np.bool_]
+from ..._types import Array, Indices, Mask, Matrix
+from ..base import Layout, differs
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,9 +22,9 @@ class Lines:
     flips : ndarray of shape (P, w)
         The columns that jump at t = ½.
     columns : ndarray of shape (P, w), or None
-        For sparse data, the position of each column in ``space``. Paths that need
+        For sparse data, the position of each column in ``layout``. Paths that need
         fewer than w are padded with zeros.
-    space : Space
+    layout : Layout
     """
 
     start: Array
@@ -37,19 +32,21 @@ class Lines:
     velocity: Array
     flips: Mask
     columns: Indices | None
-    space: Space
+    layout: Layout
 
     @classmethod
-    def between(cls, start: Matrix, end: Matrix, space: Space) -> "Lines":
+    def between(cls, start: Matrix, end: Matrix, layout: Layout) -> "Lines":
         """The path from each row of ``start`` to the same row of ``end``."""
-        columns, discrete = None, space.flips
+        columns, discrete = None, layout.flips
         if sparse.issparse(start):
             columns, start, end = _compact(start, end)
             discrete = discrete[columns]
-        gap = end - start
-        flips = (discrete | np.isnan(gap)) & differs(start, end)
-        velocity = np.where(flips | np.isnan(gap), 0.0, gap)
-        return cls(start, end, velocity, flips, columns, space)
+        with np.errstate(invalid="ignore"):
+            gap = end - start
+        is_gap = ~np.isfinite(gap)
+        flips = (discrete | is_gap) & differs(start, end)
+        velocity = np.where(flips | is_gap, 0.0, gap)
+        return cls(start, end, velocity, flips, columns, layout)
 
     @property
     def width(self) -> int:
@@ -81,7 +78,7 @@ class Lines:
         """The feature behind one column of each of the given lines."""
         if self.columns is not None:
             column = self.columns[line, column]
-        return self.space.owners[column]
+        return self.layout.owners[column]
 
     def matrix(self, line: Indices, points: Array) -> Matrix:
         """Points of shape (n, c, w), c to a line, as n·c rows of the space."""
@@ -94,13 +91,8 @@ class Lines:
         indptr = np.append(0, stored.sum(axis=2).cumsum()).astype(np.int32)
         return sparse.csr_array(
             (points[stored], np.broadcast_to(columns, stored.shape)[stored], indptr),
-            shape=(n * c, len(self.space.owners)),
+            shape=(n * c, len(self.layout.owners)),
         )
-
-
-def differs(a: Array, b: Array) -> Mask:
-    """Like ``a != b``, but a missing value equals another."""
-    return (a != b) & ~(np.isnan(a) & np.isnan(b))
 
 
 def ramps(lengths: Indices) -> tuple[Indices, Indices]:

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from ..._models.links import Link
+from ..._types import Array, Indices
+from ..objective import Objective
 from .calls import Model
-from .lines import Array, Indices
 
 #: The pilot looks at the output on this many equal parts of the path.
 N_CELLS = 16
 
 
-def need(model: Model, chosen: Indices, link: Link, contrast: Array) -> Array:
+def need(model: Model, chosen: Indices, objective: Objective) -> Array:
     """The share of the default steps that each of the chosen lines needs.
 
     Relative to first differences, third differences are about 2 for trees, 0.1 for
@@ -19,7 +19,7 @@ def need(model: Model, chosen: Indices, link: Link, contrast: Array) -> Array:
     grid = np.linspace(0, 1, N_CELLS + 1)
     line, times = np.repeat(chosen, len(grid)), np.tile(grid, len(chosen))
     scores = model(line, model.lines.at(line, times, times > 0.5))
-    outputs = (link(scores) * contrast[line]).sum(axis=1)
+    outputs = objective.take(line)(scores)
     change = np.diff(outputs.reshape(len(chosen), -1))
     # The flips have a step of their own, so their cell goes by its neighbours.
     flips, middle = model.lines.n_flipping[chosen] > 0, N_CELLS // 2

@@ -14,9 +14,10 @@ import numpy as np
 from scipy.special import comb
 
 from ..._chunks import slices
+from ..._types import Array, Indices, Mask
 from .calls import Model, Request
 from .draws import derive, permutations
-from .lines import Array, Indices, Lines, Mask, ramps
+from .lines import Lines, ramps
 from .steps import Steps
 
 
@@ -45,7 +46,7 @@ class Players:
         step, column = np.nonzero(moving)
         feature = lines.owners(line[step], column)
         _, leader, player = np.unique(
-            step * lines.space.n_features + feature,
+            step * lines.layout.n_features + feature,
             return_index=True,
             return_inverse=True,
         )

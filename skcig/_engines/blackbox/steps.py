@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..._models.links import Link
+from ..._types import Array, Indices, Mask
+from ..objective import Objective
 from .calls import Model
 from .draws import Keys, derive
 from .knots import Knots, Trips
-from .lines import Array, Indices, Mask
 
 #: Every coalition of this many flips is tried: if nothing else moves, and otherwise.
 EXACT_ALONE, EXACT_MIXED = 10, 5
@@ -24,9 +24,9 @@ class Steps:
     start, end : ndarray of shape (N, w)
     scores : ndarray of shape (N, 2, K)
         At ``start`` and at ``end``.
-    link : Link
-    contrast, slope : ndarray of shape (N, K)
-        What is explained, and the link's mean slope across the step.
+    objective : Objective
+    slope : ndarray of shape (N, K)
+        The objective's mean slope across the step.
     n_walks : ndarray of shape (N,)
         How many orders of the features to try: 1, or some and their reverses.
     n_exact : ndarray of shape (N,)
@@ -41,8 +41,7 @@ class Steps:
     start: Array
     end: Array
     scores: Array
-    link: Link
-    contrast: Array
+    objective: Objective
     slope: Array
     n_walks: Indices
     n_exact: Indices
@@ -55,8 +54,8 @@ class Steps:
         first = np.flatnonzero(knots.line[:-1] == knots.line[1:])
         line, last = knots.line[first], first + 1
         scores = model(knots.line, points).take(np.column_stack([first, last]), axis=0)
-        contrast = trips.contrast.take(line, axis=0)
-        slope = trips.link.mean_slope(scores[:, 0], scores[:, 1], contrast)
+        objective = trips.objective.take(line)
+        slope = objective.mean_slope(scores[:, 0], scores[:, 1])
 
         is_middle = knots.flipped[first] != knots.flipped[last]
         is_flip = is_middle & (model.lines.n_flipping > 0)[line]
@@ -79,8 +78,7 @@ class Steps:
             start=points.take(first, axis=0),
             end=points.take(last, axis=0),
             scores=scores,
-            link=trips.link,
-            contrast=contrast,
+            objective=objective,
             slope=slope,
             n_walks=_count_walks(n_pairs, np.flatnonzero(knots.halfway[first])),
             n_exact=is_flip * np.where(alone, EXACT_ALONE, EXACT_MIXED),
@@ -98,10 +96,10 @@ class Steps:
         Sums, unlike matrix products, give equal scores equal heights to the last bit.
         """
         heights = (scores * self.slope.take(step, axis=0)[:, None]).sum(axis=2)
-        if not self.link.is_identity and (once := self.n_walks[step] == 1).any():
-            linked = self.link(scores[once].reshape(-1, scores.shape[2]))
-            linked = linked.reshape(-1, *scores.shape[1:])
-            heights[once] = (linked * self.contrast[step[once], None]).sum(axis=2)
+        if not self.objective.is_linear and (once := self.n_walks[step] == 1).any():
+            _, c, n_scores = scores.shape
+            objective = self.objective.take(step[once].repeat(c))
+            heights[once] = objective(scores[once].reshape(-1, n_scores)).reshape(-1, c)
         return heights
 
 

@@ -1,19 +1,17 @@
 """Integrated gradients of a weighted sum of kernels."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
-from ..._chunks import slices
-from ..._inputs import Matrix, dense
-from ..._models.links import Link
-from ..._models.space import Affine, Space
-from ..base import Paths, SmoothEngine
+from ..._inputs import dense
+from ..._types import Array, Matrix
+from ..links import Affine
 from ..network.engine import NetworkEngine
 from ..network.layers import RELU, Head
-from ..pairs import attribute_by_pairs
-from ..quadrature import Array, Integrand, Pullback, integrate_smooth
+from ..objective import Objective
+from ..quadrature import Integrand, Pullback, integrate_smooth
+from ..smooth import SmoothEngine
 from . import gaussian
 from .functions import Kernel, Mapped, SquaredDistance
 from .functions import gaussian as gaussian_profile
@@ -41,45 +39,42 @@ class KernelEngine(SmoothEngine):
     kernel: Kernel
     readout: Affine
     tolerance: float = SmoothEngine.tolerance
+    rounding: float = SmoothEngine.rounding
     steps: tuple[Affine, ...] = ()
 
-    def scores(self, points: Matrix, space: Space) -> Array:
-        parts = slices(points.shape[0], self._batch_size(points))
-        return np.concatenate(
-            [self._linearise(self._enter(points[i]))[0] for i in parts]
-        )
+    def linearise(self, points: Array) -> tuple[Array, Pullback]:
+        scores, pullback = self._linearise(self._enter(points))
+        return scores, lambda slopes: self._leave(pullback(slopes))
 
-    def gradient(self, points: Matrix, contrast: Array) -> Array:
-        gradients = np.empty(points.shape)
-        for i in slices(points.shape[0], self._batch_size(points)):
-            _, pullback = self._linearise(self._enter(points[i]))
-            gradients[i] = self._leave(pullback(contrast[i]))
-        return gradients
+    def batch_size(self, p: int) -> int:
+        return max(_BLOCK // max(len(self.readout.matrix), p), 16)
+
+    n_pairs = batch_size
 
     def after(self, affine: Affine) -> "KernelEngine":
         return replace(self, steps=(affine, *self.steps))
 
-    def attribute(self, paths: Paths) -> Matrix:
-        integrate = partial(self._mean_gradients, paths.link)
-        return attribute_by_pairs(paths, integrate, self._batch_size(paths.rows))
-
-    def _mean_gradients(
-        self, link: Link, starts: Array, ends: Array, contrast: Array
+    def mean_gradients(
+        self,
+        starts: Array,
+        ends: Array,
+        objective: Objective,
+        n_steps: int | None = None,
+        target: float = 0.0,
     ) -> Array:
         starts, ends = self._enter(starts), self._enter(ends)
         gradients, left = np.empty_like(starts), np.ones(len(starts), bool)
         distance = self._gaussian_distance()
-        if distance is not None and link.is_identity:
+        if distance is not None and objective.is_linear:
             left = np.linalg.norm(distance.gain * (ends - starts), axis=1) < _SHORT
-            coefficients = contrast[~left] @ self.readout.matrix.T
+            coefficients = objective.contrast[~left] @ self.readout.matrix.T
             gradients[~left] = gaussian.mean_gradients(
                 distance, starts[~left], ends[~left], coefficients
             )
         if left.any():
-            steps, size = (ends - starts)[left], self._batch_size(starts)
-            integrand = Integrand(
-                self._linearise, starts[left], steps, contrast[left], link, size
-            )
+            objective = objective.take(np.flatnonzero(left))
+            steps, size = (ends - starts)[left], self.batch_size(starts.shape[1])
+            integrand = Integrand(self._linearise, starts[left], steps, objective, size)
             gradients[left] = integrate_smooth(integrand, self.tolerance)
         return self._leave(gradients)
 
@@ -104,6 +99,3 @@ class KernelEngine(SmoothEngine):
         for step in reversed(self.steps):
             gradients = gradients @ step.matrix.T
         return gradients
-
-    def _batch_size(self, points: Matrix) -> int:
-        return max(_BLOCK // max(len(self.readout.matrix), points.shape[1]), 16)

@@ -10,8 +10,9 @@ from scipy import sparse
 from sklearn.utils.extmath import row_norms
 
 from ..._chunks import slices
-from ..._inputs import Matrix, dense
-from ..quadrature import Array, Pullback
+from ..._inputs import dense
+from ..._types import Array, Matrix
+from ..quadrature import Pullback
 
 #: Maps an array to a function's values and its derivatives.
 Profile: TypeAlias = Callable[[Array], tuple[Array, Array]]

@@ -7,7 +7,7 @@ is exp(-h² - u²), for a constant h, and its integral is an error function.
 import numpy as np
 from scipy.special import erfcx
 
-from ..quadrature import Array
+from ..._types import Array
 from .functions import SquaredDistance
 
 

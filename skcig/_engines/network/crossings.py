@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..quadrature import Array
-from .lanes import WIDTH, count_bits, hot_loop, load
+from ..._types import Array
+from ..lanes import WIDTH, count_bits, hot_loop, load
 
 
 class Crossings(NamedTuple):

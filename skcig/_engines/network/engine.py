@@ -11,12 +11,15 @@ import numpy as np
 from scipy import sparse
 
 from ..._chunks import slices
-from ..._inputs import Matrix, dense
-from ..._models.space import Affine, Space
-from ..base import Paths, SmoothEngine
-from ..quadrature import Array
-from .integrals import mean_gradients
-from .layers import Head, compose
+from ..._inputs import dense
+from ..._types import Array, Matrix
+from ..base import Paths
+from ..links import Affine
+from ..objective import Objective
+from ..quadrature import Pullback
+from ..smooth import SmoothEngine
+from .integrals import between, to_rows
+from .layers import Head
 
 _BLOCK = 2**17  # numbers in a block of mean gradients, which should stay in cache
 _MAX_CELLS = 2**22  # in a dense copy of rows or baselines
@@ -33,26 +36,30 @@ class NetworkEngine(SmoothEngine):
     first: Affine
     head: Head
     tolerance: float = SmoothEngine.tolerance
+    rounding: float = SmoothEngine.rounding
 
-    def scores(self, points: Matrix, space: Space) -> Array:
-        parts = slices(points.shape[0], 4096)
-        return np.concatenate(
-            [self.head.linearise(self.first(points[i]))[0] for i in parts]
-        )
-
-    def gradient(self, points: Matrix, contrast: Array) -> Array:
-        gradients = np.empty(points.shape)
-        for i in slices(points.shape[0], 4096):
-            _, pullback = self.head.linearise(self.first(points[i]))
-            gradients[i] = pullback(contrast[i]) @ self.first.matrix.T
-        return gradients
+    def linearise(self, points: Array) -> tuple[Array, Pullback]:
+        scores, pullback = self.head.linearise(self.first(points))
+        return scores, lambda slopes: pullback(slopes) @ self.first.matrix.T
 
     def after(self, affine: Affine) -> "NetworkEngine":
-        return replace(self, first=compose(affine, self.first))
+        return replace(self, first=affine.then(self.first))
+
+    def mean_gradients(
+        self,
+        starts: Array,
+        ends: Array,
+        objective: Objective,
+        n_steps: int | None = None,
+        target: float = 0.0,
+    ) -> Array:
+        integrate = between(self.head)
+        gradients = integrate(self.first(starts), self.first(ends), objective)
+        return gradients @ self.first.matrix.T
 
     def attribute(self, paths: Paths) -> Matrix:
         (n, p), m = paths.rows.shape, paths.baselines.shape[0]
-        values = np.zeros((n, paths.space.n_features))
+        values = np.zeros((n, paths.layout.n_features))
         n_baselines = (
             4096 if sparse.issparse(paths.rows) else min(4096, _MAX_CELLS // p)
         )
@@ -61,14 +68,14 @@ class NetworkEngine(SmoothEngine):
                 self.first, paths.baselines[some], paths.weights[some]
             )
             for i in slices(n, min(_MAX_ROWS, _MAX_CELLS // p)):
-                chunk = replace(paths, rows=paths.rows[i], contrast=paths.contrast[i])
-                values[i] += paths.space.fold(self._attribute(chunk, baselines))
+                chunk = paths.of_rows(i)
+                values[i] += paths.layout.fold(self._attribute(chunk, baselines))
         return values
 
     def _attribute(self, paths: Paths, baselines: "_Baselines") -> Array:
         """Σ w (x - b) ⊙ W g, as (x - c) ⊙ W Σ w g less Σ w (b - c) ⊙ W g."""
         levels = self.first(paths.rows)
-        toward = mean_gradients(self.head, levels, paths.contrast, paths.link)
+        toward = to_rows(self.head, levels, paths.objective)
         total = np.zeros(levels.size)
         shares = np.zeros(paths.rows.shape[::-1])
         for block in slices(len(baselines.weights), _BLOCK // levels.size):

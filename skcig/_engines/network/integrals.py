@@ -5,49 +5,47 @@ from functools import partial
 
 import numpy as np
 
-from ..._models.links import Link
+from ..._types import Array
 from ..base import Engine
-from ..quadrature import Array, Integrand, integrate_smooth
+from ..objective import Objective
+from ..quadrature import Integrand, integrate_smooth
 from .layers import RELU, Head
 
 
-def mean_gradients(
-    head: Head, rows: Array, contrast: Array, link: Link
-) -> Callable[[Array], Array]:
+def to_rows(head: Head, rows: Array, objective: Objective) -> Callable[[Array], Array]:
     """Prepare the paths to n rows, given as the first layer's levels, (n, h).
 
     The function returned maps the levels of m baselines to each path's mean gradient
     with respect to the levels, of shape (m, n, h).
     """
-    depth = len(head.layers)
-    if depth == 1 and link.is_identity:
-        return partial(_one_layer, head, rows, contrast @ head.transposed[0])
-    if depth == 2 and link.is_identity and head.activation == RELU:
+    depth, n = len(head.layers), len(rows)
+    if depth == 1 and objective.is_linear:
+        return partial(_one_layer, head, rows, objective.contrast @ head.transposed[0])
+    if depth == 2 and objective.is_linear and head.activation == RELU:
         from .two_layers import prepare
 
-        return prepare(head, rows, contrast)
-
-    method: Callable[[Array, Array, Array, Link], Array]
-    if depth == 0:
-        method = _no_layer
-    elif head.activation == RELU:
-        from .walk import Stack, walk
-
-        method = partial(walk, Stack.of(head))
-    else:
-        method = partial(_smooth, head)
+        return prepare(head, rows, objective.contrast)
+    integrate = between(head)
 
     def toward(baselines: Array) -> Array:
-        m, n = len(baselines), len(rows)
-        starts, ends = baselines.repeat(n, axis=0), np.tile(rows, (m, 1))
-        gradients = method(starts, ends, np.tile(contrast, (m, 1)), link)
+        m, row = len(baselines), np.tile(np.arange(n), len(baselines))
+        gradients = integrate(
+            baselines.repeat(n, axis=0), rows[row], objective.take(row)
+        )
         return gradients.reshape(m, n, -1)
 
     return toward
 
 
-def _no_layer(starts: Array, ends: Array, contrast: Array, link: Link) -> Array:
-    return link.mean_slope(starts, ends, contrast)
+def between(head: Head) -> Callable[[Array, Array, Objective], Array]:
+    """The function from pairs of levels to the mean gradient between each pair."""
+    if not head.layers:
+        return lambda starts, ends, objective: objective.mean_slope(starts, ends)
+    if head.activation == RELU:
+        from .walk import Stack, walk
+
+        return partial(walk, Stack.of(head))
+    return partial(_smooth, head)
 
 
 def _one_layer(head: Head, rows: Array, gains: Array, baselines: Array) -> Array:
@@ -65,11 +63,9 @@ def _one_layer(head: Head, rows: Array, gains: Array, baselines: Array) -> Array
     return secant
 
 
-def _smooth(
-    head: Head, starts: Array, ends: Array, contrast: Array, link: Link
-) -> Array:
+def _smooth(head: Head, starts: Array, ends: Array, objective: Objective) -> Array:
     batch_size = 2**15 // max(len(layer.matrix) for layer in head.layers)
     integrand = Integrand(
-        head.linearise, starts, ends - starts, contrast, link, max(batch_size, 128)
+        head.linearise, starts, ends - starts, objective, max(batch_size, 128)
     )
     return integrate_smooth(integrand, Engine.tolerance)

@@ -7,8 +7,9 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit
 
-from ..._models.space import Affine
-from ..quadrature import Array, Pullback
+from ..._types import Array
+from ..links import Affine
+from ..quadrature import Pullback
 
 
 @dataclass(frozen=True)
@@ -34,13 +35,6 @@ def _logistic_derivative(value: Array) -> Array:
 RELU = Activation(_relu, np.sign)
 TANH = Activation(np.tanh, _tanh_derivative)
 LOGISTIC = Activation(expit, _logistic_derivative)
-
-
-def compose(first: Affine, second: Affine) -> Affine:
-    """The one layer that does ``first`` and then ``second``."""
-    return Affine(
-        np.ascontiguousarray(first.matrix @ second.matrix), second(first.offset)
-    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,9 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..quadrature import Array
-from .crossings import Crossings, sort_crossings
-from .lanes import (
+from ..._types import Array
+from ..lanes import (
     WIDTH,
     aligned_zeros,
     hot_loop,
@@ -24,6 +23,7 @@ from .lanes import (
     padded,
     store,
 )
+from .crossings import Crossings, sort_crossings
 from .layers import Head
 
 

@@ -10,12 +10,9 @@ Values are held in a row for each layer, with zeros beyond the layer's width.
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ..._models.links import Link
-from ..quadrature import Array, Index
-from .crossings import Crossings, sort_crossings
-from .lanes import (
+from ..._types import Array, Indices, Mask
+from ..lanes import (
     WIDTH,
     aligned_zeros,
     hot_loop,
@@ -25,6 +22,8 @@ from .lanes import (
     store,
     total,
 )
+from ..objective import Objective
+from .crossings import Crossings, sort_crossings
 from .layers import Head
 
 _BUFFER = 2**16  # scores held at once
@@ -37,7 +36,7 @@ class Stack(NamedTuple):
     weights: Array
     transposed: Array
     offsets: Array
-    widths: Index  # of each hidden layer, then of the scores
+    widths: Indices  # of each hidden layer, then of the scores
 
     @classmethod
     def of(cls, head: Head) -> "Stack":
@@ -59,19 +58,17 @@ class Stack(NamedTuple):
 class _Knots(NamedTuple):
     """The knots of consecutive paths, ends included. Path i's start at ``first[i]``."""
 
-    first: Index
+    first: Indices
     times: Array
-    layers: Index
-    units: Index
+    layers: Indices
+    units: Indices
     scores: Array
-    on: NDArray[np.bool_]  # by path, layer and unit: the units that are on at the end
+    on: Mask  # by path, layer and unit: the units that are on at the end
 
 
-def walk(
-    stack: Stack, starts: Array, ends: Array, contrast: Array, link: Link
-) -> Array:
+def walk(stack: Stack, starts: Array, ends: Array, objective: Objective) -> Array:
     """The mean gradient on each path between two rows of first-layer levels."""
-    n_scores, crossings = contrast.shape[1], Crossings.empty(starts.shape[1])
+    n_scores, crossings = int(stack.widths[-1]), Crossings.empty(starts.shape[1])
     shape = len(stack.widths), stack.widths.max()
     forward, backward = aligned_zeros(4, *shape), aligned_zeros(3, *shape)
     gradients = np.empty_like(starts)
@@ -91,17 +88,18 @@ def walk(
             capacity *= 2
             continue
         some, first = slice(done, done + n), knots.first[: n + 1]
-        slopes = _slopes(knots.scores[: first[n]], first, contrast[some], link)
+        slopes = _slopes(knots.scores[: first[n]], first, objective.take(some))
         _pull_back(stack, knots, slopes, backward, gradients[some])
         done += n
     return gradients
 
 
-def _slopes(scores: Array, first: Index, contrast: Array, link: Link) -> Array:
+def _slopes(scores: Array, first: Indices, objective: Objective) -> Array:
     """The link's mean slope on the stretch that ends at each knot."""
     before = np.roll(scores, 1, axis=0)
     before[first[:-1]] = scores[first[:-1]]
-    slopes = link.mean_slope(before, scores, contrast.repeat(np.diff(first), axis=0))
+    path = np.arange(len(first) - 1).repeat(np.diff(first))
+    slopes = objective.take(path).mean_slope(before, scores)
     return np.array(slopes, np.float64, order="C")
 
 

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._types import Array, Indices
+
 #: A leaf has ``left == -1``, and ``right`` is its row of the values. A split sends
 #: NaN by ``missing_left``. Any other value goes left if it is at most ``threshold``;
 #: or, where ``subset`` is not -1, if it is a code below ``threshold`` whose bit is
@@ -26,19 +28,28 @@ NODE = np.dtype(
 
 @dataclass(frozen=True, eq=False)
 class Tree:
-    """One tree as a reader gives it: an entry for each node, the root first.
+    """One tree, as arrays with an entry for each node, the root first.
 
-    Attributes
+    Parameters
     ----------
-    left, right : ndarray of shape (n_nodes,)
+    left, right : array-like of shape (n_nodes,)
         The children. ``left`` is negative at a leaf.
-    column, threshold, missing_left : ndarray of shape (n_nodes,)
-        The split: values up to and including the threshold go left.
-    values : ndarray of shape (n_nodes, width)
+    column, threshold, missing_left : array-like of shape (n_nodes,)
+        The split: values up to and including the threshold go left, and NaN does if
+        ``missing_left``.
+    values : array-like of shape (n_nodes,) or (n_nodes, width)
         What a leaf adds to the scores ``output`` to ``output + width``.
-    subsets : dict of int to ndarray
+    output : int, default=0
+    subsets : dict of int to array-like, default={}
         For each node that splits on categories, the codes that go left.
+
+    Examples
+    --------
+    >>> from skcig.extend import Tree
+    >>> stump = Tree([1, -1, -1], [2, -1, -1], [0] * 3, [0.5] * 3, [0] * 3, [0, 1, 3])
     """
+
+    __module__ = "skcig.extend"
 
     left: NDArray[Any]
     right: NDArray[Any]
@@ -73,14 +84,14 @@ class Forest(NamedTuple):
     """
 
     nodes: NDArray[Any]
-    roots: NDArray[np.intp]
-    sizes: NDArray[np.intp]
+    roots: Indices
+    sizes: Indices
     subsets: NDArray[np.uint8]
-    values: NDArray[np.float64]
-    outputs: NDArray[np.intp]
-    tree_outputs: NDArray[np.intp]
-    intercept: NDArray[np.float64]
-    columns: NDArray[np.intp]
+    values: Array
+    outputs: Indices
+    tree_outputs: Indices
+    intercept: Array
+    columns: Indices
     depth: int
 
 
@@ -120,17 +131,73 @@ def join(trees: Sequence[Tree], intercept: Any, scale: float = 1.0) -> Forest:
 
 def second_minus_first(forest: Forest) -> Forest:
     """One score for two classes to which a multi-class objective gave one each."""
-    signs = np.array([-1.0, 1.0])
-    if forest.values.shape[1] == 2:
-        values = forest.values @ signs[:, None]
-    else:
-        values = forest.values * signs[forest.outputs, None]
+    return mixed(forest, np.array([[-1.0], [1.0]]), np.zeros(1))
+
+
+def mixed(forest: Forest, matrix: Array, offset: Array) -> Forest:
+    """The forest whose scores are ``scores @ matrix + offset``."""
+    old_width, n_scores = forest.values.shape[1], matrix.shape[1]
+    blocks = {o: matrix[o : o + old_width] for o in np.unique(forest.tree_outputs)}
+    reached = {o: np.flatnonzero(block.any(axis=0)) for o, block in blocks.items()}
+    width = max(np.ptp(scores) + 1 if len(scores) else 1 for scores in reached.values())
+    first, values = (
+        np.zeros(len(matrix), np.intp),
+        np.empty((len(forest.values), width)),
+    )
+    for o, block in blocks.items():
+        first[o] = reached[o].min(initial=n_scores - width)
+        leaves = forest.outputs == o
+        values[leaves] = forest.values[leaves] @ block[:, first[o] : first[o] + width]
     return forest._replace(
         values=values,
-        outputs=np.zeros_like(forest.outputs),
-        tree_outputs=np.zeros_like(forest.tree_outputs),
-        intercept=np.diff(forest.intercept),
+        outputs=first[forest.outputs],
+        tree_outputs=first[forest.tree_outputs],
+        intercept=forest.intercept @ matrix + offset,
     )
+
+
+def side_by_side(
+    forests: Sequence[Forest], positions: Sequence[Indices], columns: Indices
+) -> Forest:
+    """One forest with the scores of all; ``positions`` are theirs in ``columns``."""
+    n_scores = sum(len(forest.intercept) for forest in forests)
+    width = max(forest.values.shape[1] for forest in forests)
+    parts, node, byte, leaf, score = [], 0, 0, 0, 0
+    for forest, position in zip(forests, positions):
+        nodes, is_split = forest.nodes.copy(), forest.nodes["left"] >= 0
+        nodes["left"][is_split] += node
+        nodes["right"] += np.where(is_split, node, leaf).astype(np.int32)
+        nodes["column"][is_split] = position[nodes["column"][is_split]]
+        nodes["subset"][nodes["subset"] >= 0] += byte
+        # A narrow leaf is padded, on the left where it would overrun the scores.
+        outputs, tree_outputs = (
+            np.minimum(first + score, n_scores - width)
+            for first in (forest.outputs, forest.tree_outputs)
+        )
+        own = (forest.outputs + score - outputs)[:, None] + range(
+            forest.values.shape[1]
+        )
+        values = np.zeros((len(outputs), width))
+        np.put_along_axis(values, own, forest.values, axis=1)
+        parts.append(
+            forest._replace(
+                nodes=nodes,
+                roots=forest.roots + node,
+                values=values,
+                outputs=outputs,
+                tree_outputs=tree_outputs,
+            )
+        )
+        node, byte = node + len(nodes), byte + len(forest.subsets)
+        leaf, score = leaf + len(values), score + len(forest.intercept)
+    joined = {
+        name: np.concatenate(
+            [getattr(part, name) for part in parts],
+            dtype=getattr(forests[0], name).dtype,
+        )
+        for name in set(Forest._fields) - {"columns", "depth"}
+    }
+    return Forest(**joined, columns=columns, depth=max(f.depth for f in forests))
 
 
 def _pack_subsets(nodes: NDArray[Any], subsets: dict[int, Any]) -> NDArray[np.uint8]:

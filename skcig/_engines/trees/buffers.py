@@ -8,6 +8,7 @@ from numpy import uint64
 from numpy.typing import NDArray
 from scipy.special import beta
 
+from ..._types import Array, Indices, Mask
 from .arrays import Forest
 
 #: The most baselines in a block: a set of their paths is the bits of one integer.
@@ -19,8 +20,12 @@ EXITS, NEXT = uint64(BLOCK), uint64(2 * BLOCK)
 #: Where an event's key holds its time and its path.
 EVENT_TIME_SHIFT, EVENT_PATH_SHIFT = uint64(30), uint64(50)
 
-#: A node that is still to be visited, and where its visits lie.
-WAITING = np.dtype([(name, uint64) for name in ("node", "depth", "paths", "offset")])
+#: A node that is still to be visited, by which paths, and where their visits lie.
+WAITING = np.dtype(
+    [(name, uint64) for name in ("node", "depth", "paths", "offset", "crossed")]
+)
+
+CREDIT = np.dtype([("share", np.float64), ("player", np.uint32), ("leaf", np.uint32)])
 
 
 class Block(NamedTuple):
@@ -39,12 +44,34 @@ class Block(NamedTuple):
         The columns that jump at t = ½.
     """
 
-    rows: NDArray[np.float64]
-    starts: NDArray[np.float64]
-    weights: NDArray[np.float64]
-    contrast: NDArray[np.float64]
+    rows: Array
+    starts: Array
+    weights: Array
+    contrast: Array
     players: NDArray[np.uint64]
-    flips: NDArray[np.bool_]
+    flips: Mask
+
+
+class Pairs(NamedTuple):
+    """N segments, in blocks of BLOCK, in the d columns that the forest uses.
+
+    Attributes
+    ----------
+    starts, ends : ndarray of shape (n_blocks, d, BLOCK)
+    lanes, middle : ndarray of shape (n_blocks,)
+        The set of a block's segments, and of those in which every column jumps.
+    contrast : ndarray of shape (N, K)
+    players, flips : ndarray of shape (d,)
+        As in :class:`Block`.
+    """
+
+    starts: Array
+    ends: Array
+    lanes: NDArray[np.uint64]
+    middle: NDArray[np.uint64]
+    contrast: Array
+    players: NDArray[np.uint64]
+    flips: Mask
 
 
 class Scratch(NamedTuple):
@@ -64,14 +91,17 @@ class Scratch(NamedTuple):
     shares : ndarray
         Entry (a, b) is the Shapley value of each of a players who must be present,
         when b others must be absent.
+    latest : ndarray of shape (BLOCK,)
+        The bound by which each path last left a leaf, and the event that records it.
     """
 
     waiting: NDArray[np.void]
     visits: NDArray[np.uint64]
-    seen: NDArray[np.bool_]
+    seen: Mask
     lefts: NDArray[np.uint64]
     ties: NDArray[np.uint64]
-    shares: NDArray[np.float64]
+    shares: Array
+    latest: NDArray[np.void]
 
 
 class Events(NamedTuple):
@@ -82,17 +112,28 @@ class Events(NamedTuple):
     keys : ndarray of shape (capacity,)
         From the high bits down: the path, as row * m + baseline; the time; and the
         position in these arrays.
-    players, leaves, shares : ndarray of shape (capacity,)
-        The player gets that share, which may be negative, of the leaf's value.
+    credits : ndarray of CREDIT
+        The player gets that share, which may be negative, of the leaf's value. Where
+        leaves are single numbers, ``share`` is the amount and ``leaf`` its score.
     size : ndarray of shape (1,)
         The number of events, including any for which there was no room.
     """
 
     keys: NDArray[np.uint64]
-    players: NDArray[np.uint32]
-    leaves: NDArray[np.uint32]
-    shares: NDArray[np.float64]
+    credits: NDArray[np.void]
     size: NDArray[np.uint64]
+
+
+def in_blocks(points: Array, chosen: Indices) -> Array:
+    """The chosen points as :class:`Pairs` holds them; the last fills up its block."""
+    chosen = np.pad(chosen, (0, -len(chosen) % BLOCK), mode="edge")
+    return points[chosen.reshape(-1, BLOCK)].transpose(0, 2, 1).copy()
+
+
+def lanes_of(mask: Mask) -> NDArray[np.uint64]:
+    """A mask of the segments, as one set for each block."""
+    bits = np.packbits(np.pad(mask, (0, -len(mask) % BLOCK)), bitorder="little")
+    return bits.view("<u8")
 
 
 def empty_scratch(forest: Forest, n_players: int) -> Scratch:
@@ -104,20 +145,19 @@ def empty_scratch(forest: Forest, n_players: int) -> Scratch:
         lefts=np.empty(largest, np.uint64),
         ties=np.empty((2 * BLOCK * depth, 3), np.uint64),
         shares=_shapley_shares(min(depth, n_players)),
+        latest=np.full(BLOCK, ~uint64(0), [("bound", uint64), ("event", uint64)]),
     )
 
 
 def empty_events(capacity: int) -> Events:
     return Events(
         keys=np.empty(capacity, np.uint64),
-        players=np.empty(capacity, np.uint32),
-        leaves=np.empty(capacity, np.uint32),
-        shares=np.empty(capacity),
+        credits=np.empty(capacity, CREDIT),
         size=np.zeros(1, np.uint64),
     )
 
 
 @lru_cache(maxsize=8)
-def _shapley_shares(most: int) -> NDArray[np.float64]:
+def _shapley_shares(most: int) -> Array:
     a, b = np.ogrid[: most + 2, : most + 2]
     return beta(np.maximum(a, 1), b + 1)  # (a - 1)! b! / (a + b)!

@@ -6,14 +6,15 @@ leaves in one instant, the leaf counts only with all of the first players and no
 the second, and each gets its Shapley value in that game.
 """
 
-import numpy as np
 from numpy import uint64
 from numpy.typing import NDArray
 
+from ..._types import Array
 from .arrays import Forest
 from .buffers import EVENT_PATH_SHIFT, EVENT_TIME_SHIFT, EXITS, Block, Events, Scratch
 from .keys import (
     FACE,
+    NO_KEY,
     NOBODY,
     ONE,
     TIED,
@@ -34,21 +35,34 @@ def credit_leaf(
     visits: NDArray[uint64],
     paths: uint64,
     scratch: Scratch,
-    totals: NDArray[np.float64],
+    totals: Array,
 ) -> None:
     """Add the weighted credits to one row's ``totals``."""
-    value, first = 0.0, uint64(forest.outputs[leaf])
-    for k in range(uint64(forest.values.shape[1])):
-        value += forest.values[leaf, k] * block.contrast[row, first + k]
+    value = leaf_value(forest, leaf, block.contrast[row])
     while paths:
         i, paths = pop(paths)
-        entry, exit, credit = visits[i], visits[EXITS + i], value * block.weights[i]
-        if (entry | exit) & TIED:
-            _credit(scratch.ties, entry, credit * _share(scratch, entry, exit), totals)
-            _credit(scratch.ties, exit, -credit * _share(scratch, exit, entry), totals)
-        else:
-            totals[entry & FACE] += credit
-            totals[exit & FACE] -= credit
+        credit = value * block.weights[i]
+        credit_visit(scratch, visits[i], visits[EXITS + i], credit, totals)
+
+
+@inline
+def leaf_value(forest: Forest, leaf: uint64, contrast: Array) -> float:
+    value, first = 0.0, uint64(forest.outputs[leaf])
+    for k in range(uint64(forest.values.shape[1])):
+        value += forest.values[leaf, k] * contrast[first + k]
+    return value
+
+
+@inline
+def credit_visit(
+    scratch: Scratch, entry: uint64, exit: uint64, credit: float, totals: Array
+) -> None:
+    if (entry | exit) & TIED:
+        _credit(scratch.ties, entry, credit * _share(scratch, entry, exit), totals)
+        _credit(scratch.ties, exit, -credit * _share(scratch, exit, entry), totals)
+    else:
+        totals[entry & FACE] += credit
+        totals[exit & FACE] -= credit
 
 
 @inline
@@ -63,14 +77,43 @@ def record_leaf(
     events: Events,
 ) -> None:
     """Append the credits to ``events``."""
-    if forest.values.shape[1] == 1 and forest.values[leaf, 0] == 0:
-        return  # Half the leaves of a binary forest are so.
     while paths:
         i, paths = pop(paths)
-        entry, exit = visits[i], visits[EXITS + i]
         path = row * uint64(len(block.weights)) + i
-        _record(scratch.ties, entry, path, leaf, _share(scratch, entry, exit), events)
-        _record(scratch.ties, exit, path, leaf, -_share(scratch, exit, entry), events)
+        record_visit(forest, leaf, scratch, visits[i:], path, i, events)
+
+
+@inline
+def record_visit(
+    forest: Forest,
+    leaf: uint64,
+    scratch: Scratch,
+    visit: NDArray[uint64],
+    path: uint64,
+    lane: uint64,
+    events: Events,
+) -> None:
+    """A path's visits to a tree come in time order, so most enter as the last one left.
+
+    If a leaf is one number, the two then make one event.
+    """
+    entry, exit, size, is_number = (
+        visit[0],
+        visit[EXITS],
+        1.0,
+        forest.values.shape[1] == 1,
+    )
+    if is_number:
+        size, leaf = forest.values[leaf, 0], uint64(forest.outputs[leaf])
+    share, latest = size * _share(scratch, entry, exit), scratch.latest[lane]
+    if is_number and entry == latest.bound and latest.event < len(events.keys):
+        events.credits[latest.event].share += share
+    else:
+        _record(scratch.ties, entry, path, leaf, share, events)
+    latest.bound, latest.event = NO_KEY if exit & TIED else exit, events.size[0]
+    _record(
+        scratch.ties, exit, path, leaf, -size * _share(scratch, exit, entry), events
+    )
 
 
 @inline
@@ -83,9 +126,7 @@ def _share(scratch: Scratch, bound: uint64, opposite: uint64) -> float:
 
 
 @inline
-def _credit(
-    ties: NDArray[uint64], bound: uint64, credit: float, totals: NDArray[np.float64]
-) -> None:
+def _credit(ties: NDArray[uint64], bound: uint64, credit: float, totals: Array) -> None:
     face = bound & FACE
     while face != NOBODY:
         player, face = first_player(ties, face)
@@ -108,5 +149,5 @@ def _record(
         e = events.size[0]
         events.size[0] = e + ONE
         if e < len(events.keys):
-            events.keys[e], events.players[e] = when | e, player
-            events.leaves[e], events.shares[e] = leaf, share
+            events.keys[e], credit = when | e, events.credits[e]
+            credit.share, credit.player, credit.leaf = share, player, leaf

@@ -15,6 +15,7 @@ import numpy as np
 from numpy import uint64
 from numpy.typing import NDArray
 
+from ..._types import Array
 from .arrays import Forest
 from .buffers import BLOCK, EXITS, NEXT, Block, Events, Scratch
 from .credits import credit_leaf, record_leaf
@@ -27,7 +28,7 @@ def walk(
     forest: Forest,
     block: Block,
     scratch: Scratch,
-    totals: NDArray[np.float64],
+    totals: Array,
     events: Events | None,
 ) -> None:
     """Send every path of the block through every tree.
@@ -53,7 +54,7 @@ def _walk_tree(
     block: Block,
     row: uint64,
     scratch: Scratch,
-    totals: NDArray[np.float64],
+    totals: Array,
     events: Events | None,
 ) -> None:
     """Go depth first, into far children first, while the near ones wait."""
@@ -145,14 +146,14 @@ def _split(
     while tied:
         i, tied = pop(tied)
         key = crossing(threshold, starts[i], end, player)
-        is_near, is_far = _split_tied(key, visits[i:], ties, depth * NEXT + i)
+        is_near, is_far = split_tied(key, visits[i:], ties, depth * NEXT + i)
         gone |= uint64(not is_near) << i
         to_far |= uint64(is_far) << i
     return gone, to_far
 
 
 @inline
-def _split_tied(
+def split_tied(
     key: uint64, visit: NDArray[uint64], ties: NDArray[uint64], slot: uint64
 ) -> tuple[bool, bool]:
     """Cut a visit at one of its bounds; whether it goes on near, and whether far.

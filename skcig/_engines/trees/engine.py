@@ -1,22 +1,22 @@
 """Exact integrated gradients for a forest, in chunks of bounded size."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
-from ..._inputs import Matrix
-from ..._models.space import Space
-from ..base import Engine, Paths
-from .arrays import Forest
-from .buffers import BLOCK, Block, empty_scratch
+from ..._types import Array, Indices, Mask, Matrix
+from ..base import Engine, Layout, Member, Paths, Segments
+from ..links import Affine
+from ..objective import Objective
+from .arrays import Forest, mixed, side_by_side
+from .buffers import BLOCK, Block, Pairs, empty_scratch, in_blocks, lanes_of
 from .crossings import walk
-from .linked import walk_linked
-from .reading import Reading
+from .linked import walk_linked, walk_pairs_linked
+from .pairs import walk_pairs
+from .reading import Reading, Readings
 from .routing import add_leaves
 
 #: The numbers, rows times used columns, to hold densely at once.
@@ -27,77 +27,150 @@ CHUNK = 2**18
 class TreeEngine(Engine):
     """The engine for any model whose scores are a sum of trees."""
 
-    name: ClassVar[str] = "trees"
+    name = "trees"
 
     forest: Forest
-    reading: Reading
-    tolerance: float = 1e-9
+    reading: Reading | Readings
+    rounding: float = Engine.rounding
+    shares_jumps: bool = True
 
-    def scores(self, points: Matrix, space: Space) -> NDArray[np.float64]:
+    def scores(self, points: Matrix, layout: Layout) -> Array:
         chunks = self._chunks(points.shape[0])
-        return np.vstack([self._scores(self._read(points[c], space)) for c in chunks])
+        return np.vstack([self._scores(self._read(points[c], layout)) for c in chunks])
 
     def attribute(self, paths: Paths) -> Matrix:
-        space, n = paths.space, paths.rows.shape[0]
-        owners, players = np.unique(
-            space.owners[self.forest.columns], return_inverse=True
-        )
+        layout, n = paths.layout, paths.rows.shape[0]
+        owners, players = self._players(layout)
         if sparse.issparse(paths.rows):
             parts = [
-                sparse.csr_array(self._totals(paths, rows, players))
+                sparse.csr_array(self._totals(paths.of_rows(rows), players))
                 for rows in self._chunks(n)
             ]
             used = sparse.vstack(parts, format="csr")
             return sparse.csr_array(
-                (used.data, owners[used.indices], used.indptr), (n, space.n_features)
+                (used.data, owners[used.indices], used.indptr), (n, layout.n_features)
             )
-        values = np.zeros((n, space.n_features))
+        values = np.zeros((n, layout.n_features))
         for rows in self._chunks(n):
-            values[rows, owners] = self._totals(paths, rows, players)
+            values[rows, owners] = self._totals(paths.of_rows(rows), players)
         return values
 
-    def _totals(
-        self, paths: Paths, rows: slice, players: NDArray[np.intp]
-    ) -> NDArray[np.float64]:
+    def slopes(self, segments: Segments, objective: Objective) -> Array:
+        layout, n = segments.layout, len(segments.first)
+        owners, players = self._players(layout)
+        credits, points = (
+            np.zeros((n, layout.n_features)),
+            self._read(segments.points, layout),
+        )
+        for some in self._chunks(n):
+            first, middle = segments.first[some], segments.middle[some]
+            credits[some, owners] = self._pair_totals(
+                points,
+                first,
+                middle,
+                objective.take(some),
+                players,
+                self._flips(layout),
+            )
+        # Of a feature's columns, only those that the trees use can have a slope.
+        is_used = np.bincount(self.forest.columns, minlength=len(layout.owners)) > 0
+        return layout.slopes_of(credits, segments.moves * is_used)
+
+    def then(self, affine: Affine) -> "TreeEngine":
+        return replace(self, forest=mixed(self.forest, affine.matrix, affine.offset))
+
+    @property
+    def n_scores(self) -> int:
+        return len(self.forest.intercept)
+
+    @classmethod
+    def merged(cls, members: Sequence[Member], p: int) -> "TreeEngine":
+        engines = [m.engine for m in members if isinstance(m.engine, cls)]
+        columns, positions, readings = Readings.merge(
+            [(e.reading, e.forest.columns, m.columns) for e, m in zip(engines, members)]
+        )
+        forest = side_by_side([engine.forest for engine in engines], positions, columns)
+        return cls(forest, readings, max(engine.rounding for engine in engines))
+
+    def _totals(self, paths: Paths, players: Indices) -> Array:
         """The attributions of some rows, for the owners of the used columns."""
-        forest, space = self.forest, paths.space
-        flips = space.flips.copy()
-        flips[list(self.reading.categorical)] = True
-        ends = self._read(paths.rows[rows], space)
-        n_players = int(players.max(initial=-1)) + 1
+        forest, objective = self.forest, paths.objective
+        ends = self._read(paths.rows, paths.layout)
+        n_players = int(players.max(initial=0))
         totals = np.zeros((len(ends), 1 + n_players))
         scratch = empty_scratch(forest, n_players)
         # Fresh arrays all have one Numba type, so the kernel compiles once.
         block_from = partial(
             Block,
             rows=ends,
-            contrast=np.array(paths.contrast[rows], np.float64, order="C"),
-            players=(players + 1).astype(np.uint64),
-            flips=flips[forest.columns],
+            contrast=np.array(objective.contrast, np.float64, order="C"),
+            players=players.astype(np.uint64),
+            flips=self._flips(paths.layout),
         )
         for starts, weights in self._baselines(paths):
             block = block_from(starts=starts.T.copy(), weights=weights.astype(float))
-            if paths.link.is_identity:
+            if objective.is_linear:
                 walk(forest, block, scratch, totals, None)
             else:
                 origins = self._scores(starts)
-                walk_linked(forest, block, scratch, totals, paths.link, origins)
+                walk_linked(forest, block, scratch, totals, objective, origins)
         return totals[:, 1:]
 
-    def _baselines(
-        self, paths: Paths
-    ) -> Iterator[tuple[NDArray[np.float64], NDArray[np.float64]]]:
+    def _pair_totals(
+        self,
+        points: Array,
+        first: Indices,
+        middle: Mask,
+        objective: Objective,
+        players: Indices,
+        flips: Mask,
+    ) -> Array:
+        """The same for the segments that start at ``points[first]``."""
+        n_players = int(players.max(initial=0))
+        totals = np.zeros((len(first), 1 + n_players))
+        scratch = empty_scratch(self.forest, n_players)
+        pairs = Pairs(
+            starts=in_blocks(points, first),
+            ends=in_blocks(points, first + 1),
+            lanes=lanes_of(np.ones(len(first), dtype=bool)),
+            middle=lanes_of(middle),
+            contrast=np.array(objective.contrast, np.float64, order="C"),
+            players=players.astype(np.uint64),
+            flips=flips,
+        )
+        if objective.is_linear:
+            walk_pairs(self.forest, pairs, scratch, totals, None)
+        else:
+            walk_pairs_linked(
+                *(self.forest, pairs, scratch, totals, objective),
+                scores_at_starts=lambda chosen: self._scores(points[first[chosen]]),
+                follows=np.diff(first, prepend=-2) == 1,
+            )
+        return totals[:, 1:]
+
+    def _players(self, layout: Layout) -> tuple[Indices, Indices]:
+        """The owners of the used columns; and which each column's is, from 1."""
+        owners, players = np.unique(
+            layout.owners[self.forest.columns], return_inverse=True
+        )
+        return owners, players + 1
+
+    def _flips(self, layout: Layout) -> Mask:
+        columns = self.forest.columns
+        return layout.flips[columns] | self.reading.is_categorical(columns)
+
+    def _baselines(self, paths: Paths) -> Iterator[tuple[Array, Array]]:
         """The baselines and their weights, a block at a time."""
         for chunk in self._chunks(len(paths.weights)):
-            starts = self._read(paths.baselines[chunk], paths.space)
+            starts = self._read(paths.baselines[chunk], paths.layout)
             weights = paths.weights[chunk]
             for first in range(0, len(weights), BLOCK):
                 yield starts[first : first + BLOCK], weights[first : first + BLOCK]
 
-    def _read(self, points: Matrix, space: Space) -> NDArray[np.float64]:
-        return self.reading(points, space, self.forest.columns)
+    def _read(self, points: Matrix, layout: Layout) -> Array:
+        return self.reading(points, layout.levels, self.forest.columns)
 
-    def _scores(self, points: NDArray[np.float64]) -> NDArray[np.float64]:
+    def _scores(self, points: Array) -> Array:
         scores = np.tile(self.forest.intercept, (len(points), 1))
         add_leaves(self.forest, points, scores)
         return scores

@@ -23,6 +23,7 @@ FACE, TIED, NOBODY, ONE = uint64(2**32 - 1), uint64(2**31), uint64(0), uint64(1)
 
 #: Keys that are before and after every crossing, even one at t = 0 or t = 1.
 START, END = uint64(0), uint64(2 + TICKS) << TIME_SHIFT
+NO_KEY = ~uint64(0)
 
 
 @inline

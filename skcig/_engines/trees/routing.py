@@ -8,6 +8,7 @@ from numpy import uint64
 from numpy.typing import NDArray
 
 from ..._jit import jit
+from ..._types import Array
 from .arrays import Forest
 
 # The kernels allocate nothing, so they can do without Numba's reference counts,
@@ -29,9 +30,7 @@ def goes_left(node: Any, subsets: NDArray[np.uint8], value: float) -> bool:
 
 
 @inline
-def set_going_left(
-    node: Any, subsets: NDArray[np.uint8], values: NDArray[np.float64]
-) -> uint64:
+def set_going_left(node: Any, subsets: NDArray[np.uint8], values: Array) -> uint64:
     """The values, 64 at most, that go left, as the bits of an integer."""
     lefts, threshold, missing_left = uint64(0), node.threshold, node.missing_left
     if node.subset >= 0:
@@ -51,9 +50,7 @@ def pop(members: uint64) -> tuple[uint64, uint64]:
 
 
 @kernel
-def add_leaves(
-    forest: Forest, points: NDArray[np.float64], scores: NDArray[np.float64]
-) -> None:
+def add_leaves(forest: Forest, points: Array, scores: Array) -> None:
     """Add to each point's scores the leaf that it reaches in every tree."""
     for root in forest.roots:
         for i in range(len(points)):

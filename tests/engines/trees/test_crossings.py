@@ -26,8 +26,9 @@ from treeig import TreeIG
 from xgboost import XGBRegressor
 
 from skcig import IGExplainer
-from skcig._engines.trees import engine, linked, read_trees
-from skcig._models.space import Space
+from skcig._engines.base import Layout
+from skcig._engines.trees import engine, linked
+from skcig._readers.registry import entries_for
 from tests.oracles import shapley, staircase
 
 REGRESSORS = {
@@ -48,7 +49,9 @@ REGRESSORS = {
 
 
 def attribute(model, rows, baselines, **settings):
-    explainer = IGExplainer(model, baseline=baselines, **settings).fit(baselines)
+    # The default smoothing would depend on the rows of fit, which are the baselines.
+    settings = {"baseline": baselines, "smoothing": 0.01, **settings}
+    explainer = IGExplainer(model, **settings).fit(baselines)
     assert explainer.engine_ == "trees"
     return explainer.transform(rows)
 
@@ -232,7 +235,7 @@ def test_many_classes_agree_with_the_black_box(model, output):
     X, y = small_integers()
     X = X[:, :2]
     model.fit(X, np.digitize(y, [-2, 3]))
-    settings = {"output": output, "categorical_features": [0, 1]}
+    settings = {"output": output, "categorical_features": [0, 1], "smoothing": 0.01}
     probed = IGExplainer(model, baseline=X[6:16], engine="blackbox", **settings)
     values = attribute(model, X[:6], X[6:16], **settings)
     assert_allclose(values, probed.fit(X).transform(X[:6]), atol=1e-7)
@@ -262,7 +265,7 @@ def test_a_row_does_not_depend_on_its_batch_or_on_chunks(output, monkeypatch):
 def test_many_weighted_baselines_give_the_weighted_mean(output):
     X, y = make_friedman1(600, 5, random_state=0)
     model = RandomForestClassifier(3, max_depth=6, random_state=0).fit(X, y > 14)
-    explainer = IGExplainer(model, baseline="data", output=output)
+    explainer = IGExplainer(model, baseline="data", output=output, smoothing=0.01)
     explainer.fit(X, sample_weight=np.repeat([1, 2, 5], 200))
     parts = [attribute(model, X[:3], part, output=output) for part in np.split(X, 3)]
     expected = np.average(parts, axis=0, weights=[1, 2, 5])
@@ -295,7 +298,9 @@ def test_a_constant_model_gets_zeros():
 @pytest.mark.parametrize("name", REGRESSORS)
 def test_the_engine_can_be_sent_to_another_process(name):
     X, y = small_integers()
-    space = Space.of(X)
-    original = read_trees(REGRESSORS[name]().fit(X, y), space)
+    model, layout = REGRESSORS[name]().fit(X, y), Layout.plain(4)
+    original = next(e for e in entries_for(model) if e.family == "trees").reader(
+        model, X
+    )
     copy = pickle.loads(pickle.dumps(original))
-    assert_array_equal(copy.scores(X, space), original.scores(X, space))
+    assert_array_equal(copy.scores(X, layout), original.scores(X, layout))

@@ -31,8 +31,7 @@ from sklearn.tree import (
 )
 
 from skcig import CIGExplainer, IGExplainer
-from skcig._engines.trees import categorical_columns, read_trees
-from skcig._models.space import Space
+from skcig._readers.registry import entries_for, native_categories
 from tests.datasets import credit
 from tests.oracles import shapley
 
@@ -205,8 +204,6 @@ def test_gradient_boosting_is_exact(model, kind):
         (xgb(booster="gblinear"), "real", "gblinear"),
         (lgbm(linear_tree=True), "real", "linear_tree"),
         (lgbm(LGBMC, pred_early_stop=True), "binary", "pred_early_stop"),
-        (lgbm(LGBMC, objective="multiclassova"), "classes", "softmax"),
-        (cat(CATC, loss_function="MultiClassOneVsAll"), "classes", "softmax"),
     ],
     ids=name_of,
 )
@@ -216,6 +213,19 @@ def test_settings_that_go_to_the_black_box_say_why(model, kind, reason):
         explainer = IGExplainer(deepcopy(model).fit(X, targets[kind])).fit(X)
     assert explainer.engine_ == "blackbox"
     assert_allclose(explainer.explain(X[:3]).residuals, 0, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lgbm(LGBMC, objective="multiclassova"),
+        cat(CATC, loss_function="MultiClassOneVsAll"),
+    ],
+    ids=name_of,
+)
+def test_a_sigmoid_for_each_class_is_exact(model):
+    X, targets = numbers(missing=False)
+    assert_exact(deepcopy(model).fit(X, targets["classes"]), X)
 
 
 def test_catboost_target_statistics_go_to_the_black_box():
@@ -443,7 +453,7 @@ def test_lightgbm_takes_an_ordered_category_as_a_number():
     X["a"] = X["a"].cat.as_ordered()
     X.loc[::7, "a"] = np.nan
     model = lgbm().fit(X, y)
-    assert_array_equal(categorical_columns(model), [1, 2])
+    assert_array_equal(native_categories(model), [1, 2])
     assert_exact(model, X)
 
 
@@ -465,7 +475,7 @@ def test_integer_coded_categories_flip(name):
     model.fit(
         X, y, **({"categorical_feature": [1, 2, 3]} if name == "lightgbm" else {})
     )
-    assert_array_equal(categorical_columns(model), [1, 2, 3])
+    assert_array_equal(native_categories(model), [1, 2, 3])
     rows = X[20:26].copy()
     rows[:3, 1] = [5, 700, -1]  # codes that the model has not seen
     expected = [shapley(model.predict, x, X[:20], np.full(20, 0.05)) for x in rows]
@@ -490,5 +500,5 @@ def test_native_boosters_agree_with_their_wrappers(tmp_path):
 def test_other_models_are_passed_over():
     X, _ = numbers(missing=False)
     model = Ridge().fit(X, X[:, 0])
-    assert read_trees(model, Space.of(X)) is None
-    assert len(categorical_columns(model)) == 0
+    assert "trees" not in {entry.family for entry in entries_for(model)}
+    assert len(native_categories(model)) == 0

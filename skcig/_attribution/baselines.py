@@ -1,0 +1,131 @@
+"""Single synthetic baselines: zeros, a weighted mean, and the closest neutral point."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.optimize import minimize
+
+from .._inputs import Schema, columns_of, dense, is_numeric, spaced_rows
+from .._readers.registry import SMOOTH
+from .._types import Array, Indices, Mask, Table
+from .neutral import Population
+from .route import Route
+
+_MAX_FREE_COLUMNS = 2000
+
+
+def zero_row(schema: Schema, sample: Table) -> Table:
+    """A row of zeros: for documents, the empty one."""
+    if not schema.is_sparse:
+        text = [not is_numeric(column.dtype) for column in columns_of(sample)]
+        if any(text):
+            raise ValueError(
+                f"baseline='zeros' needs numbers, but the columns "
+                f"{schema.names[text].tolist()} hold none. Use baseline='mean'."
+            )
+    return schema.conform(np.zeros((1, sample.shape[1])))
+
+
+def mean_row(schema: Schema, table: Table, weights: Array, discrete: Mask) -> Table:
+    """The weighted mean of each column, or the commonest level of a discrete one."""
+    if sparse.issparse(table):
+        row = weights @ table / weights.sum()
+        for j in np.flatnonzero(discrete | np.isnan(row)):
+            column = pd.Series(dense(table[:, [j]])[:, 0])
+            row[j] = (_commonest if discrete[j] else _mean)(column, weights)
+        return schema.conform(row[None])
+    values = [
+        (_commonest if is_discrete else _mean)(column, weights)
+        for column, is_discrete in zip(columns_of(table), discrete)
+    ]
+    return schema.align([values])[0]
+
+
+def _mean(column: pd.Series, weights: Array) -> float:
+    values = column.to_numpy(np.float64)
+    weights = weights * ~np.isnan(values)
+    return weights @ np.nan_to_num(values) / weights.sum() if weights.any() else np.nan
+
+
+def _commonest(column: pd.Series, weights: Array) -> Any:
+    """Missing is a level too. Of levels that tie, the first in sorted order wins."""
+    codes, levels = pd.factorize(
+        column.astype(object), sort=True, use_na_sentinel=False
+    )
+    return levels[np.bincount(codes, weights).round(9).argmax()]
+
+
+def closest_neutral_row(
+    route: Route,
+    training: Population,
+    mean: Table,
+    neutral: Array,
+) -> Table:
+    """The neutral point closest to ``mean`` (eq. 11), moving numeric columns only."""
+    schema, readout, discrete = route.model.schema, route.readout, route.discrete
+    cells = np.asarray(dense(mean), dtype=object)
+    free = np.flatnonzero(~discrete & ~pd.isna(cells[0]))
+    is_flat = {"trees"} == {s.engine for s in route.stages} & {
+        *SMOOTH,
+        "trees",
+        "blackbox",
+    }
+    if is_flat or not 0 < len(free) <= _MAX_FREE_COLUMNS:
+        raise _no_neutral_point(
+            "it needs a model with gradients, and between 1 and "
+            f"{_MAX_FREE_COLUMNS} numeric columns"
+        )
+    start = cells[0, free].astype(np.float64)
+    spreads = _spreads(training.table, free)
+    outputs = readout.constrained(training.scores)
+    # Independent combinations of the outputs, each of unit variance.
+    _, sizes, axes = np.linalg.svd(outputs - outputs.mean(axis=0), full_matrices=False)
+    kept = sizes > 1e-5 * sizes[0]
+    whiten = axes[kept].T / sizes[kept] * np.sqrt(len(outputs))
+    centre, unit = readout.constrained_of(neutral[None]), spreads.max()
+
+    def rows_at(moves: Array) -> Table:
+        rows = cells.repeat(len(moves), axis=0)
+        rows[:, free] = start + unit * moves
+        return schema.align(rows)[0]
+
+    def gaps(moves: Array) -> Array:
+        scores = route.scores(rows_at(np.atleast_2d(moves)))
+        return (readout.constrained(scores) - centre) @ whiten
+
+    def jacobian(move: Array) -> Array:
+        steps = 1e-3 * spreads / unit
+        ahead, behind = gaps(move + np.diag(steps)), gaps(move - np.diag(steps))
+        return (ahead - behind).T / (2 * steps)
+
+    move = np.zeros(len(free))
+    if kept.any():
+        move = minimize(
+            lambda move: (move @ move, 2 * move),
+            move,
+            jac=True,
+            method="SLSQP",
+            constraints={"type": "eq", "fun": lambda m: gaps(m)[0], "jac": jacobian},
+            options={"maxiter": 100, "ftol": 1e-12},
+        ).x
+        for _ in range(5):  # at a kink the search stalls just off the neutral set
+            move = move - np.linalg.lstsq(jacobian(move), gaps(move)[0])[0]
+        if not np.abs(gaps(move)).max() < 1e-5:
+            raise _no_neutral_point("following the model's slope did not lead to one")
+    return rows_at(move[None])
+
+
+def _spreads(table: Table, columns: Indices) -> Array:
+    some = spaced_rows(table, 1000)
+    values = np.asarray(dense(some), dtype=object)[:, columns].astype(np.float64)
+    spreads = pd.DataFrame(values).std().to_numpy()
+    return np.where(spreads > 0, spreads, 1.0)
+
+
+def _no_neutral_point(reason: str) -> ValueError:
+    return ValueError(
+        f"baseline='neutral_point' found no neutral point: {reason}. Use "
+        "baseline='neutral_mean', or CIGExplainer, whose reference is exactly neutral."
+    )

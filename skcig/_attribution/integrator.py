@@ -1,0 +1,202 @@
+"""Integrating from weighted baselines to some rows, by one route."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from .._engines.base import Paths
+from .._engines.objective import Objective
+from .._engines.smooth import KINKED_TOLERANCE
+from .._inputs import dense
+from .._reference import adaptive_attributions
+from .._storage import record
+from .._types import Array, Indices, Mask, Matrix
+from .neutral import Population
+from .results import Attributions
+from .route import Points, Route
+
+# Given one baseline, an engine that samples takes hundreds of steps. Where that
+# baseline is one of many, whose errors average out, it needs only these.
+_STEPS_FOR_ONE_OF_MANY = 12
+
+
+@record("sampling")
+@dataclass(frozen=True, eq=False)
+class Sampling:
+    """Settings of ``support="adaptive"``; ``covariance`` is that of the outputs."""
+
+    tol: float
+    seed: int
+    covariance: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Integrator:
+    """A route, and a reference as its points.
+
+    Attributes
+    ----------
+    route : Route
+    baselines : Population
+        Whose frequencies are their weights.
+    points, weights
+        What the paths start from: the baselines, or else their mean.
+    """
+
+    route: Route
+    baselines: Population
+    points: Matrix
+    weights: Array
+
+    @classmethod
+    def of(
+        cls, route: Route, baselines: Population, *, condense: bool = True
+    ) -> "Integrator":
+        """Locate the baselines, all of whose levels the route must know."""
+        weights, is_sparse = baselines.frequencies, route.part.space.is_sparse
+        parts = (
+            (weights[rows], route.points(part)[0])
+            for rows, part in route.chunks(baselines.table)
+        )
+        if condense and route.needs_only_the_mean:
+            mean = np.atleast_2d(sum(w @ points for w, points in parts))
+            return cls(
+                route,
+                baselines,
+                sparse.csr_array(mean) if is_sparse else mean,
+                np.ones(1),
+            )
+        blocks = [points for _, points in parts]
+        points = sparse.vstack(blocks, format="csr") if is_sparse else np.vstack(blocks)
+        return cls(route, baselines, points, weights)
+
+    def paths(self, rows: Points, objective: Objective) -> Paths:
+        return self.route.paths(rows, objective, self.points, self.weights)
+
+    def attribute(
+        self, rows: Points, objective: Objective, sampling: Sampling | None = None
+    ) -> Attributions:
+        """Integrate from the reference to the rows (eq. 23)."""
+        paths, scores = self.paths(rows, objective), rows.scores.astype(np.float64)
+        outputs, base_values = objective(scores), objective.of_linked(self._mean_linked)
+        with self.route.model.feed.configured():
+            if sampling is None:
+                values, errors = self.route.engine.attribute(paths), None
+            else:
+                values, errors = self._sample(
+                    paths, scores, outputs - base_values, sampling
+                )
+        result = Attributions(
+            values, outputs, base_values, np.zeros(len(outputs)), errors
+        )
+        return replace(result, allowed=self._allowed(result, rows, objective))
+
+    def is_faithful(self, rows: Points) -> Mask:
+        """For each row, whether the engine is the model there and at the baselines."""
+        return ~self.route.misses(rows) & self._is_faithful_at_baselines
+
+    def rounding(self, rows: Points, objective: Objective) -> Array:
+        """The part of each row's residual that the engine's copy of the model makes."""
+        engine, link = self.route.engine, self.route.readout.link
+        with self.route.model.feed.configured():
+            own = objective(engine.scores(rows.points, rows.layout))
+            base = self.weights @ link(engine.scores(self.points, rows.layout))
+        shift = objective.of_linked(base) - objective.of_linked(self._mean_linked)
+        return np.abs(own - objective(rows.scores.astype(np.float64))) + np.abs(shift)
+
+    def per_path(self, paths: Paths, rows: Indices, baselines: Indices) -> Array:
+        """Each path's attribution, of shape (len(rows), len(baselines), d)."""
+        engine, one = self.route.engine, replace(paths, weights=np.ones(1))
+        values = np.empty((len(rows), len(baselines), paths.layout.n_features))
+        takes_steps = engine.is_sampled or engine.cuts(paths.objective)
+        if len(rows) < len(baselines) and not takes_steps:
+            # A path walked backward has the opposite attribution: loop over the few.
+            one = replace(one, rows=paths.baselines[baselines])
+            for k, i in enumerate(rows):
+                objective = paths.objective.take(np.full(len(baselines), i))
+                back = replace(one, baselines=paths.rows[[i]], objective=objective)
+                values[k] = -dense(engine.attribute(back))
+            return values
+        one = one.of_rows(rows)
+        if takes_steps:
+            one = replace(one, n_steps=paths.n_steps or _STEPS_FOR_ONE_OF_MANY)
+        for k, i in enumerate(baselines):
+            forth = replace(
+                one, baselines=paths.baselines[[i]], seed=paths.seed + int(i)
+            )
+            values[:, k] = dense(engine.attribute(forth))
+        return values
+
+    @cached_property
+    def _mean_linked(self) -> Array:
+        return self.baselines.mean(self.route.readout.link(self.baselines.scores))
+
+    @cached_property
+    def _is_faithful_at_baselines(self) -> bool:
+        parts = self.route.chunks(self.baselines.table)
+        return not any(
+            self.route.misses(self.route.locate(part)).any() for _, part in parts
+        )
+
+    @cached_property
+    def _largest_score(self) -> float:
+        return float(np.abs(self.baselines.scores).max())
+
+    def _allowed(
+        self, result: Attributions, rows: Points, objective: Objective
+    ) -> Array:
+        """The residual that the engine's tolerance, and rounding, explain."""
+        route, scores = self.route, rows.scores.astype(np.float64)
+        engine, eps = (
+            route.engine,
+            max(float(np.finfo(rows.scores.dtype).eps), route.part.precision),
+        )
+        tolerance = max(engine.tolerance, 100 * eps)
+        if engine.takes_steps and route.settings.n_steps is not None:
+            tolerance = max(tolerance, KINKED_TOLERANCE)
+        slope = np.abs(objective.mean_slope(scores, scores))
+        travel = np.asarray(abs(result.values).sum(axis=1)).ravel()
+        # Rounding is relative to the largest number on the way, on either scale.
+        size = (slope * np.maximum(np.abs(scores), self._largest_score)).sum(axis=1)
+        size += np.abs(result.outputs) + np.abs(result.base_values)
+        spread = travel + slope.sum(axis=1) * route.spread
+        return tolerance * spread + max(engine.rounding, 16 * eps) * size
+
+    def _sample(
+        self, paths: Paths, scores: Array, totals: Array, sampling: Sampling
+    ) -> tuple[Array, Array]:
+        """Appendix A: integrate from a sample of the reference, sized for each row."""
+        readout, contrast = self.route.readout, paths.objective.contrast
+        to_neutral_scale = (
+            readout.link if readout.output == "margin" else readout.constrained
+        )
+        gaps = to_neutral_scale(self.baselines.scores)
+        variance = np.einsum("nk,kl,nl->n", contrast, sampling.covariance, contrast)
+        result = adaptive_attributions(
+            paths.weights,
+            gaps - paths.weights @ gaps,
+            partial(self.per_path, paths),
+            totals=totals,
+            spread=np.sqrt(np.maximum(variance, 0)),
+            tol=sampling.tol,
+            seed=sampling.seed,
+            **self._control_variate(paths, scores),
+        )
+        return result.values, result.std_errors
+
+    def _control_variate(self, paths: Paths, scores: Array) -> dict[str, Any]:
+        """∇f(x) ⊙ (x - xᵢ) of eq. 41, and its mean of eq. 42."""
+        engine, fold = self.route.engine, paths.layout.fold
+        if not engine.has_gradient:
+            return {}
+        slope = np.array(paths.objective.mean_slope(scores, scores))
+        gradient, ends = engine.gradient(paths.rows, slope), dense(paths.rows)
+
+        def linear(row: int, baselines: Indices) -> Array:
+            return fold(gradient[row] * (ends[row] - dense(paths.baselines[baselines])))
+
+        mean_moves = ends - paths.weights @ paths.baselines
+        return {"linear": linear, "linear_mean": fold(gradient * mean_moves)}

@@ -1,0 +1,268 @@
+"""The neutral value, and the weights that make some rows average to it."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._inputs import dense, distinct_rows, take_rows
+from .._inputs.classes import class_positions
+from .._model.readouts import Decisions, Probabilistic, Readout, SeveralOutputs
+from .._model.thresholds import decision_threshold
+from .._reference import (
+    NeutralityWarning,
+    NeutralWeights,
+    Support,
+    auto_quantile,
+    herded_support,
+    kernel_weights,
+    mass_support,
+    neutral_weights,
+)
+from .._types import Array, Indices, Table
+from .context import Context
+from .route import Route
+
+_SMALL_GROUP = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    """Rows, with the model's scores for them and their frequencies."""
+
+    table: Table
+    scores: Array
+    frequencies: Array
+
+    def take(self, rows: Indices) -> "Population":
+        if len(rows) == len(self.scores) and (np.diff(rows) > 0).all():
+            return self
+        table = take_rows(self.table, rows)
+        return Population(table, self.scores[rows], self.frequencies[rows])
+
+    def mean(self, values: Array) -> Array:
+        return np.average(values, axis=0, weights=self.frequencies)
+
+    def merged(self, weights: NDArray[Any]) -> Support:
+        """The distinct rows that have weight, in canonical order."""
+        rows = np.flatnonzero(weights)
+        some = self.take(rows)
+        distinct = distinct_rows(some.table, some.scores[:, -1])
+        return Support(
+            rows[distinct.rows], distinct.total(weights[rows] / weights.sum())
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Neutrality:
+    """A population weighted to be neutral. Values are on the natural scale."""
+
+    population: Population
+    asked: Array
+    reached: Array
+    gaps: Array
+    solution: NeutralWeights
+
+    @classmethod
+    def solve(
+        cls,
+        population: Population,
+        readout: Readout,
+        neutral: Array,
+        quantile: float | str = "auto",
+        *,
+        movable: bool = True,
+    ) -> "Neutrality":
+        """Kernel weights (eq. 19), projected to exact neutrality (eq. 20)."""
+        frequencies = population.frequencies
+        outputs = readout.constrained(population.scores)
+        centre = readout.constrained_of(neutral[None])
+        solution = neutral_weights(
+            _kernel_gaps(population, readout, neutral),
+            outputs - centre,
+            frequencies,
+            auto_quantile(frequencies.sum()) if isinstance(quantile, str) else quantile,
+            movable=movable,
+            scale=np.abs(outputs).max(axis=0),
+        )
+        reached = neutral
+        if solution.moved:
+            centre = (solution.weights @ outputs)[None]
+            reached = readout.natural_of(centre)[0]
+        return cls(population, neutral, reached, outputs - centre, solution)
+
+    def full(self) -> Support:
+        return self.population.merged(self.solution.weights)
+
+    def heaviest(self, mass: float) -> Support:
+        frequencies = self.population.frequencies
+        kept = mass_support(self.solution.weights, self.gaps, frequencies, mass)
+        return self.population.merged(
+            np.bincount(kept.rows, kept.weights, len(self.gaps))
+        )
+
+    def herded(self, route: Route, n_baselines: int) -> Support:
+        full, layout = self.full(), route.layout
+
+        def points(rows: Indices) -> Any:
+            return route.points(take_rows(self.population.table, full.rows[rows]))[0]
+
+        coded = np.isin(range(len(layout.owners)), list(layout.levels))
+        gaps = self.gaps[full.rows]
+        return full.subset(
+            herded_support(full.weights, gaps, points, n_baselines, coded=coded)
+        )
+
+
+def plain_weights(
+    population: Population, readout: Readout, neutral: Array, quantile: float
+) -> Array:
+    """The kernel's weights, without the projection that makes them neutral."""
+    gaps = _kernel_gaps(population, readout, neutral)
+    return kernel_weights(gaps, population.frequencies, quantile)
+
+
+def _kernel_gaps(population: Population, readout: Readout, neutral: Array) -> Array:
+    return readout.position(population.scores) - readout.position_of(neutral[None])
+
+
+def neutral_source(neutral: Any, route: Route, scores: Array, y: Any) -> Array:
+    """A natural value for each row, such that their mean is the neutral one."""
+    readout, classes = route.readout, route.model.classes
+    predictions = readout.natural(scores)
+    if isinstance(neutral, str) and neutral == "threshold":
+        return np.broadcast_to(_at_threshold(route), predictions.shape)
+    if not isinstance(neutral, str):
+        value = _given_value(neutral, readout, predictions.shape[1])
+        return np.broadcast_to(value, predictions.shape)
+    if neutral == "prediction":
+        return predictions
+    if isinstance(readout, Decisions):
+        raise ValueError(
+            "neutral='outcome' needs probabilities, and the model gives only decision "
+            "values. Use neutral='prediction', or a value: 0 is the decision boundary."
+        )
+    if y is None:
+        raise ValueError("neutral='outcome' needs y: call fit(X, y).")
+    if classes is not None:
+        labels = class_positions(classes, y, "y")
+        return np.eye(len(classes))[labels]
+    if outputs := route.model.predictor.outputs:
+        labels = np.asarray(dense(y)).T
+        one_hot = (
+            np.eye(len(c))[class_positions(c, own, "y")]
+            for c, own in zip(outputs, labels)
+        )
+        return np.hstack([part[:, part.shape[1] == 2 :] for part in one_hot])
+    outcomes = np.asarray(y, dtype=np.float64).reshape(len(scores), -1)
+    if outcomes.shape != predictions.shape or not np.isfinite(outcomes).all():
+        raise ValueError(
+            f"neutral='outcome' needs a finite y with {predictions.shape[1]} "
+            "column(s), one for each of the model's outputs."
+        )
+    return outcomes
+
+
+def _at_threshold(route: Route) -> Array:
+    """The natural value at which a classifier's label changes."""
+    readout, model = route.readout, route.model
+    if set(model.predictor.widths) == {1}:
+        return np.full(readout.n_scores, 0.5)
+    if model.classes is None or len(model.classes) != 2:
+        raise ValueError(
+            "neutral='threshold' needs a classifier of two classes. Use "
+            "neutral='prediction', or give a value."
+        )
+    threshold, is_probability = decision_threshold(model.anatomy, model.classes)
+    if threshold is None:
+        return _given_value(
+            0.5 * isinstance(readout, Probabilistic),
+            readout,
+            1 + isinstance(readout, Probabilistic),
+        )
+    if is_probability and isinstance(readout, Probabilistic):
+        return np.array([1 - threshold, threshold])
+    if not is_probability and readout.method == "decision_function":
+        return readout.natural(np.array([[threshold]]))[0]
+    raise ValueError(
+        "neutral='threshold' cannot be placed: the threshold is on another scale than "
+        f"the {readout.name}. Pass output='{'auto' if is_probability else 'margin'}'."
+    )
+
+
+def _given_value(neutral: Any, readout: Readout, width: int) -> Array:
+    value = np.atleast_1d(np.asarray(neutral, dtype=np.float64))
+    is_probability = isinstance(readout, Probabilistic)
+    if value.shape == (1,) and is_probability and width == 2:
+        value = np.append(1 - value, value)
+    elif value.shape == (1,) and isinstance(readout, Decisions | SeveralOutputs):
+        value = value.repeat(width)
+    if value.shape != (width,) or not np.isfinite(value).all():
+        raise ValueError(f"neutral must be {width} finite value(s), got {neutral!r}.")
+    if is_probability and (value.min() < 0 or abs(value.sum() - 1) > 1e-6):
+        raise ValueError(
+            "neutral must be a probability, or probabilities with sum 1, for a "
+            f"classifier; got {neutral!r}."
+        )
+    return value / value.sum() if is_probability else value
+
+
+def in_user_units(natural: Array, readout: Readout) -> Any:
+    """A natural value as ``neutral`` takes it: a float wherever one will do."""
+    binary = isinstance(readout, Probabilistic) and len(natural) == 2
+    return float(natural[-1]) if binary or len(natural) == 1 else natural
+
+
+def unreachable(
+    population: Population, readout: Readout, neutral: Any, where: str
+) -> ValueError:
+    """The error for a given value that no weighting of the rows averages to."""
+    values = readout.natural(population.scores[population.frequencies > 0])
+    low, high = (_format(v, readout) for v in (values.min(axis=0), values.max(axis=0)))
+    return ValueError(
+        f"neutral={neutral!r} is out of reach{where}: no weighting of the training "
+        f"rows averages to it. The model's outputs for them run from {low} to {high}."
+    )
+
+
+def warn_if_not_neutral(
+    fits: list[Neutrality], readout: Readout, context: Context
+) -> None:
+    """Warn, once, of references that are not what was asked for."""
+    moved = [code for code, fit in enumerate(fits) if fit.solution.moved]
+    small = [
+        code
+        for code, fit in enumerate(fits)
+        if context.columns and fit.population.frequencies.sum() < _SMALL_GROUP
+    ]
+    messages = []
+    frequencies = np.concatenate([fit.population.frequencies for fit in fits])
+    if frequencies.sum() < min(2, np.count_nonzero(frequencies) / _SMALL_GROUP):
+        small = []
+        messages.append(
+            f"sample_weight adds up to {frequencies.sum():.3g}, but weights count "
+            "rows, so the bandwidth is set for that many. Scale them to a mean of 1."
+        )
+    if small:
+        messages.append(
+            f"There are fewer than {_SMALL_GROUP} rows{context.describe(small)}: too "
+            "few for a neutral reference. Merge them with others."
+        )
+    if moved:
+        first = fits[moved[0]]
+        messages.append(
+            "No broad weighting of the training rows averages to the neutral value"
+            f"{context.describe(moved)}, so it was moved toward the mean output, from "
+            f"{_format(first.asked, readout)} to {_format(first.reached, readout)}"
+            f"{' in the first of them' if len(moved) > 1 else ''}. Attributions add up "
+            "against the value reached; see diagnostics_."
+        )
+    if messages:
+        warnings.warn(" ".join(messages), NeutralityWarning, stacklevel=3)
+
+
+def _format(natural: Array, readout: Readout) -> str:
+    value = np.asarray(in_user_units(natural, readout))
+    return np.array2string(value, threshold=10, formatter={"all": "{:.6g}".format})

@@ -1,0 +1,127 @@
+"""``target`` and ``versus``, as positions among the classes or the outputs."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .._engines.objective import Objective
+from .._inputs.classes import (
+    check_rival,
+    class_positions,
+    describe_rival,
+    is_predicted,
+    per_row,
+    split_target,
+)
+from .._model.readouts import Readout, SeveralOutputs
+from .._types import Indices, Table
+from .route import Route
+
+#: Stands for "whichever class the model predicts for this row".
+_PREDICTED = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Targets:
+    """What is explained for each row.
+
+    Attributes
+    ----------
+    chosen : ndarray of shape (n,)
+        A position among the classes; for a classifier with several outputs, among the
+        classes of them all; or among a regressor's outputs.
+    rivals : ndarray of shape (n,) or None
+    output : int or None
+        For a classifier with several outputs, the one that is explained.
+    """
+
+    chosen: Indices
+    rivals: Indices | None = None
+    output: int | None = None
+
+    @classmethod
+    def of(cls, route: Route, target: Any, versus: Any, n_rows: int) -> "Targets":
+        classes, outputs, output = (
+            route.model.classes,
+            route.model.predictor.outputs,
+            None,
+        )
+        if outputs:
+            output, target = split_target(target, len(outputs))
+            classes = outputs[output]
+        if classes is None:
+            if versus is not None:
+                raise ValueError("versus names a class, but the model is a regressor.")
+            return cls(_output_positions(target, route.readout.n_scores, n_rows))
+        if target is None:
+            target = classes.tolist()[1] if len(classes) == 2 else "predicted"
+        first = sum(map(len, outputs[:output]))
+
+        def positions(labels: Any, name: str) -> Indices:
+            return first + class_positions(classes, per_row(labels, n_rows, name), name)
+
+        chosen = (
+            np.full(n_rows, _PREDICTED)
+            if is_predicted(target)
+            else positions(target, "target")
+        )
+        if versus is None:
+            return cls(chosen, None, output)
+        check_rival(target, versus)
+        return cls(chosen, positions(versus, "versus"), output)
+
+    def __getitem__(self, rows: Indices | slice) -> "Targets":
+        rivals = None if self.rivals is None else self.rivals[rows]
+        return replace(self, chosen=self.chosen[rows], rivals=rivals)
+
+    def settled(self, route: Route, table: Table) -> "Targets":
+        """With the model's own prediction for the rows that ask for it."""
+        if _PREDICTED not in self.chosen:
+            return self
+        labels, classes, first = (
+            route.model.labels(table, n_jobs=1),
+            route.model.classes,
+            0,
+        )
+        if self.output is not None:
+            outputs = route.model.predictor.outputs
+            labels, classes = labels[:, self.output], outputs[self.output]
+            first = sum(map(len, outputs[: self.output]))
+        assert classes is not None
+        predicted = class_positions(classes, labels, "The model's prediction")
+        return replace(self, chosen=first + predicted)
+
+    def objective(self, readout: Readout) -> Objective:
+        return readout.objective(self.chosen, self.rivals)
+
+    def labels(self, route: Route) -> Any:
+        """The targets as the user names them."""
+        if self.output is not None:
+            return np.concatenate(route.model.predictor.outputs, dtype=object)[
+                self.chosen
+            ]
+        if route.model.classes is not None:
+            return route.model.classes[self.chosen]
+        return self.chosen if route.readout.n_scores > 1 else None
+
+    def name(self, route: Route, versus: Any) -> str:
+        """The explained quantity, in words."""
+        name = route.readout.name
+        if self.output is not None and isinstance(route.readout, SeveralOutputs):
+            name = f"output {self.output}'s {route.readout.parts[self.output].name}"
+        if versus is None:
+            return name
+        return name.replace("centred logit", "log-odds") + describe_rival(versus)
+
+
+def _output_positions(target: Any, n_outputs: int, n_rows: int) -> Indices:
+    if n_outputs == 1 and (target is None or is_predicted(target)):
+        target = 0
+    targets = per_row(target, n_rows, "target")
+    if targets.dtype.kind not in "iu" or ((targets < 0) | (targets >= n_outputs)).any():
+        raise ValueError(
+            f"The model has {n_outputs} output(s), so target must be an index from 0 "
+            f"to {n_outputs - 1}; got {target!r}."
+        )
+    return targets.astype(np.intp)

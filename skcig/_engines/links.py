@@ -1,0 +1,312 @@
+"""Links: functions of a model's scores, such as a sigmoid or a calibration.
+
+Engines share a change out on the scale of the scores, then carry it through the link
+with :meth:`Link.mean_slope`. Every array has a row for each point.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+
+import numpy as np
+from scipy.special import softmax
+
+from .._inputs import dense
+from .._types import Array, Mask, Matrix
+
+# A series of links is cut into at most this many pieces, where it is smooth and where
+# it is not, and into fewer once halving them changes its slope by less than _SETTLED.
+# The last of Romberg's estimates is far better than that change.
+_SMOOTH_PIECES, _ROUGH_PIECES, _SETTLED = 128, 16, 1e-4
+
+
+class Link(ABC):
+    """A map from K scores to L outputs."""
+
+    @property
+    def is_smooth(self) -> bool:
+        """Whether it has neither jumps nor many kinks, so that quadrature converges."""
+        return True
+
+    @abstractmethod
+    def __call__(self, scores: Array) -> Array: ...
+
+    @abstractmethod
+    def mean_slope(self, start: Array, end: Array, contrast: Array) -> Array:
+        """Mean gradient of ``contrast · link`` on the segment from start to end.
+
+        Its dot product with ``end - start`` is the change in the explained quantity.
+        Where the two ends agree it is the gradient.
+        """
+
+
+@dataclass(frozen=True, eq=False)
+class Affine(Link):
+    """``points @ matrix + offset``: a weighted sum, a layer, or a step such as PCA."""
+
+    matrix: Matrix
+    offset: Array
+
+    def __call__(self, points: Matrix) -> Array:
+        return dense(points @ self.matrix) + self.offset
+
+    def mean_slope(self, start: Array, end: Array, contrast: Array) -> Array:
+        return contrast @ self.matrix.T
+
+    def then(self, later: "Affine") -> "Affine":
+        """The one map that does this and then ``later``."""
+        matrix = np.ascontiguousarray(self.matrix @ later.matrix)
+        return Affine(matrix, later(self.offset))
+
+
+@dataclass(frozen=True)
+class Elementwise(Link):
+    """Each output is a function of its own score: the mean slope is a secant."""
+
+    function: Callable[[Array], Array]
+    is_smooth: bool = True
+
+    def __call__(self, scores: Array) -> Array:
+        return self.function(scores)
+
+    def mean_slope(self, start: Array, end: Array, contrast: Array) -> Array:
+        start, end, _ = _widened(start, end)
+        return contrast * (self(end) - self(start)) / (end - start)
+
+
+@dataclass(frozen=True)
+class Logits(Link):
+    """The logarithms of class probabilities; for a lone column, its log-odds.
+
+    A share ``smoothing`` of the uniform distribution is mixed in, and the result is
+    kept at ``floor`` or more. The slopes are in closed form, since a probability can
+    change a hundredfold in less than any numerical step.
+    """
+
+    smoothing: float
+    floor: float
+
+    def __call__(self, scores: Array) -> Array:
+        p = self._kept(scores)
+        return np.log(p / (1 - p) if p.shape[1] == 1 else p)
+
+    def mean_slope(self, start: Array, end: Array, contrast: Array) -> Array:
+        a, b, gain = self._kept(start), self._kept(end), 1 - self.smoothing
+        slope = _log_secant(a, b) + (
+            _log_secant(1 - a, 1 - b) if a.shape[1] == 1 else 0
+        )
+        is_clipped = np.minimum(a, b) == self.floor
+        is_clipped |= (np.maximum(a, b) == 1 - self.floor) & (a.shape[1] == 1)
+        moved = np.divide(b - a, end - start, out=np.zeros(a.shape), where=end != start)
+        return contrast * slope * np.where(is_clipped, moved, gain)
+
+    def _kept(self, scores: Array) -> Array:
+        n = scores.shape[1]
+        if self.smoothing:
+            scores = (1 - self.smoothing) * scores + self.smoothing / max(n, 2)
+        return np.clip(scores, self.floor, 1 - self.floor if n == 1 else None)
+
+
+def _log_secant(a: Array, b: Array) -> Array:
+    low = np.minimum(a, b)
+    growth = np.abs(b - a) / low
+    return (
+        np.divide(np.log1p(growth), growth, out=np.ones(a.shape), where=growth > 0)
+        / low
+    )
+
+
+@dataclass(frozen=True)
+class Rowwise(Link):
+    """Any function of a row's scores. They move one at a time, then in reverse."""
+
+    function: Callable[[Array], Array]
+    is_smooth: bool = False
+
+    def __call__(self, scores: Array) -> Array:
+        return self.function(scores)
+
+    def mean_slope(self, start: Array, end: Array, contrast: Array) -> Array:
+        low, high, short = _widened(start, end)
+        slope, columns = np.zeros(start.shape), range(start.shape[1])
+
+        def height(scores: Array, rows: Mask | slice = slice(None)) -> Array:
+            return np.vecdot(self(scores[rows]), contrast[rows])
+
+        for order in (columns, reversed(columns)):
+            at, before = start.copy(), height(start)
+            for k in order:
+                if (rows := ~short[:, k]).any():
+                    at[rows, k] = end[rows, k]
+                    after = height(at, rows)
+                    slope[rows, k] += (after - before[rows]) / 2
+                    before[rows] = after
+        for k in np.flatnonzero(short.any(axis=0)).tolist():
+            at, rows = (start + end) / 2, short[:, k]
+            for sign, side in (1, high), (-1, low):
+                at[:, k] = side[:, k]
+                slope[rows, k] += sign * height(at, rows)
+        return slope / (high - low)
+
+
+def _widened(start: Array, end: Array) -> tuple[Array, Array, Mask]:
+    """The same segments, but with those that are too short for a secant stretched."""
+    # A secant across less than this would be mostly rounding error.
+    reach = 1e-6 * np.maximum(np.abs(start), 1e-2)
+    short = np.abs(end - start) < reach
+    if short.any():
+        middle = (start + end) / 2
+        start = np.where(short, middle - reach, start)
+        end = np.where(short, middle + reach, end)
+    return start, end, short
+
+
+@dataclass(frozen=True)
+class Softmax(Link):
+    """Class probabilities, from ``scale`` times the scores."""
+
+    scale: float = 1.0
+
+    def __call__(self, scores: Array) -> Array:
+        return softmax(self.scale * scores, axis=1)
+
+    def mean_slope(self, start: Array, end: Array, contrast: Array) -> Array:
+        contrast = np.broadcast_to(contrast, start.shape)
+        spread = np.ptp(end - start, axis=1) * abs(self.scale)
+        # The softmax is analytic within π of the real axis, so a Gauss-Legendre
+        # panel of 8 nodes across 2 logits, or of 3 across 0.1, errs by about 1e-12.
+        level = np.where(spread < 0.1, -1, np.ceil(np.log2(np.maximum(spread / 2, 1))))
+        slope = np.empty_like(start)
+        for value in np.unique(level):
+            rows = level == value
+            n_panels, n_nodes = (1, 3) if value < 0 else (2 ** int(min(value, 12)), 8)
+            slope[rows] = self._integrate(
+                start[rows], end[rows], contrast[rows], n_panels, n_nodes
+            )
+        return slope
+
+    def _integrate(
+        self, start: Array, end: Array, contrast: Array, n_panels: int, n_nodes: int
+    ) -> Array:
+        nodes, weights = np.polynomial.legendre.leggauss(n_nodes)
+        step, total = (end - start) / n_panels, np.zeros_like(start)
+        for panel in range(n_panels):
+            for node, weight in zip((nodes + 1) / 2, weights / 2):
+                p = self(start + (panel + node) * step)
+                centred = contrast - np.einsum("nk,nk->n", p, contrast)[:, None]
+                total += weight * p * centred
+        return total * (self.scale / n_panels)
+
+
+@dataclass(frozen=True, eq=False)
+class Blocks(Link):
+    """Links side by side, each of its own run of scores.
+
+    ``widths`` and ``n_outputs`` say how many scores each takes, and how many it gives.
+    """
+
+    links: tuple[Link, ...]
+    widths: tuple[int, ...]
+    n_outputs: tuple[int, ...]
+
+    @property
+    def is_smooth(self) -> bool:
+        return all(link.is_smooth for link in self.links)
+
+    def __call__(self, scores: Array) -> Array:
+        parts = zip(self.links, runs(self.widths))
+        return np.hstack([link(scores[:, run]) for link, run in parts])
+
+    def mean_slope(self, start: Array, end: Array, contrast: Array) -> Array:
+        if all(isinstance(link, Elementwise) for link in self.links):
+            return Elementwise(self).mean_slope(start, end, contrast)
+        slope = np.zeros(start.shape)
+        for link, i, o in zip(self.links, runs(self.widths), runs(self.n_outputs)):
+            if contrast[:, o].any():
+                slope[:, i] = link.mean_slope(start[:, i], end[:, i], contrast[:, o])
+        return slope
+
+
+@dataclass(frozen=True, eq=False)
+class Series(Link):
+    """Links in turn. With none, the scores are explained as they are."""
+
+    links: tuple[Link, ...] = ()
+
+    @property
+    def is_smooth(self) -> bool:
+        return all(link.is_smooth for link in self.links)
+
+    def __call__(self, scores: Array) -> Array:
+        for link in self.links:
+            scores = link(scores)
+        return scores
+
+    def mean_slope(self, start: Array, end: Array, contrast: Array) -> Array:
+        """The product of the links' slopes, on pieces of the segment.
+
+        One piece is complete, and for one score that makes it exact. With several,
+        each link bends the segment that the next one sees, so the pieces are halved.
+        """
+        slope = self._product(start, end, contrast, 1)
+        if start.shape[1] == 1 or len(self.links) < 2:
+            return slope
+        most = _SMOOTH_PIECES if self.is_smooth else _ROUGH_PIECES
+        slope, estimates = slope.copy(), [slope]
+        rows, n_pieces = np.arange(len(start)), 1
+        while len(rows) and n_pieces < most:
+            n_pieces *= 2
+            better = [self._product(start[rows], end[rows], contrast[rows], n_pieces)]
+            # If smooth, the error is a series in 1/n², whose terms Romberg's rule
+            # removes.
+            for order, coarse in enumerate(
+                estimates if self.is_smooth else (), start=1
+            ):
+                better.append(better[-1] + (better[-1] - coarse) / (4**order - 1))
+            change = np.abs(better[-1] - estimates[-1]).max(axis=1)
+            slope[rows] = better[-1]
+            unsettled = change > _SETTLED * np.abs(better[-1]).max(axis=1)
+            rows, estimates = rows[unsettled], [e[unsettled] for e in better]
+        return slope
+
+    def _product(self, start: Array, end: Array, contrast: Array, n: int) -> Array:
+        """The mean, over ``n`` equal pieces, of the product of the mean slopes."""
+        total = np.zeros(start.shape)
+        if not self.links:
+            return total + contrast
+        # Enough pieces at once to repay the links' calls, in bounded memory.
+        batch = max(1, min(n, 2**16 // start.size))
+        for first in range(0, n, batch):
+            t = np.arange(first, min(first + batch, n) + 1)[:, None, None] / n
+            knots = [np.where(t == 1, end, start + t * (end - start))]
+            knots[0] = knots[0].reshape(-1, start.shape[1])
+            for link in self.links[:-1]:
+                knots.append(link(knots[-1]))
+            slope, size = np.tile(contrast, (len(t) - 1, 1)), len(start)
+            for link, scores in zip(self.links[::-1], knots[::-1]):
+                slope = link.mean_slope(scores[:-size], scores[size:], slope)
+            total += slope.reshape(-1, *start.shape).sum(axis=0)
+        return total / n
+
+
+IDENTITY = Series()
+
+
+def series(*links: Link) -> Link:
+    """The simplest link that applies these in turn."""
+    flat: list[Link] = []
+    for link in links:
+        for part in link.links if isinstance(link, Series) else [link]:
+            if flat and isinstance(flat[-1], Affine) and isinstance(part, Affine):
+                flat[-1] = flat[-1].then(part)
+            else:
+                flat.append(part)
+    if len(flat) == 1:
+        return flat[0]
+    return Series(tuple(flat)) if flat else IDENTITY
+
+
+def runs(widths: Sequence[int]) -> list[slice]:
+    """Consecutive slices of these lengths."""
+    return [slice(*ends) for ends in pairwise(accumulate(widths, initial=0))]

@@ -1,0 +1,161 @@
+"""The HTML view of an explanation, for notebooks.
+
+Styles are inline and colours translucent, so that the view suits a light or a dark
+page. Every text that comes from the user passes through ``_text`` or ``escape``.
+"""
+
+import re
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from . import _cells, _labels
+
+if TYPE_CHECKING:
+    from .explanation import Explanation
+
+_MAX_FEATURES = 10
+_MAX_DOCUMENTS = 5
+_MAX_CHARACTERS = 5000
+_WORD = re.compile(r"\w+")
+_CELL = "padding:2px 8px;border:none;white-space:nowrap"
+
+
+def render(explanation: "Explanation") -> str:
+    """Show one row's strongest features, or the most important ones of many rows."""
+    table = explanation._table()
+    parts = [f"<div><b>Explanation</b> of {escape(_labels.summary(explanation))}</div>"]
+    if len(table) == 1:
+        parts += [_totals(table[0]), _document(table[0]), _row_table(table[0])]
+    elif len(table) > 1:
+        parts += [_document(row) for row in table[:_MAX_DOCUMENTS]]
+        parts.append(_importance_table(table))
+    style = "display:grid;gap:6px;justify-items:start;font-size:0.9em"
+    return f'<div style="{style}">{"".join(parts)}</div>'
+
+
+def _totals(row: "Explanation") -> str:
+    if row.base_values is None or row.outputs is None:
+        return ""
+    scale = np.abs(row.values).max(initial=0)
+    base, output = (_labels.amount(v, scale) for v in (row.base_values, row.outputs))
+    return f"<div>From the base value {base} to the output <b>{output}</b></div>"
+
+
+def _row_table(row: "Explanation") -> str:
+    shown = np.argsort(-np.abs(row.values), kind="stable")[:_MAX_FEATURES]
+    scale = np.abs(row.values).max(initial=0)
+    cells = _labels.cells(row, shown)
+    lines = [
+        [_text(row.feature_names[j]), _text(cell), *_amount(row.values[j], scale)]
+        for j, cell in zip(shown, cells)
+    ]
+    if rest := len(row.values) - len(shown):
+        total = np.delete(row.values, shown).sum()
+        tail = ["", ""] if row.base_values is None else _amount(total, scale)
+        lines.append([f"<i>{_labels.count(rest, 'other feature')}</i>", "", *tail])
+    return _table(["feature", "value", "attribution", ""], lines)
+
+
+def _importance_table(table: "Explanation") -> str:
+    importance = table.importance().nlargest(_MAX_FEATURES)
+    scale = importance.max()
+    lines = [
+        [_text(name), _labels.amount(size, scale), _bar(size, scale, centred=False)]
+        for name, size in importance.items()
+    ]
+    if rest := len(table.feature_names) - len(lines):
+        lines.append([f"<i>{_labels.count(rest, 'other feature')}</i>", "", ""])
+    return _table(["feature", "mean |attribution|", ""], lines)
+
+
+def _table(header: list[str], lines: list[list[str]]) -> str:
+    # The last column holds the bars, and the one before it the numbers.
+    sides = ["left"] * (len(header) - 2) + ["right", "left"]
+
+    def line(tag: str, cells: list[str]) -> str:
+        tagged = (
+            f'<{tag} style="{_CELL};text-align:{side}">{cell}</{tag}>'
+            for cell, side in zip(cells, sides)
+        )
+        return f"<tr>{''.join(tagged)}</tr>"
+
+    body = "".join(line("td", cells) for cells in lines)
+    return (
+        '<table style="border-collapse:collapse;margin:0;width:auto;color:inherit">'
+        f"<thead>{line('th', header)}</thead><tbody>{body}</tbody></table>"
+    )
+
+
+def _amount(value: float, scale: float) -> list[str]:
+    return [_labels.amount(value, scale, signed=True), _bar(value, scale, centred=True)]
+
+
+def _bar(value: float, scale: float, *, centred: bool) -> str:
+    room = 80 if centred else 160
+    width = room * min(1, abs(value) / scale) if scale > 0 else 0
+    left = (room - width * (value < 0)) * centred
+    colour = _labels.colour(value) if centred else _labels.UNSIGNED
+    return (
+        f'<div style="width:160px"><div style="height:10px;width:{width:.0f}px;'
+        f'margin-left:{left:.0f}px;background:{colour}"></div></div>'
+    )
+
+
+def _document(row: "Explanation") -> str:
+    """Shade each word by the attributions of the terms that it is a part of."""
+    if row.documents is None:
+        return ""
+    document = row.documents
+    text = document.decode(errors="replace") if type(document) is bytes else document
+    text = text[:_MAX_CHARACTERS] + "…" * (len(text) > _MAX_CHARACTERS)
+    words = list(_WORD.finditer(text))
+    shares = _word_shares([word.group() for word in words], row)
+    scale = np.abs(shares).max(initial=0)
+    pieces, done = [], 0
+    for word, share in zip(words, shares):
+        if share:
+            pieces += [escape(text[done : word.start()]), _mark(word[0], share, scale)]
+            done = word.end()
+    pieces.append(escape(text[done:]))
+    # The classes stop notebooks from reading the text between two $ as mathematics.
+    return (
+        '<div class="tex2jax_ignore mathjax_ignore" style="max-width:48em;'
+        "white-space:pre-wrap;line-height:1.7;padding-left:8px;"
+        f'border-left:3px solid #8886">{"".join(pieces)}</div>'
+    )
+
+
+def _word_shares(words: list[str], row: "Explanation") -> np.ndarray:
+    """Spread each term's attribution evenly over the words that spell it."""
+    held = True if row.data is None else _cells.is_present(row.data)
+    terms = {row.feature_names[j]: j for j in np.flatnonzero(held & (row.values != 0))}
+    longest = max((term.count(" ") + 1 for term in terms), default=1)
+    # Vectorizers join the words on both sides of one that they drop.
+    spelled = {part for term in terms for part in term.split(" ")}
+    tokens = [word if word in spelled else word.lower() for word in words]
+    kept = [i for i, token in enumerate(tokens) if token in spelled]
+    places: dict[np.intp, list[int]] = {}
+    for size in range(1, longest + 1):
+        for start in range(len(kept) - size + 1):
+            run = kept[start : start + size]
+            if (term := " ".join(tokens[i] for i in run)) in terms:
+                places.setdefault(terms[term], []).extend(run)
+    shares = np.zeros(len(words))
+    for j, positions in places.items():
+        np.add.at(shares, positions, row.values[j] / len(positions))
+    return shares
+
+
+def _mark(word: str, share: float, scale: float) -> str:
+    opacity = round(255 * 0.6 * abs(share) / scale)
+    return (
+        f'<span title="{_labels.amount(share, scale, signed=True)}" style="background:'
+        f'{_labels.colour(share)}{opacity:02x};border-radius:3px">{escape(word)}</span>'
+    )
+
+
+def _text(value: Any) -> str:
+    # A dollar sign in an element of its own cannot open a formula.
+    return escape(_labels.shorten(str(value), 48)).replace("$", "<span>$</span>")

@@ -1,0 +1,98 @@
+"""The words, numbers and colours that plots and HTML views put beside attributions."""
+
+from math import floor, isfinite, log10
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+if TYPE_CHECKING:
+    from .explanation import Explanation
+
+# From the palette of Okabe and Ito, which colour-blind readers can tell apart.
+POSITIVE = "#D55E00"
+NEGATIVE = "#0072B2"
+UNSIGNED = "#5B7083"
+
+
+def colour(value: float) -> str:
+    """Give the colour of an attribution's sign."""
+    return NEGATIVE if value < 0 else POSITIVE
+
+
+def count(n: int, noun: str) -> str:
+    """Write "1 row" or "2,930 rows"."""
+    return f"{n:,} {noun}{'' if n == 1 else 's'}"
+
+
+def amount(number: float, scale: float, *, signed: bool = False) -> str:
+    """Write ``number`` with the decimals that give ``scale`` three digits.
+
+    Amounts that are read together share a scale, so that they can be added by eye.
+    """
+    magnitude = floor(log10(scale)) if isfinite(scale) and scale > 0 else 0
+    style = f",.{max(0, 2 - magnitude)}f" if -5 < magnitude < 12 else ".3g"
+    text = format(number, "+" * signed + style).replace("-", "−")
+    return text if signed or text.strip("−0.") else text.lstrip("−")
+
+
+def cell(value: Any) -> str:
+    """Write one of the user's values. Years and codes get no thousands separator."""
+    if pd.isna(value) is True:
+        return "missing"
+    if isinstance(value, bool) or not isinstance(value, Real):
+        return str(value)
+    number = float(value)
+    if isinstance(value, Integral) or 1000 <= abs(number) < 1e15:
+        whole = round(value)
+        text = f"{whole:,}" if abs(number) >= 10_000 else str(whole)
+    else:
+        text = f"{number:.4g}"
+    return text.replace("-", "−")
+
+
+def cells(row: "Explanation", columns: np.ndarray) -> list[str]:
+    """Write what one row holds in some of its features, or "" if that is unknown."""
+    if row.data is None:
+        return [""] * len(columns)
+    values = np.asarray(row.data, dtype=object)[columns]
+    if row.documents is not None:
+        return ["present" if value else "absent" for value in values]
+    return [cell(value) for value in values]
+
+
+def shorten(text: str, width: int) -> str:
+    """Cut out the middle: long names often differ only at one of their ends."""
+    text = " ".join(text.split())
+    if len(text) <= width:
+        return text
+    return f"{text[: width // 2]}…{text[-((width - 1) // 2) :]}"
+
+
+def label(target: Any) -> str:
+    """Write a class label."""
+    return repr(str(target)) if isinstance(target, str) else f"class {target}"
+
+
+def quantity(explanation: "Explanation") -> str:
+    """Name what is explained, such as "log-odds of 'bad'"."""
+    name = explanation.output_name or "output"
+    if explanation.targets is None:
+        return name
+    targets = pd.unique(np.ravel(explanation.targets)).tolist()
+    if len(targets) != 1:
+        target = "each row's target"
+    elif name == "prediction":
+        target = f"output {targets[0]}"
+    else:
+        target = label(targets[0])
+    head, versus, rival = name.partition(" versus ")
+    return f"{head} {'for' if head.endswith('score') else 'of'} {target}{versus}{rival}"
+
+
+def summary(explanation: "Explanation") -> str:
+    """Say in a line what is explained, and for how much data."""
+    rows = "one row" if explanation._is_row else count(len(explanation), "row")
+    features = count(len(explanation.feature_names), "feature")
+    return f"the {quantity(explanation)}: {rows}, {features}"

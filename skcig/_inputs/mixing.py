@@ -1,0 +1,92 @@
+"""Rows made of the cells of other rows."""
+
+from itertools import combinations, count, islice
+from math import comb
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from .._types import Indices, Mask, Table
+from .schema import Schema
+from .tables import columns_of
+
+
+def stack_rows(schema: Schema, upper: Table, lower: Table) -> Table:
+    """Two tables of one schema, one above the other."""
+    if sparse.issparse(upper):
+        return type(upper)(sparse.vstack([upper, lower], format="csr"))
+    if isinstance(upper, pd.DataFrame):
+        # Categories with different levels come out of concat as plain values.
+        return schema.conform(pd.concat([upper, lower], ignore_index=True))
+    return np.concatenate([upper, lower])
+
+
+def gather_cells(table: Table, rows: Indices) -> Table:
+    """The table whose cell (i, j) is ``table[rows[i, j], j]``, with the same dtypes."""
+    if sparse.issparse(table):
+        columns = np.broadcast_to(np.arange(table.shape[1]), rows.shape)
+        cells = np.asarray(table[rows.ravel(), columns.ravel()])
+        return type(table)(cells.reshape(rows.shape))
+    if not isinstance(table, pd.DataFrame):
+        return np.take_along_axis(table, rows, axis=0)
+    if set(table.dtypes) == {np.dtype(np.float64)}:
+        return pd.DataFrame(gather_cells(table.to_numpy(), rows), columns=table.columns)
+    index = pd.RangeIndex(len(rows))
+    taken = [table.iloc[:, j].take(r).set_axis(index) for j, r in enumerate(rows.T)]
+    return pd.DataFrame(dict(enumerate(taken))).set_axis(table.columns, axis=1)
+
+
+def separating_sets(n_columns: int) -> Mask:
+    """A few sets of columns, such that for any two, one set has the first alone.
+
+    Each column is in half of the sets, and no two in the same half (Sperner, 1928), so
+    that 6 sets serve for 20 columns, and 13 for 1,716.
+    """
+    n_sets = next(m for m in count(2) if comb(m, m // 2) >= n_columns)
+    halves = list(islice(combinations(range(n_sets), n_sets // 2), n_columns))
+    sets = np.zeros((n_sets, n_columns), dtype=bool)
+    sets[np.array(halves), np.arange(n_columns)[:, None]] = True
+    return sets
+
+
+def hybrids(schema: Schema, table: Table, sets: Mask, donors: Table) -> Table:
+    """For each set in turn, the rows with their other cells taken from donors."""
+    n = table.shape[0]
+    if sparse.issparse(table):
+        donor = donors[np.zeros(n, dtype=np.intp)]
+        parts = [table.multiply(kept) + donor.multiply(~kept) for kept in sets]
+        return type(table)(sparse.vstack(parts, format="csr"))
+    pool = stack_rows(schema, table, donors)
+    others = np.column_stack([_other_rows(column, n) for column in columns_of(pool)])
+    rows = np.where(sets[:, None], np.arange(n)[:, None], others)
+    return gather_cells(pool, rows.reshape(-1, table.shape[1]))
+
+
+def same_cells(a: Table, b: Table) -> Mask:
+    """Where two dense tables of one shape agree, rounding aside."""
+    columns = []
+    for x, y in zip(columns_of(a), columns_of(b)):
+        if x.dtype.kind == y.dtype.kind == "f" and isinstance(x.dtype, np.dtype):
+            rounding = 100 * np.finfo(x.dtype).eps
+            same = np.isclose(
+                x, y, rounding, rounding * x.abs().median(), equal_nan=True
+            )
+        else:
+            x, y = x.to_numpy(object), y.to_numpy(object)
+            same = (x == y) | (pd.isna(x) & pd.isna(y))
+        columns.append(same)
+    return np.column_stack(columns)
+
+
+def _other_rows(column: pd.Series, n: int) -> Indices:
+    """For each of the first ``n`` values, a later row that holds another."""
+    try:
+        codes = pd.factorize(column)[0]
+    except TypeError:  # lists
+        codes = pd.factorize(column.map(repr))[0]
+    # A missing donor would hide most of what a step does with the column.
+    first = n + np.argmax(codes[n:] >= 0)
+    differs = codes[n:] != codes[first]
+    second = n + np.argmax(differs * (1 + (codes[n:] >= 0)))
+    return np.where(codes[:n] == codes[first], second, first)

@@ -1,0 +1,170 @@
+"""Estimators, duck-typed objects, modules and callables, each as a Predictor."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, softmax
+from sklearn.base import ClusterMixin, RegressorMixin
+from sklearn.neural_network import MLPClassifier
+
+from .._inputs import dense, own_copy
+from .boosters import booster_predictor
+from .predictor import Predictor
+from .torch import call_module, is_module
+
+_LOG_LINK_LOSSES = ("poisson", "gamma")
+
+
+def predictor_of(model: Any, sample: Any, returns: str = "auto") -> Predictor:
+    """Find out how to call ``model``, for which ``sample`` is a valid input."""
+    predictor = _predictor_of(model, own_copy(sample), returns)
+    functions: dict[str, Any] = {
+        name: partial(_on_a_copy, function)
+        for name, function in vars(predictor).items()
+        if callable(function)
+    }
+    return replace(predictor, **functions)
+
+
+def _on_a_copy(function: Callable[[Any], Any], X: Any) -> Any:
+    return function(own_copy(X))
+
+
+def _predictor_of(model: Any, sample: Any, returns: str) -> Predictor:
+    if isinstance(model, type):
+        raise TypeError(
+            f"estimator is the class {model.__name__}. Pass an instance of it."
+        )
+    if (predictor := booster_predictor(model)) is not None:
+        return predictor
+    if is_module(model):
+        return _from_function(partial(call_module, model), sample, returns)
+    if isinstance(model, RegressorMixin):
+        return Predictor(value=model.predict, margin=_log_margin(model))
+    if hasattr(model, "classes_") or hasattr(model, "predict_proba"):
+        return _from_classifier(model, sample)
+    if isinstance(model, ClusterMixin) and hasattr(model, "predict"):
+        return Predictor(classes=np.unique(model.labels_), label=model.predict)
+    for function in (
+        getattr(model, "decision_function", None),
+        getattr(model, "predict", None),
+        model,
+    ):
+        if callable(function):
+            return _from_function(function, sample, returns)
+    raise TypeError(
+        "estimator must be a model with predict, a torch module or a callable, got "
+        f"{model!r}."
+    )
+
+
+def _from_classifier(model: Any, sample: Any) -> Predictor:
+    probability = getattr(model, "predict_proba", None)
+    classes = getattr(model, "classes_", None)
+    label = getattr(model, "predict", None)
+    several = isinstance(classes, list) and np.ndim(classes[0]) > 0
+    if several or (label and np.shape(label(sample))[1:] not in ((), (1,))):
+        return _from_several(model, sample, classes if several else None)
+    if classes is None:
+        n_columns = np.asarray(model.predict_proba(sample)).shape[1:]
+        classes, label = np.arange(max((*n_columns, 2))), None
+    if probability and len(classes) == 2:
+        probability = partial(_last_column, probability)
+    return Predictor(
+        classes=np.asarray(classes),
+        probability=probability,
+        margin=_decision_function(model, len(classes)),
+        label=label,
+    )
+
+
+def _from_several(model: Any, sample: Any, classes: Any) -> Predictor:
+    """A classifier with several labels, or several outputs, a row."""
+    if not hasattr(model, "predict_proba") and hasattr(model, "decision_function"):
+        return Predictor(value=model.decision_function)
+    if classes is None:
+        classes = [np.arange(2)] * np.shape(model.predict(sample))[1]
+    probability = getattr(model, "predict_proba", None)
+    return Predictor(
+        probability=probability and partial(_side_by_side, probability),
+        label=model.predict,
+        outputs=tuple(map(np.asarray, classes)),
+    )
+
+
+def _side_by_side(probability: Callable[[Any], Any], X: Any) -> Any:
+    """The probabilities of all outputs; of two classes, the second's alone."""
+    parts = probability(X)
+    if not isinstance(parts, list):
+        return dense(parts)
+    return np.hstack([p if p.shape[1] > 2 else p[:, -1:] for p in parts])
+
+
+def _decision_function(model: Any, n_classes: int) -> Callable[[Any], Any] | None:
+    if type(model) is MLPClassifier:
+        margin = partial(_network_margin, model)
+        return partial(_last_column, margin) if n_classes == 2 else margin
+    if n_classes > 2 and getattr(model, "decision_function_shape", "") == "ovo":
+        return None  # one value for each pair of classes, not for each class
+    return getattr(model, "decision_function", None)
+
+
+def _network_margin(network: MLPClassifier, X: Any) -> Any:
+    # Its probabilities saturate at 0 and 1, so the margin can't be had from them.
+    twin = copy.copy(network)
+    twin.out_activation_ = "identity"
+    return twin.predict_proba(X)
+
+
+def _last_column(function: Callable[[Any], Any], X: Any) -> Any:
+    output = np.asarray(function(X))
+    return output[:, -1] if output.ndim == 2 else output
+
+
+def _log_margin(model: Any) -> Callable[[Any], Any] | None:
+    """The score before the log link of one of scikit-learn's regressors."""
+    if not type(model).__module__.startswith("sklearn."):
+        return None
+    link, name = getattr(model, "link", None), type(model).__name__
+    if (
+        name in ("PoissonRegressor", "GammaRegressor")
+        or getattr(model, "loss", None) in _LOG_LINK_LOSSES
+        or link == "log"
+        or (link == "auto" and model.power > 0)
+    ):
+        return lambda X: np.log(model.predict(X))
+    return None
+
+
+def _from_function(
+    function: Callable[[Any], Any], sample: Any, returns: str
+) -> Predictor:
+    output = np.asarray(function(sample))
+    if output.dtype.kind not in "biuf":
+        return Predictor(classes=np.unique(output), label=function)
+    n_columns = output.shape[1] if output.ndim > 1 else 1
+    if returns == "auto":
+        if n_columns == 1:
+            returns = "value"
+        elif (output >= 0).all() and np.allclose(output.sum(axis=1), 1, atol=1e-4):
+            returns = "probability"
+        else:
+            returns = "logit"
+    if returns == "value":
+        return Predictor(value=function)
+    classes = np.arange(max(n_columns, 2))
+    if returns == "probability":
+        return Predictor(classes=classes, probability=function)
+    return Predictor(
+        classes=classes, probability=partial(_from_logits, function), margin=function
+    )
+
+
+def _from_logits(function: Callable[[Any], Any], X: Any) -> Any:
+    logits = np.asarray(function(X), dtype=np.float64)
+    logits = logits.reshape(len(logits), -1)
+    return expit(logits) if logits.shape[1] == 1 else softmax(logits, axis=1)

@@ -1,0 +1,106 @@
+"""Recognising affine steps, such as PCA or a user's own, by calling them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from .._chunks import rows_per_chunk, slices
+from .._engines.links import Affine
+from .._inputs import Encoding, as_table, dense
+from .._types import Array, Matrix
+from .anatomy import run_steps
+from .trust import is_library_model
+
+_MAX_CELLS = 10**8  # inputs times outputs: beyond this, probing takes too long
+_N_TRIALS = 32
+_AFFINE_STEPS = (
+    *(
+        "PCA",
+        "IncrementalPCA",
+        "SparsePCA",
+        "TruncatedSVD",
+        "FactorAnalysis",
+        "FastICA",
+    ),
+    *("GaussianRandomProjection", "SparseRandomProjection", "PLSRegression"),
+    *("LinearDiscriminantAnalysis", "NeighborhoodComponentsAnalysis"),
+    *("StandardScaler", "RobustScaler", "MinMaxScaler", "MaxAbsScaler"),
+)
+
+
+def is_known_affine(step: Any) -> bool:
+    """Whether a step is affine by its class, if it is affine on any rows."""
+    return is_library_model(step) and type(step).__name__ in _AFFINE_STEPS
+
+
+def probe_affine(steps: Sequence[Any], X: Any) -> Affine | None:
+    """The affine map, with a sparse matrix, that ``steps`` apply to ``X``; or None."""
+    if len(np.shape(X)) != 2:
+        return None
+    encoding = Encoding.of(X)
+    if encoding.levels:
+        return None
+    p, is_sparse = len(encoding.schema.names), encoding.schema.is_sparse
+
+    def apply(points: Matrix) -> Matrix:
+        with np.errstate(all="ignore"):
+            output = as_table(run_steps(steps, encoding.decode(points)))
+        return output if sparse.issparse(output) else np.asarray(output, np.float64)
+
+    points, _ = encoding.encode(as_table(X))
+    some = np.nan_to_num(dense(points[: min(_N_TRIALS, rows_per_chunk(p))]))
+    try:
+        affine = _measure(apply, some, is_sparse)
+        if affine is None or not _leaves_nan_alone(apply, affine, p):
+            return None
+        for rows in slices(points.shape[0], rows_per_chunk(len(affine.offset))):
+            if not _agree(dense(apply(points[rows])), affine(points[rows])):
+                return None
+    except Exception:  # an affine step takes any finite numbers
+        return None
+    return affine
+
+
+def _measure(
+    apply: Callable[[Matrix], Matrix], points: Array, is_sparse: bool
+) -> Affine | None:
+    # Sparse rows are measured from 0, so that a move of one column stays sparse.
+    p = points.shape[1]
+    centre = np.zeros(p) if is_sparse else points.mean(axis=0)
+    scale = np.where(np.ptp(points, axis=0) > 0, np.ptp(points, axis=0), 1.0)
+    # Far and in all directions too, where clipping or an absolute value would show.
+    noise = np.random.default_rng(0).normal(size=points.shape)
+    trials = points, centre + 1e3 * (scale + np.abs(centre)) * noise
+    middle = dense(apply(centre[None]))[0]
+    images = [dense(apply(trial)) for trial in trials]
+    mirrored = (2 * middle - dense(apply(2 * centre - trial)) for trial in trials)
+    if p * len(middle) > _MAX_CELLS or not all(map(_agree, images, mirrored)):
+        return None
+    blocks, moves = [], sparse.diags_array(scale, format="csr")
+    for rows in slices(p, rows_per_chunk(max(1 if is_sparse else p, len(middle)))):
+        moved = moves[rows] if is_sparse else centre + moves[rows].toarray()
+        change = dense(apply(moved)) - middle
+        change[np.abs(change) <= 1e-14 * np.abs(middle)] = 0.0
+        blocks.append(sparse.csr_array(change / scale[rows, None]))
+    matrix = sparse.vstack(blocks, format="csr")
+    affine = Affine(matrix, middle - centre @ matrix)
+    return affine if all(map(_agree, images, map(affine, trials))) else None
+
+
+def _agree(a: Array, b: Array) -> bool:
+    size = np.abs(np.nan_to_num(a)).max(axis=0)
+    allowed = 1e-9 * size + 1e-13 * size.max()
+    return bool(((np.abs(a - b) <= allowed) | (np.isnan(a) & np.isnan(b))).all())
+
+
+def _leaves_nan_alone(
+    apply: Callable[[Matrix], Matrix], affine: Affine, p: int
+) -> bool:
+    """An imputer is the identity on complete rows, but is not affine."""
+    try:
+        images = dense(apply(np.full((1, p), np.nan)))
+    except ValueError:  # it refuses the row, or drops it
+        return True
+    return bool(np.isnan(images[0, affine.matrix.indices]).all())

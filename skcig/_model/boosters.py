@@ -1,0 +1,194 @@
+"""XGBoost, LightGBM and CatBoost, as scikit-learn wrappers and as native boosters.
+
+These libraries are optional, so their models are known by the names of their classes.
+"""
+
+import json
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+
+from .predictor import Predictor
+
+# The scikit-learn wrappers' base class, then the native booster, of each library.
+_CLASSES = {
+    "xgboost": ("XGBModel", "Booster"),
+    "lightgbm": ("LGBMModel", "Booster"),
+    "catboost": ("CatBoost",),
+}
+
+
+def booster_library(model: Any) -> str | None:
+    """The library, "xgboost", "lightgbm" or "catboost", of a booster; else None."""
+    for base in type(model).__mro__:
+        library = base.__module__.partition(".")[0]
+        if base.__name__ in _CLASSES.get(library, ()):
+            return library
+    return None
+
+
+def native_booster(model: Any) -> Any:
+    """The library's own object inside a fitted wrapper, or that object itself."""
+    if hasattr(model, "get_booster"):
+        return model.get_booster()
+    return getattr(model, "booster_", model)
+
+
+def catboost_loss(model: Any) -> str:
+    """The loss of a fitted CatBoost model, if it is known."""
+    if "params" not in model.get_metadata():  # A sum of models has none.
+        return str(model.get_params().get("loss_function", ""))
+    return str(model.get_all_params()["loss_function"])
+
+
+def booster_is_fitted(model: Any) -> bool | None:
+    """Whether a booster has been trained; None for any other model."""
+    library = booster_library(model)
+    if library is None:
+        return None
+    if library == "catboost":
+        return bool(model.is_fitted())
+    if hasattr(model, "__sklearn_is_fitted__"):
+        return bool(model.__sklearn_is_fitted__())
+    return True
+
+
+def training_stamp(model: Any) -> Any:
+    """What changes when a booster is trained further, in place."""
+    if booster_library(model) == "catboost":
+        return model.is_fitted() and (
+            model.tree_count_,
+            model.get_metadata().get("model_guid"),
+        )
+    rounds = getattr(
+        model, "num_boosted_rounds", getattr(model, "current_iteration", None)
+    )
+    return rounds and rounds()
+
+
+def booster_feature_names(model: Any) -> list[str] | None:
+    """The column names that a fitted booster was trained on, if it was given any.
+
+    LightGBM keeps them with an underscore in place of each space.
+    """
+    library = booster_library(model)
+    if library is None:
+        return None
+    booster = native_booster(model)
+    if library == "lightgbm":
+        names, prefix = booster.feature_name(), "Column_"
+    elif library == "xgboost":
+        names, prefix = booster.feature_names or [], ""
+    else:
+        names, prefix = booster.feature_names_ or [], ""
+    made_up = all(name == f"{prefix}{j}" for j, name in enumerate(names))
+    return None if made_up else list(names)
+
+
+def booster_predictor(model: Any) -> Predictor | None:
+    """The ways to call a fitted booster; None for any other model.
+
+    A multi-label classifier is taken as a regressor of its labels' probabilities.
+    """
+    library = booster_library(model)
+    if library is None:
+        return None
+    builders = {"xgboost": _xgboost, "lightgbm": _lightgbm, "catboost": _catboost}
+    return builders[library](model)
+
+
+def _xgboost(model: Any) -> Predictor:
+    booster = native_booster(model)
+    learner = json.loads(booster.save_config())["learner"]
+    objective, shape = learner["objective"]["name"], learner["learner_model_param"]
+    if model is booster:
+        linear = learner["gradient_booster"]["name"] == "gblinear"
+        output = partial(_xgboost_linear if linear else _xgboost_trees, booster)
+    else:
+        output = getattr(model, "predict_proba", model.predict)
+    margin = partial(output if model is booster else model.predict, output_margin=True)
+
+    if hasattr(model, "predict_proba"):
+        classes = model.classes_
+    elif model is booster and objective.startswith(("binary:", "multi:")):
+        classes = np.arange(max(2, int(shape["num_class"])))
+    else:
+        classes = None
+    if classes is None or int(shape["num_target"]) > 1:
+        return Predictor(value=output, margin=margin)
+    if objective in ("binary:logitraw", "binary:hinge"):
+        return _classifier(classes, None, margin)
+    if objective == "multi:softmax":  # The booster itself answers with labels.
+        output = partial(_softmax, margin)
+    return _classifier(classes, output, margin)
+
+
+def _xgboost_trees(booster: Any, X: Any, output_margin: bool = False) -> Any:
+    kind = "margin" if output_margin else "value"
+    return booster.inplace_predict(X, predict_type=kind)
+
+
+def _xgboost_linear(booster: Any, X: Any, output_margin: bool = False) -> Any:
+    from xgboost import DMatrix
+
+    return booster.predict(DMatrix(X), output_margin=output_margin)
+
+
+def _lightgbm(model: Any) -> Predictor:
+    booster = native_booster(model)
+    # Unlike `params`, the dump spells each setting out, whatever its alias.
+    header = booster.dump_model(num_iteration=1)
+    margin: Callable[[Any], Any] = partial(model.predict, raw_score=True)
+    if header["average_output"]:  # A random forest's raw score is still a sum.
+        n_trees = max(booster.best_iteration, 0) or booster.current_iteration()
+        margin = partial(_divided, margin, n_trees)
+
+    objective = header.get("objective", "")  # A custom one gives no probabilities.
+    if hasattr(model, "predict_proba"):
+        probability = model.predict_proba if objective else None
+        return _classifier(model.classes_, probability, margin)
+    if model is booster and objective.startswith(("binary", "multiclass")):
+        classes = np.arange(max(2, header["num_class"]))
+        return _classifier(classes, model.predict, margin)
+    return Predictor(value=model.predict, margin=margin)
+
+
+def _catboost(model: Any) -> Predictor:
+    from catboost import CatBoost
+
+    # A ranker's own `predict` has no `prediction_type`.
+    margin = partial(CatBoost.predict, model, prediction_type="RawFormulaVal")
+    probability = partial(CatBoost.predict, model, prediction_type="Probability")
+    loss = catboost_loss(model)
+    if loss.startswith(("MultiLogloss", "MultiCrossEntropy")):
+        return Predictor(value=probability, margin=margin)
+    if len(model.classes_):
+        return _classifier(model.classes_, probability, margin)
+    if loss.startswith(("Logloss", "CrossEntropy")):
+        return _classifier(np.arange(2), probability, margin)
+    return Predictor(value=model.predict, margin=margin)
+
+
+def _classifier(
+    classes: Any, probability: Callable[[Any], Any] | None, margin: Callable[[Any], Any]
+) -> Predictor:
+    if len(classes) == 2:
+        margin = partial(_binary_margin, margin)
+    return Predictor(np.asarray(classes), probability=probability, margin=margin)
+
+
+def _binary_margin(margin: Callable[[Any], Any], X: Any) -> Any:
+    """One score, even where a multi-class objective gave each of two classes one."""
+    scores = margin(X)
+    return scores if scores.ndim == 1 else scores[:, 1] - scores[:, 0]
+
+
+def _softmax(margin: Callable[[Any], Any], X: Any) -> Any:
+    return softmax(margin(X), axis=1)
+
+
+def _divided(margin: Callable[[Any], Any], divisor: int, X: Any) -> Any:
+    return margin(X) / divisor

@@ -1,0 +1,215 @@
+"""Choosing a model's readout, by comparing its outputs with one another."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit, logit, softmax
+
+from .._types import Array
+from .predictor import Predictor
+from .readouts import (
+    Decisions,
+    Margins,
+    Probabilities,
+    Readout,
+    Regression,
+    SeveralOutputs,
+)
+
+Function = Callable[[Array], Array]
+
+# The links of the regressors in scikit-learn and the boosters, with their inverses.
+_VALUE_LINKS: list[tuple[Function, Function]] = [
+    (np.exp, np.log),
+    (expit, logit),
+    (lambda s: np.logaddexp(0, s), lambda v: np.log(np.expm1(v))),
+    (lambda s: s * np.abs(s), lambda v: np.sign(v) * np.sqrt(np.abs(v))),
+]
+
+
+def choose_readout(
+    predictor: Predictor,
+    target_transforms: Sequence[Any],
+    sample: Any,
+    *,
+    output: str,
+    smoothing: float = 0.0,
+) -> Readout:
+    """Decide what to explain. ``sample`` is a valid input of the final estimator."""
+    if predictor.value is not None:
+        if output == "probability":
+            raise ValueError(
+                "output='probability' needs a classifier. If the model is a function "
+                "that returns a probability or a logit, say so with `returns`."
+            )
+        readout = _regression(predictor.value, predictor.margin, sample, output)
+        return _through_targets(readout, target_transforms, sample)
+    if predictor.outputs and predictor.probability is not None:
+        return _several_outputs(predictor, sample, output, smoothing)
+    return _classification(predictor, sample, output, smoothing)
+
+
+def as_scores(output: Any, n_rows: int) -> NDArray[np.floating[Any]]:
+    """A model's output as floats of shape (n, K), keeping its precision."""
+    scores = np.asarray(output)
+    if scores.shape[:1] != (n_rows,) or scores.ndim > 2:
+        raise ValueError(
+            f"The model returned shape {scores.shape} for {n_rows} rows. It must "
+            "return one value, or one row of values, for each row."
+        )
+    scores = scores.reshape(n_rows, -1)
+    return scores if scores.dtype.kind == "f" else scores.astype(np.float64)
+
+
+def _call(function: Callable[[Any], Any], X: Any) -> NDArray[Any]:
+    return as_scores(function(X), np.shape(X)[0])
+
+
+def _regression(
+    value: Callable[[Any], Any],
+    margin: Callable[[Any], Any] | None,
+    sample: Any,
+    output: str,
+) -> Regression:
+    values = _call(value, sample)
+    readout = partial(
+        Regression, method="predict", n_scores=values.shape[1], output=output
+    )
+    margins = values if margin is None else _call(margin, sample).astype(np.float64)
+    if margin is None or margins.shape != values.shape or _close(margins, values):
+        return readout(function=value)
+    for to_value, to_score in _VALUE_LINKS:
+        with np.errstate(over="ignore"):
+            if _close(to_value(margins), values):
+                return readout(function=margin, to_value=to_value, to_score=to_score)
+    return readout(function=margin if output == "margin" else value)
+
+
+def _through_targets(
+    inner: Regression, transforms: Sequence[Any], sample: Any
+) -> Regression:
+    if not transforms:
+        return inner
+
+    def to_value(scores: Array) -> Array:
+        values = inner.natural(scores)
+        for transform in transforms if len(scores) else ():
+            values = _call(transform.inverse_transform, values)
+        return values
+
+    def to_score(values: Array) -> Array:
+        for transform in reversed(transforms):
+            values = _call(transform.transform, values)
+        return values if inner.to_score is None else inner.to_score(values)
+
+    scores = _call(inner.function, sample).astype(np.float64)
+    values = to_value(scores)
+    readout = partial(
+        Regression, method="predict", n_scores=values.shape[1], output=inner.output
+    )
+    if values.shape == scores.shape and _close(to_value(_skew(scores)), _skew(values)):
+        return readout(function=inner.function, to_value=to_value, to_score=to_score)
+    # The transform mixes the outputs, so it is no link, but part of the model.
+    return readout(function=lambda X: to_value(_call(inner.function, X)))
+
+
+def _skew(values: Array) -> Array:
+    """Shift each column's rows by a different amount."""
+    return np.column_stack([np.roll(column, k) for k, column in enumerate(values.T)])
+
+
+def _classification(
+    predictor: Predictor, sample: Any, output: str, smoothing: float
+) -> Readout:
+    probability, margin = predictor.probability, predictor.margin
+    if predictor.classes is not None and len(predictor.classes) < 2:
+        raise ValueError("The classifier knows one class only: nothing to explain.")
+    if margin is not None:
+        margins = _call(margin, sample).astype(np.float64)
+        common: dict[str, Any] = {
+            "method": "decision_function",
+            "n_scores": margins.shape[1],
+            "output": output,
+        }
+        if probability is not None:
+            if scale := _logit_scale(margins, _call(probability, sample)):
+                return Margins(function=margin, scale=scale, **common)
+        elif output == "probability":
+            raise ValueError(
+                "output='probability' needs a model with predict_proba. Calibrate "
+                "it, or explain its decision values with output='auto'."
+            )
+        if probability is None or output == "margin":
+            return Decisions(function=margin, **common)
+    if probability is None:
+        raise ValueError(
+            "The model has neither predict_proba nor a decision_function with a value "
+            "for each class, so there is no quantity to share out. DFAXExplainer needs "
+            "only predict."
+        )
+    probabilities = _call(probability, sample)
+    if probabilities.min() < -1e-6 or probabilities.max() > 1 + 1e-6:
+        raise ValueError(
+            "The model's probabilities are not all between 0 and 1. If it returns "
+            "logits or values, say so with `returns`."
+        )
+    return Probabilities(
+        function=probability,
+        method="predict_proba",
+        n_scores=probabilities.shape[1],
+        output=output,
+        smoothing=smoothing,
+    )
+
+
+def _several_outputs(
+    predictor: Predictor, sample: Any, output: str, smoothing: float
+) -> SeveralOutputs:
+    assert predictor.probability is not None
+    if _call(predictor.probability, sample).shape[1] != sum(predictor.widths):
+        raise ValueError(
+            "The model's predict_proba does not give the probability of every class of "
+            "every output. Explain one output, with a callable that returns them."
+        )
+    common: dict[str, Any] = {
+        "function": predictor.probability,
+        "method": "predict_proba",
+        "output": output,
+    }
+    parts = (
+        Probabilities(n_scores=width, smoothing=smoothing, **common)
+        for width in predictor.widths
+    )
+    return SeveralOutputs(n_scores=sum(predictor.widths), parts=tuple(parts), **common)
+
+
+def _logit_scale(margins: Array, probabilities: NDArray[Any]) -> float | None:
+    """The factor that makes margins the logits of these probabilities, if any."""
+    if margins.shape[1] == 1:
+        margins, p = np.hstack([0 * margins, margins]), probabilities[:, -1:]
+        probabilities = np.hstack([1 - p, p])
+    if margins.shape != probabilities.shape:
+        return None
+    scales = [1.0]
+    unsaturated = probabilities.min(axis=1) > 1e-4
+    if unsaturated.any():
+        x = np.diff(margins[unsaturated]).ravel()
+        y = np.diff(np.log(probabilities[unsaturated].astype(np.float64))).ravel()
+        estimate = float(np.linalg.lstsq(x[:, None], y)[0][0])
+        scales += [round(estimate, 4), estimate]
+    tolerance = max(1e-9, 50 * np.finfo(probabilities.dtype).eps)
+    for scale in scales:
+        error = np.abs(softmax(scale * margins, axis=1) - probabilities).max()
+        if scale > 0 and error <= tolerance:
+            return scale
+    return None
+
+
+def _close(a: Array, b: Array) -> bool:
+    """Equal to a share of their spread, or to their own rounding."""
+    eps = max(np.finfo(values.dtype).eps for values in (a, b))
+    allowed = np.minimum(2e-5 * np.abs(b), 2e-5 * np.ptp(b) + 256 * eps * np.abs(b))
+    return bool((np.abs(a - b) <= allowed).all())

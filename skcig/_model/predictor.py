@@ -1,0 +1,63 @@
+"""One face for every kind of final model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from .._inputs import dense
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """The ways in which a model can be called, each None if it has no such output.
+
+    Each function takes the model's own input and calls the real model, never a copy
+    read from its parameters. It returns shape (n,) or (n, K), in the model's own
+    float dtype, which tells how precise it is.
+
+    Attributes
+    ----------
+    classes : ndarray or None
+        The class labels; None for a regressor.
+    value : callable or None
+        A regressor's prediction.
+    probability : callable or None
+        A classifier's probabilities: one column a class, or the second class's alone.
+    margin : callable or None
+        The score before the model's own link. A binary classifier has one, for the
+        second class. Which link leads from it to ``value`` or ``probability`` is
+        found from the outputs themselves.
+    label : callable or None
+        A classifier's predicted label, where it has a ``predict`` of its own.
+    outputs : tuple of ndarray
+        For a classifier with several labels a row, the classes of each. It has no
+        ``classes``, and ``probability`` gives all the outputs' columns side by side.
+    """
+
+    classes: NDArray[Any] | None = None
+    value: Callable[[Any], Any] | None = None
+    probability: Callable[[Any], Any] | None = None
+    margin: Callable[[Any], Any] | None = None
+    label: Callable[[Any], Any] | None = None
+    outputs: tuple[NDArray[Any], ...] = ()
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        """How many columns of ``probability`` each of ``outputs`` has."""
+        return tuple(len(c) if len(c) > 2 else 1 for c in self.outputs)
+
+    def of_output(self, index: int) -> "Predictor":
+        """The ordinary classifier that gives one of ``outputs``."""
+        start, probability, label = (
+            sum(self.widths[:index]),
+            self.probability,
+            self.label,
+        )
+        columns = slice(start, start + self.widths[index])
+        return Predictor(
+            classes=self.outputs[index],
+            probability=probability and (lambda X: probability(X)[:, columns]),
+            label=label and (lambda X: dense(label(X))[:, index]),
+        )

@@ -1,0 +1,362 @@
+"""What is explained: from a model's own scores to the quantity that adds up.
+
+Four scales are in play, each an array with a row for each row of data:
+
+- *scores*: the model's own scale, on which engines share a change out;
+- *natural*: the units of ``neutral``: predictions, probabilities or decision values;
+- *position*: where the kernel works: predictions, log-odds or centred logits;
+- *constrained*: what the neutral weights must average exactly, set by ``output``.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, softmax
+
+from .._engines.links import IDENTITY, Blocks, Elementwise, Link, Logits, Softmax, runs
+from .._engines.objective import Objective
+from .._types import Array, Indices
+
+#: The closest to 1 that a probability can come in double precision.
+TINY = 2.0**-53
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Readout(ABC):
+    """How one kind of model is read, for one value of ``output``.
+
+    Attributes
+    ----------
+    function : callable
+        Calls the real final estimator for its scores.
+    method : str
+        Which of scikit-learn's methods gives such scores.
+    n_scores : int
+    output : str
+    """
+
+    function: Callable[[Any], Any]
+    method: str
+    n_scores: int
+    output: str
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """The explained quantity, in words."""
+
+    @property
+    def link(self) -> Link:
+        return IDENTITY
+
+    @abstractmethod
+    def natural(self, scores: Array) -> Array: ...
+
+    def position(self, scores: Array) -> Array:
+        return self.position_of(self.natural(scores))
+
+    def constrained(self, scores: Array) -> Array:
+        return self.position(scores)
+
+    def position_of(self, natural: Array) -> Array:
+        return natural
+
+    def constrained_of(self, natural: Array) -> Array:
+        return self.position_of(natural)
+
+    def natural_of(self, constrained: Array) -> Array:
+        return constrained
+
+    def floors_for(self, scores: Array, n_rows: float) -> tuple[float, ...]:
+        """Where to clip probabilities like these, for each output that takes logs."""
+        return ()
+
+    def with_floors(self, floors: Sequence[float]) -> "Readout":
+        return self
+
+    @abstractmethod
+    def objective(self, targets: Indices, versus: Indices | None) -> Objective: ...
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Regression(Readout):
+    """Predictions, which ``to_value`` makes from the scores and ``to_score`` undoes."""
+
+    to_value: Callable[[Array], Array] | None = None
+    to_score: Callable[[Array], Array] | None = None
+
+    @property
+    def name(self) -> str:
+        return "margin" if self.output == "margin" else "prediction"
+
+    @property
+    def link(self) -> Link:
+        if self.to_value is None or self.output == "margin":
+            return IDENTITY
+        return Elementwise(self.to_value)
+
+    def natural(self, scores: Array) -> Array:
+        return scores if self.to_value is None else self.to_value(scores)
+
+    def constrained(self, scores: Array) -> Array:
+        return self.link(scores)
+
+    def constrained_of(self, natural: Array) -> Array:
+        if self.to_score is None or self.output != "margin":
+            return natural
+        return self.to_score(natural)
+
+    def natural_of(self, constrained: Array) -> Array:
+        return self.natural(constrained) if self.output == "margin" else constrained
+
+    def objective(self, targets: Indices, versus: Indices | None) -> Objective:
+        return Objective(_one_hot(targets, self.n_scores), self.link)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Classification(Readout):
+    """Class scores. A binary classifier may have one only, for its second class."""
+
+    @property
+    def n_classes(self) -> int:
+        return max(self.n_scores, 2)
+
+    def predicted(self, scores: Array) -> Indices:
+        if self.n_scores == 1:
+            return (self.position(scores)[:, 0] > 0).astype(np.intp)
+        return scores.argmax(axis=1)
+
+    def objective(self, targets: Indices, versus: Indices | None) -> Objective:
+        one_hot = partial(_one_hot, n=self.n_classes)
+        contrast = one_hot(targets)
+        if versus is not None:
+            contrast = contrast - one_hot(versus)
+        elif not self._explains_probability:
+            if self.n_classes == 2:
+                contrast = contrast - one_hot(1 - targets)
+            elif self.output != "margin":
+                contrast = contrast - 1 / self.n_classes
+        if self.n_scores > 1:
+            return Objective(contrast, self.link)
+        # The first class has probability 1 - p, and by convention logit 0.
+        if self._explains_probability:
+            return Objective(np.diff(contrast, axis=1), self.link, contrast[:, 0])
+        return Objective(contrast[:, 1:], self.link)
+
+    @property
+    def _explains_probability(self) -> bool:
+        return self.output == "probability"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Decisions(Classification):
+    """Decision values that no probabilities are made from."""
+
+    @property
+    def name(self) -> str:
+        return "decision value"
+
+    def natural(self, scores: Array) -> Array:
+        return scores
+
+    def position_of(self, natural: Array) -> Array:
+        return _centre(natural)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Probabilistic(Classification):
+    """A classifier with probabilities, which are its natural scale."""
+
+    @property
+    def name(self) -> str:
+        if self._explains_probability or self.output == "margin":
+            return "probability" if self._explains_probability else "margin"
+        return "log-odds" if self.n_classes == 2 else "centred logit"
+
+    def constrained(self, scores: Array) -> Array:
+        if self._explains_probability:
+            return self.natural(scores)
+        return self.position(scores)
+
+    def constrained_of(self, natural: Array) -> Array:
+        return natural if self._explains_probability else self.position_of(natural)
+
+    def natural_of(self, constrained: Array) -> Array:
+        if self._explains_probability:
+            return constrained
+        return self._probabilities_at(constrained)
+
+    def _probabilities_at(self, position: Array) -> Array:
+        if self.n_classes == 2:
+            return expit(position * [-1, 1])
+        return softmax(position, axis=1)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Margins(Probabilistic):
+    """Margins whose sigmoid or softmax, after ``scale``, are the probabilities."""
+
+    scale: float = 1.0
+
+    @property
+    def link(self) -> Link:
+        if not self._explains_probability:
+            return IDENTITY
+        if self.n_scores > 1:
+            return Softmax(self.scale)
+        return Elementwise(lambda margin: expit(self.scale * margin))
+
+    def natural(self, scores: Array) -> Array:
+        return self._probabilities_at(self.position(scores))
+
+    def position(self, scores: Array) -> Array:
+        return _centre(self.scale * scores)
+
+    def position_of(self, natural: Array) -> Array:
+        # A class that never occurs is far away rather than infinitely far.
+        return _centre(np.log(np.maximum(natural, 1e-16)))
+
+    def objective(self, targets: Indices, versus: Indices | None) -> Objective:
+        objective = super().objective(targets, versus)
+        if self.output != "auto":
+            return objective
+        return replace(objective, contrast=self.scale * objective.contrast)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Probabilities(Probabilistic):
+    """Probabilities with no margin behind them, whose logits must be kept finite.
+
+    Attributes
+    ----------
+    smoothing : float
+        The share of the uniform distribution that is mixed in.
+    floor : float
+        How close to 0 or 1 they may then come.
+    """
+
+    smoothing: float = 0.0
+    floor: float = TINY
+
+    def with_floors(self, floors: Sequence[float]) -> "Probabilities":
+        return replace(self, floor=floors[0]) if floors else self
+
+    def floors_for(self, scores: Array, n_rows: float) -> tuple[float, ...]:
+        """A floor for probabilities like those of the training rows.
+
+        A probability below 1/2n is finer than n rows can tell from 0. If all are
+        whole votes, as in a forest, none can lie below one vote, and half of one will
+        do.
+        """
+        floor = min(0.5 / n_rows, 0.25)
+        probabilities = self.natural(scores)
+        least = probabilities.min(initial=1, where=probabilities > 1e-12)
+        if least < 0.5:
+            votes = probabilities / least
+            if np.allclose(votes, votes.round(), rtol=1e-6, atol=1e-6):
+                floor = max(floor, least / 2)
+        if probabilities.min() > 1e-12:
+            floor = min(floor, least / 2)
+        return (float(floor),)
+
+    @property
+    def link(self) -> Link:
+        if self._explains_probability:
+            return IDENTITY
+        return Logits(self.smoothing, self.floor)
+
+    def natural(self, scores: Array) -> Array:
+        return np.hstack([1 - scores, scores]) if self.n_scores == 1 else scores
+
+    def position_of(self, natural: Array) -> Array:
+        logits = Logits(self.smoothing, self.floor)
+        return _centre(logits(natural[:, -self.n_scores :]))
+
+    @property
+    def _explains_probability(self) -> bool:
+        return self.output != "auto"  # the probability is its score before any link
+
+    def _probabilities_at(self, position: Array) -> Array:
+        smoothed = super()._probabilities_at(position)
+        return (smoothed - self.smoothing / self.n_classes) / (1 - self.smoothing)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SeveralOutputs(Readout):
+    """A classifier with several labels a row: its outputs' probabilities side by side.
+
+    A target is a position among the classes of all the outputs.
+    """
+
+    parts: tuple[Probabilities, ...]
+
+    @property
+    def name(self) -> str:
+        names = {part.name for part in self.parts}
+        return names.pop() if len(names) == 1 else "logit"
+
+    @property
+    def link(self) -> Link:
+        if self.output != "auto":
+            return IDENTITY
+        widths = tuple(part.n_scores for part in self.parts)
+        return Blocks(tuple(part.link for part in self.parts), widths, widths)
+
+    def floors_for(self, scores: Array, n_rows: float) -> tuple[float, ...]:
+        return tuple(p.floors_for(scores[:, run], n_rows)[0] for p, run in self._runs())
+
+    def with_floors(self, floors: Sequence[float]) -> "SeveralOutputs":
+        parts = (part.with_floors(floors[i:]) for i, part in enumerate(self.parts))
+        return replace(self, parts=tuple(parts))
+
+    def natural(self, scores: Array) -> Array:
+        return scores
+
+    def position_of(self, natural: Array) -> Array:
+        return np.hstack([part.position(natural[:, run]) for part, run in self._runs()])
+
+    def constrained(self, scores: Array) -> Array:
+        return self.constrained_of(scores)
+
+    def constrained_of(self, natural: Array) -> Array:
+        return self.position_of(natural) if self.output == "auto" else natural
+
+    def natural_of(self, constrained: Array) -> Array:
+        if self.output != "auto":
+            return constrained
+        parts = (
+            (part, part.natural_of(constrained[:, run])) for part, run in self._runs()
+        )
+        return np.hstack([values[:, -part.n_scores :] for part, values in parts])
+
+    def objective(self, targets: Indices, versus: Indices | None) -> Objective:
+        contrast, offset = (
+            np.zeros((len(targets), self.n_scores)),
+            np.zeros(len(targets)),
+        )
+        classes = runs([part.n_classes for part in self.parts])
+        for (part, run), own in zip(self._runs(), classes):
+            rows = (own.start <= targets) & (targets < own.stop)
+            rivals = None if versus is None else versus[rows] - own.start
+            objective = part.objective(targets[rows] - own.start, rivals)
+            contrast[rows, run] = objective.contrast
+            offset[rows] = 0 if objective.offset is None else objective.offset
+        return Objective(contrast, self.link, offset)
+
+    def _runs(self) -> Iterator[tuple[Probabilities, slice]]:
+        return zip(self.parts, runs([part.n_scores for part in self.parts]))
+
+
+def _one_hot(positions: Indices, n: int) -> Array:
+    return (positions[:, None] == np.arange(n)).astype(np.float64)
+
+
+def _centre(logits: Array) -> Array:
+    """Log-odds for two classes, centred logits for more (eq. 33)."""
+    if logits.shape[1] <= 2:
+        return logits if logits.shape[1] == 1 else np.diff(logits, axis=1)
+    return logits - logits.mean(axis=1, keepdims=True)

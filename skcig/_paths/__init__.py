@@ -1,1 +1,0 @@
-"""The parts of a path explainer that join a model, an engine and a reference."""

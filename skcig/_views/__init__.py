@@ -1,1 +1,0 @@
-"""The contents of an explanation, as cells, labels, HTML and shap objects."""

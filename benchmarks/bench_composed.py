@@ -177,7 +177,7 @@ def numeric_compositions(X, y):
         return pd.DataFrame(A, columns=X.columns)
 
     for step, data in (
-        (PolynomialFeatures(3), X),
+        (PolynomialFeatures(), X),
         (Nystroem(gamma=0.1, random_state=0), X),
         (KNNImputer(), gappy[:1000]),
     ):
@@ -234,6 +234,6 @@ def numeric_compositions(X, y):
             composed.through_members,
             members,
             margin or final.decision_function,
-            n_steps=4096,
+            n_steps=1024,
         )
         yield from judged(f"a stack of the two, under {name}", stack, X, oracle)

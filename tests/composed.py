@@ -32,16 +32,17 @@ def _shares(f, starts, ends):
     return shares
 
 
-def _pinned(height, knots, n_halvings):
-    """More knots, which close in on each step in which ``height`` changes."""
-    starts, ends = knots[:-1], knots[1:]
-    for _ in range(n_halvings + 1):
-        changes = height(starts) != height(ends)
-        starts, ends = starts[changes], ends[changes]
-        if _ == n_halvings or not len(starts):
+def _pinned(height, starts, ends, n_halvings):
+    """The steps in which ``height`` changes, each narrowed down to its jumps."""
+    low, high = height(starts), height(ends)
+    for halving in range(n_halvings + 1):
+        starts, ends, low, high = (a[low != high] for a in (starts, ends, low, high))
+        if halving == n_halvings or not len(starts):
             return starts, ends
         middles = (starts + ends) / 2
+        heights = height(middles)
         starts, ends = np.vstack([starts, middles]), np.vstack([middles, ends])
+        low, high = np.append(low, heights), np.append(heights, high)
 
 
 def through_a_step(
@@ -56,34 +57,30 @@ def through_a_step(
     def score(X):
         return trees(step(X))
 
-    values = np.zeros(len(x))
-    for baseline in baselines:
-        knots = along(baseline, x, discrete, n_steps)
-        before, after = knots[n_steps // 2 : n_steps // 2 + 2]
-        halves = [_pinned(score, k, 9) for k in np.split(knots, [n_steps // 2 + 1])]
-        starts, ends = (np.vstack(parts) for parts in zip(*halves))
-        if len(starts):
-            credits = _shares(trees, step(starts), step(ends))[:, :, 0]
-            credits *= _secant(link, score(starts), score(ends))[:, None]
-            moves = _shares(step, starts, ends)
-            total = moves.sum(axis=1)
-            slopes = np.divide(credits, total, out=0 * credits, where=total != 0)
-            values += np.einsum("ndk,nk->d", moves, slopes)
-        flipping = np.flatnonzero(
-            (before != after) & ~(np.isnan(before) & np.isnan(after))
-        )
+    knots = np.array([along(baseline, x, discrete, n_steps) for baseline in baselines])
+    glides = np.delete(np.arange(n_steps + 1), n_steps // 2)
+    starts, ends = (knots[:, i].reshape(-1, len(x)) for i in (glides, glides + 1))
+    starts, ends = _pinned(score, starts, ends, 10)
+    credits = _shares(trees, step(starts), step(ends))[:, :, 0]
+    credits *= _secant(link, score(starts), score(ends))[:, None]
+    moves = _shares(step, starts, ends)
+    total = moves.sum(axis=1)
+    slopes = np.divide(credits, total, out=0 * credits, where=total != 0)
+    values = np.einsum("ndk,nk->d", moves, slopes)
+    for before, after in knots[:, n_steps // 2 : n_steps // 2 + 2]:
+        flipping = np.flatnonzero(~np.isclose(before, after, equal_nan=True))
+
+        def of_flips(F, before=before, flipping=flipping):
+            X = np.tile(before, (len(F), 1))
+            X[:, flipping] = F
+            return score(X)
+
         if len(flipping):
-
-            def of_flips(F, before=before, flipping=flipping):
-                X = np.tile(before, (len(F), 1))
-                X[:, flipping] = F
-                return score(X)
-
             shares = shapley(
                 of_flips, after[flipping], before[None, flipping], np.ones(1)
             )
             values[flipping] += shares * _secant(
-                link, score(before[None]), score(after[None])
+                link, *score(np.array([before, after]))[:, None]
             )
     return values / len(baselines)
 
@@ -98,13 +95,17 @@ def _secant(link, low, high):
 def through_members(members, top, x, baselines, *, n_steps=1024):
     """Integrated gradients of ``top(members(X))``, for numbers with no gaps.
 
-    ``members`` gives a column for each; both functions are integrated step by step.
+    ``members`` gives a column for each, and the first is of trees, whose jumps get
+    steps of their own. Both functions are integrated step by step.
     """
     values = np.zeros(len(x))
     for baseline in baselines:
-        # Knots at round times would part features that cross together.
         t = np.r_[0, (np.arange(n_steps) + 0.382) / n_steps, 1][:, None]
-        knots = baseline + t * (x - baseline)
+        move = x - baseline
+        jumps = _pinned(
+            lambda t, b=baseline, m=move: members(b + t * m)[:, 0], t[:-1], t[1:], 10
+        )
+        knots = baseline + np.unique(np.vstack([t, *jumps]))[:, None] * move
         scores = members(knots)
         credits = _shares(top, scores[:-1], scores[1:])[:, :, 0]
         moves = _shares(members, knots[:-1], knots[1:])

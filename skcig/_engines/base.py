@@ -253,6 +253,14 @@ class Engine(ABC):
     def cuts(self, objective: Objective) -> Cuts:
         return Cuts.NONE
 
+    def roughness(self, objective: Objective) -> int:
+        """How many of the model and the objective can jump: 0, 1 or 2."""
+        return (not self.has_gradient) + (not objective.link.is_smooth)
+
+    def crossings(self, segments: Segments) -> tuple[Indices, Array]:
+        """When the scores jump, as far as that is known: the segment, and the time."""
+        return np.empty(0, np.intp), np.empty(0)
+
     def bends(self, points: Array, layout: Layout) -> Array:
         """Values that should run nearly straight along a segment, in typical units."""
         return np.empty((len(points), 0))

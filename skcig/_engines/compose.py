@@ -25,6 +25,9 @@ from .objective import Objective, repeated
 from .segments import attribute_by_segments
 from .steps import MIXED, Transformer
 
+# Stands in where only the kind of an objective matters.
+_PLAIN = Objective(np.empty((0, 0)))
+
 
 class _Composed(Engine):
     """An engine that is as rough as the roughest of its ``parts``."""
@@ -73,6 +76,12 @@ class Linked(_Composed):
     def cuts(self, objective: Objective) -> Cuts:
         cuts = self.engine.cuts(objective.after(self.link))
         return cuts | Cuts.COUPLING if self._defeats_quadrature else cuts
+
+    def roughness(self, objective: Objective) -> int:
+        return self.engine.roughness(objective.after(self.link))
+
+    def crossings(self, segments: Segments) -> tuple[Indices, Array]:
+        return self.engine.crossings(segments)
 
     def bends(self, points: Array, layout: Layout) -> Array:
         return self.engine.bends(points, layout)
@@ -143,10 +152,7 @@ class Beside(_Composed, Transformer):
         for member, term in zip(self.members, objective.terms(self._widths) or ()):
             chosen = np.flatnonzero(term.contrast.any(axis=1))
             if len(chosen):
-                points = segments.points.take(member.columns, axis=1)
-                own = replace(
-                    segments, points=points, layout=layout.take(member.columns)
-                )
+                own = _segments_of(member, segments)
                 slopes[chosen[:, None], member.columns] += member.engine.slopes(
                     own.take(chosen), term.take(chosen)
                 )
@@ -175,6 +181,15 @@ class Beside(_Composed, Transformer):
         return reduce(
             or_, (m.engine.cuts(t) for m, t in zip(self.members, terms)), cuts
         )
+
+    def roughness(self, objective: Objective) -> int:
+        alone = max(member.engine.roughness(_PLAIN) for member in self.members)
+        return min(alone + (not objective.link.is_smooth), 2)
+
+    def crossings(self, segments: Segments) -> tuple[Indices, Array]:
+        found = (m.engine.crossings(_segments_of(m, segments)) for m in self.members)
+        which, times = map(np.concatenate, zip(*found))
+        return which, times
 
     def bends(self, points: Array, layout: Layout) -> Array:
         return np.hstack(
@@ -279,6 +294,13 @@ class Chain(_Composed):
 
     def cuts(self, objective: Objective) -> Cuts:
         return self.joint.cuts | self.second.cuts(objective)
+
+    def roughness(self, objective: Objective) -> int:
+        own = Cuts.COUPLING in self.joint.cuts and self.first.roughness(_PLAIN)
+        return min(own + self.second.roughness(objective), 2)
+
+    def crossings(self, segments: Segments) -> tuple[Indices, Array]:
+        return self.first.crossings(segments)
 
     def bends(self, points: Array, layout: Layout) -> Array:
         if not self.may_bend:
@@ -443,3 +465,8 @@ def _paths_of(member: Member, paths: Paths, objective: Objective) -> Paths:
         objective=objective,
         layout=paths.layout.take(member.columns),
     )
+
+
+def _segments_of(member: Member, segments: Segments) -> Segments:
+    points = segments.points.take(member.columns, axis=1)
+    return replace(segments, points=points, layout=segments.layout.take(member.columns))

@@ -77,7 +77,7 @@ class LinearEngine(Engine):
         for member, affine, run in zip(
             members, maps, runs([len(a.offset) for a in maps])
         ):
-            coef[member.columns, run] = affine.matrix
+            np.add.at(coef[:, run], member.columns, affine.matrix)  # they may repeat
         return cls(coef, intercept)
 
     def _through_link(self, paths: Paths) -> Array:

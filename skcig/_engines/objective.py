@@ -55,7 +55,7 @@ class Objective:
         *earlier, last = (
             (whole.links or [None]) if isinstance(whole, Series) else [whole]
         )
-        if not isinstance(last, Affine):
+        if not isinstance(last, Affine) or not self.contrast.size:
             return replace(self, link=whole)
         offset = self.of_linked(last.offset)
         return Objective(self.contrast @ last.matrix.T, series(*earlier), offset)

@@ -22,12 +22,16 @@ from .objective import Objective
 # _STEPS * sqrt(w) segments to start with: 12, if it is one of 64.
 _STEPS, _FEWEST_STEPS = 96, 6
 # A segment is bent if its middle is off its chord by more than both of these: a share
-# of the chord, and a share of a typical value. Both are for 12 segments.
-_BEND, _LEAST_BEND = 0.06, 2e-3
+# of the chord, and a share of a typical value. There is a pair for each roughness. A
+# split that the path only grazes has shares without bound, so jumps need the turning
+# points found; and under a rough link, the order of all the crossings matters too.
+_BENDS = (0.06, 2e-2), (0.06, 1e-5), (0.005, 1e-5)
 # How often a segment may be halved: for a bend, such as a ratio near a denominator
 # of 0, and for a change, which at a jump never shrinks.
 _BEND_DEPTH, _CHANGE_DEPTH = 14, 6
-_MOST_GROWTH = 16  # in a path's number of segments
+_MOST_GROWTH = 32  # in a path's number of segments
+_NARROW = 2.0**-17  # half of a segment around a crossing, whose time is rounded
+_USUAL_CROSSINGS = 256
 _CELLS = 2**18  # in the first knots of the paths that are worked on together
 
 
@@ -52,6 +56,16 @@ class _Knots:
             np.insert(is_open, at + 1, True),
         )
 
+    def around(self, path: Indices, times: Array) -> "_Knots":
+        """With a narrow segment around each of these times."""
+        is_open = np.concatenate([self.is_open, np.repeat([False, True], len(path))])
+        path = np.concatenate([self.path, path, path])
+        times = np.concatenate([self.times, times - _NARROW, times + _NARROW])
+        is_kept = (np.abs(times - 0.5) > WINDOW) & (times > 0) & (times < 1)
+        is_kept[: len(self.path)] = True
+        order = np.flatnonzero(is_kept)[np.lexsort((times[is_kept], path[is_kept]))]
+        return _Knots(path[order], times[order], is_open[order])
+
     def middles(self, at: Indices) -> Array:
         return (self.times[at] + self.times[at + 1]) / 2
 
@@ -64,12 +78,18 @@ def attribute_by_segments(engine: Engine, paths: Paths) -> Array:
     n_steps = np.full(m, paths.n_steps or n_steps if cuts else 1).astype(np.intp)
     keys = derive(derive(np.zeros(1, np.uint64), paths.seed), np.arange(m))
     values = np.zeros((n, p))
-    for pairs in slices(n * m, int(_CELLS / (max(p, 16) * (n_steps.mean() + 3)))):
+    # A member's jump can carry a rough link across a step, and the next one back again.
+    at_crossings = Cuts.COUPLING in cuts and engine.roughness(paths.objective) == 2
+    n_knots = n_steps.mean() + 3 + at_crossings * _USUAL_CROSSINGS
+    for pairs in slices(n * m, int(_CELLS / (max(p, 16) * n_knots))):
         row, baseline = np.divmod(np.arange(pairs.start, pairs.stop), m)
         starts, ends = dense(paths.baselines[baseline]), dense(paths.rows[row])
         lines = Lines.between(starts, ends, paths.layout)
         objective = paths.objective.take(row)
         knots = _even_knots(lines, n_steps[baseline], bool(cuts), keys[baseline])
+        if at_crossings:
+            whole = Segments.between(starts, ends, paths.layout)
+            knots = knots.around(*engine.crossings(whole))
         if cuts:
             knots = _refined(knots, lines, n_steps[baseline], engine, objective)
         segments, path = _segments(knots, lines, keys[baseline])
@@ -105,6 +125,7 @@ def _refined(
 ) -> _Knots:
     """Halve segments until each is resolved, on the evidence of its own path alone."""
     cuts, layout = engine.cuts(objective), lines.layout
+    limits = _BENDS[engine.roughness(objective)]
 
     def observe(path: Indices, times: Array, depth: int) -> Array:
         """The objective, where it counts, and then the values that should not bend."""
@@ -117,15 +138,16 @@ def _refined(
     seen = observe(knots.path, knots.times, 0)
     at = np.flatnonzero(knots.times < 1)
     travel = np.bincount(knots.path[at], np.abs(seen[at + 1, 0] - seen[at, 0]))
+    most = np.bincount(knots.path) + _MOST_GROWTH * n_steps
     for depth in range(_BEND_DEPTH):
-        has_room = np.bincount(knots.path) < _MOST_GROWTH * (n_steps + 3)
+        has_room = np.bincount(knots.path) < most
         at = np.flatnonzero(knots.is_open & has_room[knots.path])
         if not len(at):
             break
         path = knots.path[at]
         start, end = seen[at], seen[at + 1]
         middle = observe(path, knots.middles(at), depth)
-        rough = _is_bent(start[:, 1:], middle[:, 1:], end[:, 1:], 12 / n_steps[path])
+        rough = _is_bent(start[:, 1:], middle[:, 1:], end[:, 1:], limits, n_steps[path])
         if depth < _CHANGE_DEPTH:
             change = np.abs(middle - start)[:, 0] + np.abs(end - middle)[:, 0]
             rough |= change > travel[path] / (2 * n_steps[path])
@@ -134,11 +156,17 @@ def _refined(
     return knots
 
 
-def _is_bent(start: Array, middle: Array, end: Array, coarseness: Array) -> Mask:
+def _is_bent(
+    start: Array,
+    middle: Array,
+    end: Array,
+    limits: tuple[float, float],
+    n_steps: Indices,
+) -> Mask:
     with np.errstate(invalid="ignore"):
         bend, chord = np.abs(middle - (start + end) / 2), np.abs(end - start)
-        scale = np.minimum(coarseness, 2)[:, None]
-        is_bent = bend > np.maximum(_BEND * scale * chord, _LEAST_BEND * scale**2)
+        scale = np.minimum(12 / n_steps, 1)[:, None]  # more steps ask for more
+        is_bent = bend > np.maximum(limits[0] * scale * chord, limits[1] * scale**2)
     return (is_bent | (np.isfinite(start) != np.isfinite(end))).any(axis=1)
 
 

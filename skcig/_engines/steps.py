@@ -44,6 +44,9 @@ class Transformer(Engine):
 class Passthrough(Transformer):
     """The columns themselves."""
 
+    def roughness(self, objective: Objective) -> int:
+        return 0
+
     def transform(self, points: Array, layout: Layout) -> tuple[Array, Levels]:
         return points, layout.levels
 
@@ -170,28 +173,19 @@ class Step(Transformer):
             for part in (outputs.starts, outputs.ends, outputs.moves)
         )
         values = values.reshape(2, q, n, -1)
-        # After all the turns forward, and before any in reverse, only the others
-        # differ.
-        noise = 1e-6 * np.abs(values[0] - start).max(
-            axis=0, initial=0, where=np.isfinite(values[0] - start)
-        )
-        others_matter = _apart(values[0, -1], end, noise) | _apart(
-            values[1, -1], start, noise
-        )
+        # After all the turns forward, and before any in reverse, only the other
+        # inputs differ from the segment's ends.
+        others_matter = _apart(values[0, -1], end) | _apart(values[1, -1], start)
 
         is_coded = np.isin(wanted, list(outputs.layout.levels))
-        forward, backward = _progress(values, start, end, move, is_coded)
-        forward[-1], backward[-1] = move, 0
-        forward = np.diff(forward, axis=0, prepend=0)
-        backward = -np.diff(backward, axis=0, prepend=move[None])
-        # An output can stand still along the edge of a jump, as a >= b does while a ==
-        # b. Stepping off the path then finds the jump, which the path never makes.
-        is_edge = 2 * np.abs(forward - backward).sum(axis=0) > np.abs(
-            forward + backward
-        ).sum(axis=0)
-        slopes = np.where((move == 0) & is_edge, 0, slopes)
-        credits = np.vecdot(forward + backward, slopes).T / 2
-        return credits, (others_matter & (slopes != 0)).any(axis=1)
+        progress = _progress(values, start, end, move, is_coded)
+        if len(still := np.flatnonzero(((move == 0) & (slopes != 0)).any(axis=0))):
+            slopes[:, still] *= (move[:, still] != 0) | ~_is_edge(progress[..., still])
+        heights, whole = np.vecdot(progress, slopes), np.vecdot(move, slopes)
+        heights[0, -1], heights[1, -1] = whole, 0
+        forward = np.diff(heights[0], axis=0, prepend=0)
+        backward = -np.diff(heights[1], axis=0, prepend=whole[None])
+        return (forward + backward).T / 2, (others_matter & (slopes != 0)).any(axis=1)
 
     def _derivative(self, segments: Segments, j: int, slopes: Array) -> Array:
         """The slope in an input that stands still; 0 at a jump."""
@@ -212,9 +206,20 @@ def recoded(codes: Array, levels: pd.Index | None, others: pd.Index | None) -> A
     return lookup[np.nan_to_num(codes, nan=-1).astype(np.intp)]
 
 
-def _apart(a: Array, b: Array, noise: Array) -> Mask:
-    with np.errstate(invalid="ignore"):
-        return differs(a, b) & ~(np.abs(a - b) <= noise)
+def _is_edge(progress: Array) -> Mask:
+    """Which outputs, of those that stand still, do so along the edge of a jump.
+
+    The flag a >= b does while a equals b. Stepping off the path then finds a jump that
+    the path never makes, and the two orders disagree about it.
+    """
+    forward, backward = np.diff(progress, axis=1, prepend=0)
+    return 2 * np.abs(forward + backward).sum(axis=0) > np.abs(forward - backward).sum(
+        axis=0
+    )
+
+
+def _apart(a: Array, b: Array) -> Mask:
+    return ~np.isclose(a, b, rtol=1e-9, atol=0, equal_nan=True)
 
 
 def _progress(
@@ -223,8 +228,8 @@ def _progress(
     """How far the outputs have come. A third level, or a gap, counts as half-way."""
     with np.errstate(invalid="ignore"):
         progress = values - start
-        is_odd = is_coded | ~np.isfinite(end - start) | ~np.isfinite(progress)
-    if is_odd.any():
-        share = (1.0 + differs(values, start) - differs(values, end)) / 2
-        progress = np.where(is_odd, share * move, progress)
+        is_odd = is_coded | ~np.isfinite(end - start)
+        if is_odd.any() or not np.isfinite(progress.sum()):
+            share = (1.0 + differs(values, start) - differs(values, end)) / 2
+            return np.where(is_odd | ~np.isfinite(progress), share * move, progress)
     return progress

@@ -14,7 +14,7 @@ from ..objective import Objective
 from .arrays import Forest, mixed, side_by_side
 from .buffers import BLOCK, Block, Pairs, empty_scratch, in_blocks, lanes_of
 from .crossings import walk
-from .linked import walk_linked, walk_pairs_linked
+from .linked import crossing_times, walk_linked, walk_pairs_linked
 from .pairs import walk_pairs
 from .reading import Reading, Readings
 from .routing import add_leaves
@@ -58,23 +58,22 @@ class TreeEngine(Engine):
     def slopes(self, segments: Segments, objective: Objective) -> Array:
         layout, n = segments.layout, len(segments.first)
         owners, players = self._players(layout)
-        credits, points = (
-            np.zeros((n, layout.n_features)),
-            self._read(segments.points, layout),
-        )
+        credits = np.zeros((n, layout.n_features))
+        points = self._read(segments.points, layout)
         for some in self._chunks(n):
-            first, middle = segments.first[some], segments.middle[some]
-            credits[some, owners] = self._pair_totals(
-                points,
-                first,
-                middle,
-                objective.take(some),
-                players,
-                self._flips(layout),
-            )
+            own, first = objective.take(some), segments.first[some]
+            pairs = self._pairs(points, segments, some, own.contrast, players)
+            credits[some, owners] = self._pair_totals(pairs, points, first, own)
         # Of a feature's columns, only those that the trees use can have a slope.
         is_used = np.bincount(self.forest.columns, minlength=len(layout.owners)) > 0
         return layout.slopes_of(credits, segments.moves * is_used)
+
+    def crossings(self, segments: Segments) -> tuple[Indices, Array]:
+        owners, players = self._players(segments.layout)
+        points = self._read(segments.points, segments.layout)
+        pairs = self._pairs(points, segments, slice(None), np.empty((0, 0)), players)
+        scratch = empty_scratch(self.forest, len(owners))
+        return crossing_times(self.forest, pairs, scratch, len(segments.first))
 
     def then(self, affine: Affine) -> "TreeEngine":
         return replace(self, forest=mixed(self.forest, affine.matrix, affine.offset))
@@ -116,28 +115,32 @@ class TreeEngine(Engine):
                 walk_linked(forest, block, scratch, totals, objective, origins)
         return totals[:, 1:]
 
-    def _pair_totals(
+    def _pairs(
         self,
         points: Array,
-        first: Indices,
-        middle: Mask,
-        objective: Objective,
+        segments: Segments,
+        some: slice,
+        contrast: Array,
         players: Indices,
-        flips: Mask,
-    ) -> Array:
-        """The same for the segments that start at ``points[first]``."""
-        n_players = int(players.max(initial=0))
-        totals = np.zeros((len(first), 1 + n_players))
-        scratch = empty_scratch(self.forest, n_players)
-        pairs = Pairs(
+    ) -> Pairs:
+        first = segments.first[some]
+        return Pairs(
             starts=in_blocks(points, first),
             ends=in_blocks(points, first + 1),
             lanes=lanes_of(np.ones(len(first), dtype=bool)),
-            middle=lanes_of(middle),
-            contrast=np.array(objective.contrast, np.float64, order="C"),
+            middle=lanes_of(segments.middle[some]),
+            contrast=np.array(contrast, np.float64, order="C"),
             players=players.astype(np.uint64),
-            flips=flips,
+            flips=self._flips(segments.layout),
         )
+
+    def _pair_totals(
+        self, pairs: Pairs, points: Array, first: Indices, objective: Objective
+    ) -> Array:
+        """The credits on the segments that start at ``points[first]``."""
+        n_players = int(pairs.players.max(initial=0))
+        totals = np.zeros((len(first), 1 + n_players))
+        scratch = empty_scratch(self.forest, n_players)
         if objective.is_linear:
             walk_pairs(self.forest, pairs, scratch, totals, None)
         else:

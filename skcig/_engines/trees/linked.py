@@ -26,7 +26,7 @@ from .buffers import (
     empty_events,
 )
 from .crossings import walk
-from .keys import NOBODY
+from .keys import NOBODY, TICKS
 from .pairs import walk_pairs
 from .routing import inline, kernel
 
@@ -131,13 +131,6 @@ def walk_pairs_linked(
     ``follows`` marks those that start where the one before ends.
     """
 
-    def record(done: int, room: int, events: Events) -> int:
-        blocks = slice(done // BLOCK, (done + room) // BLOCK)
-        fields = ("starts", "ends", "lanes", "middle")
-        part = pairs._replace(**{name: getattr(pairs, name)[blocks] for name in fields})
-        walk_pairs(forest, part, scratch, totals, events)
-        return min(len(part.lanes) * BLOCK, len(follows) - done)
-
     def locate(paths: Indices) -> _Chunk:
         is_first = np.append(True, ~follows[paths[1:]])
         origins = scores_at_starts(paths[is_first])
@@ -145,11 +138,37 @@ def walk_pairs_linked(
 
     _credit(
         forest,
-        _record_all(forest, len(follows), BLOCK, record),
+        _record_pairs(forest, pairs, scratch, len(follows)),
         locate,
         objective,
         totals,
     )
+
+
+def crossing_times(
+    forest: Forest, pairs: Pairs, scratch: Scratch, n_pairs: int
+) -> tuple[Indices, Array]:
+    """Each instant at which a segment crosses a split: the segment, and the time."""
+    which, times = [], []
+    for paths, events in _record_pairs(forest, pairs, scratch, n_pairs):
+        instants = np.unique(events.keys[: events.size[0]] >> EVENT_TIME_SHIFT)
+        path, tick = np.divmod(instants, 1 << (EVENT_PATH_SHIFT - EVENT_TIME_SHIFT))
+        which.append(paths[path])
+        times.append((tick - 1.0) / TICKS)
+    return np.concatenate(which), np.concatenate(times)
+
+
+def _record_pairs(
+    forest: Forest, pairs: Pairs, scratch: Scratch, n_pairs: int
+) -> Iterator[tuple[Indices, Events]]:
+    def record(done: int, room: int, events: Events) -> int:
+        blocks = slice(done // BLOCK, (done + room) // BLOCK)
+        fields = ("starts", "ends", "lanes", "middle")
+        part = pairs._replace(**{name: getattr(pairs, name)[blocks] for name in fields})
+        walk_pairs(forest, part, scratch, np.empty((0, 0)), events)
+        return min(len(part.lanes) * BLOCK, n_pairs - done)
+
+    return _record_all(forest, n_pairs, BLOCK, record)
 
 
 def _record_all(

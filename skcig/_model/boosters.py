@@ -166,10 +166,23 @@ def _catboost(model: Any) -> Predictor:
     if loss.startswith(("MultiLogloss", "MultiCrossEntropy")):
         return Predictor(value=probability, margin=margin)
     if len(model.classes_):
-        return _classifier(model.classes_, probability, margin)
+        seen = _catboost_seen_classes(model)
+        if len(seen) < len(model.classes_):  # The others have a margin of -inf.
+            margin = partial(_columns, margin, seen)
+            probability = partial(_columns, probability, seen)
+        return _classifier(model.classes_[seen], probability, margin)
     if loss.startswith(("Logloss", "CrossEntropy")):
         return _classifier(np.arange(2), probability, margin)
     return Predictor(value=model.predict, margin=margin)
+
+
+def _catboost_seen_classes(model: Any) -> list[int]:
+    """The positions in ``classes_`` of those that it was trained on, and has trees for.
+
+    ``classes_count`` and ``class_names`` can declare more.
+    """
+    settings = json.loads(model.get_metadata().get("class_params", "{}"))
+    return [int(k) for k in settings.get("class_to_label", range(len(model.classes_)))]
 
 
 def _classifier(
@@ -184,6 +197,10 @@ def _binary_margin(margin: Callable[[Any], Any], X: Any) -> Any:
     """One score, even where a multi-class objective gave each of two classes one."""
     scores = margin(X)
     return scores if scores.ndim == 1 else scores[:, 1] - scores[:, 0]
+
+
+def _columns(output: Callable[[Any], Any], columns: list[int], X: Any) -> Any:
+    return output(X)[:, columns]
 
 
 def _softmax(margin: Callable[[Any], Any], X: Any) -> Any:

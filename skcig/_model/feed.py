@@ -15,7 +15,7 @@ from sklearn.utils import _safe_indexing
 from .._inputs import Schema, as_table, missing_columns, own_copy
 from .._types import Indices, Table
 from .anatomy import Anatomy, run_steps
-from .boosters import booster_feature_names, booster_is_fitted
+from .boosters import booster_feature_names, booster_is_fitted, booster_library
 from .torch import is_module
 
 
@@ -55,6 +55,8 @@ class Feed:
         )
         if names is None:
             expected = getattr(first, "n_features_in_", None)
+            if expected and booster_library(first) == "catboost":
+                expected = len(first.feature_names_)  # A refit leaves the count stale.
             strict = is_booster or type(first).__module__.startswith("sklearn.")
             strict = strict and bool(expected)
             if strict and expected == len(every) - len(optional):

@@ -221,5 +221,7 @@ def _pack_subsets(nodes: NDArray[Any], subsets: dict[int, Any]) -> NDArray[np.ui
 def _depth(nodes: NDArray[Any], level: NDArray[Any]) -> int:
     left, right, depth = nodes["left"], nodes["right"], 0
     while len(splits := level[left[level] >= 0]):
-        level, depth = np.concatenate([left[splits], right[splits]]), depth + 1
+        # Splits may share a child, which must count once or the levels would double.
+        children = np.sort(np.concatenate([left[splits], right[splits]]))
+        level, depth = children[np.diff(children, prepend=-1) > 0], depth + 1
     return depth

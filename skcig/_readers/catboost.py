@@ -1,4 +1,9 @@
-"""CatBoost, from its JSON export."""
+"""CatBoost, from its JSON export.
+
+One of its splits may take several ordinary ones to spell. So the trees are first read
+as *outlines*, whose nodes hold only the number of a question, and each question is
+then put in wherever it is asked.
+"""
 
 import json
 from dataclasses import dataclass, field
@@ -12,39 +17,42 @@ from catboost import CatBoost, Pool
 from numpy.typing import NDArray
 
 from .._engines.base import UnsupportedModelError
-from .._engines.trees.arrays import Tree, join, second_minus_first
+from .._engines.trees.arrays import NODE, Forest, Tree, join, second_minus_first
 from .._engines.trees.engine import TreeEngine
 from .._engines.trees.reading import Coder, Reading
 from .._model.boosters import catboost_loss
+from .._types import Indices
+from .catboost_statistics import Features, Json, too_large
 
 #: Symmetric trees are spelled out node by node, at some 200 bytes a leaf.
 MOST_LEAVES = 5_000_000
+#: With its questions put in, a forest may be as large as the largest without any.
+MOST_NODES = 2 * MOST_LEAVES
+#: The tables of target statistics, as CatBoost stores them. Their JSON is far larger.
+MOST_TABLE_BYTES = 30_000_000
+
+_SEVERAL_TARGETS = ("MultiRMSE", "MultiLogloss", "MultiCrossEntropy", "SurvivalAft")
 
 
 def read(model: Any, X: Any) -> TreeEngine:
-    if model.get_text_feature_indices() or model.get_embedding_feature_indices():
-        raise UnsupportedModelError("it has text or embedding features")
-    if model.get_tree_leaf_counts().sum() > MOST_LEAVES:
-        raise UnsupportedModelError(f"its trees have over {MOST_LEAVES:,} leaves")
+    _check_readable(model)
     export = _export(model)
-    if export["features_info"].get("ctrs"):
-        raise UnsupportedModelError(
-            "it splits on target statistics of its categories (train it with a "
-            "one_hot_max_size of at least their number of levels to avoid that)"
-        )
-    features = _Features.of(export["features_info"])
-    scale, bias = export["scale_and_bias"]
+    _check_one_target(model, export)
+    features, splits = Features(export), _distinct_splits(export)
+    questions = features.questions(list(splits.values()))
+    numbers = {index: number for number, index in enumerate(splits)}
     if "oblivious_trees" in export:
-        trees = [_symmetric(tree, features) for tree in export["oblivious_trees"]]
+        sizes = [len(question.left) for question in questions]
+        trees = [_symmetric(t, numbers, sizes) for t in export["oblivious_trees"]]
     else:
-        trees = [_nested(tree, features) for tree in export["trees"]]
+        trees = [_nested(tree, numbers) for tree in export["trees"]]
+    scale, bias = export["scale_and_bias"]
     forest = join(trees, bias or np.zeros(trees[0].values.shape[1]), scale)
+    if questions:
+        forest = _filled_in(forest, join(questions, [0.0]))
     if len(forest.intercept) == 2 and catboost_loss(model).startswith("MultiClass"):
         forest = second_minus_first(forest)
-    coders: dict[int, Coder] = {
-        info["flat_feature_index"]: _Hashes(info.get("values", []))
-        for info in features.categories.values()
-    }
+    coders: dict[int, Coder] = {j: _Hashes(h) for j, h in features.hashes.items()}
     return TreeEngine(forest, Reading(np.float32, categorical_columns(model), coders))
 
 
@@ -59,65 +67,111 @@ def _export(model: Any, pool: Any = None) -> dict[str, Any]:
         return json.loads(path.read_text(encoding="utf-8"))
 
 
-@dataclass(frozen=True, eq=False)
-class _Features:
-    """The export's description of each numeric and each categorical feature."""
+def _check_readable(model: Any) -> None:
+    if model.get_text_feature_indices() or model.get_embedding_feature_indices():
+        raise UnsupportedModelError("it has text or embedding features")
+    if model.get_tree_leaf_counts().sum() > MOST_LEAVES:
+        raise UnsupportedModelError(f"its trees have over {MOST_LEAVES:,} leaves")
+    if model.get_cat_feature_indices() and _table_bytes(model) > MOST_TABLE_BYTES:
+        raise too_large(f"take over {MOST_TABLE_BYTES // 10**6} MB")
 
-    numbers: dict[int, Any]
-    categories: dict[int, Any]
 
-    @classmethod
-    def of(cls, info: dict[str, Any]) -> "_Features":
-        numbers, categories = (
-            {feature["feature_index"]: feature for feature in info.get(kind, [])}
-            for kind in ("float_features", "categorical_features")
+def _check_one_target(model: Any, export: Json) -> None:
+    """Each target has tables of its own, but the export gives them all one name."""
+    kinds = {ctr["ctr_type"] for ctr in export["features_info"].get("ctrs", [])}
+    if kinds - {"Counter"} and catboost_loss(model).startswith(_SEVERAL_TARGETS):
+        raise UnsupportedModelError(
+            "it has target statistics for several targets, which CatBoost does not "
+            "export (train it with a one_hot_max_size of at least the number of levels "
+            "to avoid that)"
         )
-        return cls(numbers, categories)
-
-    def split(self, split: dict[str, Any]) -> tuple[int, float, bool, int]:
-        """Its column, threshold, whether NaN goes left, and its category or -1."""
-        if split["split_type"] == "OneHotFeature":
-            info = self.categories[split["cat_feature_index"]]
-            code = info["values"].index(split["value"])
-            return info["flat_feature_index"], 0.0, False, code
-        info = self.numbers[split["float_feature_index"]]
-        missing_left = info["nan_value_treatment"] != "AsTrue"
-        return info["flat_feature_index"], split["border"], missing_left, -1
 
 
-_LEAF = (0, 0.0, False, -1)
+def _table_bytes(model: Any) -> int:
+    """Roughly: the model's file less the trees, at 40 bytes a leaf and its values."""
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "model.cbm")
+        model.save_model(str(path))
+        size = path.stat().st_size
+    n_leaves = int(model.get_tree_leaf_counts().sum())
+    return int(size - 40 * n_leaves - model.get_leaf_values().nbytes)
 
 
-def _symmetric(tree: dict[str, Any], features: _Features) -> Tree:
-    """Spell out a tree that has one split a level, its last split at the root."""
-    levels = [*map(features.split, reversed(tree["splits"] or [])), _LEAF]
-    splits = np.repeat(levels, 2 ** np.arange(len(levels)), axis=0)
-    n_leaves = (len(splits) + 1) // 2
-    leaves = np.reshape(tree["leaf_values"], (n_leaves, -1))
-    values = np.vstack([np.zeros_like(leaves[1:]), leaves])
-    children = np.full((len(splits), 2), -1)
-    children[: n_leaves - 1] = np.arange(1, len(splits)).reshape(-1, 2)
-    return _tree(children, splits, values)
+def _distinct_splits(export: Json) -> dict[int, Json]:
+    """The splits that the trees use, by CatBoost's own index."""
+    splits = [s for t in export.get("oblivious_trees", []) for s in t["splits"] or []]
+    for root in export.get("trees", []):
+        splits += [node["split"] for node in _nodes(root) if "split" in node]
+    return {split["split_index"]: split for split in splits}
 
 
-def _nested(root: dict[str, Any], features: _Features) -> Tree:
-    nodes, children = [root], []
+def _nodes(root: Json) -> list[Json]:
+    """The nodes of a nested tree, breadth first."""
+    nodes = [root]
     for node in nodes:  # The list grows as it is read.
-        children.append((len(nodes), len(nodes) + 1) if "split" in node else (-1, -1))
         nodes += [node["left"], node["right"]] if "split" in node else []
-    splits = [features.split(n["split"]) if "split" in n else _LEAF for n in nodes]
+    return nodes
+
+
+def _symmetric(tree: Json, numbers: dict[int, int], sizes: list[int]) -> Tree:
+    """The outline of a tree that asks one question a level."""
+    # The last split is the highest bit of a leaf's position, and so its first axis.
+    asked = [numbers[split["split_index"]] for split in reversed(tree["splits"] or [])]
+    leaves = np.reshape(tree["leaf_values"], (*[2] * len(asked), -1))
+    # Any order of the levels will do, and each has twice the copies of the one above.
+    order = sorted(range(len(asked)), key=lambda level: -sizes[asked[level]])
+    leaves = leaves.transpose(*order, -1).reshape(2 ** len(asked), -1)
+    levels = [*(asked[level] for level in order), -1]
+    values = np.vstack([np.zeros_like(leaves[1:]), leaves])
+    return _outline(np.repeat(levels, 2 ** np.arange(len(levels))), values)
+
+
+def _nested(root: Json, numbers: dict[int, int]) -> Tree:
+    nodes = _nodes(root)
+    asked = [numbers[n["split"]["split_index"]] if "split" in n else -1 for n in nodes]
     blank = np.zeros_like(nodes[-1]["value"])
     values = np.array([node.get("value", blank) for node in nodes], dtype=np.float64)
-    return _tree(np.array(children), np.array(splits), values.reshape(len(nodes), -1))
+    return _outline(np.array(asked), values.reshape(len(nodes), -1))
 
 
-def _tree(children: NDArray[Any], splits: NDArray[Any], values: NDArray[Any]) -> Tree:
-    column, threshold, missing_left, code = splits.T
-    # CatBoost sends a split's own category right, where a subset goes left.
-    left, right = np.where(code >= 0, children.T[::-1], children.T)
-    subsets = {node: [code[node]] for node in np.flatnonzero(code >= 0).tolist()}
-    threshold = threshold.astype(np.float32)
-    return Tree(left, right, column, threshold, missing_left, values, 0, subsets)
+def _outline(asked: Indices, values: NDArray[Any]) -> Tree:
+    """A tree with questions for columns, given breadth first; a leaf asks -1."""
+    right = np.where(asked < 0, -1, 2 * np.cumsum(asked >= 0))
+    blank = np.zeros(len(asked), dtype=bool)
+    return Tree(right - 1, right, asked, blank, blank, values)
+
+
+def _filled_in(outlines: Forest, questions: Forest) -> Forest:
+    """The forest in which each node of the outlines has become its question."""
+    is_split = outlines.nodes["left"] >= 0
+    # A question's two leaves stay behind: the children of the node take their place.
+    counts = np.where(is_split, questions.sizes[outlines.nodes["column"]] - 2, 1)
+    if counts.sum() > MOST_NODES:
+        raise too_large(f"take over {MOST_NODES:,} nodes to spell out")
+    starts = np.cumsum(counts) - counts
+    nodes = np.empty(counts.sum(), NODE)
+    nodes[starts[~is_split]] = outlines.nodes[~is_split]
+    for count in np.unique(counts[is_split]):  # Questions of one size go in together.
+        at = np.flatnonzero(is_split & (counts == count))
+        asking, steps = outlines.nodes[at], np.arange(count)
+        roots, places = (
+            questions.roots[asking["column"], None],
+            starts[at, None] + steps,
+        )
+        copies = questions.nodes[roots + steps]
+        yes, no = starts[asking["right"]], starts[asking["left"]]
+        targets = np.column_stack([places, yes, no])
+        for side in ("left", "right"):
+            copies[side] = np.take_along_axis(targets, copies[side] - roots, axis=1)
+        nodes[places] = copies
+    return outlines._replace(
+        nodes=nodes,
+        roots=starts[outlines.roots],
+        sizes=np.add.reduceat(counts, outlines.roots),
+        subsets=questions.subsets,
+        columns=questions.columns,
+        depth=outlines.depth * questions.depth,  # A bound: it only sizes buffers.
+    )
 
 
 @dataclass(frozen=True, eq=False)

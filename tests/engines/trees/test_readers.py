@@ -228,13 +228,6 @@ def test_a_sigmoid_for_each_class_is_exact(model):
     assert_exact(deepcopy(model).fit(X, targets["classes"]), X)
 
 
-def test_catboost_target_statistics_go_to_the_black_box():
-    X, y = categories()
-    with pytest.warns(UserWarning, match="target statistics"):
-        explainer = CIGExplainer(cat(cat_features=list(X)).fit(X, y)).fit(X)
-    assert explainer.engine_ == "blackbox"
-
-
 def test_a_subclass_that_predicts_otherwise_goes_to_the_black_box():
     class Clipped(DecisionTreeRegressor):
         def predict(self, X):

@@ -151,7 +151,7 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         table = self._schema.read(X)
         validate_data(self, table, reset=False, skip_check_array=True)
         self._schema.check_labels(table)
-        return Rows(self._schema.conform(table, source=X))
+        return Rows(self._features.checked(self._schema.conform(table, source=X)))
 
     def _align(self, X: Any) -> Rows:
         """Read one row or many forgivingly, matching columns by name."""

@@ -1,12 +1,14 @@
 """Work on rows in bounded chunks, on threads or a cluster, with a progress bar."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from functools import partial
 from math import ceil
 from typing import Any, TypeVar
 
-from joblib import Parallel, delayed
 from joblib.parallel import get_active_backend
+from sklearn.utils.parallel import Parallel, delayed
 
 from ._inputs import take_rows
 
@@ -22,10 +24,30 @@ def rows_per_chunk(width: int) -> int:
     return max(1, min(_CELLS_PER_CHUNK // max(width, 1), _MAX_ROWS_PER_CHUNK))
 
 
-def slices(n_rows: int, size: int) -> list[slice]:
-    """Cut the rows into runs of at most ``size``, or of 1 if that is more."""
+class _Job(threading.local):
+    """In a worker thread, the signal that its caller has been interrupted."""
+
+    abandoned = threading.Event()
+
+
+_job = _Job()
+
+
+def check_abandoned() -> None:
+    """End a worker thread's task if nobody waits for it. Ctrl-C reaches only one."""
+    if _job.abandoned.is_set():
+        raise CancelledError
+
+
+def slices(n_rows: int, size: int) -> Iterator[slice]:
+    """Cut the rows into runs of at most ``size``, or of 1 if that is more.
+
+    All long work goes by these, so between two of them is where a thread can stop.
+    """
     size = max(size, 1)
-    return [slice(i, min(i + size, n_rows)) for i in range(0, n_rows, size)]
+    for start in range(0, n_rows, size):
+        check_abandoned()
+        yield slice(start, min(start + size, n_rows))
 
 
 def map_chunks(
@@ -41,6 +63,8 @@ def map_chunks(
     of the rows, so that ``function``, with the model in it, travels to it once.
     """
     n_rows = tables[0].shape[0]
+    if n_rows == 0:
+        return iter(())
     backend, default_jobs = get_active_backend(prefer="threads")
     n_jobs = (default_jobs or 1) if n_jobs is None else n_jobs
     n_workers = min(backend.effective_n_jobs(n_jobs), n_rows)
@@ -48,17 +72,7 @@ def map_chunks(
     if n_workers == 1:
         results = _run(function, tables, size)
     else:
-        local = getattr(backend, "supports_sharedmem", False)
-        shares = slices(n_rows, size if local else ceil(n_rows / n_workers))
-        # Bound into the task, the rows stay with a scheduler that can send them
-        # again. As arguments, Dask would keep them on a worker that may be lost.
-        tasks = (
-            partial(_run_share, function, _take(tables, rows), size, rows.start)
-            for rows in shares
-        )
-        parallel = Parallel(n_jobs, prefer="threads", return_as="generator")
-        batches = parallel(delayed(task)() for task in tasks)
-        results = (result for batch in batches for result in batch)
+        results = _run_parallel(function, tables, size, backend, n_jobs, n_workers)
     return _with_progress(results, n_rows) if verbose else results
 
 
@@ -69,16 +83,58 @@ def _take(tables: Sequence[Any], rows: slice) -> list[Any]:
 def _run(
     function: Callable[..., T], tables: Sequence[Any], size: int, start: int = 0
 ) -> Iterator[tuple[slice, T]]:
-    chunks = slices(tables[0].shape[0], size)
-    for rows in chunks:
-        result = function(*(tables if len(chunks) == 1 else _take(tables, rows)))
+    n_rows = tables[0].shape[0]
+    for rows in slices(n_rows, size):
+        result = function(*(tables if n_rows <= size else _take(tables, rows)))
         yield slice(start + rows.start, start + rows.stop), result
 
 
+def _run_parallel(
+    function: Callable[..., T],
+    tables: Sequence[Any],
+    size: int,
+    backend: Any,
+    n_jobs: int,
+    n_workers: int,
+) -> Iterator[tuple[slice, T]]:
+    n_rows, local = tables[0].shape[0], getattr(backend, "supports_sharedmem", False)
+    abandoned = threading.Event()
+    # Bound into the task, the rows stay with a scheduler that can send them again. As
+    # arguments, Dask would keep them on a worker that may be lost.
+    tasks = (
+        partial(
+            _run_share,
+            function,
+            _take(tables, rows),
+            size,
+            rows.start,
+            abandoned if local else None,
+        )
+        for rows in slices(n_rows, size if local else ceil(n_rows / n_workers))
+    )
+    streams = getattr(backend, "supports_return_generator", False)
+    parallel = Parallel(
+        n_jobs, prefer="threads", return_as="generator" if streams else "list"
+    )
+    try:
+        for batch in parallel(delayed(task)() for task in tasks):
+            yield from batch
+    finally:
+        abandoned.set()
+
+
 def _run_share(
-    function: Callable[..., T], tables: Sequence[Any], size: int, start: int
+    function: Callable[..., T],
+    tables: Sequence[Any],
+    size: int,
+    start: int,
+    abandoned: threading.Event | None,
 ) -> list[tuple[slice, T]]:
-    return list(_run(function, tables, size, start))
+    outer, _job.abandoned = _job.abandoned, abandoned or _job.abandoned
+    try:
+        return list(_run(function, tables, size, start))
+    finally:
+        _job.abandoned = outer
 
 
 def _with_progress(

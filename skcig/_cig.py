@@ -12,6 +12,7 @@ from ._attribution.integrator import Sampling
 from ._attribution.neutral import (
     Neutrality,
     Population,
+    check_sizes,
     in_user_units,
     neutral_source,
     unreachable,
@@ -220,6 +221,7 @@ class CIGExplainer(PathExplainer):
         """
         self._check_parameters()
         training, context = self._fit_population(X, y, sample_weight, self.context)
+        check_sizes(training, self._schema)
         source = neutral_source(self.neutral, self._route, training.scores, y)
         codes = context.codes(training.table)
         groups = members(codes)

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 
 _SCORE_STEPS = 20
+_MOST_DRAWN = 10**6  # rows, in all of SiNNE's draws for one class
 
 
 @record("densities")
@@ -308,6 +309,16 @@ class DFAXExplainer(BaseExplainer):
         check_number("bandwidth_quantile", self.bandwidth_quantile, "(0, 1]")
         check_number("max_samples", self.max_samples, "[2, inf)", integer=True)
         check_number("n_estimators", self.n_estimators, "[1, inf)", integer=True)
+        if (
+            self.kernel == "sinne"
+            and self.n_estimators * self.max_samples > _MOST_DRAWN
+        ):
+            raise ValueError(
+                "n_estimators * max_samples is "
+                f"{self.n_estimators * self.max_samples:,}, "
+                f"and the limit is {_MOST_DRAWN:,}. A few hundred draws are "
+                "usually enough."
+            )
         check_jobs(self.n_jobs)
         table, weights = self._fit_inputs(X, y, sample_weight)
         setting = self.categorical_features
@@ -381,6 +392,8 @@ class DFAXExplainer(BaseExplainer):
         self._check_classes()
         self._check_model()
         target = self._class_of(target)
+        if table.shape[0] == 0:
+            return np.empty(0, np.intp)
         if not is_predicted(target):
             return self._positions(target, table, "target")
         if self.estimator_ is None:

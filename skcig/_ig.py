@@ -163,9 +163,12 @@ class IGExplainer(PathExplainer):
     def _make_rows(self, training: Population, neutral: Array) -> Table:
         if not isinstance(self.baseline, str):
             try:
-                return self._features.align(self.baseline, self.estimator_).table
+                rows = self._features.align(self.baseline, self.estimator_).table
             except ValueError as error:
                 raise ValueError(f"baseline does not match X: {error}") from error
+            if rows.shape[0] == 0:
+                raise ValueError("baseline has no rows.")
+            return rows
         if self.baseline == "zeros":
             return zero_row(self._schema, self._features.sample)
         route, weights = self._route, training.frequencies

@@ -1,5 +1,6 @@
 """What CIG and IG share: integrating from a weighted reference, and checking it."""
 
+import warnings
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -144,6 +145,14 @@ class PathExplainer(BaseExplainer):
             smoothing=0.0 if clips else float(self.smoothing),
         )
         self._fit_model(X, table, Calling(optional=columns, returns=self.returns))
+        if self._model.predictor.is_assumed:
+            warnings.warn(
+                "The model returns several columns, which are taken for the logits of "
+                "classes. Say what they are with returns='logit', 'value' or "
+                "'probability'.",
+                UserWarning,
+                stacklevel=3,
+            )
         self._route, scores = choose_route(
             self._model, settings, table, frequencies, clips=clips
         )
@@ -191,6 +200,8 @@ class PathExplainer(BaseExplainer):
         self._check_model()
         attributor, target = self._attributor, self.target if target is None else target
         targets = Targets.of(attributor.route, target, versus, table.shape[0])
+        if table.shape[0] == 0:
+            return Attributions.empty(table), targets
         groups = self._reference.context.known_codes(table)
         attributor.check_cost(table, groups[0])
         chunks = map_chunks(

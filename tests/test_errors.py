@@ -31,7 +31,6 @@ def test_a_failed_fit_leaves_the_explainer_unfitted():
 
 BAD_ROWS = [
     (X[["a", "c"]], r"lacks the columns \['b'\]"),
-    (X.iloc[:0], "no rows"),
     (X.assign(b=np.inf), r"infinity in the columns \['b'\]"),
     (X.assign(c=np.nan), r"missing values in the columns \['c'\]"),
     (X.set_axis(["a", "b", "a"], axis=1), r"several columns named \['a'\]"),
@@ -45,6 +44,13 @@ def test_bad_rows(rows, message):
         CIGExplainer(MODEL).fit(rows)
     with pytest.raises(ValueError, match=message):
         CIGExplainer(MODEL).fit(X).explain(rows)
+
+
+def test_fit_and_transform_need_rows():
+    with pytest.raises(ValueError, match="no rows"):
+        CIGExplainer(MODEL).fit(X[:0])
+    with pytest.raises(ValueError, match="no rows"):
+        CIGExplainer(MODEL).fit(X).transform(X[:0])
 
 
 def test_text_among_numbers():

@@ -7,7 +7,16 @@ import pandas as pd
 from scipy import sparse
 from scipy.optimize import minimize
 
-from .._inputs import Schema, columns_of, dense, is_numeric, spaced_rows
+from .._inputs import (
+    Schema,
+    columns_of,
+    dense,
+    dtypes_of,
+    is_numeric,
+    numeric_blocks,
+    spaced_rows,
+    take_columns,
+)
 from .._readers.registry import SMOOTH
 from .._types import Array, Indices, Mask, Table
 from .neutral import Population
@@ -19,7 +28,7 @@ _MAX_FREE_COLUMNS = 2000
 def zero_row(schema: Schema, sample: Table) -> Table:
     """A row of zeros: for documents, the empty one."""
     if not schema.is_sparse:
-        text = [not is_numeric(column.dtype) for column in columns_of(sample)]
+        text = [not is_numeric(dtype) for dtype in dtypes_of(sample)]
         if any(text):
             raise ValueError(
                 f"baseline='zeros' needs numbers, but the columns "
@@ -33,20 +42,25 @@ def mean_row(schema: Schema, table: Table, weights: Array, discrete: Mask) -> Ta
     if sparse.issparse(table):
         row = weights @ table / weights.sum()
         for j in np.flatnonzero(discrete | np.isnan(row)):
-            column = pd.Series(dense(table[:, [j]])[:, 0])
-            row[j] = (_commonest if discrete[j] else _mean)(column, weights)
+            column = dense(table[:, [j]])
+            row[j] = (
+                _commonest(pd.Series(column[:, 0]), weights)
+                if discrete[j]
+                else _means(column, weights)[0]
+            )
         return schema.conform(row[None])
-    values = [
-        (_commonest if is_discrete else _mean)(column, weights)
-        for column, is_discrete in zip(columns_of(table), discrete)
-    ]
-    return schema.align([values])[0]
+    row = np.empty(table.shape[1], dtype=object if discrete.any() else np.float64)
+    for columns, values in numeric_blocks(table, np.flatnonzero(~discrete)):
+        row[columns] = _means(values, weights)
+    levels = columns_of(take_columns(table, np.flatnonzero(discrete)))
+    for j, column in zip(np.flatnonzero(discrete), levels):
+        row[j] = _commonest(column, weights)
+    return schema.align(row[None])[0]
 
 
-def _mean(column: pd.Series, weights: Array) -> float:
-    values = column.to_numpy(np.float64)
-    weights = weights * ~np.isnan(values)
-    return weights @ np.nan_to_num(values) / weights.sum() if weights.any() else np.nan
+def _means(values: Array, weights: Array) -> Array:
+    total = weights @ ~np.isnan(values)
+    return weights @ np.nan_to_num(values) / np.where(total > 0, total, np.nan)
 
 
 def _commonest(column: pd.Series, weights: Array) -> Any:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
-from .._inputs import dense, distinct_rows, take_rows
+from .._inputs import Schema, dense, distinct_rows, take_rows
 from .._inputs.classes import class_positions
 from .._model.readouts import Decisions, Probabilistic, Readout, SeveralOutputs
 from .._model.thresholds import decision_threshold
@@ -26,6 +27,7 @@ from .context import Context
 from .route import Route
 
 _SMALL_GROUP = 10
+_LARGEST_OUTPUT = 1e150
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,6 +128,21 @@ def plain_weights(
 
 def _kernel_gaps(population: Population, readout: Readout, neutral: Array) -> Array:
     return readout.position(population.scores) - readout.position_of(neutral[None])
+
+
+def check_sizes(training: Population, schema: Schema) -> None:
+    """Refuse outputs whose squares overflow, and name the likely cause."""
+    row = np.abs(training.scores).max(axis=1).argmax()
+    if (size := np.abs(training.scores[row]).max()) > _LARGEST_OUTPUT:
+        cells = pd.Series(
+            np.asarray(dense(take_rows(training.table, [row])), object)[0]
+        )
+        column = pd.to_numeric(cells, errors="coerce").abs().fillna(0).argmax()
+        raise ValueError(
+            f"The model returns {size:.3g} for row {row} of X, whose column "
+            f"{schema.names[column]!r} holds {cells[column]!r}. The limit is "
+            f"{_LARGEST_OUTPUT:.0e}: correct that value, or leave the row out."
+        )
 
 
 def neutral_source(neutral: Any, route: Route, scores: Array, y: Any) -> Array:

@@ -26,6 +26,12 @@ class Attributions:
     std_errors: Array | None = None
     targets: Indices | None = None
 
+    @classmethod
+    def empty(cls, table: Table) -> "Attributions":
+        """For a table with no rows."""
+        values = table.copy() if sparse.issparse(table) else np.empty(table.shape)
+        return cls(values, np.empty(0), np.empty(0), np.empty(0))
+
     @property
     def residuals(self) -> Array:
         totals = np.asarray(self.values.sum(axis=1)).ravel()

@@ -6,14 +6,12 @@ page. Every text that comes from the user passes through ``_text`` or ``escape``
 
 import re
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from . import _cells, _labels
-
-if TYPE_CHECKING:
-    from .explanation import Explanation
+from ._view import Viewable
 
 _MAX_FEATURES = 10
 _MAX_DOCUMENTS = 5
@@ -22,7 +20,7 @@ _WORD = re.compile(r"\w+")
 _CELL = "padding:2px 8px;border:none;white-space:nowrap"
 
 
-def render(explanation: "Explanation") -> str:
+def render(explanation: Viewable) -> str:
     """Show one row's strongest features, or the most important ones of many rows."""
     table = explanation._table()
     parts = [f"<div><b>Explanation</b> of {escape(_labels.summary(explanation))}</div>"]
@@ -35,7 +33,7 @@ def render(explanation: "Explanation") -> str:
     return f'<div style="{style}">{"".join(parts)}</div>'
 
 
-def _totals(row: "Explanation") -> str:
+def _totals(row: Viewable) -> str:
     if row.base_values is None or row.outputs is None:
         return ""
     scale = np.abs(row.values).max(initial=0)
@@ -43,7 +41,7 @@ def _totals(row: "Explanation") -> str:
     return f"<div>From the base value {base} to the output <b>{output}</b></div>"
 
 
-def _row_table(row: "Explanation") -> str:
+def _row_table(row: Viewable) -> str:
     shown = np.argsort(-np.abs(row.values), kind="stable")[:_MAX_FEATURES]
     scale = np.abs(row.values).max(initial=0)
     cells = _labels.cells(row, shown)
@@ -58,7 +56,7 @@ def _row_table(row: "Explanation") -> str:
     return _table(["feature", "value", "attribution", ""], lines)
 
 
-def _importance_table(table: "Explanation") -> str:
+def _importance_table(table: Viewable) -> str:
     importance = table.importance().nlargest(_MAX_FEATURES)
     scale = importance.max()
     lines = [
@@ -103,7 +101,7 @@ def _bar(value: float, scale: float, *, centred: bool) -> str:
     )
 
 
-def _document(row: "Explanation") -> str:
+def _document(row: Viewable) -> str:
     """Shade each word by the attributions of the terms that it is a part of."""
     if row.documents is None:
         return ""
@@ -127,7 +125,7 @@ def _document(row: "Explanation") -> str:
     )
 
 
-def _word_shares(words: list[str], row: "Explanation") -> np.ndarray:
+def _word_shares(words: list[str], row: Viewable) -> np.ndarray:
     """Spread each term's attribution evenly over the words that spell it."""
     held = True if row.data is None else _cells.is_present(row.data)
     terms = {row.feature_names[j]: j for j in np.flatnonzero(held & (row.values != 0))}

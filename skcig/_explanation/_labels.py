@@ -1,14 +1,14 @@
 """The words, numbers and colours that plots and HTML views put beside attributions."""
 
+import sys
 from math import floor, isfinite, log10
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-if TYPE_CHECKING:
-    from .explanation import Explanation
+from ._view import Viewable
 
 # From the palette of Okabe and Ito, which colour-blind readers can tell apart.
 POSITIVE = "#D55E00"
@@ -33,8 +33,14 @@ def amount(number: float, scale: float, *, signed: bool = False) -> str:
     """
     magnitude = floor(log10(scale)) if isfinite(scale) and scale > 0 else 0
     style = f",.{max(0, 2 - magnitude)}f" if -5 < magnitude < 12 else ".3g"
-    text = format(number, "+" * signed + style).replace("-", "−")
-    return text if signed or text.strip("−0.") else text.lstrip("−")
+    text = format(number, "+" * signed + style)
+    return with_minus(text if signed or text.strip("-0.") else text.lstrip("-"))
+
+
+def with_minus(text: str) -> str:
+    """Use the minus sign, unless matplotlib has been told that its font lacks one."""
+    settings = getattr(sys.modules.get("matplotlib"), "rcParams", {})
+    return text.replace("-", "−") if settings.get("axes.unicode_minus", True) else text
 
 
 def cell(value: Any) -> str:
@@ -49,10 +55,10 @@ def cell(value: Any) -> str:
         text = f"{whole:,}" if abs(number) >= 10_000 else str(whole)
     else:
         text = f"{number:.4g}"
-    return text.replace("-", "−")
+    return with_minus(text)
 
 
-def cells(row: "Explanation", columns: np.ndarray) -> list[str]:
+def cells(row: Viewable, columns: np.ndarray) -> list[str]:
     """Write what one row holds in some of its features, or "" if that is unknown."""
     if row.data is None:
         return [""] * len(columns)
@@ -75,7 +81,7 @@ def label(target: Any) -> str:
     return repr(str(target)) if isinstance(target, str) else f"class {target}"
 
 
-def quantity(explanation: "Explanation") -> str:
+def quantity(explanation: Viewable) -> str:
     """Name what is explained, such as "log-odds of 'bad'"."""
     name = explanation.output_name or "output"
     if explanation.targets is None:
@@ -91,7 +97,7 @@ def quantity(explanation: "Explanation") -> str:
     return f"{head} {'for' if head.endswith('score') else 'of'} {target}{versus}{rival}"
 
 
-def summary(explanation: "Explanation") -> str:
+def summary(explanation: Viewable) -> str:
     """Say in a line what is explained, and for how much data."""
     rows = "one row" if explanation._is_row else count(len(explanation), "row")
     features = count(len(explanation.feature_names), "feature")

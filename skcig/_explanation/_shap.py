@@ -1,20 +1,18 @@
 """Convert an explanation into the object that shap's plots take."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from . import _cells
-
-if TYPE_CHECKING:
-    from .explanation import Explanation
+from ._view import Viewable
 
 _MAX_DENSE_CELLS = 2**24
 
 
-def to_shap(table: "Explanation") -> Any:
+def to_shap(table: Viewable) -> Any:
     """Convert an explanation that has a row axis and flat features."""
     import shap
 

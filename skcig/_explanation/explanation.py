@@ -15,6 +15,9 @@ from scipy import sparse
 from .. import _storage
 from .._inputs import take_columns, take_rows
 from . import _cells
+from ._html import render
+from ._labels import summary
+from ._shap import to_shap
 
 _PER_CELL = ("values", "std_errors", "data")
 _PER_ROW = ("base_values", "outputs", "residuals", "targets", "documents")
@@ -133,8 +136,6 @@ class Explanation:
             Dense, with categories coded as numbers in ``data`` and spelled out in
             ``display_data``. The base values of DFAX scores are 0.
         """
-        from ._shap import to_shap
-
         converted = to_shap(self._table())
         return converted[0] if self._is_row else converted
 
@@ -239,13 +240,9 @@ class Explanation:
         return np.array(_cells.dense(self.values), dtype=dtype, copy=copy)
 
     def __repr__(self) -> str:
-        from ._labels import summary
-
         return f"<Explanation of {summary(self)}>"
 
     def _repr_html_(self) -> str:
-        from ._html import render
-
         return render(self)
 
     def __getstate__(self) -> dict[str, Any]:

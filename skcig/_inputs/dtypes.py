@@ -70,13 +70,17 @@ def _to_times(column: pd.Series, dtype: Any, name: str) -> pd.Series:
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"Column {name!r} held dates in fit; convert it with pd.to_datetime. "
-            f"Now {str(error).splitlines()[0]}"
+            f"Now {_first_sentence(error)}."
         ) from error
     return (
         times.astype(dtype)
         if zone is None or times.dt.tz
         else times.dt.tz_localize(zone)
     )
+
+
+def _first_sentence(error: Exception) -> str:
+    return str(error).splitlines()[0].partition(". ")[0].rstrip(".")
 
 
 def to_numbers(column: pd.Series, name: str) -> pd.Series:
@@ -130,8 +134,8 @@ def none_columns(frame: Table) -> list[Any]:
         return []
     return [
         name
-        for name, column in frame.items()
-        if column.dtype == object and any(value is None for value in column.to_numpy())
+        for name, dtype in frame.dtypes.items()
+        if dtype == object and any(value is None for value in frame[name].to_numpy())
     ]
 
 

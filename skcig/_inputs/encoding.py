@@ -11,7 +11,7 @@ from scipy import sparse
 
 from .._types import Array, Indices, Mask, Matrix, Table
 from .schema import Schema
-from .tables import columns_of, is_numeric
+from .tables import columns_of, dtypes_of, is_numeric
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,13 +41,11 @@ class Encoding:
     def learn(cls, schema: Schema, table: Table) -> "Encoding":
         """Encode the levels that ``table`` has, or that its dtypes declare."""
         levels = {}
-        if schema.is_frame or table.dtype == object:
-            for j, column in enumerate(columns_of(table)):
-                dtype = schema.template.dtypes.iloc[j] if schema.is_frame else None
-                if isinstance(dtype, pd.CategoricalDtype):
-                    levels[j] = dtype.categories.astype(object)
-                elif not is_numeric(column.dtype if dtype is None else dtype):
-                    levels[j] = pd.Index([], dtype=object)
+        for j, dtype in enumerate(dtypes_of(table)):
+            if isinstance(dtype, pd.CategoricalDtype):
+                levels[j] = dtype.categories.astype(object)
+            elif not is_numeric(dtype):
+                levels[j] = pd.Index([], dtype=object)
         return cls(schema, levels).encode(table)[1] if levels else cls(schema, levels)
 
     def encode(self, table: Table) -> tuple[Matrix, "Encoding"]:

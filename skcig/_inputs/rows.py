@@ -1,6 +1,5 @@
 """Choosing rows of a table: a sample to inspect a model on, and the distinct ones."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +10,14 @@ from pandas.util import hash_array
 from scipy import sparse
 
 from .._types import Array, Indices, Table
-from .tables import columns_of, is_numeric, take_rows
+from .tables import (
+    columns_of,
+    dtypes_of,
+    is_numeric,
+    numeric_blocks,
+    take_columns,
+    take_rows,
+)
 
 _SAMPLE_SIZE = 256
 
@@ -66,22 +72,23 @@ def distinct_rows(table: Table, outputs: Array) -> Distinct:
 
 def _hashes(table: Table) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
     identity, rank = np.zeros((2, table.shape[0]), dtype=np.uint64)
-    for values in _column_values(table):
-        exact = hash_array(values)
+    is_number = np.array([is_numeric(dtype) for dtype in dtypes_of(table)])
+    for columns, values in numeric_blocks(table, np.flatnonzero(is_number)):
+        values = np.where(np.isnan(values), np.nan, values + 0.0)  # one NaN, one 0
+        identity += _hash(_hash(values) + columns.astype(np.uint64)).sum(axis=1)
+        rank += _coarse_hash(values).sum(axis=1)
+    for column in columns_of(take_columns(table, np.flatnonzero(~is_number))):
+        if pd.api.types.infer_dtype(column) == "mixed":  # lists, perhaps
+            column = column.astype(object).map(repr)
+        exact = hash_array(column.to_numpy(object))
         identity = hash_array(identity + exact)
-        rank += exact if values.dtype == object else _coarse_hash(values)
+        rank += exact
     return identity, rank
 
 
-def _column_values(table: Table) -> Iterator[NDArray[Any]]:
-    for column in columns_of(table):
-        if is_numeric(column.dtype):
-            values = column.to_numpy(np.float64)
-            yield np.where(np.isnan(values), np.nan, values + 0.0)  # one NaN, one 0
-        elif pd.api.types.infer_dtype(column) == "mixed":  # lists, perhaps
-            yield column.astype(object).map(repr).to_numpy(object)
-        else:
-            yield column.to_numpy(object)
+def _hash(values: NDArray[Any]) -> NDArray[np.uint64]:
+    order: Any = "F" if values.flags.f_contiguous else "C"
+    return hash_array(values.ravel(order)).reshape(values.shape, order=order)
 
 
 def _sparse_hashes(matrix: Any) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
@@ -99,4 +106,4 @@ def _sparse_hashes(matrix: Any) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]
 def _coarse_hash(values: Array) -> NDArray[np.uint64]:
     """A hash that is 0 for 0, so that dense and sparse rows rank alike."""
     with np.errstate(over="ignore"):
-        return hash_array(values.astype(np.float32)) * (values != 0)
+        return _hash(values.astype(np.float32)) * (values != 0)

@@ -18,6 +18,7 @@ from .tables import (
     as_table,
     columns_of,
     dense,
+    dtypes_of,
     infinite_columns,
     is_documents,
     is_numeric,
@@ -299,12 +300,9 @@ def declared_categorical(schema: Schema, table: Table, setting: Any) -> Mask:
         mask[[j for j, casts in schema.held.items() if "bool" in casts[0]]] = True
     elif setting is not None:
         mask[schema.positions(setting, parameter="categorical_features")] = True
-    if schema.is_frame or table.dtype == object:
-        dtypes = [column.dtype for column in columns_of(table)]
-    else:
-        dtypes = [table.dtype]
     return mask | [
-        not is_numeric(dtype) or (from_dtype and dtype.kind == "b") for dtype in dtypes
+        not is_numeric(dtype) or (from_dtype and dtype.kind == "b")
+        for dtype in dtypes_of(table)
     ]
 
 

@@ -14,7 +14,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from .._types import Indices, Table
+from .._types import Array, Indices, Table
 
 _SMALL = 2**22
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean"}
@@ -79,6 +79,23 @@ def columns_of(table: Table) -> Iterator[pd.Series]:
         clean_column(pd.Series(values, name=j, dtype=table.dtype))
         for j, values in enumerate(table.T)
     )
+
+
+def dtypes_of(table: Table) -> list[Any]:
+    """The dtype of each column, without the cost of a Series for each."""
+    if isinstance(table, pd.DataFrame):
+        return list(table.dtypes)
+    if table.dtype == object:
+        return [column.dtype for column in columns_of(table)]
+    return [table.dtype] * table.shape[1]
+
+
+def numeric_blocks(table: Table, columns: Indices) -> Iterator[tuple[Indices, Array]]:
+    """Some columns of a dense table that hold numbers, in bounded blocks of floats."""
+    size = max(_SMALL // 4 // table.shape[0], 1)
+    for start in range(0, len(columns), size):
+        some = columns[start : start + size]
+        yield some, np.asarray(take_columns(table, some), dtype=np.float64)
 
 
 def missing_columns(table: Table) -> Indices:
@@ -160,7 +177,7 @@ def _clean_frame(frame: pd.DataFrame) -> pd.DataFrame:
     if not frame.columns.is_unique:
         repeated = frame.columns[frame.columns.duplicated()].unique().tolist()
         raise ValueError(f"X has several columns named {repeated}. Rename them.")
-    if all(_is_clean(dtype) for dtype in frame.dtypes):
+    if all(map(_is_clean, set(frame.dtypes))):
         return frame
     cleaned = frame
     for j, column in enumerate(columns_of(frame)):
@@ -174,6 +191,11 @@ def _clean_array(X: Any) -> NDArray[Any]:
     # NumPy would turn the numbers of a mixed list, too, into fixed-width strings.
     has_dtype = hasattr(X, "__array__")
     array = np.asarray(X) if has_dtype else np.array(X, dtype=object)
+    if array.ndim == 0 and not np.isscalar(X) and not has_dtype and X is not None:
+        raise TypeError(
+            f"X is a {type(X).__name__}, whose rows cannot be read. Pass the "
+            "frame, array or sparse matrix that it was made from."
+        )
     if array.dtype.kind == "c":
         raise ValueError("Complex data not supported.")
     if is_numeric(array.dtype):

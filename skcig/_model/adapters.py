@@ -1,20 +1,24 @@
 """Estimators, duck-typed objects, modules and callables, each as a Predictor."""
 
 import copy
+import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.special import expit, softmax
-from sklearn.base import ClusterMixin, RegressorMixin
+from sklearn.base import BaseEstimator, ClusterMixin, RegressorMixin, is_regressor
+from sklearn.linear_model import GammaRegressor, PoissonRegressor
 from sklearn.neural_network import MLPClassifier
 
 from .._inputs import dense, own_copy
 from .boosters import booster_predictor
 from .predictor import Predictor
 from .torch import call_module, is_module
+from .trust import is_altered, library_of
 
 _LOG_LINK_LOSSES = ("poisson", "gamma")
 
@@ -40,26 +44,88 @@ def _predictor_of(model: Any, sample: Any, returns: str) -> Predictor:
             f"estimator is the class {model.__name__}. Pass an instance of it."
         )
     if (predictor := booster_predictor(model)) is not None:
-        return predictor
+        return _with_own_methods(predictor, model, sample)
     if is_module(model):
-        return _from_function(partial(call_module, model), sample, returns)
+        return _from_function(partial(call_module, model), sample, returns, "logit")
     if isinstance(model, RegressorMixin):
         return Predictor(value=model.predict, margin=_log_margin(model))
     if hasattr(model, "classes_") or hasattr(model, "predict_proba"):
         return _from_classifier(model, sample)
     if isinstance(model, ClusterMixin) and hasattr(model, "predict"):
         return Predictor(classes=np.unique(model.labels_), label=model.predict)
+    if (margin := _linear_predictor(model)) is not None and returns in (
+        "auto",
+        "value",
+    ):
+        return Predictor(value=model.predict, margin=margin)
     for function in (
         getattr(model, "decision_function", None),
         getattr(model, "predict", None),
         model,
     ):
         if callable(function):
-            return _from_function(function, sample, returns)
+            return _from_function(function, sample, returns, _kind_of_method(function))
     raise TypeError(
         "estimator must be a model with predict, a torch module or a callable, got "
         f"{model!r}."
     )
+
+
+def _with_own_methods(predictor: Predictor, model: Any, sample: Any) -> Predictor:
+    """A booster's wrapper has the last word: it may have a threshold, or a subclass."""
+    if predictor.classes is not None and hasattr(model, "predict_proba"):
+        if predictor.probability is not None:  # or its `predict` gives no labels
+            label = partial(_as_classes, model.predict, predictor.classes)
+            predictor = replace(predictor, label=label)
+        if is_altered(model, ["predict_proba"]):
+            predictor = replace(predictor, probability=model.predict_proba)
+    if predictor.margin is not None and is_altered(model):
+        try:
+            predictor.margin(sample)
+        except (TypeError, ValueError):  # its methods no longer expect margins
+            predictor = replace(predictor, margin=None)
+    if (
+        predictor.classes is not None
+        and len(predictor.classes) == 2
+        and predictor.probability
+    ):
+        predictor = replace(
+            predictor, probability=partial(_last_column, predictor.probability)
+        )
+    return predictor
+
+
+def _as_classes(predict: Callable[[Any], Any], classes: Any, X: Any) -> Any:
+    """CatBoost predicts some labels, such as booleans, as text."""
+    labels = np.ravel(predict(X))
+    if classes.dtype.kind in "OU" or labels.dtype.kind not in "OU":
+        return labels
+    return classes[pd.Index(classes.astype(str)).get_indexer(labels.astype(str))]
+
+
+def _linear_predictor(model: Any) -> Callable[[Any], Any] | None:
+    """The margin of a statsmodels result whose prediction has been through a link."""
+    if (
+        library_of(type(model)) != "statsmodels"
+        or np.ndim(getattr(model, "params", 0)) != 1
+    ):
+        return None
+    if "which" not in inspect.signature(model.model.predict).parameters:
+        return None
+    return partial(model.predict, which="linear")
+
+
+def _kind_of_method(function: Any) -> str | None:
+    """What several columns are, as far as a bound method's name and owner tell."""
+    owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
+    if name == "predict" and isinstance(owner, BaseEstimator) and is_regressor(owner):
+        return "value"
+    kinds = {
+        "predict_proba": "probability",
+        "decision_function": "logit",
+        "predict_log_proba": "logit",
+    }
+    return "logit" if is_module(owner) else kinds.get(name)
 
 
 def _from_classifier(model: Any, sample: Any) -> Predictor:
@@ -127,11 +193,12 @@ def _last_column(function: Callable[[Any], Any], X: Any) -> Any:
 
 def _log_margin(model: Any) -> Callable[[Any], Any] | None:
     """The score before the log link of one of scikit-learn's regressors."""
-    if not type(model).__module__.startswith("sklearn."):
+    bases = [cls for cls in type(model).__mro__ if library_of(cls) == "sklearn"]
+    if not any(hasattr(cls, "predict") for cls in bases):
         return None
-    link, name = getattr(model, "link", None), type(model).__name__
+    link = getattr(model, "link", None)
     if (
-        name in ("PoissonRegressor", "GammaRegressor")
+        isinstance(model, PoissonRegressor | GammaRegressor)
         or getattr(model, "loss", None) in _LOG_LINK_LOSSES
         or link == "log"
         or (link == "auto" and model.power > 0)
@@ -141,27 +208,37 @@ def _log_margin(model: Any) -> Callable[[Any], Any] | None:
 
 
 def _from_function(
-    function: Callable[[Any], Any], sample: Any, returns: str
+    function: Callable[[Any], Any], sample: Any, returns: str, kind: str | None
 ) -> Predictor:
+    """``kind`` is what several columns are if they are not distributions, if known."""
     output = np.asarray(function(sample))
     if output.dtype.kind not in "biuf":
         return Predictor(classes=np.unique(output), label=function)
     n_columns = output.shape[1] if output.ndim > 1 else 1
+    is_distribution = (
+        n_columns > 1
+        and (output >= 0).all()
+        and np.allclose(output.sum(axis=1), 1, atol=1e-4)
+    )
+    is_assumed = False
     if returns == "auto":
-        if n_columns == 1:
+        if n_columns == 1 or kind == "value":
             returns = "value"
-        elif (output >= 0).all() and np.allclose(output.sum(axis=1), 1, atol=1e-4):
+        elif is_distribution:
             returns = "probability"
         else:
-            returns = "logit"
+            returns, is_assumed = kind or "logit", kind is None
     if returns == "value":
         return Predictor(value=function)
     classes = np.arange(max(n_columns, 2))
-    if returns == "probability":
+    if returns == "logit":
+        probability = partial(_from_logits, function)
+        return Predictor(
+            classes, probability=probability, margin=function, is_assumed=is_assumed
+        )
+    if n_columns == 1 or is_distribution:
         return Predictor(classes=classes, probability=function)
-    return Predictor(
-        classes=classes, probability=partial(_from_logits, function), margin=function
-    )
+    return Predictor(probability=function, outputs=(np.arange(2),) * n_columns)
 
 
 def _from_logits(function: Callable[[Any], Any], X: Any) -> Any:

@@ -1,6 +1,7 @@
 """From the user's X to the table of features: for documents, that of their terms."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from sklearn import config_context
 from sklearn.feature_extraction.text import TfidfTransformer
 
 from .._inputs import Schema, as_table, sample_rows, take_rows
+from .._inputs.spelling import text_levels, warn_of_misspellings
 from .._storage import record
 from .._types import Table
 from .anatomy import Anatomy, run_steps
@@ -46,11 +48,14 @@ class Features:
         Some of its rows, on which the model is inspected.
     n_text_steps : int
         How many of the model's steps turn documents into that table.
+    levels : dict of int to list of str
+        The texts seen in each column.
     """
 
     schema: Schema
     sample: Table
     n_text_steps: int = 0
+    levels: dict[int, list[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.schema.template is None:  # format 1 left it to be made from the sample
@@ -67,13 +72,28 @@ class Features:
             anatomy = Anatomy.of(model)
             n_steps = anatomy.count_text_steps(table[:1])
             schema, table = Schema.learn(_vectorize(anatomy.steps[:n_steps], table))
-        return cls(schema, take_rows(table, sample_rows(table)).copy(), n_steps), table
+        sample = take_rows(table, sample_rows(table)).copy()
+        return cls(schema, sample, n_steps, text_levels(table)), table
+
+    def checked(self, table: Table) -> Table:
+        """A table of features, with a warning if a level in it seems misspelt."""
+        warn_of_misspellings(table, self._level_sets, self.schema.names.tolist())
+        return table
+
+    @cached_property
+    def _level_sets(self) -> dict[int, frozenset[str]]:
+        return {j: frozenset(levels) for j, levels in self.levels.items()}
 
     def align(self, X: Any, model: Any) -> Rows:
         """Read one row or many forgivingly, matching columns by name."""
+        if _has_no_rows(X):
+            return Rows(
+                take_rows(self.sample, slice(0)),
+                np.empty(0, object) if self.n_text_steps else None,
+            )
         if not self.n_text_steps:
             table, single = self.schema.align(X)
-            return Rows(table, single=single)
+            return Rows(self.checked(table), single=single)
         documents, single = Schema.of_documents().align(X)
         table = _vectorize(Anatomy.of(model).steps[: self.n_text_steps], documents)
         if table.shape[1] != self.sample.shape[1]:
@@ -88,6 +108,10 @@ class Features:
             return np.asarray(source.get_feature_names_out(), dtype=object)
         except AttributeError:
             return self.schema.names.copy()
+
+
+def _has_no_rows(X: Any) -> bool:
+    return X == [] if isinstance(X, list) else getattr(X, "shape", ())[:1] == (0,)
 
 
 def _vectorize(steps: tuple[Any, ...], documents: Table) -> Table:

@@ -26,6 +26,7 @@ from .features import Features
 from .feed import Feed, working_transform_output
 from .pipelines import encoded_columns
 from .predictor import Predictor
+from .trust import is_library_model
 
 _N_PROBES = 16  # the rows on which every call checks the model
 
@@ -280,7 +281,9 @@ class FittedModel:
     def _check_repeatable(self, answers: NDArray[Any]) -> None:
         """A row must have one output, whenever it is asked for and in any company."""
         n = len(answers)
-        parts = (self._probes, slice(n // 2, None), slice(n - 1, None))
+        parts = [self._probes]
+        if self.anatomy.steps or not is_library_model(self.anatomy.final):
+            parts += [slice(n // 2, None), slice(n - 1, None)]
         if not any(
             differ(self._answers(take_rows(self.sample, rows)), answers[rows], answers)
             for rows in parts

@@ -8,12 +8,15 @@ from sklearn.base import BaseEstimator
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from .._inputs import own_copy
 from .._types import Array
 from .boosters import booster_is_fitted
+from .trust import library_of
 
 
 def is_fitted(model: Any) -> bool:
@@ -29,7 +32,13 @@ def is_fitted(model: Any) -> bool:
         return True
     if (fitted := booster_is_fitted(model)) is not None:
         return fitted
+    if isinstance(model, FixedThresholdClassifier):  # which learns nothing itself
+        return hasattr(model, "estimator_") or is_fitted(model.estimator)
     if isinstance(model, BaseEstimator):
+        # A Gaussian process can predict from its prior, and so calls itself fitted.
+        bases = [cls for cls in type(model).__mro__ if library_of(cls) == "sklearn"]
+        if any(hasattr(cls, "predict") for cls in bases) and not _requires_fit(model):
+            return _has_learned(model)
         try:
             check_is_fitted(model)
         except NotFittedError:
@@ -37,8 +46,18 @@ def is_fitted(model: Any) -> bool:
         return True
     if hasattr(model, "__sklearn_is_fitted__"):
         return bool(model.__sklearn_is_fitted__())
-    learned = any(name.endswith("_") for name in getattr(model, "__dict__", ()))
-    return learned or not hasattr(model, "get_params")
+    return _has_learned(model) or not hasattr(model, "get_params")
+
+
+def _requires_fit(model: Any) -> bool:
+    try:
+        return bool(get_tags(model).requires_fit)
+    except (AttributeError, TypeError):  # a meta-estimator with a member it cannot ask
+        return True
+
+
+def _has_learned(model: Any) -> bool:
+    return any(name.endswith("_") for name in getattr(model, "__dict__", ()))
 
 
 def fitted_model(model: Any, X: Any, y: Any, sample_weight: Array | None) -> Any:
@@ -83,4 +102,10 @@ def _weight_parameters(model: Any) -> list[str]:
         return ["sample_weight"] if inner is None else _weight_parameters(inner)
     if hasattr(model, "refit") and hasattr(model, "estimator"):  # a search
         return _weight_parameters(model.estimator)
+    if hasattr(
+        model, "named_estimators"
+    ):  # a vote or a stack passes on this name alone
+        members = [member for _, member in model.estimators if member != "drop"]
+        takes = all(_weight_parameters(m) == ["sample_weight"] for m in members)
+        return ["sample_weight"] if takes else []
     return []

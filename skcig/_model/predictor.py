@@ -34,6 +34,8 @@ class Predictor:
     outputs : tuple of ndarray
         For a classifier with several labels a row, the classes of each. It has no
         ``classes``, and ``probability`` gives all the outputs' columns side by side.
+    is_assumed : bool
+        Whether several columns were taken for logits with nothing to say so.
     """
 
     classes: NDArray[Any] | None = None
@@ -42,6 +44,7 @@ class Predictor:
     margin: Callable[[Any], Any] | None = None
     label: Callable[[Any], Any] | None = None
     outputs: tuple[NDArray[Any], ...] = ()
+    is_assumed: bool = False
 
     @property
     def widths(self) -> tuple[int, ...]:

@@ -3,9 +3,8 @@
 import math
 import sys
 import threading
-from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -15,9 +14,10 @@ from scipy import sparse
 from .._chunks import slices
 from .._inputs import dense
 
-# For each submodule that was in training mode, how many calls now need it not to be.
-_holders: Counter[int] = Counter()
-_holders_lock = threading.Lock()
+# For each module in use: how many calls now need it in evaluation mode, and the modes
+# that its submodules had before the first of them.
+_in_use: dict[int, tuple[int, list[tuple[Any, bool]]]] = {}
+_in_use_lock = threading.Lock()
 
 
 def is_module(model: Any) -> bool:
@@ -45,25 +45,33 @@ def call_module(module: Any, array: Any) -> NDArray[Any]:
 
 @contextmanager
 def evaluating(module: Any) -> Iterator[None]:
-    """Hold every submodule in evaluation mode until the last thread has left."""
-    with _holders_lock:
-        held = [
-            part
-            for part in module.modules()
-            if id(part) in _holders or getattr(part, "training", False)
-        ]
-        for part in held:
-            _holders[id(part)] += 1
-            part.training = False
+    """Hold the module in evaluation mode until the last thread has left."""
+    with _in_use_lock:
+        n_calls, modes = _in_use.get(id(module), (0, []))
+        if n_calls == 0:
+            modes = [
+                (part, getattr(part, "training", False)) for part in module.modules()
+            ]
+            _set_modes([(part, False) for part, _ in modes])
+        _in_use[id(module)] = n_calls + 1, modes
     try:
         yield
     finally:
-        with _holders_lock:
-            for part in held:
-                _holders[id(part)] -= 1
-                if not _holders[id(part)]:
-                    del _holders[id(part)]
-                    part.training = True
+        with _in_use_lock:
+            n_calls, modes = _in_use.pop(id(module))
+            if n_calls > 1:
+                _in_use[id(module)] = n_calls - 1, modes
+            else:
+                _set_modes(modes)
+
+
+def _set_modes(modes: list[tuple[Any, bool]]) -> None:
+    """Parents first, by their own ``train``, which may do more than set a flag."""
+    for part, mode in modes:
+        if getattr(part, "training", False) != mode:
+            with suppress(NotImplementedError):  # as an exported module has it
+                part.train(mode)
+            part.training = mode
 
 
 def forward(module: Any, inputs: Any) -> Any:

@@ -237,6 +237,12 @@ class Assembler:
                 part = checked(self.describe(piece, X, final.name), final, X)
             except UnsupportedModelError as error:
                 objection = str(error)
+            except Exception as error:
+                if not entry.family:  # the user's own reader, which the user can mend
+                    raise
+                objection = (
+                    f"its reader does not know this release or setting ({error!r:.200})"
+                )
             is_smooth |= entry.family in SMOOTH
             break
         if self.engine == "blackbox":

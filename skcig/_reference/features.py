@@ -8,6 +8,7 @@ from .._types import Array, Mask, Matrix
 
 # A matrix with no more cells than this is faster to multiply dense.
 DENSE_CELLS = 2**22
+_LARGEST = 1e100  # so that a square is finite
 
 
 def scale_free(points: Matrix, weights: Array, coded: Mask | None) -> Matrix:
@@ -19,6 +20,8 @@ def scale_free(points: Matrix, weights: Array, coded: Mask | None) -> Matrix:
     if coded is None:
         coded = np.zeros(points.shape[1], dtype=bool)
     numbers, missing = _fill(points[:, ~coded], weights)
+    values = numbers.data if sparse.issparse(numbers) else numbers
+    np.clip(values, -_LARGEST, _LARGEST, out=values)
     numbers = numbers * (1 / _units(numbers, weights))
     if not sparse.issparse(numbers):
         numbers -= weights @ numbers
@@ -36,7 +39,7 @@ def _fill(numbers: Matrix, weights: Array) -> tuple[Matrix, Matrix]:
         filled = numbers.copy()
         filled.data[np.isnan(filled.data)] = 0
         return filled, np.empty((len(weights), 0))
-    missing = np.isnan(numbers)
+    missing = ~np.isfinite(numbers)
     known = np.maximum(weights @ ~missing, np.finfo(float).tiny)
     means = weights @ np.where(missing, 0, numbers) / known
     return np.where(missing, means, numbers), missing[:, missing.any(axis=0)]

@@ -109,7 +109,7 @@ def group_thousands(*scales: Axis) -> None:
     """Write 250,000 rather than 250000 or 2.5e5, but leave years alone."""
     for axis in scales:
         if 1e4 <= np.abs(axis.get_view_interval()).max() < 1e12:
-            axis.set_major_formatter(lambda x, _: f"{x:,.12g}".replace("-", "−"))
+            axis.set_major_formatter(lambda x, _: _labels.with_minus(f"{x:,.12g}"))
             axis.get_major_locator().set_params(nbins=6)  # type: ignore[call-arg]
 
 

@@ -80,7 +80,7 @@ class Forest(NamedTuple):
     columns : ndarray
         The model's columns that some split uses, in order.
     depth : int
-        The most splits on the way to a leaf.
+        No way to a leaf has more splits.
     """
 
     nodes: NDArray[Any]

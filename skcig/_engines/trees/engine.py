@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
+from ..._chunks import slices
 from ..._types import Array, Indices, Mask, Matrix
 from ..base import Engine, Layout, Member, Paths, Segments
 from ..links import Affine
@@ -21,6 +22,8 @@ from .routing import add_leaves
 
 #: The numbers, rows times used columns, to hold densely at once.
 CHUNK = 2**18
+# Rows times nodes in one call of a kernel, which Ctrl-C cannot end: under a second.
+_WORK = 2**25
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,5 +183,5 @@ class TreeEngine(Engine):
 
     def _chunks(self, n: int) -> Iterator[slice]:
         width = max(len(self.forest.columns), len(self.forest.intercept), 16)
-        size = BLOCK * max(CHUNK // (BLOCK * width), 1)
-        return (slice(first, first + size) for first in range(0, max(n, 1), size))
+        most = min(CHUNK // width, _WORK // len(self.forest.nodes))
+        return slices(n, BLOCK * max(most // BLOCK, 1))

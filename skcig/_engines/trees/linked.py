@@ -12,6 +12,7 @@ import numpy as np
 from numpy import uint64
 from numpy.typing import NDArray
 
+from ..._chunks import check_abandoned
 from ..._types import Array, Indices
 from ..objective import Objective
 from .arrays import Forest
@@ -182,6 +183,7 @@ def _record_all(
     events = empty_events(max(min(CHUNK, MOST_CELLS // len(forest.intercept)), 1))
     done, per_path = 0, 4.0 * len(forest.roots) * max(forest.depth, 1) / least
     while done < n_paths:
+        check_abandoned()
         room = int(np.clip(0.7 * len(events.keys) / per_path, least, MOST_PATHS))
         events.size[0] = 0
         taken, count = record(done, room, events), int(events.size[0])

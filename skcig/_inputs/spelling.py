@@ -1,0 +1,74 @@
+"""Levels that differ from those of ``fit`` only in case or spaces."""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._types import Table
+
+_MOST_LEVELS = 10_000  # a column with more is free text, or an identifier
+_FEW_ROWS = 256
+
+
+def text_levels(table: Table) -> dict[int, list[str]]:
+    """The distinct texts of each column that has a limited number."""
+    dtypes = (
+        table.dtypes
+        if isinstance(table, pd.DataFrame)
+        else [table.dtype] * table.shape[1]
+    )
+    columns = [j for j, dtype in enumerate(dtypes) if dtype.kind == "O"]
+    found = zip(columns, _texts(table, columns))
+    return {j: sorted(texts) for j, texts in found if 0 < len(texts) <= _MOST_LEVELS}
+
+
+def warn_of_misspellings(
+    table: Table, known: Mapping[int, frozenset[str]], names: Sequence[str]
+) -> None:
+    """Warn, once, of new levels that look like known ones."""
+    examples = []
+    for (j, levels), texts in zip(known.items(), _texts(table, list(known))):
+        if new := sorted(texts - levels):
+            spellings = {_plain(level): level for level in levels}
+            pairs = [
+                (text, spellings[_plain(text)])
+                for text in new
+                if _plain(text) in spellings
+            ]
+            examples += [
+                f"column {names[j]!r} has {a!r} where fit saw {b!r}"
+                for a, b in pairs[:3]
+            ]
+    if examples:
+        warnings.warn(
+            "X has levels that differ only in case or spaces: "
+            f"{'; '.join(examples[:6])}. "
+            "They are explained as the model predicts them, which is as unseen levels "
+            "unless it cleans them itself.",
+            UserWarning,
+            stacklevel=5,
+        )
+
+
+def _plain(text: str) -> str:
+    return " ".join(text.split()).casefold()
+
+
+def _texts(table: Table, columns: list[int]) -> Iterator[set[str]]:
+    is_frame = isinstance(table, pd.DataFrame)
+    if (
+        is_frame and columns and len(table) <= _FEW_ROWS
+    ):  # quicker than column by column
+        table, is_frame = table.to_numpy(object), False
+    for j in columns:
+        values: Any = table.iloc[:, j] if is_frame else table[:, j]
+        if is_frame and values.dtype != object:
+            values = values.unique()
+        yield {
+            value
+            for value in np.asarray(values, dtype=object)
+            if isinstance(value, str)
+        }

@@ -162,7 +162,9 @@ def accuracy():
         exact = reference.fit(train).transform(rows)
         default = clone(reference).set_params(engine="blackbox", n_steps=None)
         values = default.fit(train).transform(rows)
-        against = "200 steps" if reference.engine_ == "blackbox" else "the exact engine"
+        against = (
+            "the exact engine" if reference.stages_["exact"].all() else "200 steps"
+        )
         yield Result(
             "Black box with the default n_steps: breast cancer",
             name,

@@ -111,7 +111,7 @@ def _with_index(explanation: Explanation, index: pd.Index) -> Explanation:
     return replace(explanation, data=data)
 
 
-def _is_usable(X: Any, table: Table) -> bool:
+def _is_usable(X: Any, table: pd.DataFrame) -> bool:
     """Whether ``X`` is a frame that the steps can have as it is, polars or not."""
     return hasattr(X, "columns") and list(X.columns) == list(table.columns)
 

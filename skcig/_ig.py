@@ -7,6 +7,7 @@ import numpy as np
 
 from ._attribution.attributor import Reference
 from ._attribution.baselines import closest_neutral_row, mean_row, zero_row
+from ._attribution.choosing import revised
 from ._attribution.context import Context
 from ._attribution.neutral import Neutrality, Population, warn_if_not_neutral
 from ._parameters import check_choice
@@ -153,6 +154,7 @@ class IGExplainer(PathExplainer):
             )
         else:
             rows = self._make_rows(training, neutral)
+            self._route = revised(self._route, rows)
             weights = np.full(rows.shape[0], 1 / rows.shape[0])
             baselines = Population(rows, self._route.scores(rows), weights)
         groups = np.zeros(len(baselines.scores), dtype=np.intp)

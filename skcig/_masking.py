@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 from ._chunks import rows_per_chunk, slices
 from ._inputs import Schema, declared_categorical, dense, take_rows
 from ._inputs.mixing import gather_cells, stack_rows
 from ._model.fitted import FittedModel
-from ._types import Array, Indices, Matrix, Table
+from ._types import Array, Indices, Matrix, Table, issparse
 
 _BACKGROUND_ROWS = 256
 
@@ -125,7 +124,7 @@ def _mix(
     pool: Table, ranks: Indices, rows: Indices, counts: Indices, insert: bool
 ) -> Table:
     """The ``rows`` of the pool's upper half, with masked cells from its lower half."""
-    if not sparse.issparse(pool):
+    if not issparse(pool):
         masked = (ranks[rows] < counts[:, None]) != insert
         return gather_cells(pool, rows[:, None] + len(ranks) * masked)
     own, drawn = pool[rows], pool[rows + len(ranks)]

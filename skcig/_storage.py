@@ -13,6 +13,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from ._types import issparse
+
 FORMAT = 2
 
 _TAG = "__skcig__"
@@ -58,7 +60,7 @@ def pack(value: Any) -> Any:
         return {_TAG: "multiindex", "levels": levels}
     if isinstance(value, pd.Index):
         return {_TAG: "index", **_pack_named(value)}
-    if sparse.issparse(value):
+    if issparse(value):
         csr = value.tocsr()
         return {
             _TAG: "csr_array" if isinstance(value, sparse.sparray) else "csr_matrix",

@@ -3,9 +3,10 @@
 ``python -m tests.awkward 1000`` tries that many, and lists any that fail.
 
 The judge is a fine staircase through the Pipeline's own ``predict``. For it to take
-the Pipeline's path, and to settle, the steps keep to three rules: a step that treats
-columns alone is affine in each; a branch hangs on a flag or a gap, which flips; and
-only smooth models follow a product of columns.
+the Pipeline's path, and to settle, the cases keep to four rules: a step that treats
+columns alone is affine in each; a branch hangs on a flag or a gap, which flips; a
+network, which would interpolate the flag, does not see it; and only smooth models
+follow a product of columns.
 """
 
 import sys
@@ -103,7 +104,12 @@ def _finals(seed, is_smooth):
         learning_rate_init=0.05,
         random_state=seed,
     )
-    finals = {"ridge": Ridge(), "network": tanh, "subclass": Bonus()}
+    no_flag = make_column_transformer(("drop", ["flag"]), remainder="passthrough")
+    finals = {
+        "ridge": Ridge(),
+        "network": make_pipeline(no_flag, tanh),
+        "subclass": Bonus(),
+    }
     trees = {
         "boosting": GradientBoostingRegressor(n_estimators=10, random_state=seed),
         "lightgbm": LGBMRegressor(n_estimators=8, num_leaves=6, n_jobs=1, verbose=-1),
@@ -174,11 +180,19 @@ def error_of(case):
         explainer = IGExplainer(case.model, baseline=case.baselines).fit(case.X)
         values = explainer.transform(case.rows)
     starts, discrete = case.baselines.to_numpy(float), np.array(COLUMNS) == "flag"
-    expected = [
-        staircase(predict, x, starts, [0.25] * 4, n_steps=2001, discrete=discrete)
-        for x in case.rows.to_numpy(float)
-    ]
-    return np.abs(values - expected).max() / max(np.linalg.norm(expected) / 2, 1e-9)
+    for n_steps in (2001, 60_001):  # two splits may be crossed in one coarse step
+        expected = [
+            staircase(
+                predict, x, starts, [0.25] * 4, n_steps=n_steps, discrete=discrete
+            )
+            for x in case.rows.to_numpy(float)
+        ]
+        error = np.abs(values - expected).max() / max(
+            np.linalg.norm(expected) / 2, 1e-9
+        )
+        if error < TOLERANCE:
+            break
+    return error
 
 
 def main(n_cases):

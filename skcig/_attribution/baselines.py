@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 from scipy.optimize import minimize
 
 from .._inputs import (
@@ -18,7 +17,7 @@ from .._inputs import (
     take_columns,
 )
 from .._readers.registry import SMOOTH
-from .._types import Array, Indices, Mask, Table
+from .._types import Array, Indices, Mask, Table, issparse
 from .neutral import Population
 from .route import Route
 
@@ -39,7 +38,7 @@ def zero_row(schema: Schema, sample: Table) -> Table:
 
 def mean_row(schema: Schema, table: Table, weights: Array, discrete: Mask) -> Table:
     """The weighted mean of each column, or the commonest level of a discrete one."""
-    if sparse.issparse(table):
+    if issparse(table):
         row = weights @ table / weights.sum()
         for j in np.flatnonzero(discrete | np.isnan(row)):
             column = dense(table[:, [j]])

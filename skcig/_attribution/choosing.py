@@ -35,27 +35,31 @@ def choose_route(
     clips: bool,
 ) -> tuple[Route, Array]:
     """The fastest route whose guesses hold on the training rows; and their scores."""
-    route, n_refuting = Route.open(model, settings), None
-    for _ in range(_REVISIONS):
-        refuting = np.flatnonzero(~route.holds(table))
-        if len(refuting) in (0, n_refuting):
-            break
-        n_refuting = len(refuting)
-        witnesses = take_rows(table, refuting[:: -(-n_refuting // _WITNESSES)])
-        if settings.witnesses is not None:
-            witnesses = stack_rows(model.schema, settings.witnesses, witnesses)
-        settings = replace(settings, witnesses=witnesses)
-        route = Route.open(model, settings)
+    route = revised(Route.open(model, settings), table)
     _report(route)
     scores = route.scores(table)
     if clips and route.part.can_be_certain:
         floors = route.readout.floors_for(scores[frequencies > 0], frequencies.sum())
-        settings, readout = (
-            replace(settings, floors=floors),
-            route.readout.with_floors(floors),
+        settings = replace(route.settings, floors=floors)
+        route = replace(
+            route, settings=settings, readout=route.readout.with_floors(floors)
         )
-        route = replace(route, settings=settings, readout=readout)
     return route, scores
+
+
+def revised(route: Route, table: Table) -> Route:
+    """The route read again, if need be, with rows of the table that refute a guess."""
+    n_refuting = None
+    for _ in range(_REVISIONS):
+        refuting = np.flatnonzero(~route.holds(table))
+        if len(refuting) in (0, n_refuting):
+            break
+        n_refuting, settings = len(refuting), route.settings
+        witnesses = take_rows(table, refuting[:: -(-n_refuting // _WITNESSES)])
+        if settings.witnesses is not None:
+            witnesses = stack_rows(route.model.schema, settings.witnesses, witnesses)
+        route = Route.open(route.model, replace(settings, witnesses=witnesses))
+    return route
 
 
 def reopen_route(model: FittedModel, settings: Settings, engine: str) -> Route:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from .._inputs import dense
-from .._types import Array, Indices, Matrix, Table
+from .._types import Array, Indices, Matrix, Table, issparse
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,7 @@ class Attributions:
     @classmethod
     def empty(cls, table: Table) -> "Attributions":
         """For a table with no rows."""
-        values = table.copy() if sparse.issparse(table) else np.empty(table.shape)
+        values = table.copy() if issparse(table) else np.empty(table.shape)
         return cls(values, np.empty(0), np.empty(0), np.empty(0))
 
     @property
@@ -46,7 +46,7 @@ def gather(
     parts: Iterable[tuple[Indices | slice, Attributions]], table: Table
 ) -> Attributions:
     """Fill one result for ``table``, as those of its rows arrive."""
-    n, is_sparse = table.shape[0], sparse.issparse(table)
+    n, is_sparse = table.shape[0], issparse(table)
     whole: dict[str, Any] = {}
     blocks, order = [], []
     for rows, part in parts:

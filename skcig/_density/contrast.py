@@ -5,9 +5,8 @@ from functools import partial
 from typing import TypeAlias
 
 import numpy as np
-from scipy import sparse
 
-from .._types import Array, Indices, Matrix
+from .._types import Array, Indices, Matrix, issparse
 from .gaussian import GaussianDensity
 from .sinne import SinneDensity
 
@@ -60,7 +59,7 @@ def _map_cells(
 ) -> Iterator[tuple[Indices, Array]]:
     """Yield blocks of ``rows``, with ``function(features, values)`` of their cells."""
     n_features = points.shape[1]
-    if sparse.issparse(points):
+    if issparse(points):
         zeros = function(np.arange(n_features), np.zeros(n_features))
         cells, stored = np.tile(zeros, (len(rows), 1)), points[rows].tocoo()
         features = stored.col.astype(np.intp)

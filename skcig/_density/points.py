@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from .._inputs import columns_of, is_numeric
-from .._types import Array, Indices, Mask, Matrix, Table
+from .._types import Array, Indices, Mask, Matrix, Table, issparse
 
 #: For each column of neither numbers nor times, the values seen in training.
 Levels: TypeAlias = dict[int, NDArray[np.object_]]
@@ -57,7 +57,7 @@ def decode(values: Array, levels: NDArray[np.object_] | None, dtype: Any) -> Any
 
 def encode(table: Table, levels: Levels) -> Matrix:
     """The points of a table. A level that training never saw gets the code -1."""
-    if sparse.issparse(table):
+    if issparse(table):
         return table.astype(np.float64, copy=False)
     if _all_numeric(table) and not levels:
         return np.asarray(table, dtype=np.float64)
@@ -131,7 +131,7 @@ class Sample:
 
     def columns(self) -> Iterator[Column]:
         """One feature at a time, so that the table is never copied whole."""
-        if sparse.issparse(self.table):
+        if issparse(self.table):
             return self._sparse_columns()
         if isinstance(self.table, np.ndarray) and self.table.dtype != object:
             values = iter(self.table.T)
@@ -142,7 +142,7 @@ class Sample:
 
     def _sparse_columns(self) -> Iterator[Column]:
         """The stored values, and for each class one zero that weighs as the rest."""
-        csc = self.table.tocsc()
+        csc = sparse.csc_array(self.table)
         sizes = np.bincount(self.labels, minlength=self.n_classes)
         for start, stop in zip(csc.indptr, csc.indptr[1:]):
             rows = csc.indices[start:stop]

@@ -118,7 +118,7 @@ class Profile:
         """The class that each row's own densities favour."""
         return favoured_classes(self.density, encode(table, self.levels))
 
-    def densities(self, j: int, target: int, template: Table) -> pd.DataFrame:
+    def densities(self, j: int, target: int, template: Any) -> pd.DataFrame:
         """The two means across feature j: on a grid, or at levels of dtype object."""
         values = self.density.landmarks(j)
         numbers = values[~np.isnan(values)]

@@ -11,12 +11,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 from .._chunks import slices
 from .._inputs import dense, take_rows
 from .._jit import jit
-from .._types import Array, Indices, Mask, Matrix
+from .._types import Array, Indices, Mask, Matrix, Sparse, issparse
 from .points import Sample, encode
 
 #: Look-up tables beyond this many bytes are dropped, and rebuilt when next needed.
@@ -124,7 +123,7 @@ class SinneDensity:
     def _capacity(self) -> int:
         # A table has about two edges of 12 bytes for each draw with a non-zero value.
         n_cells = self.points.shape[1] * self.draws.shape[1]
-        if sparse.issparse(self.points):
+        if issparse(self.points):
             per_row = self.points.nnz / self.points.shape[0]
             n_cells = min(n_cells, self.draws[0].size * per_row)
         return max(2, int(_CACHE_BYTES / (30 * n_cells + 1)))
@@ -143,7 +142,7 @@ def _canonical_order(sample: Sample) -> Indices:
     """
     n_rows, n_features = sample.table.shape
     slopes, gaps = np.random.default_rng(0).uniform(1, 2, (2, n_features))
-    is_sparse = sparse.issparse(sample.table)
+    is_sparse = issparse(sample.table)
     key = np.zeros(n_rows)
     for j, column in enumerate(sample.columns()):
         low, high = np.fmin.reduce(column.values), np.fmax.reduce(column.values)
@@ -152,7 +151,7 @@ def _canonical_order(sample: Sample) -> Indices:
         if not is_sparse:
             key += np.where(np.isnan(column.values), gaps[j], column.values * slopes[j])
     if is_sparse:
-        terms = sample.table.astype(np.float64)
+        terms: Sparse = sample.table.astype(np.float64)
         j = terms.indices
         terms.data = np.where(np.isnan(terms.data), gaps[j], terms.data * slopes[j])
         key = terms @ np.ones(n_features)

@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from .._types import Array, Indices, Mask, Matrix
+from .._types import Array, Indices, Mask, Matrix, issparse
 from .links import IDENTITY, Affine, Link
 from .objective import Objective
 
@@ -208,6 +208,8 @@ class Engine(ABC):
     has_gradient: ClassVar[bool] = False
     #: Whether ``slopes`` shares a jump of several features by Shapley's rule.
     shares_jumps: bool = False
+    #: Whether it holds a step of which nothing is known but what it returns.
+    is_opaque: bool = False
     #: Whether :meth:`bends` has any columns.
     may_bend: bool = False
     #: Whether it integrates by ``Paths.n_steps`` nodes, and so may be incomplete.
@@ -261,6 +263,10 @@ class Engine(ABC):
         """When the scores jump, as far as that is known: the segment, and the time."""
         return np.empty(0, np.intp), np.empty(0)
 
+    def entangles(self, segments: Segments) -> Mask:
+        """The segments in which a step mixes a column that flips with others."""
+        return np.zeros(len(segments.first), dtype=bool)
+
     def bends(self, points: Array, layout: Layout) -> Array:
         """Values that should run nearly straight along a segment, in typical units."""
         return np.empty((len(points), 0))
@@ -304,7 +310,7 @@ class Member:
     def select(self, points: Matrix) -> Matrix:
         if not np.array_equal(self.columns, np.arange(points.shape[1])):
             points = points[:, self.columns]
-        return points if sparse.issparse(points) else np.ascontiguousarray(points)
+        return points if issparse(points) else np.ascontiguousarray(points)
 
 
 def differs(a: Array, b: Array) -> Mask:

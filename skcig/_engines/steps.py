@@ -39,6 +39,17 @@ class Transformer(Engine):
         """The slopes on ``segments``, given those on what they are transformed to."""
         return self.slopes(segments, Objective(slopes))
 
+    def strays(self, segments: Segments, outputs: Segments) -> Mask:
+        """The segments on which an output is not the copy that it was taken for."""
+        return np.zeros(len(segments.first), dtype=bool)
+
+
+def transform(engine: Engine, points: Array, layout: Layout) -> tuple[Array, Levels]:
+    """The columns that any engine hands to a later stage, and their levels."""
+    if isinstance(engine, Transformer):
+        return engine.transform(points, layout)
+    return engine.scores(points, layout), {}
+
 
 @dataclass(frozen=True, eq=False)
 class Passthrough(Transformer):
@@ -81,6 +92,13 @@ class Step(Transformer):
     function: Callable[[Array, Layout, Levels, Indices | None], tuple[Array, Levels]]
     sources: Indices
     mixes: Mask | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "is_opaque", self.mixes is not None)
+
+    def strays(self, segments: Segments, outputs: Segments) -> Mask:
+        copies = self._mixed(segments, outputs)[:, self.sources != MIXED]
+        return np.logical_or.reduce(copies, axis=1)
 
     def transform(self, points: Array, layout: Layout) -> tuple[Array, Levels]:
         return self.function(points, layout, {}, None)

@@ -9,12 +9,14 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from .._types import issparse
+
 _CELLS_PER_CHUNK = 2**20
 
 
 def dense(table: Any) -> np.ndarray:
     """Return ``table`` as an array. The caller keeps a sparse one small."""
-    return table.toarray() if sparse.issparse(table) else np.asarray(table)
+    return table.toarray() if issparse(table) else np.asarray(table)
 
 
 def column(table: Any, position: int) -> pd.Series:
@@ -73,7 +75,7 @@ def sum_columns(table: Any, groups: list[list[int]]) -> Any:
         (np.ones(len(members)), (members, owners)), shape=(table.shape[1], len(groups))
     )
     total = table @ membership
-    return type(table)(total) if sparse.issparse(table) else total
+    return type(table)(total) if issparse(table) else total
 
 
 def keep_lone_columns(table: Any, groups: list[list[int]], fill: Any) -> pd.DataFrame:

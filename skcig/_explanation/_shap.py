@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
+from .._types import issparse
 from . import _cells
 from ._view import Viewable
 
@@ -17,7 +17,7 @@ def to_shap(table: Viewable) -> Any:
     import shap
 
     n_rows, n_features = table.shape
-    is_sparse = sparse.issparse(table.values) or sparse.issparse(table.data)
+    is_sparse = issparse(table.values) or issparse(table.data)
     if is_sparse and n_rows * n_features > _MAX_DENSE_CELLS:
         raise ValueError(
             f"shap's plots need dense arrays, and this sparse Explanation has "
@@ -39,7 +39,7 @@ def to_shap(table: Viewable) -> Any:
 
 def _code(data: Any) -> tuple[np.ndarray, np.ndarray | None]:
     """Return the data as floats and, if some are not numbers, as they were given."""
-    frame = pd.DataFrame(data.toarray() if sparse.issparse(data) else data)
+    frame = pd.DataFrame(data.toarray() if issparse(data) else data)
     frame = frame.infer_objects()
     is_number = frame.dtypes.map(pd.api.types.is_numeric_dtype).to_numpy(bool)
     numbers = np.empty(frame.shape)

@@ -14,6 +14,7 @@ from scipy import sparse
 
 from .. import _storage
 from .._inputs import take_columns, take_rows
+from .._types import issparse
 from . import _cells
 from ._html import render
 from ._labels import summary
@@ -97,7 +98,7 @@ class Explanation:
     def __post_init__(self) -> None:
         names = np.asarray(self.feature_names, dtype=object)
         object.__setattr__(self, "feature_names", names)
-        if not sparse.issparse(self.values):
+        if not issparse(self.values):
             object.__setattr__(self, "values", np.asarray(self.values, dtype=float))
         if len(names) not in (prod(self.shape), prod(self.shape[1:])):
             raise ValueError(
@@ -120,7 +121,7 @@ class Explanation:
         """
         table = self._table()
         labels = {"index": table._index, "columns": list(self.feature_names)}
-        if not sparse.issparse(table.values):
+        if not issparse(table.values):
             return pd.DataFrame(table.values, copy=True, **labels)
         # The sparse accessor's own constructor would read the zeros as NaN.
         csc, read = table.values.tocsc(), pd.arrays.SparseArray.from_spmatrix
@@ -206,7 +207,7 @@ class Explanation:
         table = self._table()
         names, members = self._partition(groups)
         data, errors = table.data, table.std_errors
-        if sparse.issparse(data):
+        if issparse(data):
             data = _cells.sum_columns(abs(data), members)
         elif data is not None:
             data = _cells.keep_lone_columns(data, members, "").set_axis(names, axis=1)

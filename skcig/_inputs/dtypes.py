@@ -95,7 +95,7 @@ def to_numbers(column: pd.Series, name: str) -> pd.Series:
         ) from error
 
 
-def held_dtypes(X: Any, table: Table) -> dict[int, list[str]]:
+def held_dtypes(X: Any, table: pd.DataFrame) -> dict[int, list[str]]:
     """For each column that reading ``X`` changed, the casts that change it back."""
     if isinstance(X, pd.DataFrame):
         return {

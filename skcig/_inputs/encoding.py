@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from .._types import Array, Indices, Mask, Matrix, Table
+from .._types import Array, Indices, Mask, Matrix, Table, issparse
 from .schema import Schema
 from .tables import columns_of, dtypes_of, is_numeric
 
@@ -50,7 +50,7 @@ class Encoding:
 
     def encode(self, table: Table) -> tuple[Matrix, "Encoding"]:
         """A table's matrix; and the encoding with any new levels appended."""
-        if sparse.issparse(table):
+        if issparse(table):
             return table.astype(np.float64, copy=False), self
         if not self.levels:
             return np.ascontiguousarray(table, dtype=np.float64), self

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .._types import Indices, Mask, Table
+from .._types import Indices, Mask, Sparse, Table, issparse
 from .schema import Schema
 from .tables import columns_of
 
 
 def stack_rows(schema: Schema, upper: Table, lower: Table) -> Table:
     """Two tables of one schema, one above the other."""
-    if sparse.issparse(upper):
+    if issparse(upper):
         return type(upper)(sparse.vstack([upper, lower], format="csr"))
     if isinstance(upper, pd.DataFrame):
         # Categories with different levels come out of concat as plain values.
@@ -24,7 +24,7 @@ def stack_rows(schema: Schema, upper: Table, lower: Table) -> Table:
 
 def gather_cells(table: Table, rows: Indices) -> Table:
     """The table whose cell (i, j) is ``table[rows[i, j], j]``, with the same dtypes."""
-    if sparse.issparse(table):
+    if issparse(table):
         columns = np.broadcast_to(np.arange(table.shape[1]), rows.shape)
         cells = np.asarray(table[rows.ravel(), columns.ravel()])
         return type(table)(cells.reshape(rows.shape))
@@ -53,8 +53,8 @@ def separating_sets(n_columns: int) -> Mask:
 def hybrids(schema: Schema, table: Table, sets: Mask, donors: Table) -> Table:
     """For each set in turn, the rows with their other cells taken from donors."""
     n = table.shape[0]
-    if sparse.issparse(table):
-        donor = donors[np.zeros(n, dtype=np.intp)]
+    if issparse(table):
+        donor: Sparse = donors[np.zeros(n, dtype=np.intp)]
         parts = [table.multiply(kept) + donor.multiply(~kept) for kept in sets]
         return type(table)(sparse.vstack(parts, format="csr"))
     pool = stack_rows(schema, table, donors)

@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from pandas.util import hash_array
-from scipy import sparse
 
-from .._types import Array, Indices, Table
+from .._types import Array, Indices, Table, issparse
 from .tables import (
     columns_of,
     dtypes_of,
@@ -26,7 +25,7 @@ def sample_rows(table: Table) -> Indices:
     """Evenly spaced rows, and a few that show each column missing and present."""
     n_rows = table.shape[0]
     rows = np.linspace(0, n_rows - 1, min(n_rows, _SAMPLE_SIZE)).astype(np.intp)
-    if sparse.issparse(table):
+    if issparse(table):
         return rows
     missing = np.asarray(pd.isna(table))
     telling = np.union1d(missing.argmax(axis=0), missing.argmin(axis=0))
@@ -64,7 +63,7 @@ def distinct_rows(table: Table, outputs: Array) -> Distinct:
     The order is that of a hash which ignores the columns' order and precision. Where
     that ties, the model's ``outputs``, of shape (n,), decide.
     """
-    identity, rank = _sparse_hashes(table) if sparse.issparse(table) else _hashes(table)
+    identity, rank = _sparse_hashes(table) if issparse(table) else _hashes(table)
     _, first, inverse = np.unique(identity, return_index=True, return_inverse=True)
     order = np.lexsort((outputs[first].astype(np.float32), rank[first]))
     return Distinct(first[order], np.argsort(order)[inverse])

@@ -9,10 +9,9 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy import sparse
 
 from .._storage import record
-from .._types import Indices, Mask, Table
+from .._types import Indices, Mask, Table, issparse
 from .dtypes import cast, held_dtypes, none_columns, restore, to_numbers
 from .tables import (
     as_table,
@@ -49,7 +48,7 @@ class Schema:
         Whether infinity is refused. A step inside a model may make one.
     """
 
-    template: Table
+    template: Any
     row_shape: tuple[int, ...]
     polars: bool = False
     none_columns: list[Any] = field(default_factory=list)
@@ -86,7 +85,7 @@ class Schema:
 
     @property
     def is_sparse(self) -> bool:
-        return bool(sparse.issparse(self.template))
+        return bool(issparse(self.template))
 
     @property
     def is_documents(self) -> bool:
@@ -173,7 +172,8 @@ class Schema:
         if self.restores:
             table = restore(table, self.held, self.none_columns)
         if self.polars:
-            return nw.from_native(table, eager_only=True).to_polars()
+            frame: pd.DataFrame = table
+            return nw.from_native(frame, eager_only=True).to_polars()
         return self.shaped(table)
 
     def shaped(self, table: Table | None) -> Any:
@@ -216,7 +216,7 @@ class Schema:
             return ([X] if single else X), single
         if isinstance(X, pd.DataFrame) or nw.dependencies.is_into_dataframe(X):
             return X, False
-        if sparse.issparse(X):
+        if issparse(X):
             return (X.reshape(1, -1), True) if X.ndim == 1 else (X, False)
         table = as_table(X)
         if isinstance(table, pd.DataFrame):  # a list of dicts
@@ -240,7 +240,7 @@ class Schema:
         )
 
     def _as_sparse(self, table: Table) -> Table:
-        if not sparse.issparse(table):
+        if not issparse(table):
             table = np.asarray(table, dtype=np.float64)
         return type(self.template)(table)
 
@@ -253,7 +253,7 @@ class Schema:
         columns = zip(columns_of(table), self.names)
         return np.column_stack([to_numbers(*pair) for pair in columns])
 
-    def _as_frame(self, table: Table, keep_missing: bool) -> pd.DataFrame:
+    def _as_frame(self, table: Any, keep_missing: bool) -> pd.DataFrame:
         if not isinstance(table, pd.DataFrame):
             table = as_table(pd.DataFrame(table, dtype=table.dtype))
             keep_missing = False

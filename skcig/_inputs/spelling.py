@@ -2,12 +2,12 @@
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from .._types import Table
+from .tables import take_columns
 
 _MOST_LEVELS = 10_000  # a column with more is free text, or an identifier
 _FEW_ROWS = 256
@@ -58,15 +58,13 @@ def _plain(text: str) -> str:
 
 
 def _texts(table: Table, columns: list[int]) -> Iterator[set[str]]:
-    is_frame = isinstance(table, pd.DataFrame)
-    if (
-        is_frame and columns and len(table) <= _FEW_ROWS
-    ):  # quicker than column by column
-        table, is_frame = table.to_numpy(object), False
+    # Converting a few rows at once is quicker than taking each column out.
+    if isinstance(table, pd.DataFrame) and columns and len(table) <= _FEW_ROWS:
+        table = table.to_numpy(object)
     for j in columns:
-        values: Any = table.iloc[:, j] if is_frame else table[:, j]
-        if is_frame and values.dtype != object:
-            values = values.unique()
+        values = take_columns(table, j)
+        if values.dtype != object:
+            values = pd.unique(values)
         yield {
             value
             for value in np.asarray(values, dtype=object)

@@ -12,9 +12,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy import sparse
 
-from .._types import Array, Indices, Table
+from .._types import Array, Indices, Table, issparse
 
 _SMALL = 2**22
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean"}
@@ -22,7 +21,7 @@ _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean"}
 
 def as_table(X: Any) -> Table:
     """Convert ``X`` to a table. An array keeps its number of dimensions."""
-    if sparse.issparse(X):
+    if issparse(X):
         return _clean_sparse(X)
     if isinstance(X, pd.DataFrame):
         return _clean_frame(X)
@@ -51,7 +50,7 @@ def is_documents(table: Table) -> bool:
 
 def dense(table: Table) -> Any:
     """A sparse matrix as an array; anything else as it is. For bounded chunks."""
-    return table.toarray() if sparse.issparse(table) else table
+    return table.toarray() if issparse(table) else table
 
 
 def own_copy(X: Any) -> Any:
@@ -100,14 +99,14 @@ def numeric_blocks(table: Table, columns: Indices) -> Iterator[tuple[Indices, Ar
 
 def missing_columns(table: Table) -> Indices:
     """Positions of the columns that hold a missing value."""
-    if sparse.issparse(table):
+    if issparse(table):
         return np.unique(table.indices[np.isnan(table.data)])
     return np.flatnonzero(np.asarray(pd.isna(table)).any(axis=0))
 
 
 def infinite_columns(table: Table) -> Indices:
     """Positions of the columns that hold an infinity."""
-    if sparse.issparse(table):
+    if issparse(table):
         return np.unique(table.indices[np.isinf(table.data)])
     if isinstance(table, pd.DataFrame):
         floats = np.flatnonzero([dtype.kind == "f" for dtype in table.dtypes])

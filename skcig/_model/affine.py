@@ -9,7 +9,7 @@ from scipy import sparse
 from .._chunks import rows_per_chunk, slices
 from .._engines.links import Affine
 from .._inputs import Encoding, as_table, dense
-from .._types import Array, Matrix
+from .._types import Array, Matrix, issparse
 from .anatomy import run_steps
 from .trust import is_library_model
 
@@ -47,7 +47,7 @@ def probe_affine(steps: Sequence[Any], X: Any) -> Affine | None:
     def apply(points: Matrix) -> Matrix:
         with np.errstate(all="ignore"):
             output = as_table(run_steps(steps, encoding.decode(points)))
-        return output if sparse.issparse(output) else np.asarray(output, np.float64)
+        return output if issparse(output) else np.asarray(output, np.float64)
 
     points, _ = encoding.encode(as_table(X))
     some = np.nan_to_num(dense(points[: min(_N_TRIALS, rows_per_chunk(p))]))
@@ -103,4 +103,4 @@ def _leaves_nan_alone(
         images = dense(apply(np.full((1, p), np.nan)))
     except ValueError:  # it refuses the row, or drops it
         return True
-    return bool(np.isnan(images[0, affine.matrix.indices]).all())
+    return bool(np.isnan(images[0, affine.matrix.nonzero()[1]]).all())

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import is_classifier
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.ensemble import VotingClassifier, VotingRegressor
@@ -155,7 +156,7 @@ class _FromRecords:
     vectorizer: DictVectorizer
 
     def transform(self, X: Any) -> Any:
-        records = as_table(X).to_dict("records")
+        records = pd.DataFrame(as_table(X)).to_dict("records")
         # An absent key was read as NaN, which alone differs from itself.
         return self.vectorizer.transform(
             [{key: v for key, v in record.items() if v == v} for record in records]

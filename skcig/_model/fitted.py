@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy import sparse
 from sklearn.base import RegressorMixin
 from sklearn.utils import _safe_indexing
 
@@ -18,7 +17,7 @@ from .._chunks import map_chunks, rows_per_chunk
 from .._inputs import Schema, dense, own_copy, sample_rows, take_rows
 from .._inputs.classes import class_positions
 from .._storage import record
-from .._types import Array, Mask, Table
+from .._types import Array, Mask, Table, issparse
 from .adapters import predictor_of
 from .anatomy import Anatomy, run_steps
 from .changes import stale_error
@@ -158,7 +157,7 @@ class FittedModel:
     def encoded(self) -> Mask:
         """Mask of the table's columns that the model sends to an encoder."""
         mask, anatomy = np.zeros(self.sample.shape[1], dtype=bool), self.anatomy
-        if not sparse.issparse(self.sample):
+        if not issparse(self.sample):
             with self.feed.calling(self.sample):
                 X = self.feed(self.sample)
                 mask[self.feed.columns] = encoded_columns(

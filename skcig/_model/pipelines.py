@@ -16,7 +16,7 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import _safe_indexing
 
 from .._inputs import Schema, as_table, columns_of, dense
-from .._types import Indices, Mask
+from .._types import Indices, Mask, issparse
 from .affine import probe_affine
 from .anatomy import THRESHOLDS, Anatomy, named_steps, run_steps
 from .columnwise import Lineage, guess_lineage, known_lineage
@@ -112,7 +112,7 @@ def _members(model: Any) -> list[Any]:
 
 def _passed_through(X: Any, output: Any, wanted: Mask) -> NDArray[Any]:
     """Mask of the columns of ``X`` that come out, by name or value, as ``wanted``."""
-    if sparse.issparse(X) or sparse.issparse(output):
+    if issparse(X) or issparse(output):
         return np.zeros(width(X), dtype=bool)
     kept = [c for c, keep in zip(columns_of(as_table(output)), wanted) if keep]
     names = {column.name for column in kept if isinstance(column.name, str)}
@@ -138,10 +138,10 @@ def _split_step(
         return Split((step,), (), lineage)
     # A library's own step that is not listed mixes columns, whatever these rows show.
     is_open = not is_library_model(step) or isinstance(step, FunctionTransformer)
-    if guessing == Guessing.ANY and is_open and not sparse.issparse(X):
+    if guessing == Guessing.ANY and is_open and not issparse(X):
         lineage = guess_lineage(step, X, output)
     if guessing and lineage is None and (affine := probe_affine([step], X)):
-        sources = affine.matrix.tocsc()
+        sources = sparse.csc_array(affine.matrix)
         if (np.diff(sources.indptr) == 1).all():  # it only scales, picks or converts
             lineage = Lineage.of(sources.indices)
     if lineage is None:

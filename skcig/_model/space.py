@@ -11,7 +11,7 @@ from scipy import sparse
 from .._engines.base import Layout, Levels
 from .._engines.links import runs
 from .._inputs import Encoding, as_table, dense
-from .._types import Mask, Matrix
+from .._types import Mask, Matrix, issparse
 from .anatomy import run_steps
 from .columnwise import Columnwise, Lineage
 
@@ -134,7 +134,7 @@ class Space:
             table, schema = outputs.after(block.steps), block.encoding.schema
             if table is not read:
                 table = schema.read(table)
-            if sparse.issparse(table) != schema.is_sparse:
+            if issparse(table) != schema.is_sparse:
                 table = schema.conform(table)
             own = {
                 j: known.get(run.start + j, v) for j, v in block.encoding.levels.items()

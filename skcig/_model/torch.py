@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 from .._chunks import slices
 from .._inputs import dense
+from .._types import issparse
 
 # For each module in use: how many calls now need it in evaluation mode, and the modes
 # that its submodules had before the first of them.
@@ -33,7 +33,7 @@ def call_module(module: Any, array: Any) -> NDArray[Any]:
     """
     import torch
 
-    array = array.tocsr() if sparse.issparse(array) else np.asarray(array)
+    array = array.tocsr() if issparse(array) else np.asarray(array)
     size = batch_size(module, math.prod(array.shape[1:]))
     with evaluating(module), torch.no_grad():
         outputs = [

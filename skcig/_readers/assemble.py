@@ -10,7 +10,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.utils import _safe_indexing
 
@@ -29,7 +28,7 @@ from .._model.pipelines import Guessing, encoded_columns, split_steps, width
 from .._model.readouts import Classification, Margins, Readout
 from .._model.space import Block, Space
 from .._model.trust import is_library_model
-from .._types import Array
+from .._types import Array, issparse
 from . import pieces
 from .checking import Final, checked
 from .leaves import engine_of
@@ -48,7 +47,7 @@ _OUTPUTS = {
 
 
 def _as_array(X: Any) -> Any:
-    return X if sparse.issparse(X) else as_table(np.asarray(as_table(X)))
+    return X if issparse(X) else as_table(np.asarray(as_table(X)))
 
 
 _AS_ARRAY = Columnwise(_as_array)
@@ -179,7 +178,7 @@ class Assembler:
             first = Part(step, Space((block,)), step.sources, "composed", stages)
             part = first.then(later, Z, np.asarray(step.mixes), Cuts.BENDS)
         else:
-            engine = LinearEngine(affine.matrix.toarray(), affine.offset)
+            engine = LinearEngine(dense(affine.matrix), affine.offset)
             first = Part.of(
                 engine,
                 Block.of(X, interpolates=interpolates),
@@ -324,7 +323,7 @@ class Assembler:
             part = part.after(
                 [Columnwise(lambda A: A[:, columns])], Lineage.of(columns)
             )
-        if isinstance(X, np.ndarray) or sparse.issparse(X):
+        if isinstance(X, np.ndarray) or issparse(X):
             return part
         return part.after([_AS_ARRAY], Lineage.of(range(width(X))))
 
@@ -427,7 +426,7 @@ def _called(piece: pieces.Model, X: Any) -> Any:
 def _output(part: Part, X: Any) -> Any:
     """A part's scores as the next model is given them: objects, if any are text."""
     points, layout = part.locate(X)
-    values, levels = compose.transform(part.engine, dense(points), layout)
+    values, levels = steps.transform(part.engine, dense(points), layout)
     if not levels:
         return values
     schema = Schema(np.empty((0, values.shape[1]), dtype=object), values.shape[1:])

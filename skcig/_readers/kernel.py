@@ -19,7 +19,7 @@ from .._engines.kernel.engine import KernelEngine, LinearKernelEngine
 from .._engines.links import Affine
 from .._engines.smooth import SmoothEngine
 from .._inputs import dense
-from .._types import Array, Matrix
+from .._types import Array, Matrix, issparse
 
 
 def read(model: Any, X: Any) -> SmoothEngine | None:
@@ -201,7 +201,7 @@ def _as_input(model: Any, points: Array) -> Any:
 
 
 def _matrix(points: Any) -> Matrix:
-    if sparse.issparse(points):
+    if issparse(points):
         return sparse.csr_array(points, dtype=np.float64, copy=True)
     return np.array(points, np.float64, order="C")
 

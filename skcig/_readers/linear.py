@@ -3,9 +3,9 @@
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from .._engines.linear import LinearEngine
+from .._types import issparse
 
 _FAMILIES = tuple(
     f"sklearn.{name}"
@@ -21,6 +21,6 @@ def read(model: Any, X: Any) -> LinearEngine | None:
     pairwise = hasattr(model, "support_") and len(getattr(model, "classes_", ())) > 2
     if not known or pairwise or not hasattr(model, "coef_"):
         return None
-    coef = model.coef_.toarray() if sparse.issparse(model.coef_) else model.coef_
+    coef = model.coef_.toarray() if issparse(model.coef_) else model.coef_
     coef = np.array(coef, dtype=np.float64, ndmin=2).T
     return LinearEngine(coef, np.zeros(coef.shape[1]))

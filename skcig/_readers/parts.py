@@ -9,7 +9,7 @@ import numpy as np
 from .._engines import compose
 from .._engines.base import Cuts, Engine, Layout, Levels, Member
 from .._engines.blackbox import BlackBoxEngine
-from .._engines.compose import Joint
+from .._engines.chain import Joint
 from .._engines.links import Link
 from .._engines.steps import MIXED, Step
 from .._inputs import Encoding, dense

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy import sparse
 from treelite.frontend import from_xgboost, from_xgboost_json
 
 from .._engines.base import UnsupportedModelError
@@ -17,6 +16,7 @@ from .._engines.trees.arrays import join, second_minus_first
 from .._engines.trees.engine import TreeEngine
 from .._engines.trees.reading import Coder, Positions, Reading, category_levels
 from .._model.boosters import native_booster
+from .._types import issparse
 from .treelite import load
 
 # Before Treelite 4.8, which needs Python 3.11. Like squared error, they have no link.
@@ -51,7 +51,7 @@ def read(model: Any, X: Any) -> TreeEngine:
         categorical,
         _coders(stored, X),
         missing=dict.fromkeys(marked, marker),
-        absent=np.nan if sparse.issparse(X) else 0.0,
+        absent=np.nan if issparse(X) else 0.0,
     )
     # XGBoost adds its leaves up in single precision.
     rounding = 2 * np.finfo(np.float32).eps * np.sqrt(16 + len(forest.roots))

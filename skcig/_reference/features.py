@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from .._inputs import dense
-from .._types import Array, Mask, Matrix
+from .._types import Array, Mask, Matrix, issparse
 
 # A matrix with no more cells than this is faster to multiply dense.
 DENSE_CELLS = 2**22
@@ -13,17 +13,17 @@ _LARGEST = 1e100  # so that a square is finite
 
 def scale_free(points: Matrix, weights: Array, coded: Mask | None) -> Matrix:
     """Rescale each column, and give each category and each NaN an indicator."""
-    if sparse.issparse(points):
+    if issparse(points):
         points = sparse.csr_array(points)
         if np.prod(points.shape) <= DENSE_CELLS:
             points = points.toarray()
     if coded is None:
         coded = np.zeros(points.shape[1], dtype=bool)
     numbers, missing = _fill(points[:, ~coded], weights)
-    values = numbers.data if sparse.issparse(numbers) else numbers
+    values = numbers.data if issparse(numbers) else numbers
     np.clip(values, -_LARGEST, _LARGEST, out=values)
     numbers = numbers * (1 / _units(numbers, weights))
-    if not sparse.issparse(numbers):
+    if not issparse(numbers):
         numbers -= weights @ numbers
     blocks = [numbers, missing]
     blocks += [_one_hot(codes) for codes in dense(points[:, coded]).T]
@@ -35,7 +35,7 @@ def scale_free(points: Matrix, weights: Array, coded: Mask | None) -> Matrix:
 
 def _fill(numbers: Matrix, weights: Array) -> tuple[Matrix, Matrix]:
     """Replace NaN by its column's mean; return the indicators of where it was."""
-    if sparse.issparse(numbers):
+    if issparse(numbers):
         filled = numbers.copy()
         filled.data[np.isnan(filled.data)] = 0
         return filled, np.empty((len(weights), 0))
@@ -54,7 +54,7 @@ def _units(numbers: Matrix, weights: Array) -> Array:
     """
     low, high = (dense(end).ravel() for end in (numbers.min(0), numbers.max(0)))
     means = weights @ numbers
-    if sparse.issparse(numbers):
+    if issparse(numbers):
         # Sparse columns stay uncentred, and rounding drowns a spread below the floor.
         variances = np.maximum(weights @ numbers**2 - means**2, 1e-10 * means**2)
     else:

@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from .._chunks import rows_per_chunk, slices
 from .._inputs import dense
 from .._parameters import check_number
-from .._types import Array, Mask
+from .._types import Array, Mask, issparse
 
 
 def agreement(a: Any, b: Any, *, k: int = 5) -> pd.Series:
@@ -83,7 +82,7 @@ def _read(explanation: Any) -> tuple[Any, pd.Index | None]:
     values = (
         explanation.values if hasattr(explanation, "feature_names") else explanation
     )
-    if sparse.issparse(values):
+    if issparse(values):
         values = values.reshape(-1, values.shape[-1]).tocsr()
     else:
         values = np.atleast_2d(np.asarray(values, dtype=np.float64))

@@ -15,7 +15,7 @@ from .._inputs.classes import class_positions, is_predicted, per_row
 from .._model.features import Features
 from .._model.fitted import Calling, FittedModel
 from .._model.fitting import is_fitted
-from .._types import Mask, Matrix, Table
+from .._types import Mask, Matrix, Table, issparse
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +63,7 @@ def read_attributions(given: Any, subject: Subject, targets: NDArray[Any]) -> Ma
     """A matrix shaped like the table, signed for each row's target."""
     is_explanation = hasattr(given, "base_values")
     values = given.values if is_explanation else given
-    values = values.tocsr() if sparse.issparse(values) else np.asarray(values, float)
+    values = values.tocsr() if issparse(values) else np.asarray(values, float)
     n_rows, n_features = subject.table.shape
     classes = subject.model.classes
     shape = (n_rows, *subject.schema.row_shape)
@@ -75,7 +75,7 @@ def read_attributions(given: Any, subject: Subject, targets: NDArray[Any]) -> Ma
             f"attributions has shape {values.shape}, but X has {n_rows} rows of "
             f"{n_features} features."
         )
-    if np.isnan(values.data if sparse.issparse(values) else values).any():
+    if np.isnan(values.data if issparse(values) else values).any():
         raise ValueError("attributions contains NaN, which cannot be ranked.")
     values = _in_order(values.reshape(n_rows, n_features), given, subject.schema)
     if is_explanation and (other := _of_other_class(given, classes, targets)).any():

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from ..._chunks import slices
-from ..._types import Array, Indices, Matrix
+from ..._types import Array, Indices, Matrix, issparse
 from .lines import Lines
 
 #: The most numbers, and the most rows, that are passed to the model at once. The
@@ -66,7 +66,7 @@ class Model:
     def _call(self, requests: list[Request]) -> None:
         blocks = [self.lines.matrix(r.line, r.points) for r in requests]
         # Stacking copies even a lone block, so a model may overwrite its input.
-        stack = sparse.vstack if sparse.issparse(blocks[0]) else np.concatenate
+        stack = sparse.vstack if issparse(blocks[0]) else np.concatenate
         scores = np.array(self.scores(stack(blocks)), order="C")
         ends = np.cumsum([request.size for request in requests])
         for request, part in zip(requests, np.split(scores, ends[:-1])):

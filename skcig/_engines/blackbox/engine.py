@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from ..._chunks import slices
-from ..._types import Array, Indices, Matrix
+from ..._types import Array, Indices, Matrix, Sparse, issparse
 from ..base import Engine, Layout, Paths, Segments, differs
 from ..objective import Objective
 from .calls import Model
@@ -108,7 +108,7 @@ class BlackBoxEngine(Engine):
         credits = (
             self._weighted_credit(paths, plan, *chunk) for chunk in _chunks(paths, plan)
         )
-        if sparse.issparse(paths.rows):
+        if issparse(paths.rows):
             return _sparse_sum(credits, shape)
         total = np.zeros(shape)
         for row, feature, values in credits:
@@ -170,9 +170,9 @@ def _count_calls(lines: Lines, n_steps: Indices) -> Array:
 
 def _width(paths: Paths) -> int:
     """The most columns that a path can need."""
-    if not sparse.issparse(paths.rows):
+    if not issparse(paths.rows):
         return paths.rows.shape[1]
-    ends = (paths.rows, paths.baselines)
+    ends: tuple[Sparse, Sparse] = (paths.rows, paths.baselines)
     return int(sum(np.diff(end.indptr).max(initial=1) for end in ends))
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from ..._types import Array, Indices, Mask, Matrix
+from ..._types import Array, Indices, Mask, Matrix, Sparse, issparse
 from ..base import Layout, differs
 
 
@@ -38,7 +38,7 @@ class Lines:
     def between(cls, start: Matrix, end: Matrix, layout: Layout) -> "Lines":
         """The path from each row of ``start`` to the same row of ``end``."""
         columns, discrete = None, layout.flips
-        if sparse.issparse(start):
+        if issparse(start):
             columns, start, end = _compact(start, end)
             discrete = discrete[columns]
         with np.errstate(invalid="ignore"):
@@ -101,7 +101,7 @@ def ramps(lengths: Indices) -> tuple[Indices, Indices]:
     return group, np.arange(len(group)) - (np.cumsum(lengths) - lengths)[group]
 
 
-def _compact(start: Matrix, end: Matrix) -> tuple[Indices, Array, Array]:
+def _compact(start: Sparse, end: Sparse) -> tuple[Indices, Array, Array]:
     """For each pair of rows, the columns that either stores, and both rows there."""
     n, p = start.shape
     start, end = start.tocoo(), end.tocoo()

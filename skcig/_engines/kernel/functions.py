@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
-from scipy import sparse
 from sklearn.utils.extmath import row_norms
 
 from ..._chunks import slices
 from ..._inputs import dense
-from ..._types import Array, Matrix
+from ..._types import Array, Matrix, issparse
 from ..quadrature import Pullback
 
 #: Maps an array to a function's values and its derivatives.
@@ -66,7 +65,7 @@ class SquaredDistance(Kernel):
 
     @classmethod
     def to(cls, centres: Matrix, gain: Array | float) -> "SquaredDistance":
-        origin = 0.0 if sparse.issparse(centres) else centres.mean(axis=0)
+        origin = 0.0 if issparse(centres) else centres.mean(axis=0)
         scaled = (centres - origin) * gain
         return cls(scaled, row_norms(scaled, squared=True), origin, gain)
 

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from ..._chunks import slices
 from ..._inputs import dense
-from ..._types import Array, Matrix
+from ..._types import Array, Matrix, Sparse, issparse
 from ..base import Paths
 from ..links import Affine
 from ..objective import Objective
@@ -60,9 +60,7 @@ class NetworkEngine(SmoothEngine):
     def attribute(self, paths: Paths) -> Matrix:
         (n, p), m = paths.rows.shape, paths.baselines.shape[0]
         values = np.zeros((n, paths.layout.n_features))
-        n_baselines = (
-            4096 if sparse.issparse(paths.rows) else min(4096, _MAX_CELLS // p)
-        )
+        n_baselines = 4096 if issparse(paths.rows) else min(4096, _MAX_CELLS // p)
         for some in slices(m, n_baselines):
             baselines = _Baselines(
                 self.first, paths.baselines[some], paths.weights[some]
@@ -101,7 +99,7 @@ class _Baselines:
     @cached_property
     def centre(self) -> Array:
         """A median, which for a one-hot column is its commoner value."""
-        if sparse.issparse(self.points):
+        if issparse(self.points):
             return np.zeros(self.points.shape[1])
         sample = np.sort(self.points[:15], axis=0)
         return sample[len(sample) // 2]
@@ -109,12 +107,12 @@ class _Baselines:
     @cached_property
     def offsets(self) -> Matrix:
         """w (b - c)."""
-        if sparse.issparse(self.points):
+        if issparse(self.points):
             return sparse.csr_array(self.points.multiply(self.weights[:, None]))
         return self.weights[:, None] * (self.points - self.centre)
 
     @cached_property
-    def sparse_offsets(self) -> Matrix:
+    def sparse_offsets(self) -> Sparse:
         return sparse.csr_array(self.offsets)
 
     def add_shares(self, block: slice, gradients: Array, shares: Array) -> None:
@@ -125,10 +123,10 @@ class _Baselines:
             for i in range(shares.shape[1]):
                 shares[:, i] += np.vecdot(offsets @ gradients[:, i], matrix)
             return
-        offsets = self.sparse_offsets
+        stored = self.sparse_offsets
         for b, gradient in enumerate(gradients, block.start):
-            entries = slice(offsets.indptr[b], offsets.indptr[b + 1])
-            columns = offsets.indices[entries]
+            entries = slice(stored.indptr[b], stored.indptr[b + 1])
+            columns = stored.indices[entries]
             product = matrix[columns] @ gradient.T
-            product *= offsets.data[entries, None]
+            product *= stored.data[entries, None]
             shares[columns] += product

@@ -61,8 +61,9 @@ class Pairs(NamedTuple):
     lanes, middle : ndarray of shape (n_blocks,)
         The set of a block's segments, and of those in which every column jumps.
     contrast : ndarray of shape (N, K)
-    players, flips : ndarray of shape (d,)
-        As in :class:`Block`.
+    players : ndarray of shape (2, d)
+        Who gets the credit for each column: in other segments, and in the middle ones.
+    flips : ndarray of shape (d,)
     """
 
     starts: Array

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from ..._chunks import slices
-from ..._types import Array, Indices, Mask, Matrix
+from ..._types import Array, Indices, Mask, Matrix, issparse
 from ..base import Engine, Layout, Member, Paths, Segments
 from ..links import Affine
 from ..objective import Objective
@@ -44,7 +44,7 @@ class TreeEngine(Engine):
     def attribute(self, paths: Paths) -> Matrix:
         layout, n = paths.layout, paths.rows.shape[0]
         owners, players = self._players(layout)
-        if sparse.issparse(paths.rows):
+        if issparse(paths.rows):
             parts = [
                 sparse.csr_array(self._totals(paths.of_rows(rows), players))
                 for rows in self._chunks(n)
@@ -59,23 +59,23 @@ class TreeEngine(Engine):
         return values
 
     def slopes(self, segments: Segments, objective: Objective) -> Array:
-        layout, n = segments.layout, len(segments.first)
-        owners, players = self._players(layout)
-        credits = np.zeros((n, layout.n_features))
+        layout, moves, middle = segments.layout, segments.moves, segments.middle
+        used, credits = np.unique(self.forest.columns), np.zeros(moves.shape)
         points = self._read(segments.points, layout)
-        for some in self._chunks(n):
+        for some in self._chunks(len(moves)):
             own, first = objective.take(some), segments.first[some]
-            pairs = self._pairs(points, segments, some, own.contrast, players)
-            credits[some, owners] = self._pair_totals(pairs, points, first, own)
+            pairs = self._pairs(points, segments, some, own.contrast)
+            credits[some, used] = self._pair_totals(pairs, points, first, own)
+        slopes = np.divide(credits, moves, out=np.zeros(moves.shape), where=moves != 0)
         # Of a feature's columns, only those that the trees use can have a slope.
-        is_used = np.bincount(self.forest.columns, minlength=len(layout.owners)) > 0
-        return layout.slopes_of(credits, segments.moves * is_used)
+        moves = moves[middle] * np.isin(range(moves.shape[1]), used)
+        slopes[middle] = layout.slopes_of(layout.fold(credits[middle]), moves)
+        return slopes
 
     def crossings(self, segments: Segments) -> tuple[Indices, Array]:
-        owners, players = self._players(segments.layout)
         points = self._read(segments.points, segments.layout)
-        pairs = self._pairs(points, segments, slice(None), np.empty((0, 0)), players)
-        scratch = empty_scratch(self.forest, len(owners))
+        pairs = self._pairs(points, segments, slice(None), np.empty((0, 0)))
+        scratch = empty_scratch(self.forest, len(self.forest.columns))
         return crossing_times(self.forest, pairs, scratch, len(segments.first))
 
     def then(self, affine: Affine) -> "TreeEngine":
@@ -119,14 +119,17 @@ class TreeEngine(Engine):
         return totals[:, 1:]
 
     def _pairs(
-        self,
-        points: Array,
-        segments: Segments,
-        some: slice,
-        contrast: Array,
-        players: Indices,
+        self, points: Array, segments: Segments, some: slice, contrast: Array
     ) -> Pairs:
-        first = segments.first[some]
+        """A column is its own player; in the middle, one column plays for its owner."""
+        first, (used, own) = (
+            segments.first[some],
+            np.unique(self.forest.columns, return_inverse=True),
+        )
+        _, leaders, owner = np.unique(
+            segments.layout.owners[used], return_index=True, return_inverse=True
+        )
+        players = 1 + np.array([own, leaders[owner][own]])
         return Pairs(
             starts=in_blocks(points, first),
             ends=in_blocks(points, first + 1),

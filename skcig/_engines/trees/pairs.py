@@ -114,7 +114,8 @@ def _split(
             visit[0], visit[EXITS], crossed = START, END, crossed | path
             scratch.latest[i].bound = NO_KEY
         end = np.nan if flipping & path else ends[i]
-        key = crossing(node.threshold, starts[i], end, pairs.players[column])
+        player = pairs.players[pairs.middle[block] >> i & ONE, column]
+        key = crossing(node.threshold, starts[i], end, player)
         after, before = _cut(key, visit, scratch.ties, depth * NEXT + i)
         if starts_left & path:
             visit[0], visit[NEXT] = visit[NEXT], visit[0]

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy import sparse
 
 from ..._inputs import Schema
-from ..._types import Array, Indices, Mask, Matrix
+from ..._types import Array, Indices, Mask, Matrix, issparse
 from ..base import Levels
 
 #: Maps the values of a column, none of them missing, to the model's own codes.
@@ -72,7 +71,7 @@ class Reading:
         )
 
     def _take(self, points: Matrix, columns: Indices) -> Array:
-        if not sparse.issparse(points):
+        if not issparse(points):
             values = points.take(columns, axis=1)
             # Between two stages, a sparse matrix travels as an array.
             return values if self.absent == 0 else np.where(values, values, self.absent)

@@ -1,9 +1,23 @@
-"""The one way in which skcig compiles a hot loop."""
+"""The one way in which skcig compiles a hot loop.
 
+Numba's own cache would not do. It writes beside the sources, where pip leaves it behind
+to shadow the next install; and it watches only a function's own file, though a kernel
+holds copies of helpers and constants from others.
+"""
+
+import hashlib
+import shutil
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core import caching
+from numba.misc.appdirs import user_cache_dir
+
+_PACKAGE = Path(__file__).resolve().parent
 
 
 def jit(**options: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -11,9 +25,42 @@ def jit(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     options = {"nogil": True, "error_model": "numpy", **options}
 
     def decorate(function: Callable[..., Any]) -> Any:
-        try:
-            return numba.njit(cache=True, **options)(function)
-        except RuntimeError:  # a read-only install with no writable cache folder
-            return numba.njit(**options)(function)
+        compiled = numba.njit(**options)(function)
+        with suppress(OSError, RuntimeError):  # there is no folder to write to
+            compiled._cache = _Cache(function)  # as `cache=True` sets Numba's own
+        return compiled
 
     return decorate
+
+
+@cache
+def _cache_folder() -> Path:
+    """The folder for these very sources; those for earlier ones here are removed."""
+    root = numba.config.CACHE_DIR or user_cache_dir("numba", appauthor=False)
+    install = Path(root, "skcig", _digest(bytes(_PACKAGE))).absolute()
+    sources = b"".join(path.read_bytes() for path in sorted(_PACKAGE.rglob("*.py")))
+    folder = install / _digest(sources)
+    for stale in set(install.glob("*")) - {folder}:
+        shutil.rmtree(stale, ignore_errors=True)
+    return folder
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]  # Windows limits a path's length
+
+
+class _Locator(caching._SourceFileBackedLocatorMixin, caching._CacheLocator):
+    def __init__(self, function: Any, file: str) -> None:
+        self._py_file, self._lineno = file, function.__code__.co_firstlineno
+        self._path = _cache_folder() / function.__module__
+
+    def get_cache_path(self) -> str:
+        return str(self._path)
+
+
+class _Storage(caching.CompileResultCacheImpl):
+    _locator_classes = (_Locator,)
+
+
+class _Cache(caching.FunctionCache):
+    _impl_class = _Storage

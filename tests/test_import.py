@@ -1,6 +1,12 @@
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
+
+import pytest
+
+import skcig
 
 HEAVY = ["numba", "treelite", "matplotlib", "torch", "shap", "xgboost", "lightgbm"]
 
@@ -25,19 +31,74 @@ def double(x):
     return 2 * x
 """
 
+CALLER = """
+from skcig._jit import jit
+from skcig.helper import double
+
+@jit()
+def odd(x):
+    return double(x) + 1
+"""
+
+CALL = "from skcig import odd; print(odd(2), odd.stats.cache_hits.total())"
+
+
+def run(script, folder, home, **settings):
+    """The words that a new process prints, for a user with this home folder."""
+    environment = {k: v for k, v in os.environ.items() if k != "NUMBA_CACHE_DIR"}
+    environment |= {"HOME": str(home), "XDG_CACHE_HOME": str(home), **settings}
+    result = subprocess.run(
+        [sys.executable, "-B", "-c", script],
+        cwd=folder,
+        env=environment,
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout.split()
+
 
 def test_a_linear_model_loads_nothing_heavy_and_compiling_needs_no_cache(tmp_path):
     (tmp_path / "doubling.py").write_text(KERNEL)
     # A file in the way stops even root from making either cache folder.
     (tmp_path / "__pycache__").touch()
     blocked = str(tmp_path / "__pycache__")
-    environment = os.environ | {"HOME": blocked, "XDG_CACHE_HOME": blocked}
-    environment.pop("NUMBA_CACHE_DIR", None)
-    result = subprocess.run(
-        [sys.executable, "-c", SCRIPT],
-        cwd=tmp_path,
-        env=environment,
-        capture_output=True,
-        text=True,
+    assert run(SCRIPT, tmp_path, home=blocked) == ["[]", "42"]
+
+
+@pytest.fixture
+def site(tmp_path):
+    """An installed package of one kernel, and of a helper in another file."""
+    package = tmp_path / "site" / "skcig"
+    package.mkdir(parents=True)
+    shutil.copy(Path(skcig.__file__).with_name("_jit.py"), package)
+    (package / "__init__.py").write_text(CALLER)
+    (package / "helper.py").write_text(KERNEL)
+    return package.parent
+
+
+def test_the_cache_lies_outside_the_package_and_follows_every_source(site, tmp_path):
+    home, installed = tmp_path / "home", set(site.rglob("*"))
+    assert run(CALL, site, home) == ["5", "0"]
+    assert run(CALL, site, home) == ["5", "1"]
+    n_cached = len(list(home.rglob("*.nbc")))
+
+    (site / "skcig" / "helper.py").write_text(KERNEL.replace("2 * x", "3 * x"))
+    assert run(CALL, site, home) == ["7", "0"]
+    assert len(list(home.rglob("*.nbc"))) == n_cached  # the stale code is gone
+    assert set(site.rglob("*")) == installed
+
+
+def test_numbas_own_setting_moves_the_cache(site, tmp_path):
+    home, chosen = tmp_path / "home", tmp_path / "chosen"
+    run(CALL, site, home, NUMBA_CACHE_DIR=str(chosen))
+    assert list(chosen.rglob("*.nbc"))
+    assert not list(home.rglob("*.nbc"))
+
+
+def test_other_libraries_keep_numbas_own_cache(site, tmp_path):
+    (site / "other.py").write_text(
+        "import numba\nf = numba.njit(cache=True)(lambda: 1)"
     )
-    assert result.stdout.split() == ["[]", "42"], result.stderr
+    run("import skcig, other; other.f()", site, tmp_path / "home")
+    assert list(site.glob("__pycache__/other.*.nbc"))

@@ -1,5 +1,6 @@
 """Splitting a Pipeline after its column-wise steps, where the path is straight."""
 
+from collections import UserList
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
@@ -181,7 +182,7 @@ def _branches(union: Any, X: Any, guessing: Guessing) -> Iterator[_Branch]:
         parts = [(name, step, None) for name, step in union.transformer_list]
     else:
         parts = [
-            (name, step, _by_name(union, X, columns))
+            (name, step, _by_name(union, X, _as_stored(columns)))
             for name, step, columns in union.transformers_
             if union.output_indices_[name].stop > union.output_indices_[name].start
         ]
@@ -196,6 +197,11 @@ def _branches(union: Any, X: Any, guessing: Guessing) -> Iterator[_Branch]:
                 split=split_steps(steps, _select(X, columns), guessing),
                 weight=(union.transformer_weights or {}).get(name, 1.0),
             )
+
+
+def _as_stored(columns: Any) -> Any:
+    """scikit-learn 1.6 keeps the remainder in a list that warns when it is read."""
+    return columns.data if isinstance(columns, UserList) else columns
 
 
 def _by_name(transformer: ColumnTransformer, X: Any, columns: Any) -> Any:

@@ -1,47 +1,58 @@
 """scikit-learn's histogram gradient boosting."""
 
-from copy import copy
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from treelite.sklearn import import_model
+from sklearn.base import is_classifier
 
-from .._engines.trees.arrays import join
+from .._engines.base import UnsupportedModelError
+from .._engines.trees.arrays import Tree, join
 from .._engines.trees.engine import TreeEngine
-from .._engines.trees.reading import Positions, Reading
-from .._inputs import Schema
-from .treelite import load
+from .._types import Indices
+from .pieces import Chain, Description, Link
+from .sklearn_trees import categorical_columns, codes_in, reading_of
 
 
-def read(model: Any, X: Any) -> TreeEngine:
-    categorical = categorical_columns(model)
-    if not categorical:
-        return TreeEngine(join(*load(import_model, model)), Reading(np.float64))
+def read(model: Any, X: Any) -> Description:
+    # The model moves its categories to the front before its trees see them.
+    is_number = ~np.isin(range(model.n_features_in_), categorical_columns(model))
+    order = np.argsort(is_number, kind="stable")
+    try:
+        trees = [
+            _tree(predictor, order, output)
+            for iteration in model._predictors
+            for output, predictor in enumerate(iteration)
+        ]
+        intercept = model._baseline_prediction
+    except (AttributeError, ValueError) as error:  # the latter for a field of a node
+        raise UnsupportedModelError(
+            f"its trees are not stored as skcig expects ({error})"
+        ) from error
+    reading = reading_of(model, X, np.float64, "encoder")
+    engine = TreeEngine(join(trees, intercept), reading)
+    if is_classifier(model) or isinstance(model.loss, str):
+        return engine
+    # Only a named loss is known to have a margin, so here the prediction is wanted.
+    link = model.loss.link
+    if type(link).__name__ == "IdentityLink":
+        return engine
+    return Chain([engine, Link(link.inverse, elementwise=True, smooth=True)])
 
-    # The model encodes its categories, and moves them to the front, in a private
-    # step. Treelite follows that for integer categories only, so it gets the bare
-    # trees and the step is done here.
-    bare = copy(model)
-    encoder, bare._preprocessor = (
-        model._preprocessor.named_transformers_["encoder"],
-        None,
+
+def _tree(predictor: Any, order: Indices, output: int) -> Tree:
+    nodes, bitsets = predictor.nodes, predictor.raw_left_cat_bitsets
+    is_leaf = nodes["is_leaf"].astype(bool)
+    on_categories = np.flatnonzero(nodes["is_categorical"].astype(bool) & ~is_leaf)
+    return Tree(
+        left=np.where(is_leaf, -1, nodes["left"].astype(np.intp)),
+        right=nodes["right"],
+        column=order[nodes["feature_idx"]],
+        threshold=nodes["num_threshold"],
+        missing_left=nodes["missing_go_to_left"],
+        values=nodes["value"][:, None],
+        output=output,
+        subsets={
+            node: codes_in(bitsets[nodes["bitset_idx"][node]])
+            for node in on_categories.tolist()
+        },
     )
-    trees, intercept = load(import_model, bare)
-    order = np.argsort(~model.is_categorical_, kind="stable")
-    trees = [replace(tree, column=order[tree.column]) for tree in trees]
-    coders = dict(zip(categorical, map(Positions.of, encoder.categories_)))
-    # To the encoder, None is a category like any other.
-    schema, _ = Schema.learn(X, finite=False)
-    blanks = {
-        j: coder.codes.get(None, np.nan)
-        for j, coder in coders.items()
-        if schema.is_frame and schema.template.columns[j] in schema.none_columns
-    }
-    reading = Reading(np.float64, categorical, coders, blanks)
-    return TreeEngine(join(trees, intercept), reading)
-
-
-def categorical_columns(model: Any) -> list[int]:
-    mask = model.is_categorical_
-    return [] if mask is None else np.flatnonzero(mask).tolist()

@@ -4,7 +4,8 @@ These libraries are optional, so their models are known by the names of their cl
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -21,8 +22,28 @@ _CLASSES = {
 }
 
 
+@dataclass(frozen=True, eq=False)
+class Folds:
+    """Stands in for LightGBM's ``CVBooster``, as the mean of its folds' predictions.
+
+    The original answers to any attribute, and so would pass for any kind of model.
+    """
+
+    __name__ = "CVBooster"
+
+    boosters: Sequence[Any]
+
+
+def folds_of(model: Any) -> Folds | None:
+    """The stand-in for a ``CVBooster``; None for any other model."""
+    names = ((base.__module__, base.__name__) for base in type(model).__mro__)
+    return Folds(model.boosters) if ("lightgbm.engine", "CVBooster") in names else None
+
+
 def booster_library(model: Any) -> str | None:
     """The library, "xgboost", "lightgbm" or "catboost", of a booster; else None."""
+    if isinstance(model, Folds):
+        return "lightgbm"
     for base in type(model).__mro__:
         library = base.__module__.partition(".")[0]
         if base.__name__ in _CLASSES.get(library, ()):
@@ -32,6 +53,8 @@ def booster_library(model: Any) -> str | None:
 
 def native_booster(model: Any) -> Any:
     """The library's own object inside a fitted wrapper, or that object itself."""
+    if isinstance(model, Folds):  # They share their columns and their objective.
+        return model.boosters[0]
     if hasattr(model, "get_booster"):
         return model.get_booster()
     return getattr(model, "booster_", model)
@@ -46,6 +69,8 @@ def catboost_loss(model: Any) -> str:
 
 def booster_is_fitted(model: Any) -> bool | None:
     """Whether a booster has been trained; None for any other model."""
+    if (folds := folds_of(model)) is not None:
+        return bool(folds.boosters)
     library = booster_library(model)
     if library is None:
         return None
@@ -138,6 +163,8 @@ def _xgboost_linear(booster: Any, X: Any, output_margin: bool = False) -> Any:
 
 
 def _lightgbm(model: Any) -> Predictor:
+    if isinstance(model, Folds):
+        return _mean_of([_lightgbm(fold) for fold in model.boosters])
     booster = native_booster(model)
     # Unlike `params`, the dump spells each setting out, whatever its alias.
     header = booster.dump_model(num_iteration=1)
@@ -154,6 +181,19 @@ def _lightgbm(model: Any) -> Predictor:
         classes = np.arange(max(2, header["num_class"]))
         return _classifier(classes, model.predict, margin)
     return Predictor(value=model.predict, margin=margin)
+
+
+def _mean_of(folds: Sequence[Predictor]) -> Predictor:
+    means: dict[str, Any] = {
+        name: partial(_mean, [getattr(fold, name) for fold in folds])
+        for name in ("value", "probability", "margin")
+        if getattr(folds[0], name) is not None
+    }
+    return Predictor(folds[0].classes, **means)
+
+
+def _mean(functions: Sequence[Callable[[Any], Any]], X: Any) -> Any:
+    return np.mean([function(X) for function in functions], axis=0)
 
 
 def _catboost(model: Any) -> Predictor:

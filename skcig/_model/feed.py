@@ -15,7 +15,7 @@ from sklearn.utils import _safe_indexing
 from .._inputs import Schema, as_table, missing_columns, own_copy
 from .._types import Indices, Table
 from .anatomy import Anatomy, run_steps
-from .boosters import booster_feature_names, booster_is_fitted
+from .boosters import booster_feature_names, booster_is_fitted, booster_library
 from .torch import is_module
 
 
@@ -64,7 +64,7 @@ class Feed:
                     f"X has {len(every)} features, but the model was trained on "
                     f"{expected}."
                 )
-            unnamed = strict or is_module(first)
+            unnamed = (strict or is_module(first)) and not _takes_codes(first, schema)
             return cls(schema, every, as_array=schema.is_frame and unnamed)
         if schema.is_frame and not _has_default_labels(schema, names):
             return cls(schema, _match(first, list(names), schema, optional))
@@ -126,6 +126,14 @@ def working_transform_output(anatomy: Anatomy, sample: Any) -> str:
         except Exception:  # a fault with another cause comes up again under "default"
             return "default"
     return setting
+
+
+def _takes_codes(first: Any, schema: Schema) -> bool:
+    """Whether a booster reads the codes of categories, which an array would lose."""
+    dtypes = schema.template.dtypes if schema.is_frame else []
+    return booster_library(first) in ("xgboost", "lightgbm") and any(
+        isinstance(dtype, pd.CategoricalDtype) for dtype in dtypes
+    )
 
 
 def _has_default_labels(schema: Schema, names: Sequence[str]) -> bool:

@@ -79,13 +79,15 @@ def _regression(
         Regression, method="predict", n_scores=values.shape[1], output=output
     )
     margins = values if margin is None else _call(margin, sample).astype(np.float64)
-    if margin is None or margins.shape != values.shape or _close(margins, values):
+    if margin is None or margins.shape != values.shape:
         return readout(function=value)
-    for to_value, to_score in _VALUE_LINKS:
+    for to_value, to_score in [] if _close(margins, values) else _VALUE_LINKS:
         with np.errstate(over="ignore"):
             if _close(to_value(margins), values):
                 return readout(function=margin, to_value=to_value, to_score=to_score)
-    return readout(function=margin if output == "margin" else value)
+    if output == "margin":  # a reader may have to tell it from the prediction
+        return readout(function=margin, method="decision_function")
+    return readout(function=value)
 
 
 def _through_targets(

@@ -6,17 +6,20 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-from treelite.frontend import load_lightgbm_model
 
 from .._engines.base import UnsupportedModelError
+from .._engines.links import IDENTITY, Elementwise
 from .._engines.trees.arrays import Tree, join, second_minus_first
 from .._engines.trees.engine import TreeEngine
-from .._engines.trees.reading import Coder, Positions, Reading, category_levels
-from .._model.boosters import native_booster
+from .._engines.trees.reading import Positions, Reading, category_levels
+from .._model.boosters import Folds, booster_predictor, native_booster
+from .._model.outputs import choose_readout
+from .codes import after_coding, own_codes
+from .pieces import Chain, Description, Link, Sum
 from .treelite import load
 
 
-def read(model: Any, X: Any) -> TreeEngine:
+def read(model: Any, X: Any) -> Description:
     booster = native_booster(model)
     text = booster.model_to_string()  # Like `predict`, it ends at the best iteration.
     if "\nis_linear=1" in text:
@@ -30,13 +33,42 @@ def read(model: Any, X: Any) -> TreeEngine:
     forest = join(trees, intercept, len(intercept) / len(trees) if averaged else 1.0)
     if len(intercept) == 2:
         forest = second_minus_first(forest)
+    categorical, levels = categorical_columns(model), category_levels(X)
+    stored = booster.pandas_categorical
     reading = Reading(
         np.float64,
-        categorical_columns(model),
-        _coders(booster, X),
+        categorical,
+        coders=dict(zip(levels, map(Positions.of, stored or []))),
         missing=dict.fromkeys(_zero_as_missing(text), 0.0),
     )
-    return TreeEngine(forest, reading)
+    engine = TreeEngine(forest, reading)
+    if levels and stored is None:  # It was trained on an array.
+        return after_coding(engine, own_codes, categorical)
+    return engine
+
+
+def read_folds(model: Folds, X: Any) -> Description:
+    """The mean of the folds, each after the link that they share."""
+    margins = [read(fold, X) for fold in model.boosters]
+    weights = np.full(len(margins), 1 / len(margins))
+    predictor = booster_predictor(model.boosters[0])
+    assert predictor is not None
+    output = "auto" if predictor.classes is None else "probability"
+    readout = choose_readout(predictor, (), X, output=output)
+    if readout.method == "predict_proba":
+        raise UnsupportedModelError(
+            "its folds' probabilities are not the sigmoid or softmax of their margins"
+        )
+    outputs = margins
+    if readout.link is not IDENTITY:
+        elementwise = isinstance(readout.link, Elementwise)
+        link = Link(readout.link, elementwise, smooth=True, can_be_certain=False)
+        outputs = [Chain([margin, link]) for margin in margins]
+    return {
+        "decision_function": Sum(margins, weights),
+        "predict": Sum(outputs, weights),
+        "predict_proba": Sum(outputs, weights),
+    }
 
 
 def categorical_columns(model: Any) -> list[int]:
@@ -55,14 +87,7 @@ def _load(text: str) -> tuple[list[Tree], Any]:
     with TemporaryDirectory() as folder:
         path = Path(folder, "model.txt")
         path.write_bytes(re.sub("\ndecision_type=.*", for_nan, text).encode())
-        return load(load_lightgbm_model, path)
-
-
-def _coders(booster: Any, X: Any) -> dict[int, Coder]:
-    columns, stored = category_levels(X), booster.pandas_categorical
-    if stored is None:  # Trained on an array, it takes the frame's own codes.
-        stored = columns.values()
-    return dict(zip(columns, map(Positions.of, stored)))
+        return load("load_lightgbm_model", path)
 
 
 def _zero_as_missing(text: str) -> list[int]:

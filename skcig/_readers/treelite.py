@@ -1,23 +1,23 @@
-"""Treelite's format, in which XGBoost, LightGBM and histogram boosting arrive."""
+"""Treelite's format, in which XGBoost and LightGBM arrive."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import treelite
 
 from .._engines.base import UnsupportedModelError
 from .._engines.trees.arrays import Tree
 
 # From Treelite's serialization format, version 4.
-_CATEGORICAL_NODE = 2
-_LESS_THAN = 2
+_LEAF, _NUMERICAL_NODE, _CATEGORICAL_NODE = 0, 1, 2
+_LESS_THAN, _AT_MOST = 2, 3
 
 
-def load(loader: Callable[[Any], Any], source: Any) -> tuple[list[Tree], Any]:
-    """The trees and the intercept of a model, by one of Treelite's loaders."""
+def load(loader: str, source: Any) -> tuple[list[Tree], Any]:
+    """The trees and the intercept of a model, by a loader in ``treelite.frontend``."""
+    treelite = _library()
     try:
-        model = loader(source)
+        model = getattr(treelite.frontend, loader)(source)
     except treelite.TreeliteError as error:
         reason = str(error).splitlines()[0]
         raise UnsupportedModelError(f"Treelite cannot read it ({reason})") from error
@@ -34,12 +34,32 @@ def load(loader: Callable[[Any], Any], source: Any) -> tuple[list[Tree], Any]:
     return trees, header("base_scores").copy()
 
 
+def _library() -> Any:
+    try:
+        import treelite
+    except Exception as error:  # not only OSError: it has its own for a missing file
+        reason = str(error).partition("\n")[0]
+        raise UnsupportedModelError(
+            f"Treelite, which reads its trees, failed to load ({reason}). For the "
+            "exact and much faster engine, install OpenMP (on macOS, `brew install "
+            "libomp`), or reinstall treelite"
+        ) from error
+    return treelite
+
+
 def _tree(field: Callable[[str], Any], output: int, width: int) -> Tree:
+    kinds, comparisons = field("node_type"), field("cmp")
+    categorical = kinds == _CATEGORICAL_NODE
+    is_ordered = (comparisons == _LESS_THAN) | (comparisons == _AT_MOST)
+    numerical = (kinds == _NUMERICAL_NODE) & is_ordered
+    if not (numerical | categorical | (kinds == _LEAF)).all():
+        raise UnsupportedModelError("its trees have a kind of split that is unknown")
+
     # The fields are views of memory that Treelite frees with the model: copy them.
     left, right = field("cleft").copy(), field("cright").copy()
     missing_left = field("default_left").astype(bool)
     threshold = field("threshold").astype(np.float64)
-    np.nextafter(threshold, -np.inf, out=threshold, where=field("cmp") == _LESS_THAN)
+    np.nextafter(threshold, -np.inf, out=threshold, where=comparisons == _LESS_THAN)
 
     if width == 1:
         values = field("leaf_value").astype(np.float64)[:, None]
@@ -48,7 +68,6 @@ def _tree(field: Callable[[str], Any], output: int, width: int) -> Tree:
         values = field("leaf_vector").take(starts + np.arange(width), mode="clip")
 
     subsets = {}
-    categorical = field("node_type") == _CATEGORICAL_NODE
     if categorical.any():
         codes = field("category_list").copy()
         begin, end = field("category_list_begin"), field("category_list_end")

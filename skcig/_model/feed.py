@@ -55,6 +55,8 @@ class Feed:
         )
         if names is None:
             expected = getattr(first, "n_features_in_", None)
+            if expected and booster_library(first) == "catboost":
+                expected = len(first.feature_names_)  # A refit leaves the count stale.
             strict = is_booster or type(first).__module__.startswith("sklearn.")
             strict = strict and bool(expected)
             if strict and expected == len(every) - len(optional):

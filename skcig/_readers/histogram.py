@@ -5,15 +5,16 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from .._engines.base import UnsupportedModelError
+from .._engines.base import Engine, UnsupportedModelError
+from .._engines.links import Elementwise
 from .._engines.trees.arrays import Tree, join
 from .._engines.trees.engine import TreeEngine
 from .._types import Indices
-from .pieces import Chain, Description, Link
+from .linked_trees import LinkedTrees
 from .sklearn_trees import categorical_columns, codes_in, reading_of
 
 
-def read(model: Any, X: Any) -> Description:
+def read(model: Any, X: Any) -> Engine:
     # The model moves its categories to the front before its trees see them.
     is_number = ~np.isin(range(model.n_features_in_), categorical_columns(model))
     order = np.argsort(is_number, kind="stable")
@@ -36,7 +37,7 @@ def read(model: Any, X: Any) -> Description:
     link = model.loss.link
     if type(link).__name__ == "IdentityLink":
         return engine
-    return Chain([engine, Link(link.inverse, elementwise=True, smooth=True)])
+    return LinkedTrees(engine, Elementwise(link.inverse))
 
 
 def _tree(predictor: Any, order: Indices, output: int) -> Tree:

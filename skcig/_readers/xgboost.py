@@ -13,14 +13,16 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from .._engines.base import UnsupportedModelError
+from .._engines.base import Engine, UnsupportedModelError
+from .._engines.links import Rowwise
 from .._engines.trees.arrays import Forest, join, second_minus_first
 from .._engines.trees.engine import TreeEngine
 from .._engines.trees.reading import Reading, category_levels
 from .._model.boosters import native_booster
 from .._types import Array
 from .codes import LevelCoder, after_coding, own_codes
-from .pieces import Chain, Description, Link
+from .linked_trees import LinkedTrees
+from .pieces import Description
 from .treelite import load
 
 _QUANTILES, _EXPECTILES = "reg:quantileerror", "reg:expectileerror"
@@ -56,12 +58,15 @@ def read(model: Any, X: Any) -> Description:
     )
     # XGBoost adds its leaves up in single precision.
     rounding = 2 * np.finfo(np.float32).eps * np.sqrt(16 + len(forest.roots))
-    margins: Description = TreeEngine(forest, reading, float(rounding))
-    if by_frame:
-        margins = after_coding(margins, by_frame, categorical)
-    if link := _joint_link(booster, objective, len(forest.intercept)):
-        return {"decision_function": margins, "predict": Chain([margins, link])}
-    return margins
+    margins = TreeEngine(forest, reading, float(rounding))
+
+    def described(engine: Engine) -> Description:
+        return after_coding(engine, by_frame, categorical) if by_frame else engine
+
+    if link := _joint_link(booster, objective, margins.n_scores):
+        predictions = described(LinkedTrees(margins, link))
+        return {"decision_function": described(margins), "predict": predictions}
+    return described(margins)
 
 
 def categorical_columns(model: Any) -> list[int]:
@@ -96,14 +101,14 @@ def _predict(booster: Any, kind: str, base_margin: Array | None = None) -> Array
     return np.ravel(output).astype(np.float64)
 
 
-def _joint_link(booster: Any, objective: str, n_scores: int) -> Link | None:
+def _joint_link(booster: Any, objective: str, n_scores: int) -> Rowwise | None:
     """What keeps several quantiles or expectiles in order, from XGBoost 3.4 on."""
     if n_scores > 1 and objective == _EXPECTILES:
-        return Link(_expectiles, smooth=True)
+        return Rowwise(_expectiles, is_smooth=True)
     if n_scores > 1 and objective == _QUANTILES:
         falling = np.linspace(1e30, -1e30, n_scores)
         if (np.diff(_predict(booster, "value", falling)) > 0).all():
-            return Link(partial(np.sort, axis=1))
+            return Rowwise(partial(np.sort, axis=1))
     return None
 
 

@@ -68,6 +68,7 @@ def categories(*levels):
 
 
 def explain_exactly(model, X, baseline, rows, **settings):
+    settings = {"engine": "trees", **settings}
     explainer = IGExplainer(model, baseline=baseline, **settings).fit(X)
     assert explainer.stages_["exact"].all()
     return explainer.explain(rows)

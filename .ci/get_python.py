@@ -1,6 +1,7 @@
 """Install a Python from conda-forge: get_python.py VERSION FOLDER. Needs py-rattler."""
 
 import asyncio
+import os
 import sys
 
 from rattler import VirtualPackage, install, solve
@@ -16,3 +17,5 @@ async def main(version, folder):
 
 
 asyncio.run(main(*sys.argv[1:]))
+# The work is done, and rattler's threads now and then crash an orderly shutdown.
+os._exit(0)

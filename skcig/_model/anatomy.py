@@ -19,6 +19,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 
 from .._inputs import as_table, own_copy
 from .._types import Table
+from .boosters import folds_of
 from .trust import is_altered, is_plain
 
 THRESHOLDS = FixedThresholdClassifier | TunedThresholdClassifierCV
@@ -55,6 +56,8 @@ class Anatomy:
     def of(cls, model: Any, *, deciders: bool = True) -> "Anatomy":
         """See through Pipelines, target transforms, and what changes no score."""
         inside = partial(cls.of, deciders=deciders)
+        if (folds := folds_of(model)) is not None:
+            return cls((), folds)
         if is_plain(model, FrozenEstimator):
             return inside(model.estimator)
         if is_plain(model, Pipeline):

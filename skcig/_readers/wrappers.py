@@ -170,7 +170,12 @@ def read_adaboost(model: Any, X: Any) -> Description:
     # A member's vote counts 1 for its class, and is taken from the others evenly.
     k, weights = model.n_classes_, weights / model.estimator_weights_.sum()
     votes = (k * np.eye(k) - 1) / (k - 1) if k > 2 else np.array([[-2.0], [2.0]])
-    if not all(is_plain(member, DecisionTreeClassifier) for member in members):
+    # A tree with categories has an encoder of its own, and so is read on its own.
+    if not all(
+        is_plain(m, DecisionTreeClassifier)
+        and getattr(m, "is_categorical_", None) is None
+        for m in members
+    ):
         voting = [
             Chain([Model(m, "predict", every), _looking_up(votes)]) for m in members
         ]

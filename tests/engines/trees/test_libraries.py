@@ -1,5 +1,6 @@
 """What differs between the releases of a library, or between its installations."""
 
+import pickle
 import sys
 import warnings
 
@@ -13,6 +14,7 @@ from sklearn._loss.loss import HalfBinomialLoss, HalfTweedieLoss, HuberLoss
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import (
+    AdaBoostClassifier,
     ExtraTreesClassifier,
     ExtraTreesRegressor,
     HistGradientBoostingClassifier,
@@ -22,10 +24,14 @@ from sklearn.ensemble import (
 )
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.tree import DecisionTreeRegressor, ExtraTreeRegressor
+from sklearn.tree import (
+    DecisionTreeClassifier,
+    DecisionTreeRegressor,
+    ExtraTreeRegressor,
+)
 from sklearn.utils.fixes import parse_version
 
-from skcig import IGExplainer
+from skcig import CIGExplainer, DFAXExplainer, IGExplainer
 from skcig._engines.base import UnsupportedModelError
 from skcig._readers import sklearn_trees, treelite
 from tests.oracles import shapley, staircase
@@ -263,6 +269,73 @@ def test_a_histogram_classifier_takes_a_loss_object():
     X, y = numbers()
     model = HistGradientBoostingClassifier(loss=HalfBinomialLoss(), max_iter=5)
     assert_staircase(model.fit(X, y > 0), X, model.decision_function, target=True)
+
+
+@needs_categorical_trees
+def test_adaboost_over_trees_with_categories():
+    X, y = numbers()
+    X[:, 1] = np.random.default_rng(1).choice([-3, 2, 7, 40, 500], len(X))
+    tree = DecisionTreeClassifier(max_depth=2, categorical_features=[1])
+    model = AdaBoostClassifier(tree, n_estimators=4, random_state=0)
+    model.fit(X[4:], (y + 3 * (X[:, 1] % 2))[4:] > 1)
+    settings = {"output": "margin", "target": True, "engine": "auto"}
+    flips = np.array([False, True, False])
+    assert_staircase(model, X, model.decision_function, discrete=flips, **settings)
+
+
+def cross_validated(X, y, **settings):
+    settings |= {"verbose": -1, "num_threads": 1, "min_data_per_group": 5}
+    folds = {"nfold": 3, "stratified": False, "return_cvbooster": True}
+    return lightgbm.cv(settings, lightgbm.Dataset(X, y), 5, **folds)["cvbooster"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "output"),
+    [
+        ({"objective": "regression"}, "auto"),
+        ({"objective": "poisson"}, "auto"),
+        ({"objective": "poisson"}, "margin"),
+        ({"objective": "binary"}, "probability"),
+        ({"objective": "binary"}, "margin"),
+        ({"objective": "multiclass", "num_class": 3}, "probability"),
+    ],
+    ids=str,
+)
+def test_a_cv_booster_is_the_mean_of_its_folds(settings, output):
+    X, y = numbers()
+    is_classifier = settings["objective"] in ("binary", "multiclass")
+    labels = np.digitize(y, [0, 1][: settings.get("num_class", 2) - 1])
+    model = cross_validated(X, labels, **settings)
+
+    def predict(X):
+        mean = np.mean(model.predict(X, raw_score=output == "margin"), axis=0)
+        return mean if mean.ndim == 1 else mean[:, 1]
+
+    target = 1 if is_classifier else None
+    assert_staircase(
+        model, X + 0.01, predict, output=output, target=target, engine="auto"
+    )
+
+
+def test_a_cv_booster_takes_categories():
+    X, y = categories(list("qmzbe"), [30, 10, 20], list("uvw"))
+    model = cross_validated(X, y)
+    assert_shapley(
+        model, X, X[10:16], lambda X: np.mean(model.predict(X), axis=0), engine="auto"
+    )
+
+
+def test_a_cv_booster_serves_every_explainer():
+    X, y = numbers()
+    model = cross_validated(X, y > 0, objective="binary")
+    p = np.mean(model.predict(X[:5]), axis=0)
+    for engine in ("auto", "blackbox"):
+        explainer = clone(CIGExplainer(model, engine=engine, target=1)).fit(X)
+        assert explainer.stages_["model"].tolist() == ["CVBooster"]
+        explanation = pickle.loads(pickle.dumps(explainer)).explain(X[:5])
+        totals = explanation.base_values + explanation.values.sum(axis=1)
+        assert_allclose(totals, np.log(p / (1 - p)), atol=1e-9)
+    assert DFAXExplainer(model).fit(X).transform(X[:5]).shape == (5, 3)
 
 
 @pytest.fixture

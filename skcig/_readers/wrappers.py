@@ -5,6 +5,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.special import logit
+from sklearn import calibration
 from sklearn.base import is_classifier
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.pipeline import Pipeline
@@ -28,6 +30,9 @@ from .pieces import (
 
 _METHODS = ("predict", "predict_proba", "decision_function")
 
+# From scikit-learn 1.10 on, calibration starts from probabilities wherever it can.
+_CALIBRATES_PROBABILITIES = hasattr(calibration, "_ensure_logits")
+
 
 def read_wrapper(model: Any, X: Any) -> Description:
     """A wrapper that only passes calls on; a subclass of one is taken to do so too."""
@@ -46,13 +51,25 @@ def read_wrapper(model: Any, X: Any) -> Description:
 
 def read_calibration(model: Any, X: Any) -> Description:
     folds = model.calibrated_classifiers_
-    return _mean({f"fold{i}": _calibrated(fold) for i, fold in enumerate(folds)})
+    return _mean({f"fold{i}": _calibrated(fold, X) for i, fold in enumerate(folds)})
 
 
-def _calibrated(fold: Any) -> Description:
+def _calibrated(fold: Any, X: Any) -> Description:
     estimator, n_classes = fold.estimator, len(fold.classes)
     has_margin = hasattr(estimator, "decision_function")
-    scores = Model(estimator, "decision_function" if has_margin else "predict_proba")
+    if _CALIBRATES_PROBABILITIES and hasattr(estimator, "predict_proba"):
+        has_margin = False
+    scores: Description = Model(
+        estimator, "decision_function" if has_margin else "predict_proba"
+    )
+    if _CALIBRATES_PROBABILITIES and not has_margin and fold.method != "isotonic":
+        eps = float(np.finfo(estimator.predict_proba(X).dtype).eps)
+        is_joint = fold.method == "temperature" and n_classes > 2
+        logits = partial(_clipped, np.log if is_joint else logit, eps)
+        scores, has_margin = Chain([scores, Link(logits, True, True)]), True
+        if fold.method == "temperature" and n_classes == 2:
+            # Its two logits are centred, and a lone margin m stands for (-m, m).
+            scores = Sum([scores], [0.5])
     if len(estimator.classes_) < n_classes:
         raise UnsupportedModelError("a fold was trained without one of the classes")
     if fold.method == "temperature":
@@ -70,6 +87,10 @@ def _calibrated(fold: Any) -> Description:
             f"the calibration method {fold.method!r} is unknown"
         )
     return Chain([scores, link, *[_NORMALISED] * (n_classes > 2)])
+
+
+def _clipped(function: Any, eps: float, probabilities: Array) -> Array:
+    return function(probabilities.clip(eps, 1 - eps))
 
 
 def _platt(a: Array, b: Array, scores: Array) -> Array:

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import calibration
 from sklearn._loss.loss import HalfBinomialLoss, HalfTweedieLoss, HuberLoss
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
@@ -433,3 +434,25 @@ def test_the_remainder_of_a_column_transformer_gives_no_warning():
         warnings.simplefilter("error", FutureWarning)
         model = make_pipeline(steps, DecisionTreeRegressor(max_depth=3)).fit(X, y)
         explain_exactly(model, X, X[:1], X[1:4])
+
+
+@pytest.mark.parametrize("method", ["sigmoid", "isotonic", "temperature"])
+@pytest.mark.parametrize("cuts", [[0], [0, 1]], ids=["binary", "three classes"])
+@pytest.mark.parametrize(
+    "member",
+    [
+        RandomForestClassifier(3, max_depth=2, random_state=0),
+        HistGradientBoostingClassifier(max_iter=3),
+    ],
+    ids=type,
+)
+def test_calibration_starts_from_the_scores_that_its_release_takes(
+    member, cuts, method
+):
+    if method == "temperature" and not hasattr(calibration, "_TemperatureScaling"):
+        pytest.skip("scikit-learn has temperature scaling from 1.8 on")
+    X, y = numbers()
+    model = calibration.CalibratedClassifierCV(member, method=method, cv=2)
+    model.fit(X[4:], np.digitize(y[4:], cuts))
+    settings = {"output": "probability", "target": 1, "engine": "auto"}
+    assert_staircase(model, X, lambda X: model.predict_proba(X)[:, 1], **settings)

@@ -135,18 +135,25 @@ class Rowwise(Link):
             return np.vecdot(self(scores[rows]), contrast[rows])
 
         for order in (columns, reversed(columns)):
-            at, before = start.copy(), height(start)
+            at = np.where(short, (start + end) / 2, start)
+            before = height(at)
             for k in order:
                 if (rows := ~short[:, k]).any():
                     at[rows, k] = end[rows, k]
                     after = height(at, rows)
                     slope[rows, k] += (after - before[rows]) / 2
                     before[rows] = after
+        # A score that barely moves gets the mean of its derivatives at the two ends.
         for k in np.flatnonzero(short.any(axis=0)).tolist():
-            at, rows = (start + end) / 2, short[:, k]
-            for sign, side in (1, high), (-1, low):
-                at[:, k] = side[:, k]
-                slope[rows, k] += sign * height(at, rows)
+            is_still = short[:, k] & (start[:, k] == end[:, k])
+            at_first = np.where(is_still[:, None], (start + end) / 2, start)
+            for at, rows in (
+                (at_first, short[:, k]),
+                (end.copy(), short[:, k] & ~is_still),
+            ):
+                for sign, side in ((1, high), (-1, low)) if rows.any() else ():
+                    at[:, k] = side[:, k]
+                    slope[rows, k] += sign * height(at, rows) / (2 - is_still[rows])
         return slope / (high - low)
 
 

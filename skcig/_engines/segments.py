@@ -149,7 +149,9 @@ def _refined(
         middle = observe(path, knots.middles(at), depth)
         rough = _is_bent(start[:, 1:], middle[:, 1:], end[:, 1:], limits, n_steps[path])
         if depth < _CHANGE_DEPTH:
-            change = np.abs(middle - start)[:, 0] + np.abs(end - middle)[:, 0]
+            change = np.abs(
+                np.diff([start[:, 0], middle[:, 0], end[:, 0]], axis=0)
+            ).sum(0)
             rough |= change > travel[path] / (2 * n_steps[path])
         knots = knots.halved(at[rough])
         seen = np.insert(seen, at[rough] + 1, middle[rough], axis=0)

@@ -31,7 +31,7 @@ from .._model.trust import is_library_model
 from .._types import Array, issparse
 from . import pieces
 from .checking import Final, checked
-from .leaves import engine_of
+from .leaves import engine_of, link_of
 from .mixing import read_step
 from .parts import Part, Stage, kind_of, stages_of
 from .registry import SMOOTH, entries_for, native_categories
@@ -356,11 +356,7 @@ class Assembler:
         part, rest = self.describe(parts[0], X, names[0]), stages[1:]
         while rest and isinstance(link := rest[0][1], pieces.Link):
             n_scores = np.shape(link.function(part.scores(_safe_indexing(X, [0]))))[1]
-            kind = Elementwise if link.elementwise else Rowwise
-            part, rest = (
-                part.linked(kind(link.function, link.smooth), n_scores),
-                rest[1:],
-            )
+            part, rest = part.linked(link_of(link), n_scores), rest[1:]
             certain = (
                 part.can_be_certain
                 if link.can_be_certain is None

@@ -33,7 +33,7 @@ def after_coding(
 
 
 def _coded(coder: LevelCoder, X: Any) -> pd.DataFrame:
-    frame = as_table(X).copy(deep=False)
+    frame = pd.DataFrame(as_table(X)).copy(deep=False)
     for j, dtype in enumerate(frame.dtypes):
         if isinstance(dtype, pd.CategoricalDtype):
             codes = np.append(coder(j, dtype.categories), np.nan)  # missing is -1

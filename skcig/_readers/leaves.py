@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .._engines import links
 from .._engines.base import Engine, UnsupportedModelError
 from .._engines.linear import LinearEngine
 from .._engines.quadrature import Pullback
@@ -12,7 +13,7 @@ from .._engines.smooth import KINKED_TOLERANCE, GradientEngine
 from .._engines.trees.arrays import Tree, join
 from .._engines.trees.reading import Reading
 from .._types import Array
-from .pieces import Differentiable, Linear, Trees
+from .pieces import Differentiable, Linear, Link, Trees
 
 
 def engine_of(piece: Any, n_columns: int) -> Engine:
@@ -28,6 +29,13 @@ def engine_of(piece: Any, n_columns: int) -> Engine:
         case Differentiable():
             return _differentiable(piece)
     raise TypeError(f"A reader must return pieces of skcig.extend, got {piece!r}.")
+
+
+def link_of(piece: Link) -> links.Link:
+    if isinstance(piece.function, links.Link):  # it knows its own slopes
+        return piece.function
+    kind = links.Elementwise if piece.elementwise else links.Rowwise
+    return kind(piece.function, piece.smooth)
 
 
 def _trees(piece: Trees, n_columns: int) -> Engine:

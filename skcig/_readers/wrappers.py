@@ -5,13 +5,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.special import logit
 from sklearn import calibration
 from sklearn.base import is_classifier
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.tree import DecisionTreeClassifier
 
+from .._engines import links
 from .._engines.base import UnsupportedModelError
 from .._model.anatomy import named_steps
 from .._model.trust import is_plain
@@ -64,19 +64,23 @@ def _calibrated(fold: Any, X: Any) -> Description:
     )
     if _CALIBRATES_PROBABILITIES and not has_margin and fold.method != "isotonic":
         eps = float(np.finfo(estimator.predict_proba(X).dtype).eps)
-        is_joint = fold.method == "temperature" and n_classes > 2
-        logits = partial(_clipped, np.log if is_joint else logit, eps)
-        scores, has_margin = Chain([scores, Link(logits, True, True)]), True
+        logits: links.Link = links.Logits(0, eps)
+        if fold.method == "sigmoid" and n_classes > 2:  # each class against the rest
+            logits = links.Blocks((logits,) * n_classes, *[(1,) * n_classes] * 2)
+        scores, has_margin = Chain([scores, Link(logits)]), True
         if fold.method == "temperature" and n_classes == 2:
             # Its two logits are centred, and a lone margin m stands for (-m, m).
             scores = Sum([scores], [0.5])
     if len(estimator.classes_) < n_classes:
         raise UnsupportedModelError("a fold was trained without one of the classes")
     if fold.method == "temperature":
-        function = partial(_tempered, fold.calibrators[0], has_margin)
-        return Chain(
-            [scores, Link(function, n_classes == 2, True, can_be_certain=False)]
-        )
+        if not has_margin:  # the logarithms of all the probabilities, plus 1e-12
+            both = [Linear([[-1, 1]], [1, 0])] * (n_classes == 2)
+            logarithms = links.Logits(n_classes * 1e-12, 1e-12 + 1e-24)
+            scores = Chain([scores, *both, Link(logarithms)])
+        function = partial(_tempered, fold.calibrators[0])
+        is_lone = has_margin and n_classes == 2
+        return Chain([scores, Link(function, is_lone, True, can_be_certain=False)])
     if fold.method == "sigmoid":
         a, b = np.transpose([(curve.a_, curve.b_) for curve in fold.calibrators])
         link = Link(partial(_platt, a, b), True, True, can_be_certain=False)
@@ -89,20 +93,13 @@ def _calibrated(fold: Any, X: Any) -> Description:
     return Chain([scores, link, *[_NORMALISED] * (n_classes > 2)])
 
 
-def _clipped(function: Any, eps: float, probabilities: Array) -> Array:
-    return function(probabilities.clip(eps, 1 - eps))
-
-
 def _platt(a: Array, b: Array, scores: Array) -> Array:
     return 1 / (1 + np.exp(np.minimum(a * scores + b, 700)))  # quicker than expit
 
 
-def _tempered(calibrator: Any, has_margin: bool, scores: Array) -> Array:
-    if scores.shape[1] > 1:
-        return calibrator.predict(scores)
-    return calibrator.predict(
-        scores if has_margin else np.hstack([1 - scores, scores])
-    )[:, 1:]
+def _tempered(calibrator: Any, logits: Array) -> Array:
+    probabilities = calibrator.predict(logits)
+    return probabilities[:, 1:] if probabilities.shape[1] == 2 else probabilities
 
 
 def _interpolated(curves: list[Any], scores: Array) -> Array:

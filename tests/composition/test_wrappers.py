@@ -137,6 +137,15 @@ def test_trees_under_any_function_of_their_scores_are_exact(name, labels):
 
 
 @pytest.mark.parametrize("labels", [TWO, THREE], ids=["two", "three"])
+@pytest.mark.parametrize("method", METHODS)
+def test_a_calibrated_forest_whose_votes_reach_zero(method, labels):
+    codes, forest = np.floor(2 * X), RandomForestClassifier(3, random_state=0)
+    model = CalibratedClassifierCV(forest, method=method, cv=2).fit(codes, labels)
+    explainer, values = explain(model, codes, 30, output="probability")
+    assert explainer.engine_ == "composed" and np.abs(values).max() < 2
+
+
+@pytest.mark.parametrize("labels", [TWO, THREE], ids=["two", "three"])
 def test_the_logits_of_calibrated_trees_are_exact(labels):
     model = CalibratedClassifierCV(booster(), method="isotonic", cv=3).fit(X, labels)
     _, values = explain(model, n_rows=1, n_baselines=2, target=1, smoothing=0.01)
@@ -233,7 +242,13 @@ def test_continuous_compositions_agree_with_a_fine_staircase(name, labels):
     model = sklearn.clone(SMOOTH[name]).fit(X, labels)
     _, values = explain(model, n_rows=1, n_baselines=4, target=1, output="probability")
     function = lambda X: model.predict_proba(X)[:, 1]  # noqa: E731
-    expected = staircase(function, X[0], X[-4:], np.full(4, 0.25), n_steps=1001)
+    expected = staircase(
+        function,
+        X[0],
+        X[-4:],
+        np.full(4, 0.25),
+        n_steps=20_001 if "isotonic" in name else 1001,
+    )
     assert error(values[0], expected) < 0.015
 
 
@@ -382,7 +397,7 @@ def test_one_of_several_outputs_is_explained_as_its_member_is(member):
     assert_array_equal(explanation.targets, model.predict(X[:9])[:, 1])
     assert "output 1" in repr(explanation)
     with pytest.raises(ValueError, match=r"2 labels a row.*\(index, class\)"):
-        CIGExplainer(model).fit(X).explain(X)
+        IGExplainer(model).fit(X).explain(X)
 
 
 @pytest.mark.parametrize(

@@ -166,8 +166,11 @@ COEF = np.random.default_rng(1).normal(size=(5, 3))
 def test_what_a_callable_returns():
     one = {"returns": "logit", "output": "probability"}
     assert_explains(lambda X: expit(X @ COEF[:, 0]), lambda X: X @ COEF[:, 0], **one)
-    assert_explains(lambda X: centred(X @ COEF)[:, 0], lambda X: X @ COEF, target=0)
-    assert_explains(lambda X: X @ COEF @ [-1, 1, 0], lambda X: X @ COEF[:, :2])
+    with pytest.warns(UserWarning, match="taken for the logits"):
+        assert_explains(lambda X: centred(X @ COEF)[:, 0], lambda X: X @ COEF, target=0)
+    assert_explains(
+        lambda X: X @ COEF @ [-1, 1, 0], lambda X: X @ COEF[:, :2], returns="logit"
+    )
     assert_explains(
         lambda X: X @ COEF[:, 2], lambda X: X @ COEF, returns="value", target=2
     )

@@ -200,6 +200,12 @@ def side_by_side(
     return Forest(**joined, columns=columns, depth=max(f.depth for f in forests))
 
 
+def rounding_noise(forest: Forest) -> float:
+    """How close to 0 or 1 a sum of leaves may be when it should be exactly that."""
+    some = forest.values[:: len(forest.values) // 999 + 1]
+    return 1e-13 * min(float(np.abs(some).sum()), 1.0)
+
+
 def _pack_subsets(nodes: NDArray[Any], subsets: dict[int, Any]) -> NDArray[np.uint8]:
     """Turn lists of codes into one array of bits, and point ``nodes`` into it."""
     nodes["subset"] = -1

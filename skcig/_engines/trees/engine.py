@@ -12,7 +12,7 @@ from ..._types import Array, Indices, Mask, Matrix, issparse
 from ..base import Engine, Layout, Member, Paths, Segments
 from ..links import Affine
 from ..objective import Objective
-from .arrays import Forest, mixed, side_by_side
+from .arrays import Forest, mixed, rounding_noise, side_by_side
 from .buffers import BLOCK, Block, Pairs, empty_scratch, in_blocks, lanes_of
 from .crossings import walk
 from .linked import crossing_times, walk_linked, walk_pairs_linked
@@ -182,7 +182,10 @@ class TreeEngine(Engine):
     def _scores(self, points: Array) -> Array:
         scores = np.tile(self.forest.intercept, (len(points), 1))
         add_leaves(self.forest, points, scores)
-        return scores
+        ends = scores > 0.5
+        return np.where(
+            np.abs(scores - ends) < rounding_noise(self.forest), ends, scores
+        )
 
     def _chunks(self, n: int) -> Iterator[slice]:
         width = max(len(self.forest.columns), len(self.forest.intercept), 16)

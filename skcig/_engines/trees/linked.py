@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from ..._chunks import check_abandoned
 from ..._types import Array, Indices
 from ..objective import Objective
-from .arrays import Forest
+from .arrays import Forest, rounding_noise
 from .buffers import (
     BLOCK,
     EVENT_PATH_SHIFT,
@@ -250,8 +250,9 @@ def _sorted_instants(
         shares=np.empty((most, n_scores)),
     )
     slots = np.full(n_slots, -1)
+    noise = rounding_noise(forest)
     n, n_shares = _list_instants(
-        forest, events, keys, chunk.run, chunk.origins, slots, instants
+        forest, events, keys, chunk.run, chunk.origins, slots, noise, instants
     )
     arrays: list[Any] = list(instants)
     return _Instants._make(
@@ -267,6 +268,7 @@ def _list_instants(
     run: Indices,
     origins: Array,
     slots: Indices,
+    noise: float,
     instants: _Instants,
 ) -> tuple[int, int]:
     """Fill in ``instants``; return the number of its rows, and of its shares.
@@ -293,6 +295,11 @@ def _list_instants(
         for slot in range(uint64(first), uint64(n_shares)):
             for k in range(uint64(shares.shape[1])):
                 scores[i, k] += shares[slot, k]
+        for k in range(uint64(shares.shape[1])):
+            # A probability of 0 or 1 must be exactly that, or its logit is all
+            # rounding.
+            if abs(scores[i, k]) < noise or abs(scores[i, k] - 1) < noise:
+                scores[i, k] = scores[i, k] > 0.5
         if n_shares == first + 1:
             instants.players[i], n_shares = instants.sharers[first], first
             slots[instants.sharers[first]] = -1

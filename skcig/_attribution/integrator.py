@@ -158,7 +158,7 @@ class Integrator:
         if engine.takes_steps and route.settings.n_steps is not None:
             tolerance = max(tolerance, KINKED_TOLERANCE)
         slope = np.abs(objective.mean_slope(scores, scores))
-        travel = np.asarray(abs(result.values).sum(axis=1)).ravel()
+        travel = abs(result.values) @ np.ones(result.values.shape[1])
         # Rounding is relative to the largest number on the way, on either scale.
         size = (slope * np.maximum(np.abs(scores), self._largest_score)).sum(axis=1)
         size += np.abs(result.outputs) + np.abs(result.base_values)

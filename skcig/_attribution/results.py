@@ -34,7 +34,7 @@ class Attributions:
 
     @property
     def residuals(self) -> Array:
-        totals = np.asarray(self.values.sum(axis=1)).ravel()
+        totals = self.values @ np.ones(self.values.shape[1])
         return self.outputs - self.base_values - totals
 
     def take(self, rows: Indices) -> "Attributions":
@@ -55,6 +55,8 @@ def gather(
             if field.name == "values" and is_sparse:
                 blocks.append(sparse.csr_array(own))
                 order.append(np.r_[rows])
+            elif own is not None and own.shape[0] == n:
+                whole[field.name] = np.require(dense(own), requirements="CW")
             elif own is not None:
                 if field.name not in whole:
                     whole[field.name] = np.zeros((n, *own.shape[1:]), own.dtype)

@@ -74,7 +74,7 @@ def _hashes(table: Table) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
     is_number = np.array([is_numeric(dtype) for dtype in dtypes_of(table)])
     for columns, values in numeric_blocks(table, np.flatnonzero(is_number)):
         values = np.where(np.isnan(values), np.nan, values + 0.0)  # one NaN, one 0
-        identity += _hash(_hash(values) + columns.astype(np.uint64)).sum(axis=1)
+        identity += _hash(values.view(np.uint64) + hash_array(columns)).sum(axis=1)
         rank += _coarse_hash(values).sum(axis=1)
     for column in columns_of(take_columns(table, np.flatnonzero(~is_number))):
         if pd.api.types.infer_dtype(column) == "mixed":  # lists, perhaps

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from .._types import Array, Indices, Table, issparse
 
-_SMALL = 2**22
+_BLOCK = 2**20
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean"}
 
 
@@ -91,10 +91,11 @@ def dtypes_of(table: Table) -> list[Any]:
 
 def numeric_blocks(table: Table, columns: Indices) -> Iterator[tuple[Indices, Array]]:
     """Some columns of a dense table that hold numbers, in bounded blocks of floats."""
-    size = max(_SMALL // 4 // table.shape[0], 1)
+    size = max(_BLOCK // max(table.shape[0], 1), 1)
     for start in range(0, len(columns), size):
         some = columns[start : start + size]
-        yield some, np.asarray(take_columns(table, some), dtype=np.float64)
+        block = table if len(some) == table.shape[1] else take_columns(table, some)
+        yield some, np.asarray(block, dtype=np.float64)
 
 
 def missing_columns(table: Table) -> Indices:
@@ -110,9 +111,9 @@ def infinite_columns(table: Table) -> Indices:
         return np.unique(table.indices[np.isinf(table.data)])
     if isinstance(table, pd.DataFrame):
         floats = np.flatnonzero([dtype.kind == "f" for dtype in table.dtypes])
-        if table.size < _SMALL:  # one copy is quicker than a Series for each column
-            some = table if len(floats) == table.shape[1] else table.iloc[:, floats]
-            return floats[np.isinf(some.to_numpy(np.float64)).any(axis=0)]
+        blocks = numeric_blocks(table, floats)
+        found = [some[np.isinf(values).any(axis=0)] for some, values in blocks]
+        return np.concatenate([floats[:0], *found])
     elif is_numeric(table.dtype):
         return np.flatnonzero(np.isinf(table).any(axis=0))
     return np.flatnonzero(

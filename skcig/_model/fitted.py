@@ -167,7 +167,7 @@ class FittedModel:
 
     def with_answers(self) -> "FittedModel":
         """Ready for :meth:`check_unchanged`."""
-        answers = self._answers(self.sample)
+        answers = self._sample_answers
         self._check_repeatable(answers)
         return replace(self, calling=replace(self.calling, answers=answers))
 
@@ -264,8 +264,12 @@ class FittedModel:
     def _answers(self, table: Table) -> NDArray[Any]:
         return _comparable(self.call(self._main_function, table), table.shape[0])
 
+    @cached_property
+    def _sample_answers(self) -> NDArray[Any]:
+        return self._answers(self.sample)
+
     def _agrees_with(self, own: Any) -> bool:
-        ours = self._answers(self.sample)
+        ours = self._sample_answers
         if own is None or self.feed.as_array or self.feed.names is not None:
             return True
         try:

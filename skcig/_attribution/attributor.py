@@ -159,10 +159,12 @@ class Attributor:
             objective = targets[rows].objective(route.readout)
             result = integrator.attribute(some, objective, self.reference.sampling)
             result = replace(result, targets=targets.chosen[rows])
-            doubtful = np.flatnonzero(~(np.abs(result.residuals) <= result.allowed))
+            residuals = np.abs(result.residuals)
+            doubtful = np.flatnonzero(~(residuals <= result.allowed))
             if len(doubtful) and route.part.name != "blackbox":
                 some = some.take(doubtful)
-                failed[rows[doubtful]] = ~integrator.is_faithful(some)
+                is_sound = np.isfinite(residuals[doubtful])
+                failed[rows[doubtful]] = ~(is_sound & integrator.is_faithful(some))
                 result.allowed[doubtful] += integrator.rounding(
                     some, objective.take(doubtful)
                 )

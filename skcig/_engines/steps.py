@@ -125,7 +125,8 @@ class Step(Transformer):
         result = np.divide(credits, moves, out=np.zeros(moves.shape), where=moves != 0)
         for j in segments.layout.mixed:
             wanted = slopes * (is_mixed | (self.sources == j)) * ~outputs.layout.flips
-            still = np.flatnonzero((moves[:, j] == 0) & wanted.any(axis=1))
+            is_still = (moves[:, j] == 0) & np.isfinite(segments.starts[:, j])
+            still = np.flatnonzero(is_still & wanted.any(axis=1))
             if len(still) and not segments.layout.flips[j]:
                 result[still, j] = self._derivative(
                     segments.take(still), j, wanted[still]

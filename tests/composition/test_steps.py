@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.decomposition import PCA
 from sklearn.ensemble import VotingRegressor
-from sklearn.impute import KNNImputer
+from sklearn.impute import KNNImputer, SimpleImputer
 from sklearn.kernel_approximation import Nystroem, RBFSampler
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neural_network import MLPRegressor
@@ -117,6 +117,23 @@ def test_a_ratio_that_stands_still_credits_both_its_sides():
     explainer = IGExplainer(model, baseline=[1, 1, 1, 1]).fit(X)
     credit = np.log(3) * model[-1].coef_[0] / model[1].scale_[0]
     assert error(explainer.explain([3, 3, 1, 1]).values, [credit, -credit, 0, 0]) < 1e-4
+
+
+def test_a_ratio_that_is_missing_and_then_imputed():
+    data = FRAME[list("abcd")]
+    ratio = FunctionTransformer(lambda X: X.assign(a=X["a"] / X["b"]))
+    model = make_pipeline(ratio, SimpleImputer(), Ridge()).fit(data, y)
+    rows, baselines = data.to_numpy()[:12], data.to_numpy()[-8:]
+    assert np.isnan(rows).any()
+    explainer, values = explain(model, data, n_rows=12)
+    assert explainer.engine_ == "composed"
+
+    def predict(points):
+        return model.predict(pd.DataFrame(points, columns=data.columns))
+
+    weights = np.full(8, 1 / 8)
+    expected = [staircase(predict, x, baselines, weights, n_steps=101) for x in rows]
+    assert error(values, np.array(expected)) < 0.015
 
 
 def test_a_path_along_the_edge_of_a_jump_gets_nothing_from_it():

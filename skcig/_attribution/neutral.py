@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from .._inputs import Schema, dense, distinct_rows, take_rows
 from .._inputs.classes import class_positions
 from .._model.readouts import Decisions, Probabilistic, Readout, SeveralOutputs
-from .._model.thresholds import decision_threshold
+from .._model.thresholds import decision_threshold, label_thresholds
 from .._reference import (
     NeutralityWarning,
     NeutralWeights,
@@ -186,7 +186,7 @@ def _at_threshold(route: Route) -> Array:
     """The natural value at which a classifier's label changes."""
     readout, model = route.readout, route.model
     if set(model.predictor.widths) == {1}:
-        return np.full(readout.n_scores, 0.5)
+        return label_thresholds(model.anatomy, readout.n_scores)
     if model.classes is None or len(model.classes) != 2:
         raise ValueError(
             "neutral='threshold' needs a classifier of two classes. Use "

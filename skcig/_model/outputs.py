@@ -150,7 +150,7 @@ def _classification(
         raise ValueError(
             "The model has neither predict_proba nor a decision_function with a value "
             "for each class, so there is no quantity to share out. DFAXExplainer needs "
-            "only predict."
+            "only predict. A VotingClassifier needs voting='soft'."
         )
     probabilities = _call(probability, sample)
     if probabilities.min() < -1e-6 or probabilities.max() > 1 + 1e-6:

@@ -2,9 +2,12 @@
 
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 from sklearn.model_selection import TunedThresholdClassifierCV
+from sklearn.multioutput import ClassifierChain, MultiOutputClassifier
 
+from .._types import Array
 from .anatomy import THRESHOLDS, Anatomy
 from .boosters import booster_library
 
@@ -34,3 +37,20 @@ def decision_threshold(
     if positive is not None and positive == classes[0]:
         threshold = is_probability - threshold
     return float(threshold), is_probability
+
+
+def label_thresholds(anatomy: Anatomy, n_labels: int) -> Array:
+    """The probability above which each label of a multi-label classifier is given."""
+    model, thresholds = anatomy.final, np.full(n_labels, 0.5)
+    if not isinstance(model, MultiOutputClassifier | ClassifierChain):
+        return thresholds
+    for j, member in zip(getattr(model, "order_", range(n_labels)), model.estimators_):
+        own, is_probability = decision_threshold(Anatomy.of(member), member.classes_)
+        if not is_probability:
+            raise ValueError(
+                f"neutral='threshold' cannot be placed: the threshold of output {j} is "
+                "not a probability. Give neutral as a probability for each output."
+            )
+        if own is not None:
+            thresholds[j] = own
+    return thresholds

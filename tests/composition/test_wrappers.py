@@ -371,6 +371,15 @@ def test_neutral_at_the_threshold(settings, probability):
     assert_array_equal(explainer.transform(X).sum(axis=1) > 0, model.predict(X))
 
 
+@pytest.mark.parametrize("wrap", [MultiOutputClassifier, ClassifierChain])
+def test_neutral_at_the_threshold_of_each_label(wrap):
+    member = FixedThresholdClassifier(LogisticRegression(), threshold=0.4)
+    model = wrap(member).fit(X, LABELS)
+    explainer = CIGExplainer(model, neutral="threshold", target=0).fit(X)
+    totals = explainer.transform(X).sum(axis=1)
+    assert_array_equal(totals > 0, model.predict(X)[:, 0] == 1)
+
+
 def test_neutral_at_a_tuned_threshold_of_calibrated_trees():
     calibrated = CalibratedClassifierCV(booster(), cv=2)
     model = encoded(TunedThresholdClassifierCV(calibrated, scoring="f1", cv=2)).fit(

@@ -19,12 +19,17 @@ from tests.stored import models, samples
 SAMPLES = samples.make()
 
 
-def stored(name):
-    return pickle.loads((samples.FOLDER / f"format1_{name}.pickle").read_bytes())
+@pytest.fixture(params=range(1, _storage.FORMAT + 1), ids="format{}".format)
+def stored(request):
+    def load(name):
+        path = samples.FOLDER / f"format{request.param}_{name}.pickle"
+        return pickle.loads(path.read_bytes())
+
+    return load
 
 
 @pytest.mark.parametrize("name", ["cig", "ig", "dfax", "sinne"])
-def test_an_explainer_of_format_1_gives_the_numbers_it_gave(name):
+def test_a_stored_explainer_gives_the_numbers_it_gave(stored, name):
     explainer, values = stored(name)
     assert_allclose(explainer.transform(samples.X), values, atol=1e-12)
     assert explainer.get_params().keys() == SAMPLES[name].get_params().keys()
@@ -43,7 +48,7 @@ def test_a_stored_explainer_keeps_its_engine_path_and_smoothing(version, name):
         assert twin.engine_ == engine
 
 
-def test_a_cig_explainer_of_format_1_is_whole():
+def test_a_stored_cig_explainer_is_whole(stored):
     explainer, values = stored("cig")
     X, weights = samples.X, explainer.baseline_weights_
     north = (explainer.baselines_["town"] == "north").to_numpy()
@@ -57,7 +62,7 @@ def test_a_cig_explainer_of_format_1_is_whole():
     assert explainer.score(X) < 0
 
 
-def test_an_explanation_of_format_1_is_whole():
+def test_a_stored_explanation_is_whole(stored):
     explanation, values = stored("explanation")
     assert_array_equal(explanation.values, values)
     assert_allclose(explanation.outputs, samples.price(samples.X)[:4])

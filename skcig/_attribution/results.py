@@ -56,7 +56,7 @@ def gather(
                 blocks.append(sparse.csr_array(own))
                 order.append(np.r_[rows])
             elif own is not None and own.shape[0] == n:
-                whole[field.name] = np.require(dense(own), requirements="CW")
+                whole[field.name] = np.require(dense(own), requirements=["C", "W"])
             elif own is not None:
                 if field.name not in whole:
                     whole[field.name] = np.zeros((n, *own.shape[1:]), own.dtype)

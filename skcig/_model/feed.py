@@ -48,11 +48,7 @@ class Feed:
         """Match the columns to ``first``, withholding ``optional`` ones it lacks."""
         every = np.arange(len(schema.names))
         is_booster = booster_is_fitted(first) is not None
-        names = (
-            booster_feature_names(first)
-            if is_booster
-            else getattr(first, "feature_names_in_", None)
-        )
+        names = booster_feature_names(first) if is_booster else _names(first, schema)
         if names is None:
             expected = getattr(first, "n_features_in_", None)
             if expected and booster_library(first) == "catboost":
@@ -167,3 +163,17 @@ def _match(
                 f"{[labels[j] for j in extra]}. Drop them from X."
             )
     return np.array(columns, dtype=np.intp)
+
+
+def _names(model: Any, schema: Schema) -> Any:
+    """The column names that a model was trained on, if it was given any.
+
+    A wrapper takes them from its first member, and older LightGBM makes some up.
+    """
+    names = getattr(model, "feature_names_in_", None)
+    if names is None or not (
+        hasattr(model, "estimator") or hasattr(model, "estimators")
+    ):
+        return names
+    made_up = all(name == f"Column_{j}" for j, name in enumerate(names))
+    return None if made_up and not set(names) <= set(schema.names) else names

@@ -6,9 +6,11 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.utils.fixes import parse_version
 
 from skcig import CIGExplainer, _storage
 from skcig._inputs import dense
@@ -39,6 +41,9 @@ def test_a_stored_explainer_gives_the_numbers_it_gave(stored, name):
 @pytest.mark.parametrize("name", models.NAMES)
 @pytest.mark.parametrize("version", range(1, _storage.FORMAT + 1))
 def test_a_stored_explainer_keeps_its_engine_path_and_smoothing(version, name):
+    is_older = parse_version(sklearn.__version__) < parse_version("1.9")
+    if is_older and name in ("threshold", "vote"):
+        pytest.skip("older scikit-learn trains another LDA than the one explained")
     explainer, values, outputs = models.load(version, name)
     engine = explainer.engine_
     for twin in (explainer, copy.deepcopy(explainer)):

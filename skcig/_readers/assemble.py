@@ -17,14 +17,13 @@ from .._engines import compose, steps
 from .._engines.base import Cuts, Engine, Member, UnsupportedModelError
 from .._engines.linear import LinearEngine
 from .._engines.links import Affine, Elementwise, Rowwise
-from .._inputs import Encoding, Schema, as_table, dense, own_copy
-from .._inputs.classes import class_positions
+from .._inputs import Encoding, Schema, as_table, dense
 from .._model.adapters import predictor_of
 from .._model.affine import is_known_affine, probe_affine
 from .._model.anatomy import Anatomy, join, run_steps
 from .._model.columnwise import Columnwise, Lineage
-from .._model.outputs import as_scores, choose_readout
-from .._model.pipelines import Guessing, encoded_columns, split_steps, width
+from .._model.outputs import choose_readout
+from .._model.pipelines import Guessing, split_steps, width
 from .._model.readouts import Classification, Margins, Readout
 from .._model.space import Block, Space
 from .._model.trust import is_library_model
@@ -33,8 +32,9 @@ from . import pieces
 from .checking import Final, checked
 from .leaves import engine_of, link_of
 from .mixing import read_step
-from .parts import Part, Stage, kind_of, stages_of
-from .registry import SMOOTH, entries_for, native_categories
+from .opaque import call_member, opaque_member, opaque_model
+from .parts import Part, kind_of, stages_of
+from .registry import SMOOTH, entries_for
 
 #: Segments are dense, and moving a step's inputs in turn costs their number squared.
 MOST_COLUMNS = 2000
@@ -143,8 +143,7 @@ class Assembler:
         name: str,
     ) -> Part:
         """The same where the first step mixes columns, and so bends the path."""
-        # A guess can be checked only at the ends of a path, so none is made beyond
-        # here.
+        # A guess can be checked only at the ends of a path, so none is made from here.
         inner = replace(self, guessing=Guessing.NONE)
         n, affine = self._affine_steps(tail, X)
         Z = run_steps(tail[:n], X)
@@ -161,8 +160,14 @@ class Assembler:
                 own = last.stage("blackbox", reason)
             stages = (*stages_of(names, shown, "blackbox", reason), own)
             certain = later.can_be_certain
-            return self._black_box(
-                tail, last, X, interpolates, stages=stages, can_be_certain=certain
+            return opaque_model(
+                tail,
+                last,
+                X,
+                self.guessing,
+                interpolates=interpolates,
+                stages=stages,
+                can_be_certain=certain,
             )
 
         encoded = later.space.categories(width(Z))
@@ -200,26 +205,6 @@ class Assembler:
                 return n, affine
         return 1, None
 
-    def _black_box(
-        self,
-        tail: Sequence[Any],
-        final: Final,
-        X: Any,
-        interpolates: bool,
-        **fields: Any,
-    ) -> Part:
-        """Some steps and the model after them, as one black box."""
-
-        def function(X: Any) -> Any:
-            return final.function(run_steps(tail, X))
-
-        encoded = encoded_columns(
-            tail, final.model, X, self.guessing, native_categories
-        )
-        block = Block.of(X, np.flatnonzero(encoded), interpolates=interpolates)
-        n_scores = as_scores(function(X), np.shape(X)[0]).shape[1]
-        return Part.black_box(function, block, n_scores, **fields)
-
     def _read(self, final: Final, X: Any) -> Part:
         """A model with no steps before it, by the first reader that takes it."""
         # An SVC of many classes is a kernel machine too, though no engine reads it.
@@ -252,8 +237,14 @@ class Assembler:
         else:
             return part
         certain = part is None or part.can_be_certain
-        return self._black_box(
-            (), final, X, is_smooth, stages=(stage,), can_be_certain=certain
+        return opaque_model(
+            (),
+            final,
+            X,
+            self.guessing,
+            interpolates=is_smooth,
+            stages=(stage,),
+            can_be_certain=certain,
         )
 
     def _uses(self, family: str) -> bool:
@@ -273,13 +264,13 @@ class Assembler:
                 predictor, anatomy.target_transforms, Z, output=_OUTPUTS[method]
             )
         except ValueError:  # such as a member that has seen one class only
-            return self._called(piece, X, name)
+            return opaque_member(piece, X, name, self.guessing)
         part = self.model(anatomy, readout, X, name)
         if is_label and isinstance(readout, Classification):
             link = Elementwise if readout.n_scores == 1 else Rowwise
             part = part.linked(link(partial(_predicted, readout), False), 1)
-            if (part.scores(X) != _called(piece, X)).any():  # it has a threshold
-                return self._called(piece, X, name)
+            if (part.scores(X) != call_member(piece, X)).any():  # it has a threshold
+                return opaque_member(piece, X, name, self.guessing)
             return replace(part, can_be_certain=True)
         part = part.linked(readout.link, readout.n_scores)
         is_guess = part.is_guess or (
@@ -287,23 +278,6 @@ class Assembler:
         )
         can_be_certain = part.can_be_certain and not isinstance(readout, Margins)
         return replace(part, is_guess=is_guess, can_be_certain=can_be_certain)
-
-    def _called(self, piece: pieces.Model, X: Any, name: str) -> Part:
-        inner = Anatomy.of(piece.estimator)
-        stage = Stage(
-            name,
-            kind_of(piece.estimator),
-            "blackbox",
-            f"only its {piece.method} is known",
-        )
-        encoded = encoded_columns(
-            inner.steps, inner.final, X, self.guessing, native_categories
-        )
-        block, n_scores = (
-            Block.of(X, np.flatnonzero(encoded)),
-            _called(piece, X).shape[1],
-        )
-        return Part.black_box(partial(_called, piece), block, n_scores, stages=(stage,))
 
     def _member_of_columns(self, piece: pieces.Model, X: Any, name: str) -> Part:
         columns, array = np.asarray(piece.columns, np.intp), _as_array(X)
@@ -403,20 +377,6 @@ def _narrow(X: Any) -> int:
 
 def _predicted(readout: Classification, scores: Array) -> Array:
     return readout.predicted(scores)[:, None].astype(np.float64)
-
-
-def _called(piece: pieces.Model, X: Any) -> Any:
-    """What a piece stands for, by the member's own method."""
-    model = piece.estimator
-    output = getattr(model, piece.method)(own_copy(X))
-    if piece.method == "predict" and is_classifier(model):
-        output = class_positions(model.classes_, output, "The member's prediction")
-    output = as_scores(output, np.shape(X)[0])
-    return (
-        output[:, 1:]
-        if piece.method == "predict_proba" and output.shape[1] == 2
-        else output
-    )
 
 
 def _output(part: Part, X: Any) -> Any:

@@ -240,6 +240,11 @@ class Engine(ABC):
         Its dot product with ``segments.moves`` is the change in the objective.
         """
 
+    def score_slopes(self, segments: Segments, objective: Objective) -> Array:
+        """The objective's mean slope in the scores on each segment, of shape (N, K)."""
+        scores, first = self.scores(segments.points, segments.layout), segments.first
+        return objective.mean_slope(scores[first], scores[first + 1])
+
     def gradient(self, points: Matrix, contrast: Array) -> Array:
         """The gradient of ``contrast[i] · scores`` at each point, of shape (n, p)."""
         raise NotImplementedError

@@ -140,14 +140,10 @@ class Beside(Composed, Transformer):
         return values
 
     def slopes(self, segments: Segments, objective: Objective) -> Array:
-        layout, first = segments.layout, segments.first
         if objective.terms(self._widths) is None:
             if self.fused:
                 return self.fused.slopes(segments, objective)
-            scores = self.scores(segments.points, layout)
-            objective = Objective(
-                objective.mean_slope(scores[first], scores[first + 1])
-            )
+            objective = Objective(self.score_slopes(segments, objective))
         slopes = np.zeros(segments.starts.shape)
         for member, term in zip(self.members, objective.terms(self._widths) or ()):
             chosen = np.flatnonzero(term.contrast.any(axis=1))

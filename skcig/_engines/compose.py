@@ -17,7 +17,7 @@ from .._types import Array
 from .base import Cuts, Engine, Layout, Member, Segments
 from .beside import Beside, Linked
 from .chain import Chain, Joint
-from .links import IDENTITY, Affine, Blocks, Link, Series, runs, series
+from .links import IDENTITY, Affine, Blocks, Link, links_in, runs, series
 from .objective import Objective
 from .steps import MIXED
 
@@ -46,7 +46,7 @@ def linked(engine: Engine, link: Link) -> Engine:
     """The engine for ``link`` of an engine's scores."""
     engine, inner = engine.unlinked()
     link = series(inner, link)
-    first, *rest = (link.links or [None]) if isinstance(link, Series) else [link]
+    first, *rest = links_in(link) or [IDENTITY]
     if isinstance(first, Affine) and (folded := engine.then(first)):
         engine, link = folded, series(*rest)
     return engine if link is IDENTITY else Linked(engine, link)

@@ -34,8 +34,7 @@ class LinearEngine(Engine):
         return abs(points) @ np.abs(self.coef) + np.abs(self.intercept)
 
     def slopes(self, segments: Segments, objective: Objective) -> Array:
-        scores, first = self.scores(segments.points, segments.layout), segments.first
-        return objective.mean_slope(scores[first], scores[first + 1]) @ self.coef.T
+        return self.score_slopes(segments, objective) @ self.coef.T
 
     def attribute(self, paths: Paths) -> Matrix:
         if paths.objective.is_linear:

@@ -300,11 +300,16 @@ class Series(Link):
 IDENTITY = Series()
 
 
+def links_in(link: Link) -> tuple[Link, ...]:
+    """The links that it applies in turn: none, for the identity."""
+    return link.links if isinstance(link, Series) else (link,)
+
+
 def series(*links: Link) -> Link:
     """The simplest link that applies these in turn."""
     flat: list[Link] = []
     for link in links:
-        for part in link.links if isinstance(link, Series) else [link]:
+        for part in links_in(link):
             if flat and isinstance(flat[-1], Affine) and isinstance(part, Affine):
                 flat[-1] = flat[-1].then(part)
             else:

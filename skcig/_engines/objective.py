@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._types import Array, Indices
-from .links import IDENTITY, Affine, Blocks, Link, Series, runs, series
+from .links import IDENTITY, Affine, Blocks, Link, links_in, runs, series
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,9 +52,7 @@ class Objective:
     def after(self, link: Link) -> "Objective":
         """The same objective, of the scores that ``link`` is given."""
         whole = series(link, self.link)
-        *earlier, last = (
-            (whole.links or [None]) if isinstance(whole, Series) else [whole]
-        )
+        *earlier, last = links_in(whole) or [IDENTITY]
         if not isinstance(last, Affine) or not self.contrast.size:
             return replace(self, link=whole)
         offset = self.of_linked(last.offset)

@@ -72,10 +72,7 @@ class SmoothEngine(Engine):
         """Segments are short, so a link counts by its mean slope across each."""
         starts, ends, first = segments.starts, segments.ends, segments.first
         if not objective.is_linear:
-            scores = self.scores(segments.points, segments.layout)
-            objective = Objective(
-                objective.mean_slope(scores[first], scores[first + 1])
-            )
+            objective = Objective(self.score_slopes(segments, objective))
         slopes = np.empty(starts.shape)
         for i in slices(len(first), self.n_pairs(starts.shape[1])):
             slopes[i] = self.mean_gradients(starts[i], ends[i], objective.take(i))

@@ -18,7 +18,7 @@ from .._inputs import dense, own_copy
 from .boosters import booster_predictor
 from .predictor import Predictor
 from .torch import call_module, is_module
-from .trust import is_altered, library_of
+from .trust import has_sklearn_predict, is_altered, library_of
 
 _LOG_LINK_LOSSES = ("poisson", "gamma")
 
@@ -193,8 +193,7 @@ def _last_column(function: Callable[[Any], Any], X: Any) -> Any:
 
 def _log_margin(model: Any) -> Callable[[Any], Any] | None:
     """The score before the log link of one of scikit-learn's regressors."""
-    bases = [cls for cls in type(model).__mro__ if library_of(cls) == "sklearn"]
-    if not any(hasattr(cls, "predict") for cls in bases):
+    if not has_sklearn_predict(model):
         return None
     link = getattr(model, "link", None)
     if (

@@ -109,8 +109,12 @@ def booster_feature_names(model: Any) -> list[str] | None:
         names, prefix = booster.feature_names or [], ""
     else:
         names, prefix = booster.feature_names_ or [], ""
-    made_up = all(name == f"{prefix}{j}" for j, name in enumerate(names))
-    return None if made_up else list(names)
+    return None if are_made_up(names, prefix) else list(names)
+
+
+def are_made_up(names: Sequence[str], prefix: str = "Column_") -> bool:
+    """Whether these are the names that a booster gives the columns of an array."""
+    return all(name == f"{prefix}{j}" for j, name in enumerate(names))
 
 
 def booster_predictor(model: Any) -> Predictor | None:

@@ -15,7 +15,12 @@ from sklearn.utils import _safe_indexing
 from .._inputs import Schema, as_table, missing_columns, own_copy
 from .._types import Indices, Table
 from .anatomy import Anatomy, run_steps
-from .boosters import booster_feature_names, booster_is_fitted, booster_library
+from .boosters import (
+    are_made_up,
+    booster_feature_names,
+    booster_is_fitted,
+    booster_library,
+)
 from .torch import is_module
 
 
@@ -175,5 +180,4 @@ def _names(model: Any, schema: Schema) -> Any:
         hasattr(model, "estimator") or hasattr(model, "estimators")
     ):
         return names
-    made_up = all(name == f"Column_{j}" for j, name in enumerate(names))
-    return None if made_up and not set(names) <= set(schema.names) else names
+    return None if are_made_up(names) and not set(names) <= set(schema.names) else names

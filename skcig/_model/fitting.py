@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 from .._inputs import own_copy
 from .._types import Array
 from .boosters import booster_is_fitted
-from .trust import library_of
+from .trust import has_sklearn_predict
 
 
 def is_fitted(model: Any) -> bool:
@@ -36,8 +36,7 @@ def is_fitted(model: Any) -> bool:
         return hasattr(model, "estimator_") or is_fitted(model.estimator)
     if isinstance(model, BaseEstimator):
         # A Gaussian process can predict from its prior, and so calls itself fitted.
-        bases = [cls for cls in type(model).__mro__ if library_of(cls) == "sklearn"]
-        if any(hasattr(cls, "predict") for cls in bases) and not _requires_fit(model):
+        if has_sklearn_predict(model) and not _requires_fit(model):
             return _has_learned(model)
         try:
             check_is_fitted(model)

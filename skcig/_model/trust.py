@@ -35,3 +35,9 @@ def is_plain(model: Any, base: Any) -> bool:
 def is_library_model(model: Any) -> bool:
     """Whether all that ``model`` does is a library's, and none of it the user's."""
     return library_of(type(model)) in _LIBRARIES and not is_altered(model)
+
+
+def has_sklearn_predict(model: Any) -> bool:
+    """Whether one of scikit-learn's classes gives it a ``predict``, replaced or not."""
+    bases = (cls for cls in type(model).__mro__ if library_of(cls) == "sklearn")
+    return any(hasattr(cls, "predict") for cls in bases)

@@ -15,6 +15,7 @@ from .._engines.steps import MIXED, Step
 from .._inputs import Encoding, dense
 from .._model.columnwise import Lineage
 from .._model.outputs import as_scores
+from .._model.pipelines import width
 from .._model.space import Block, Outputs, Space
 from .._types import Array, Indices, Mask, Matrix
 from .mixing import between_rows
@@ -136,7 +137,7 @@ class Part:
     def locate(self, X: Any) -> tuple[Matrix, Layout]:
         """The points for an input of the part."""
         points, levels = self.space.points(Outputs(X), {})
-        discrete = np.zeros(int(np.prod(np.shape(X)[1:])), dtype=bool)
+        discrete = np.zeros(width(X), dtype=bool)
         return points, replace(self.space.layout(discrete), levels=levels)
 
     def scores(self, X: Any) -> Array:

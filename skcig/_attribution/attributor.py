@@ -89,10 +89,8 @@ class Attributor:
         """Warn of a long black-box job, and refuse an absurd one, before it starts."""
         if not self.route.engine.is_sampled:
             return
-        integrator, some = (
-            self.integrators[group],
-            self.route.locate(spaced_rows(table, 8)),
-        )
+        integrator = self.integrators[group]
+        some = self.route.locate(spaced_rows(table, 8))
         n_rows, n_some = table.shape[0], len(some.scores)
         objective = self.route.readout.objective(np.zeros(n_some, dtype=np.intp), None)
         n_calls = self.route.engine.n_calls(integrator.paths(some, objective))
@@ -100,9 +98,8 @@ class Attributor:
         message = (
             f"The black box would evaluate the model on about {n_calls:.1e} rows, to "
             f"explain {n_rows:,} from {len(integrator.weights):,} baselines. To "
-            "shrink the "
-            "job, explain fewer rows at a time, lower n_steps, or use fewer baselines: "
-            "support='auto' with a lower n_baselines."
+            "shrink the job, explain fewer rows at a time, lower n_steps, or use fewer "
+            "baselines: support='auto' with a lower n_baselines."
         )
         if n_calls > _REFUSE_ABOVE_CALLS:
             raise ValueError(

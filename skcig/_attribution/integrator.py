@@ -150,10 +150,8 @@ class Integrator:
     ) -> Array:
         """The residual that the engine's tolerance, and rounding, explain."""
         route, scores = self.route, rows.scores.astype(np.float64)
-        engine, eps = (
-            route.engine,
-            max(float(np.finfo(rows.scores.dtype).eps), route.part.precision),
-        )
+        engine = route.engine
+        eps = max(float(np.finfo(rows.scores.dtype).eps), route.part.precision)
         tolerance = max(engine.tolerance, 100 * eps)
         if engine.takes_steps and route.settings.n_steps is not None:
             tolerance = max(tolerance, KINKED_TOLERANCE)

@@ -227,10 +227,8 @@ class Route:
 
     def more_general(self) -> "Route | None":
         """The next route for a row that this one fails: no guesses, then no engine."""
-        model, settings = (
-            self.model,
-            replace(self.settings, guessing=int(Guessing.NONE)),
-        )
+        model = self.model
+        settings = replace(self.settings, guessing=int(Guessing.NONE))
         if self._guesses_link:
             model = replace(model, predictor=replace(model.predictor, margin=None))
         elif not (self.part.is_guess and self.settings.guessing):

@@ -42,11 +42,9 @@ class Targets:
 
     @classmethod
     def of(cls, route: Route, target: Any, versus: Any, n_rows: int) -> "Targets":
-        classes, outputs, output = (
-            route.model.classes,
-            route.model.predictor.outputs,
-            None,
-        )
+        classes = route.model.classes
+        outputs = route.model.predictor.outputs
+        output = None
         if outputs:
             output, target = split_target(target, len(outputs))
             classes = outputs[output]
@@ -79,11 +77,9 @@ class Targets:
         """With the model's own prediction for the rows that ask for it."""
         if _PREDICTED not in self.chosen:
             return self
-        labels, classes, first = (
-            route.model.labels(table, n_jobs=1),
-            route.model.classes,
-            0,
-        )
+        labels = route.model.labels(table, n_jobs=1)
+        classes = route.model.classes
+        first = 0
         if self.output is not None:
             outputs = route.model.predictor.outputs
             labels, classes = labels[:, self.output], outputs[self.output]

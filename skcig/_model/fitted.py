@@ -129,9 +129,8 @@ class FittedModel:
             if own is not None:
                 warnings.warn(
                     "The model answers differently once X is converted to plain pandas "
-                    "dtypes, so `outputs` may not be its predictions for your "
-                    "frame. In "
-                    "a polars frame, replace NaN by null: X.fill_nan(None).",
+                    "dtypes, so `outputs` may not be its predictions for your frame. "
+                    "In a polars frame, replace NaN by null: X.fill_nan(None).",
                     UserWarning,
                     stacklevel=5,
                 )

@@ -101,9 +101,7 @@ def _weight_parameters(model: Any) -> list[str]:
         return ["sample_weight"] if inner is None else _weight_parameters(inner)
     if hasattr(model, "refit") and hasattr(model, "estimator"):  # a search
         return _weight_parameters(model.estimator)
-    if hasattr(
-        model, "named_estimators"
-    ):  # a vote or a stack passes on this name alone
+    if hasattr(model, "named_estimators"):  # a vote or a stack takes no other name
         members = [member for _, member in model.estimators if member != "drop"]
         takes = all(_weight_parameters(m) == ["sample_weight"] for m in members)
         return ["sample_weight"] if takes else []

@@ -53,11 +53,9 @@ class Predictor:
 
     def of_output(self, index: int) -> "Predictor":
         """The ordinary classifier that gives one of ``outputs``."""
-        start, probability, label = (
-            sum(self.widths[:index]),
-            self.probability,
-            self.label,
-        )
+        start = sum(self.widths[:index])
+        probability = self.probability
+        label = self.label
         columns = slice(start, start + self.widths[index])
         return Predictor(
             classes=self.outputs[index],

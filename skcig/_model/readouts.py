@@ -334,10 +334,8 @@ class SeveralOutputs(Readout):
         return np.hstack([values[:, -part.n_scores :] for part, values in parts])
 
     def objective(self, targets: Indices, versus: Indices | None) -> Objective:
-        contrast, offset = (
-            np.zeros((len(targets), self.n_scores)),
-            np.zeros(len(targets)),
-        )
+        contrast = np.zeros((len(targets), self.n_scores))
+        offset = np.zeros(len(targets))
         classes = runs([part.n_classes for part in self.parts])
         for (part, run), own in zip(self._runs(), classes):
             rows = (own.start <= targets) & (targets < own.stop)

@@ -26,10 +26,8 @@ def decision_threshold(
     )
     if isinstance(wrapper, TunedThresholdClassifierCV):
         # No public attribute says which class the scorer takes as positive.
-        threshold, positive = (
-            wrapper.best_threshold_,
-            wrapper._curve_scorer._get_pos_label(),
-        )
+        threshold = wrapper.best_threshold_
+        positive = wrapper._curve_scorer._get_pos_label()
     else:
         threshold, positive = wrapper.threshold, wrapper.pos_label
     if isinstance(threshold, str):

@@ -151,10 +151,8 @@ class Assembler:
         interpolates = affine is not None and n == len(tail) and _interpolates(later)
         too_wide = affine is None and width(X) > MOST_COLUMNS
         if isinstance(last, Final) and (too_wide or later.name == "blackbox"):
-            reason, own = (
-                "it is called together with the model after it",
-                later.stages[-1],
-            )
+            reason = "it is called together with the model after it"
+            own = later.stages[-1]
             if later.name != "blackbox":
                 reason = f"a step mixes over {MOST_COLUMNS:,} columns"
                 own = last.stage("blackbox", reason)

@@ -154,10 +154,8 @@ def _filled_in(outlines: Forest, questions: Forest) -> Forest:
     for count in np.unique(counts[is_split]):  # Questions of one size go in together.
         at = np.flatnonzero(is_split & (counts == count))
         asking, steps = outlines.nodes[at], np.arange(count)
-        roots, places = (
-            questions.roots[asking["column"], None],
-            starts[at, None] + steps,
-        )
+        roots = questions.roots[asking["column"], None]
+        places = starts[at, None] + steps
         copies = questions.nodes[roots + steps]
         yes, no = starts[asking["right"]], starts[asking["left"]]
         targets = np.column_stack([places, yes, no])

@@ -62,10 +62,8 @@ def _checked(tree: Tree, n_columns: int) -> Tree:
     n, is_split = len(tree.values), tree.left >= 0
     if any(getattr(tree, name).shape != (n,) for name in names):
         raise UnsupportedModelError("the arrays of one of its trees differ in length")
-    children, columns = (
-        np.r_[tree.left[is_split], tree.right[is_split]],
-        tree.column[is_split],
-    )
+    children = np.r_[tree.left[is_split], tree.right[is_split]]
+    columns = tree.column[is_split]
     if not np.array_equal(np.sort(children), np.arange(1, n)) or tree.output < 0:
         raise UnsupportedModelError(
             "in one of its trees, not every node has one parent"

@@ -83,10 +83,8 @@ def _copies(
     reaches: Mask, inputs: Array, outputs: Array, source: Encoding, target: Encoding
 ) -> tuple[Indices, Mask]:
     """The input that each output mostly equals; and the inputs that do more."""
-    sources, mixes = (
-        np.full(outputs.shape[1], MIXED),
-        np.zeros(len(reaches), dtype=bool),
-    )
+    sources = np.full(outputs.shape[1], MIXED)
+    mixes = np.zeros(len(reaches), dtype=bool)
     for k, column in enumerate(outputs.T):
         candidates, is_copy = np.flatnonzero(reaches[:, k]), False
         for j in candidates.tolist() if len(candidates) else range(len(reaches)):

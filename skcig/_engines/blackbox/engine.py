@@ -80,10 +80,8 @@ class BlackBoxEngine(Engine):
 
     def slopes(self, segments: Segments, objective: Objective) -> Array:
         """One step across each segment, where the middle ones are all flips."""
-        layout, credits = (
-            segments.layout,
-            np.zeros((len(segments.first), segments.layout.n_features)),
-        )
+        layout = segments.layout
+        credits = np.zeros((len(segments.first), segments.layout.n_features))
         at_once = replace(layout, flips=np.ones_like(layout.flips))
         for is_middle in (False, True):
             chosen = np.flatnonzero(segments.middle == is_middle)

@@ -140,10 +140,8 @@ def mixed(forest: Forest, matrix: Array, offset: Array) -> Forest:
     blocks = {o: matrix[o : o + old_width] for o in np.unique(forest.tree_outputs)}
     reached = {o: np.flatnonzero(block.any(axis=0)) for o, block in blocks.items()}
     width = max(np.ptp(scores) + 1 if len(scores) else 1 for scores in reached.values())
-    first, values = (
-        np.zeros(len(matrix), np.intp),
-        np.empty((len(forest.values), width)),
-    )
+    first = np.zeros(len(matrix), np.intp)
+    values = np.empty((len(forest.values), width))
     for o, block in blocks.items():
         first[o] = reached[o].min(initial=n_scores - width)
         leaves = forest.outputs == o

@@ -97,12 +97,10 @@ def record_visit(
 
     If a leaf is one number, the two then make one event.
     """
-    entry, exit, size, is_number = (
-        visit[0],
-        visit[EXITS],
-        1.0,
-        forest.values.shape[1] == 1,
-    )
+    entry = visit[0]
+    exit = visit[EXITS]
+    size = 1.0
+    is_number = forest.values.shape[1] == 1
     if is_number:
         size, leaf = forest.values[leaf, 0], uint64(forest.outputs[leaf])
     share, latest = size * _share(scratch, entry, exit), scratch.latest[lane]

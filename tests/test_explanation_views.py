@@ -52,6 +52,13 @@ def test_the_view_of_one_row_lists_values_and_attributions():
     ]
 
 
+def test_the_view_of_a_change_reads_from_and_to():
+    before = FRAME.assign(age=29, job=HOSTILE)
+    row = additive(VALUES, FRAME, _before=before)[0]
+    assert [line[1] for line in table(row)] == ["0.5", "29 → 30", f"{HOSTILE} → none"]
+    assert "From 10.00 before the change to 9.00" in "".join(parse(row).itertext())
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_the_view_of_many_rows_ranks_the_features(layout):
     assert table(LAYOUTS[layout]()) == [

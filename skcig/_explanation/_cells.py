@@ -3,13 +3,16 @@
 All of them have a row per explained row and a column per feature.
 """
 
+from collections.abc import Sequence
+from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .._types import issparse
+from .._inputs import take_columns, take_rows
+from .._types import Indices, issparse
 
 _CELLS_PER_CHUNK = 2**20
 
@@ -24,6 +27,106 @@ def column(table: Any, position: int) -> pd.Series:
     if isinstance(table, pd.DataFrame):
         return table.iloc[:, position].infer_objects()
     return pd.Series(dense(table[:, [position]])[:, 0]).infer_objects()
+
+
+def as_frame(table: Any, index: pd.Index, columns: list[str]) -> pd.DataFrame:
+    """Copy numbers into a frame, whose columns are sparse if they are."""
+    if not issparse(table):
+        return pd.DataFrame(table, index, columns, copy=True)
+    # The sparse accessor's own constructor would read the zeros as NaN.
+    csc, read = table.tocsc(), pd.arrays.SparseArray.from_spmatrix
+    frame = pd.DataFrame({j: read(csc[:, j : j + 1]) for j in range(csc.shape[1])})
+    return frame.set_axis(index).set_axis(columns, axis=1)
+
+
+def row_labels(data: Any, n_rows: int) -> pd.Index:
+    """Return the index of ``data``, or positions if it has none."""
+    return data.index if isinstance(data, pd.DataFrame) else pd.RangeIndex(n_rows)
+
+
+def row_positions(key: Any, n_rows: int) -> Any:
+    """Find the position of one row, or those of several."""
+    if not isinstance(key, slice):
+        key = np.asarray(key) if np.size(key) else np.arange(0)
+    rows = np.arange(n_rows)[key]
+    if rows.ndim > 1:
+        raise IndexError("Select rows with an integer, a slice or a 1-D array.")
+    return rows
+
+
+def feature_positions(key: Any, names: np.ndarray) -> list[int]:
+    """Find features by name, or by anything that indexes an array."""
+    if pd.api.types.infer_dtype(np.ravel(key), skipna=False) != "string":
+        return np.ravel(np.arange(len(names))[key]).tolist()
+    known = {name: j for j, name in enumerate(names)}
+    wanted = np.ravel(key).tolist()
+    for name in wanted:
+        if name not in known:
+            close = get_close_matches(name, list(known), n=1)
+            hint = f"Did you mean {close[0]!r}?" if close else "See feature_names."
+            raise KeyError(f"There is no feature named {name!r}. {hint}")
+    return [known[name] for name in wanted]
+
+
+def is_repeated(table: Any) -> bool:
+    """Tell whether ``table`` is a view that repeats one row, and so costs no memory."""
+    return isinstance(table, np.ndarray) and len(table) > 1 and table.strides[0] == 0
+
+
+def compact(table: Any) -> Any:
+    """Cut a repeated row down to one. Anything else is returned as it is."""
+    return table[:1] if is_repeated(table) else table
+
+
+def spread(table: Any, shape: tuple[int, ...]) -> Any:
+    """Invert :func:`compact`."""
+    is_whole = table is None or table.shape == shape
+    return table if is_whole else np.broadcast_to(table, shape)
+
+
+def take(table: Any, positions: Indices | list[int], *, axis: int) -> Any:
+    """Select rows or columns, without writing out a repeated row."""
+    if not is_repeated(table):
+        return (take_columns if axis else take_rows)(table, positions)
+    if axis == 0:
+        return np.broadcast_to(table[:1], (len(positions), *table.shape[1:]))
+    return np.broadcast_to(table[:1, positions], (len(table), len(positions)))
+
+
+def stack(tables: Sequence[Any]) -> Any:
+    """Join rows, in a frame if any are in one, or else sparse if any are."""
+    if frames := [table for table in tables if isinstance(table, pd.DataFrame)]:
+        framed = (
+            table if isinstance(table, pd.DataFrame) else pd.DataFrame(dense(table))
+            for table in tables
+        )
+        named = [frame.set_axis(frames[0].columns, axis=1) for frame in framed]
+        return pd.concat(named).infer_objects()
+    if kinds := [type(table) for table in tables if issparse(table)]:
+        return sparse.vstack([kinds[0](table) for table in tables], format="csr")
+    rows = [compact(table) for table in tables]
+    if any(map(is_repeated, tables)) and all(np.array_equal(r, rows[0]) for r in rows):
+        return spread(rows[0], (sum(map(len, tables)), *rows[0].shape[1:]))
+    if len({table.dtype.kind for table in tables}) > 1 and tables[0].ndim == 1:
+        return np.concatenate(tables, dtype=object)  # or labels 1 and "a" become text
+    return np.concatenate(tables)
+
+
+def hypot(first: Any, second: Any) -> Any:
+    """Combine two independent errors, of which None stands for no error."""
+    if first is None or second is None:
+        return second if first is None else first
+    if issparse(first) and issparse(second):
+        return (first.power(2) + second.power(2)).sqrt()
+    return spread(np.hypot(dense(compact(first)), dense(compact(second))), first.shape)
+
+
+def are_equal(first: Any, second: Any) -> np.ndarray:
+    """Compare cell by cell. Two missing values are equal."""
+    ours, theirs = (np.array(dense(table), dtype=object) for table in (first, second))
+    for cells in (ours, theirs):
+        cells[pd.isna(cells)] = None
+    return ours == theirs
 
 
 def drop_row_axis(table: Any) -> Any:
@@ -54,19 +157,6 @@ def is_present(table: Any) -> np.ndarray:
     return np.where(pd.isna(cells), 0, cells) != 0
 
 
-def strongest(strength: np.ndarray, k: int) -> tuple[np.ndarray, ...]:
-    """Return the row, rank and column of each row's ``k`` largest positive cells.
-
-    Ranks start at 1, and a tie goes to the earlier column.
-    """
-    k = min(k, strength.shape[1])
-    cutoff = np.partition(strength, -k, axis=1)[:, [-k]]
-    rows, columns = np.nonzero((strength >= cutoff) & (strength > 0))
-    columns = columns[np.lexsort((-strength[rows, columns], rows))]
-    ranks = 1 + np.arange(len(rows)) - np.searchsorted(rows, rows)
-    return rows[ranks <= k], ranks[ranks <= k], columns[ranks <= k]
-
-
 def sum_columns(table: Any, groups: list[list[int]]) -> Any:
     """Add up each group of columns; a sparse table stays sparse."""
     members = np.concatenate(groups)
@@ -74,8 +164,10 @@ def sum_columns(table: Any, groups: list[list[int]]) -> Any:
     membership = sparse.csr_array(
         (np.ones(len(members)), (members, owners)), shape=(table.shape[1], len(groups))
     )
-    total = table @ membership
-    return type(table)(total) if issparse(table) else total
+    total = compact(table) @ membership
+    if issparse(table):
+        return type(table)(total)
+    return spread(total, (len(table), len(groups)))
 
 
 def keep_lone_columns(table: Any, groups: list[list[int]], fill: Any) -> pd.DataFrame:

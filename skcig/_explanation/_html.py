@@ -1,7 +1,7 @@
 """The HTML view of an explanation, for notebooks.
 
 Styles are inline and colours translucent, so that the view suits a light or a dark
-page. Every text that comes from the user passes through ``_text`` or ``escape``.
+page. Every text that comes from the user passes through ``_literal`` or ``escape``.
 """
 
 import re
@@ -16,6 +16,7 @@ from ._view import Viewable
 _MAX_FEATURES = 10
 _MAX_DOCUMENTS = 5
 _MAX_CHARACTERS = 5000
+_MAX_WIDTH = 48
 _WORD = re.compile(r"\w+")
 _CELL = "padding:2px 8px;border:none;white-space:nowrap"
 
@@ -38,15 +39,17 @@ def _totals(row: Viewable) -> str:
         return ""
     scale = np.abs(row.values).max(initial=0)
     base, output = (_labels.amount(v, scale) for v in (row.base_values, row.outputs))
+    if row._before is not None:
+        return f"<div>From {base} before the change to <b>{output}</b> after it</div>"
     return f"<div>From the base value {base} to the output <b>{output}</b></div>"
 
 
 def _row_table(row: Viewable) -> str:
     shown = np.argsort(-np.abs(row.values), kind="stable")[:_MAX_FEATURES]
     scale = np.abs(row.values).max(initial=0)
-    cells = _labels.cells(row, shown)
+    cells = _labels.cells(row, shown, _MAX_WIDTH)
     lines = [
-        [_text(row.feature_names[j]), _text(cell), *_amount(row.values[j], scale)]
+        [_text(row.feature_names[j]), _literal(cell), *_amount(row.values[j], scale)]
         for j, cell in zip(shown, cells)
     ]
     if rest := len(row.values) - len(shown):
@@ -155,5 +158,9 @@ def _mark(word: str, share: float, scale: float) -> str:
 
 
 def _text(value: Any) -> str:
+    return _literal(_labels.shorten(str(value), _MAX_WIDTH))
+
+
+def _literal(text: str) -> str:
     # A dollar sign in an element of its own cannot open a formula.
-    return escape(_labels.shorten(str(value), 48)).replace("$", "<span>$</span>")
+    return escape(text).replace("$", "<span>$</span>")

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ._view import Viewable
+from . import _cells
+from ._view import Described, Viewable
 
 # From the palette of Okabe and Ito, which colour-blind readers can tell apart.
 POSITIVE = "#D55E00"
@@ -37,35 +38,62 @@ def amount(number: float, scale: float, *, signed: bool = False) -> str:
     return with_minus(text if signed or text.strip("-0.") else text.lstrip("-"))
 
 
+def factor(logarithm: float, scale: float) -> str:
+    """Write "×1.37", with the decimals that tell exp(``scale``) from 1."""
+    multiplier = np.exp(logarithm)
+    if not 0.1 <= multiplier < 10:
+        return f"×{amount(multiplier, multiplier)}"
+    magnitude = floor(log10(scale)) if isfinite(scale) and scale > 0 else 0
+    return f"×{multiplier:.{min(max(2, 1 - magnitude), 6)}f}"
+
+
 def with_minus(text: str) -> str:
     """Use the minus sign, unless matplotlib has been told that its font lacks one."""
     settings = getattr(sys.modules.get("matplotlib"), "rcParams", {})
     return text.replace("-", "−") if settings.get("axes.unicode_minus", True) else text
 
 
-def cell(value: Any) -> str:
+def cell(value: Any, digits: int = 4) -> str:
     """Write one of the user's values. Years and codes get no thousands separator."""
     if pd.isna(value) is True:
         return "missing"
     if isinstance(value, bool) or not isinstance(value, Real):
         return str(value)
     number = float(value)
-    if isinstance(value, Integral) or 1000 <= abs(number) < 1e15:
+    if isinstance(value, Integral) or 10 ** (digits - 1) <= abs(number) < 1e15:
         whole = round(value)
         text = f"{whole:,}" if abs(number) >= 10_000 else str(whole)
     else:
-        text = f"{number:.4g}"
+        text = f"{number:.{digits}g}"
     return with_minus(text)
 
 
-def cells(row: Viewable, columns: np.ndarray) -> list[str]:
+def change(before: Any, after: Any, width: int) -> str:
+    """Write "from → to", with as many digits as it takes to tell the two apart."""
+    for digits in range(4, 18):
+        old, new = cell(before, digits), cell(after, digits)
+        if old != new:
+            break
+    return f"{shorten(old, width)} → {shorten(new, width)}"
+
+
+def cells(row: Viewable, columns: np.ndarray, width: int) -> list[str]:
     """Write what one row holds in some of its features, or "" if that is unknown."""
     if row.data is None:
         return [""] * len(columns)
-    values = np.asarray(row.data, dtype=object)[columns]
-    if row.documents is not None:
-        return ["present" if value else "absent" for value in values]
-    return [cell(value) for value in values]
+    after = _held(row, row.data, columns)
+    before = after if row._before is None else _held(row, row._before, columns)
+    return [
+        shorten(cell(new), width) if same else change(old, new, width)
+        for old, new, same in zip(before, after, _cells.are_equal(before, after))
+    ]
+
+
+def _held(row: Viewable, data: Any, columns: np.ndarray) -> np.ndarray:
+    values = np.asarray(data, dtype=object)[columns]
+    if row.documents is None:
+        return values
+    return np.where(values.astype(bool), "present", "absent")
 
 
 def shorten(text: str, width: int) -> str:
@@ -81,7 +109,7 @@ def label(target: Any) -> str:
     return repr(str(target)) if isinstance(target, str) else f"class {target}"
 
 
-def quantity(explanation: Viewable) -> str:
+def quantity(explanation: Described) -> str:
     """Name what is explained, such as "log-odds of 'bad'"."""
     name = explanation.output_name or "output"
     if explanation.targets is None:
@@ -89,7 +117,7 @@ def quantity(explanation: Viewable) -> str:
     targets = pd.unique(np.ravel(explanation.targets)).tolist()
     if len(targets) != 1:
         target = "each row's target"
-    elif name == "prediction":
+    elif name.endswith("prediction"):
         target = f"output {targets[0]}"
     else:
         target = label(targets[0])
@@ -97,7 +125,7 @@ def quantity(explanation: Viewable) -> str:
     return f"{head} {'for' if head.endswith('score') else 'of'} {target}{versus}{rival}"
 
 
-def summary(explanation: Viewable) -> str:
+def summary(explanation: Described) -> str:
     """Say in a line what is explained, and for how much data."""
     rows = "one row" if explanation._is_row else count(len(explanation), "row")
     features = count(len(explanation.feature_names), "feature")

@@ -1,32 +1,20 @@
 """The result of ``explain``: attributions, and what is needed to read them."""
 
-from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Set
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
-from difflib import get_close_matches
 from math import prod
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from .. import _storage
-from .._inputs import take_columns, take_rows
-from .._types import issparse
-from . import _cells
+from .._types import Array, issparse
+from . import _cells, _combining, _grouping, _ranking, _scales
 from ._html import render
 from ._labels import summary
 from ._shap import to_shap
-
-_PER_CELL = ("values", "std_errors", "data")
-_PER_ROW = ("base_values", "outputs", "residuals", "targets", "documents")
-_STRENGTHS: dict[str, Any] = {
-    "abs": np.abs,
-    "positive": np.positive,
-    "negative": np.negative,
-}
+from ._view import PER_CELL, PER_ROW
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -35,7 +23,8 @@ class Explanation:
 
     Integers, slices and masks select rows; a name or a list of names selects features;
     ``explanation[rows, features]`` does both. An integer drops the row axis of every
-    field. See :ref:`reading`.
+    field. ``a - b`` subtracts the attributions, base values and outputs of the same
+    rows, or of two means. See :ref:`reading`.
 
     Parameters
     ----------
@@ -94,6 +83,12 @@ class Explanation:
     std_errors: Any = None
     output_name: str | None = None
     documents: Any = None
+    # Like `data`: where a change is explained, the rows that `base_values` are of.
+    _before: Any = None
+    # Like `values`, and maybe a broadcast view: the error of using a few baselines.
+    _support_errors: Any = None
+    # Whether the output is a logarithm, which the name "margin" does not tell.
+    _is_log: bool = False
 
     def __post_init__(self) -> None:
         names = np.asarray(self.feature_names, dtype=object)
@@ -120,13 +115,7 @@ class Explanation:
             Its columns are sparse if ``values`` is.
         """
         table = self._table()
-        labels = {"index": table._index, "columns": list(self.feature_names)}
-        if not issparse(table.values):
-            return pd.DataFrame(table.values, copy=True, **labels)
-        # The sparse accessor's own constructor would read the zeros as NaN.
-        csc, read = table.values.tocsc(), pd.arrays.SparseArray.from_spmatrix
-        frame = pd.DataFrame({j: read(csc[:, j : j + 1]) for j in range(csc.shape[1])})
-        return frame.set_axis(labels["index"]).set_axis(labels["columns"], axis=1)
+        return _cells.as_frame(table.values, table._index, list(self.feature_names))
 
     def to_shap(self) -> Any:
         """Convert to the object that shap's plots take.
@@ -157,7 +146,9 @@ class Explanation:
         means = np.ravel((values if signed else abs(values)).mean(axis=0))
         return pd.Series(means, index=list(self.feature_names), name="importance")
 
-    def top(self, k: int, *, by: str = "auto", present: bool = False) -> pd.DataFrame:
+    def top(
+        self, k: int, *, by: str = "auto", present: bool = False, export: bool = False
+    ) -> pd.DataFrame:
         """List the strongest reasons for each row.
 
         Parameters
@@ -166,29 +157,24 @@ class Explanation:
             The most features to list for a row. An attribution of zero, or of the
             wrong sign, is never listed.
         by : {"auto", "abs", "positive", "negative"}, default="auto"
-            How to rank. ``"auto"`` is ``"abs"``, or ``"positive"`` for DFAX.
+            How to rank. ``"auto"`` is ``"abs"``, or ``"positive"`` for the DFAX scores
+            of a class.
         present : bool, default=False
             Keep to features that are neither zero nor missing in the row, such as
             the words that a document contains.
+        export : bool, default=False
+            Give each column one type, so that the frame can be saved as it is, and
+            flag close calls.
 
         Returns
         -------
         DataFrame
             Columns ``row`` (the label in the data's index), ``rank`` (from 1),
-            ``feature``, ``value`` and ``attribution``.
+            ``feature``, ``value`` and ``attribution``. With ``export``, ``number`` and
+            ``label`` replace ``value``, and ``close`` is true where the lead over the
+            next feature, listed or not, is within the reference's and engine's error.
         """
-        if not isinstance(k, Integral) or k < 1:
-            raise ValueError(f"k must be a positive integer, got {k!r}.")
-        if by == "auto":
-            by = "positive" if self.base_values is None else "abs"
-        if by not in _STRENGTHS:
-            raise ValueError(f"by must be one of {['auto', *_STRENGTHS]}, got {by!r}.")
-        if present and self.data is None:
-            raise ValueError("present=True needs data, and this Explanation has none.")
-        table = self._table()
-        chunks = _cells.row_chunks(table.shape)
-        parts = [table._top_of(rows, k, _STRENGTHS[by], present) for rows in chunks]
-        return pd.concat(parts, ignore_index=True).infer_objects()
+        return _ranking.top_features(self._table(), k, by, present, export)
 
     def group(self, groups: Mapping[str, Collection[str]]) -> "Explanation":
         """Add up the attributions of related features.
@@ -204,23 +190,61 @@ class Explanation:
             A group of several features has no value of its own in ``data``, and NaN
             in ``std_errors``.
         """
-        table = self._table()
-        names, members = self._partition(groups)
-        data, errors = table.data, table.std_errors
-        if issparse(data):
-            data = _cells.sum_columns(abs(data), members)
-        elif data is not None:
-            data = _cells.keep_lone_columns(data, members, "").set_axis(names, axis=1)
-        if errors is not None:
-            # The error of a sum depends on covariances, which are not kept.
-            unknown = [np.nan if len(group) > 1 else 1.0 for group in members]
-            errors = _cells.sum_columns(errors, members)
-            errors = errors @ sparse.diags_array(unknown, format="csr")
-        values = _cells.sum_columns(table.values, members)
-        grouped = replace(
-            table, values=values, feature_names=names, data=data, std_errors=errors
-        )
+        grouped = _grouping.group(self._table(), groups)
         return grouped[0] if self._is_row else grouped
+
+    def factors(self) -> Array:
+        """Read attributions on a log or logit scale as multipliers.
+
+        Returns
+        -------
+        ndarray, shaped like ``values``
+            ``exp(values)``, always dense. A row's factors multiply
+            ``exp(base_values)`` into ``exp(outputs)``: odds, or a log-link prediction.
+        """
+        _scales.require_log(self)
+        return np.exp(_cells.dense(self.values))
+
+    def mean(self) -> "Explanation":
+        """Average the rows, to explain the mean output.
+
+        Returns
+        -------
+        Explanation
+            A single row, with no ``data``, and no target unless all rows share one.
+        """
+        return _combining.mean(self)
+
+    @staticmethod
+    def concat(explanations: Iterable["Explanation"]) -> "Explanation":
+        """Join the rows of several explanations.
+
+        Parameters
+        ----------
+        explanations : list of Explanation
+            Of one quantity and the same features, in any order. Single rows will do.
+
+        Returns
+        -------
+        Explanation
+            With the features in the order of the first.
+        """
+        parts = (
+            [explanations] if isinstance(explanations, Explanation) else explanations
+        )
+        parts = list(parts)
+        for part in parts:
+            if not isinstance(part, Explanation):
+                raise TypeError(
+                    f"concat takes a list of Explanations, got a {type(part).__name__} "
+                    "among them."
+                )
+        return _combining.concat(parts)
+
+    def __sub__(self, other: "Explanation") -> "Explanation":
+        if not isinstance(other, Explanation):
+            return NotImplemented
+        return _combining.subtract(self, other)
 
     def __getitem__(self, key: Any) -> "Explanation":
         if isinstance(key, tuple) and len(key) == 2 and not isinstance(key[0], str):
@@ -248,11 +272,15 @@ class Explanation:
 
     def __getstate__(self) -> dict[str, Any]:
         stored = {field.name: getattr(self, field.name) for field in fields(self)}
+        stored["_support_errors"] = _cells.compact(self._support_errors)
         return {"format": _storage.FORMAT, "fields": _storage.pack(stored)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         _storage.check_format(state, "Explanation")
         self.__dict__.update(_storage.unpack(state["fields"]))
+        self.__dict__["_support_errors"] = _cells.spread(
+            self._support_errors, self.shape
+        )
 
     @property
     def _is_row(self) -> bool:
@@ -260,18 +288,20 @@ class Explanation:
         return (
             len(self.shape) == 1
             or prod(self.shape[1:]) != len(self.feature_names)
-            or any(np.isscalar(getattr(self, name)) for name in _PER_ROW)
+            or any(np.isscalar(getattr(self, name)) for name in PER_ROW)
         )
 
     @property
     def _index(self) -> pd.Index:
-        is_labelled = isinstance(self.data, pd.DataFrame)
-        return self.data.index if is_labelled else pd.RangeIndex(len(self))
+        return _cells.row_labels(self.data, len(self))
+
+    def _with(self, **given: Any) -> "Explanation":
+        return replace(self, **given)
 
     def _map(
         self,
         change: Callable,
-        names: tuple[str, ...] = _PER_CELL + _PER_ROW,
+        names: tuple[str, ...] = PER_CELL + PER_ROW,
         **given: Any,
     ) -> "Explanation":
         """Apply ``change`` to those of the named fields that are set."""
@@ -285,7 +315,7 @@ class Explanation:
         if len(batch.shape) == 2:
             return batch
         shape = (len(batch), len(self.feature_names))
-        return batch._map(lambda images: np.reshape(images, shape), _PER_CELL)
+        return batch._map(lambda images: np.reshape(images, shape), PER_CELL)
 
     def _select_rows(self, key: Any) -> "Explanation":
         if self._is_row:
@@ -293,65 +323,15 @@ class Explanation:
                 "This Explanation is already a single row. Select features by name, "
                 "or index its values."
             )
-        if not isinstance(key, slice):
-            key = np.asarray(key) if np.size(key) else np.arange(0)
-        rows = np.arange(len(self))[key]
-        if rows.ndim > 1:
-            raise IndexError("Select rows with an integer, a slice or a 1-D array.")
-        batch = self._map(lambda field: take_rows(field, np.atleast_1d(rows)))
+        rows = _cells.row_positions(key, len(self))
+        batch = self._map(lambda field: _cells.take(field, np.atleast_1d(rows), axis=0))
         return batch if rows.ndim else batch._map(_cells.drop_row_axis)
 
     def _select_features(self, key: Any) -> "Explanation":
-        columns = self._positions(key)
+        columns = _cells.feature_positions(key, self.feature_names)
         table = self._table()._map(
-            lambda field: take_columns(field, columns),
-            _PER_CELL,
+            lambda field: _cells.take(field, columns, axis=1),
+            PER_CELL,
             feature_names=self.feature_names[columns],
         )
         return table[0] if self._is_row else table
-
-    def _positions(self, key: Any) -> list[int]:
-        """Find features by name, or by anything that indexes an array."""
-        if pd.api.types.infer_dtype(np.ravel(key), skipna=False) != "string":
-            return np.ravel(np.arange(len(self.feature_names))[key]).tolist()
-        known = {name: j for j, name in enumerate(self.feature_names)}
-        wanted = np.ravel(key).tolist()
-        for name in wanted:
-            if name not in known:
-                close = get_close_matches(name, list(known), n=1)
-                hint = f"Did you mean {close[0]!r}?" if close else "See feature_names."
-                raise KeyError(f"There is no feature named {name!r}. {hint}")
-        return [known[name] for name in wanted]
-
-    def _partition(self, groups: Mapping[str, Any]) -> tuple[Any, list[list[int]]]:
-        """Name every group and leftover feature, and list the columns of each."""
-        listed = (sorted(g) if isinstance(g, Set) else g for g in groups.values())
-        members = [self._positions(group) for group in listed]
-        if empty := [name for name, group in zip(groups, members) if not group]:
-            raise ValueError(f"The group {empty[0]!r} is empty. Give it a feature.")
-        uses = Counter(j for group in members for j in group)
-        if twice := [self.feature_names[j] for j in uses if uses[j] > 1]:
-            raise ValueError(f"Each feature can be grouped only once: check {twice}.")
-        rest = [j for j in range(len(self.feature_names)) if j not in uses]
-        if taken := sorted(set(groups) & set(self.feature_names[rest])):
-            raise ValueError(f"Features outside the groups are named {taken}: rename.")
-        return [*groups, *self.feature_names[rest]], members + [[j] for j in rest]
-
-    def _top_of(
-        self, chunk: slice, k: int, by: Callable, present: bool
-    ) -> pd.DataFrame:
-        values = _cells.dense(self.values[chunk])
-        data = np.full(values.shape, np.nan)
-        if self.data is not None:
-            data = _cells.dense(take_rows(self.data, chunk))
-        strength = by(values) * _cells.is_present(data) if present else by(values)
-        rows, ranks, columns = _cells.strongest(strength, k)
-        return pd.DataFrame(
-            {
-                "row": self._index[chunk][rows].to_flat_index(),
-                "rank": ranks,
-                "feature": self.feature_names[columns],
-                "value": data[rows, columns],
-                "attribution": values[rows, columns],
-            }
-        )

@@ -4,9 +4,10 @@ Each function takes an optional ``ax``, returns the Axes that it drew on, and ne
 calls ``show``. Drawing needs matplotlib: ``pip install "skcig[plots]"``.
 """
 
+from ._bar import bar
 from ._curves import bandwidth_search, deletion_insertion
 from ._explainers import density, reference
-from ._features import bar, beeswarm, dependence
+from ._features import beeswarm, dependence
 from ._image import image
 from ._waterfall import waterfall
 

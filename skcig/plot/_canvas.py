@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._explanation import _labels
+from .._explanation import _cells, _labels
 from .._explanation.explanation import Explanation
 
 if TYPE_CHECKING:
@@ -61,6 +61,15 @@ def category_ticks(ax: Axes, labels: list[str]) -> None:
             label.set(rotation=55, ha="right", rotation_mode="anchor", size="small")
 
 
+def colours(n: int) -> list[Any]:
+    """Return ``n`` different colours."""
+    if n <= len(PALETTE):
+        return list(PALETTE[:n])
+    from matplotlib import colormaps
+
+    return list(colormaps["turbo"](np.linspace(0.05, 0.95, n)))
+
+
 def ink(ax: Axes) -> Any:
     """Return the colour of text, which is light under a dark style."""
     return ax.xaxis.label.get_color()
@@ -80,9 +89,9 @@ def row_labels(row: Explanation, columns: np.ndarray) -> list[str]:
     """Write "feature = value" for some features of one row."""
     form = "{} = {}" if row.documents is None else "{} ({})"
     return [
-        form.format(name(feature), _labels.shorten(cell, 20)) if cell else name(feature)
+        form.format(name(feature), cell) if cell else name(feature)
         for feature, cell in zip(
-            row.feature_names[columns], _labels.cells(row, columns)
+            row.feature_names[columns], _labels.cells(row, columns, 20)
         )
     ]
 
@@ -94,14 +103,24 @@ def measure(explanation: Explanation) -> str:
     return literal(quantity if is_score else f"attribution to the {quantity}")
 
 
+def label_ranking(ax: Axes, label: str, n_shown: int, features: np.ndarray) -> None:
+    """Label the x-axis of a listing, and say so if features were left out."""
+    if n_shown < len(features):
+        label += f"\n(top {n_shown} of {len(features):,} features)"
+    ax.set_xlabel(label)
+    group_thousands(ax.xaxis)
+
+
 def annotate(ax: Axes, text: str, x: float, y: float, **style: Any) -> None:
     """Write ``text`` just to the right of a point."""
     ax.annotate(text, (x, y), (5, 0), textcoords="offset points", va="center", **style)
 
 
-def legend_above(ax: Axes, handles: Any, labels: Any, *, columns: int = 3) -> None:
+def legend_above(
+    ax: Axes, handles: Any, labels: Any, *, columns: int = 3, **style: Any
+) -> None:
     """Put a legend where it cannot cover the data."""
-    style: dict[str, Any] = {"ncols": columns, "frameon": False, "fontsize": "small"}
+    style |= {"ncols": columns, "frameon": False, "fontsize": "small"}
     ax.legend(handles, labels, loc="lower center", bbox_to_anchor=(0.5, 1), **style)
 
 
@@ -142,6 +161,13 @@ def as_row(explanation: Any, plot: str) -> Explanation:
             f"Pick one, as in {plot}(explanation[0])."
         )
     return table[0]
+
+
+def position(feature: str | int, names: np.ndarray) -> int:
+    """Find one feature."""
+    if np.ndim(feature):
+        raise TypeError(f"Pass the name or position of one feature, got {feature!r}.")
+    return _cells.feature_positions(feature, names)[0]
 
 
 def largest(sizes: Iterable[float], max_display: int | None) -> np.ndarray:

@@ -203,9 +203,9 @@ def _default_target(explainer: Any) -> Any:
 
 
 def _mark(ax: Axes, x: Any, marked: Any) -> None:
-    (cell,) = _labels.cells(marked, np.arange(1))
+    (cell,) = _labels.cells(marked, np.arange(1), 16)
     score = _labels.amount(marked.values[0], 0.1, signed=True)
-    label = _canvas.literal(f"this row: {_labels.shorten(cell, 16)} (score {score})")
+    label = _canvas.literal(f"this row: {cell} (score {score})")
     style: dict[str, Any] = {"color": _canvas.ink(ax), "label": label}
     if pd.isna(x):
         ax.plot([], [], linestyle="none", **style)

@@ -1,0 +1,58 @@
+"""What the name of an output says about its scale.
+
+A name is a unit, such as "log-odds", after any of "difference in " and "output 2's ",
+and before any " versus 'good'".
+"""
+
+import re
+
+from ._view import Viewable
+
+DIFFERENCE = "difference in "
+#: How the name of a regressor's DFAX scores begins.
+HIGH_SCORE = "DFAX score for high "
+
+_NAME = re.compile(rf"(?:{DIFFERENCE}|output \d+'s )*(.*?)(?: versus .*)?", re.DOTALL)
+_LOGITS = ("log-odds", "centred logit", "logit")
+
+
+def unit(explanation: Viewable) -> str:
+    """Name what the attributions are measured in, whichever class they are of."""
+    match = _NAME.fullmatch(explanation.output_name or "output")
+    assert match is not None
+    return match[1]
+
+
+def is_log(explanation: Viewable) -> bool:
+    """Tell whether adding attributions multiplies odds or a prediction."""
+    return explanation._is_log or unit(explanation) in _LOGITS
+
+
+def is_one_sided(explanation: Viewable) -> bool:
+    """Tell whether only positive values are reasons, as with DFAX for a class."""
+    name = explanation.output_name or ""
+    is_score = explanation.base_values is None
+    return is_score and not name.startswith((DIFFERENCE, HIGH_SCORE))
+
+
+def require_log(explanation: Viewable) -> None:
+    """Refuse to read attributions as factors, unless they are logarithms."""
+    if not is_log(explanation):
+        raise ValueError(
+            "Factors need a log or logit scale, but this Explanation is of the "
+            f"{unit(explanation)}, which is on neither. Explain a classifier's "
+            "log-odds, or a model that has a log link with output='margin'."
+        )
+
+
+def exponential_name(explanation: Viewable) -> str:
+    """Name the exponential of an output on a log scale, such as "odds"."""
+    logarithm = unit(explanation)
+    if logarithm == "log-odds":
+        plain = "odds"
+    elif logarithm == "margin" and explanation.targets is None:
+        plain = "prediction"
+    else:
+        plain = f"exp({logarithm})"
+    name = (explanation.output_name or logarithm).replace(logarithm, plain, 1)
+    return name.replace(DIFFERENCE, "ratio of ")

@@ -5,6 +5,7 @@ from ._cig import CIGExplainer
 from ._dfax import DFAXExplainer
 from ._explain import explain
 from ._explanation.explanation import Explanation
+from ._explanation.interactions import Interactions
 from ._ig import IGExplainer
 from ._reference import NeutralityWarning
 
@@ -15,6 +16,7 @@ __all__ = [
     "DFAXExplainer",
     "Explanation",
     "IGExplainer",
+    "Interactions",
     "NeutralityWarning",
     "explain",
     "extend",

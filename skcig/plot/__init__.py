@@ -9,6 +9,7 @@ from ._curves import bandwidth_search, deletion_insertion
 from ._explainers import density, reference
 from ._features import beeswarm, dependence
 from ._image import image
+from ._interactions import interactions
 from ._waterfall import waterfall
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "density",
     "dependence",
     "image",
+    "interactions",
     "reference",
     "waterfall",
 ]

@@ -1,0 +1,144 @@
+"""Which features interact, and how one pair does."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._explanation import _cells, _labels
+from .._explanation.explanation import Explanation
+from .._explanation.interactions import Interactions
+from . import _canvas, _dots
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# In a larger matrix the cells are too small to hold their numbers.
+_MAX_NUMBERED = 12
+
+
+def interactions(
+    interactions: Interactions,
+    pair: Sequence[str | int] | None = None,
+    *,
+    max_display: int | None = 10,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the matrix of interactions, or one pair's interaction in every row.
+
+    The matrix holds mean absolute values, or one row's own. Its diagonal, which is
+    what each feature does alone, is written but not coloured.
+
+    Parameters
+    ----------
+    interactions : Interactions
+        Many rows, or one.
+    pair : tuple of two str or int, default=None
+        Two features. The first goes along the x-axis, and the second colours the dots.
+        None draws the matrix.
+    max_display : int or None, default=10
+        The most features in the matrix, by their strongest interaction. None shows all.
+    ax : matplotlib.axes.Axes, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The Axes drawn on.
+
+    Examples
+    --------
+    >>> from skcig import Interactions, plot
+    >>> matrix = [[4.0, 0.0, 0.0], [0.0, 2.0, 0.5], [0.0, 0.5, 1.0]]
+    >>> row = Interactions(values=matrix, feature_names=["age", "debt", "job"])
+    >>> ax = plot.interactions(row, max_display=2)
+    >>> [label.get_text() for label in ax.get_yticklabels()]
+    ['debt', 'job']
+    """
+    if not isinstance(interactions, Interactions):
+        raise TypeError(
+            f"Expected Interactions, got {type(interactions).__name__}. Pass what "
+            "explainer.explain_interactions(X) returns."
+        )
+    table = interactions._table()
+    if 0 in table.shape:
+        raise ValueError(f"There is nothing to plot in {_labels.summary(table)}.")
+    if pair is None:
+        return _draw_matrix(table, max_display, ax)
+    return _draw_pair(table, pair, ax)
+
+
+def _draw_matrix(table: Interactions, max_display: int | None, ax: Axes | None) -> Axes:
+    signed = len(table) == 1
+    matrix = table.values[0] if signed else table.importance().to_numpy()
+    between = np.abs(matrix - np.diag(np.diag(matrix)))
+    shown = _canvas.largest(between.max(axis=1), max_display)
+    matrix, n, limit = matrix[np.ix_(shown, shown)], len(shown), between.max()
+    side = min(2.6 + 0.5 * n, 12)
+    ax = _canvas.axes(ax, width=side + 1.2, height=side)
+    image = ax.imshow(
+        np.ma.masked_array(matrix, np.eye(n, dtype=bool)),
+        _heat_colours(signed),
+        vmin=-(limit or 1) * signed,
+        vmax=limit or 1,
+    )
+    if n <= _MAX_NUMBERED:
+        for (i, j), value in np.ndenumerate(matrix):
+            text = _labels.amount(
+                value, 10 * (limit or np.abs(matrix).max()), signed=signed
+            )
+            ink = "white" if abs(value) > 0.7 * limit else _canvas.ink(ax)
+            colour = _canvas.GREY if i == j else ink
+            ax.text(j, i, text, color=colour, ha="center", va="center", size="x-small")
+    names = [_canvas.literal(_canvas.name(f)) for f in table.feature_names[shown]]
+    ax.set_yticks(range(n), names)
+    ax.set_xticks(range(n), names, rotation=45, ha="right", rotation_mode="anchor")
+    ax.tick_params(length=0)
+    ax.spines[:].set_visible(False)
+    if n < len(table.feature_names):
+        ax.set_xlabel(f"(top {n} of {len(table.feature_names):,} features)")
+    key = ax.figure.colorbar(image, cax=ax.inset_axes((1.03, 0, 0.03, 1)))
+    key.ax.spines[:].set_visible(False)
+    key.set_label("mean absolute " * (not signed) + _measure(table))
+    return ax
+
+
+def _heat_colours(signed: bool) -> Any:
+    """Fade to clear at zero, which suits a light or a dark page."""
+    from matplotlib.colors import LinearSegmentedColormap
+
+    low, high = _labels.NEGATIVE, _labels.POSITIVE if signed else _labels.UNSIGNED
+    stops = [(0.5 * signed, f"{high}00"), (1.0, high)]
+    if signed:
+        stops = [(0.0, low), (0.5, f"{low}00"), *stops]
+    return LinearSegmentedColormap.from_list("interactions", stops)
+
+
+def _draw_pair(table: Interactions, pair: Sequence[str | int], ax: Axes | None) -> Axes:
+    if np.shape(pair) != (2,):
+        raise ValueError(f"pair must be two features, as in ('a', 'b'); got {pair!r}.")
+    if table.data is None:
+        raise ValueError(
+            "A pair is drawn against data, and these Interactions have none."
+        )
+    names = table.feature_names
+    i, j = (_canvas.position(feature, names) for feature in pair)
+    # Every feature's interaction with j, which is drawn as attributions are.
+    with_j = Explanation(
+        values=table.values[..., j], feature_names=names, data=table.data
+    )
+    ax = _canvas.axes(ax)
+    x, y = _dots.place(ax, with_j, i)
+    shades = _dots.shades(with_j, j)
+    if np.isnan(shades).all():
+        _dots.draw_levels(ax, x, y, _cells.column(table.data, j), names[j])
+    else:
+        _dots.draw(ax, x, y, shades, names[j])
+    _dots.label(ax, with_j, i, _measure(table))
+    return ax
+
+
+def _measure(table: Interactions) -> str:
+    return _canvas.literal(f"interaction\nin the {_labels.quantity(table)}")

@@ -57,6 +57,8 @@ def cell(value: Any, digits: int = 4) -> str:
     """Write one of the user's values. Years and codes get no thousands separator."""
     if pd.isna(value) is True:
         return "missing"
+    if isinstance(value, pd.Timestamp):
+        return str(value).removesuffix(" 00:00:00")
     if isinstance(value, bool) or not isinstance(value, Real):
         return str(value)
     number = float(value)

@@ -94,6 +94,12 @@ def test_a_change_reads_from_and_to():
     assert "debt = missing → 2" in texts(plot.bar(change[2]).get_yticklabels())
 
 
+def test_a_change_of_date_leaves_out_midnight():
+    old, new = (FRAME.assign(debt=pd.Timestamp(day)) for day in ("2024-01", "2025-03"))
+    ax = plot.waterfall(additive(VALUES, new, _before=old)[0])
+    assert texts(ax.get_yticklabels())[1] == "debt = 2024-01-01 → 2025-03-01"
+
+
 def test_the_matrix_ranks_by_interaction_and_leaves_the_diagonal_uncoloured():
     ax = plot.interactions(INTERACTIONS, max_display=2)
     assert texts(ax.get_yticklabels()) == texts(ax.get_xticklabels()) == ["debt", "job"]

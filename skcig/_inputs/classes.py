@@ -69,7 +69,7 @@ def describe_rival(versus: Any) -> str:
 
 
 def check_predictions(y: Any, n_rows: int) -> NDArray[Any]:
-    """Read ``y`` as a classifier's precomputed predictions."""
+    """Read ``y`` as a model's precomputed predictions."""
     if y is None:
         raise ValueError(
             "With estimator=None, fit requires y to be passed, but the target y is "
@@ -79,16 +79,15 @@ def check_predictions(y: Any, n_rows: int) -> NDArray[Any]:
     if len(labels) != n_rows:
         raise ValueError(f"X has {n_rows} rows, but y has {len(labels)}.")
     if pd.isna(labels).any():
-        raise ValueError("y contains NaN. Give every row a predicted class.")
-    if (
-        labels.dtype.kind == "f"
-        and (np.isinf(labels) | (labels != labels.round())).any()
-    ):
-        raise ValueError(
-            "Unknown label type: y holds continuous values, but must hold predicted "
-            "classes. Use CIGExplainer for a regressor."
-        )
+        raise ValueError("y contains NaN. Give every row a prediction.")
+    if labels.dtype.kind == "f" and np.isinf(labels).any():
+        raise ValueError("y contains infinity. Give every row a finite prediction.")
     return labels
+
+
+def are_continuous(predictions: NDArray[Any]) -> bool:
+    """Whether precomputed predictions are a regressor's: floats, not all whole."""
+    return predictions.dtype.kind == "f" and (predictions != predictions.round()).any()
 
 
 def merge_classes(classes: NDArray[Any], labels: NDArray[Any]) -> NDArray[Any]:

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 from typing import Any
 
@@ -15,7 +15,7 @@ from sklearn.utils import _safe_indexing
 
 from .._chunks import map_chunks, rows_per_chunk
 from .._inputs import Schema, dense, own_copy, sample_rows, take_rows
-from .._inputs.classes import class_positions
+from .._inputs.classes import class_positions, is_predicted
 from .._storage import record
 from .._types import Array, Mask, Table, issparse
 from .adapters import predictor_of
@@ -182,26 +182,45 @@ class FittedModel:
         if differ(now, answers[rows], answers):
             raise stale_error()
 
-    # What follows is for classifiers.
-
-    def require_classifier(self) -> "FittedModel":
-        """Refuse a regressor. A function that returns integers returns labels."""
+    def is_regressor(self) -> bool:
+        """Whether the model gives values. A function of integers gives labels."""
         if self.predictor.outputs:
             raise ValueError(
                 "The model predicts several labels a row. Name one with "
                 "DFAXExplainer(model, target=index), or pass a callable that returns "
                 "its probability."
             )
-        if self.classes is None:
-            output = np.asarray(self.call(self._main_function, self.sample))
-            is_label = output.dtype.kind in "biu" and output.size == len(output)
-            if isinstance(self.anatomy.final, RegressorMixin) or not is_label:
-                raise ValueError(
-                    "A classifier is needed, but the model is a regressor: it returns "
-                    "continuous values. Use CIGExplainer for a regressor. A callable "
-                    "must return labels, or one column for each class."
-                )
-        return self
+        if self.classes is not None:
+            return False
+        output = np.asarray(self.call(self._main_function, self.sample))
+        is_label = output.dtype.kind in "biu" and output.size == len(output)
+        return isinstance(self.anatomy.final, RegressorMixin) or not is_label
+
+    def output_index(self, target: Any) -> int | None:
+        """Which of a regressor's outputs ``target`` names; None if it has only one."""
+        n = self._columns(self._main_function, self._probe_rows).shape[1]
+        if n == 1 and (target is None or is_predicted(target)):
+            return None
+        if not isinstance(target, int | np.integer) or not 0 <= target < n:
+            raise ValueError(
+                f"The model is a regressor with {n} output(s), so target must be an "
+                f"index from 0 to {n - 1}; got {target!r}."
+            )
+        return int(target) if n > 1 else None
+
+    def values(
+        self, table: Table, output: int | None, n_jobs: int | None = None
+    ) -> Array:
+        """A regressor's predictions, for its only output or the one of this index."""
+        size = rows_per_chunk(table.size // table.shape[0])
+        predict = partial(self._columns, self._main_function)
+        chunks = map_chunks(predict, table, size=size, n_jobs=n_jobs)
+        values = np.concatenate([columns[:, output or 0] for _, columns in chunks])
+        if np.isinf(values).any():
+            raise ValueError("The model returned infinity. Check it on these rows.")
+        return values
+
+    # What follows is for classifiers.
 
     @property
     def has_probabilities(self) -> bool:

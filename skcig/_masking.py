@@ -1,7 +1,8 @@
-"""A classifier's probability as features are masked in order of attribution."""
+"""A model's response as features are masked in order of attribution."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,29 @@ from ._types import Array, Indices, Matrix, Table, issparse
 
 _BACKGROUND_ROWS = 256
 
+#: From rows, and a target for each, to how strongly the model speaks for that target.
+Response: TypeAlias = Callable[[Table, NDArray[Any]], Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Deviation:
+    """A regressor's response: how far its prediction lies to one side of the ``mean``.
+
+    A target is a side: 1 for above and -1 for below. Unsigned, the curves of high and
+    of low rows would cancel.
+    """
+
+    model: FittedModel
+    output: int | None
+    mean: float
+
+    def sides(self, table: Table) -> Indices:
+        """The side on which each row is predicted."""
+        return np.where(self.model.values(table, self.output) >= self.mean, 1, -1)
+
+    def __call__(self, table: Table, sides: NDArray[Any]) -> Array:
+        return sides * (self.model.values(table, self.output) - self.mean)
+
 
 @dataclass(frozen=True, eq=False)
 class Masking:
@@ -21,7 +45,9 @@ class Masking:
 
     Attributes
     ----------
-    model : FittedModel
+    schema : Schema
+    response : callable
+        A classifier's probability, or a :class:`Deviation`.
     background : table or None
         Each masked value is that feature's in a random one of these rows. With None
         it is drawn from N(0, 1).
@@ -31,7 +57,8 @@ class Masking:
         Consumed row by row, so that the draws do not depend on chunking.
     """
 
-    model: FittedModel
+    schema: Schema
+    response: Response
     background: Table | None
     n_steps: int
     rng: np.random.Generator
@@ -39,7 +66,7 @@ class Masking:
     @property
     def counts(self) -> Indices:
         """The number of top features that are deleted, or inserted, at each step."""
-        n_features = len(self._schema.names)
+        n_features = len(self.schema.names)
         counts = np.linspace(0, n_features, min(n_features, self.n_steps) + 1)
         return counts.round().astype(np.intp)
 
@@ -50,9 +77,9 @@ class Masking:
     def curves(
         self, table: Table, attributions: Matrix, targets: NDArray[Any], insert: bool
     ) -> Array:
-        """Each row's probability of its target, at each step."""
+        """Each row's response for its target, at each step."""
         if self.background is None:
-            _check_continuous(self._schema, table)
+            _check_continuous(self.schema, table)
         parts = [
             self._trace(
                 take_rows(table, r), _ranks(attributions[r]), targets[r], insert
@@ -67,27 +94,23 @@ class Masking:
         deleted = self.curves(table, attributions, targets, insert=False)
         return np.asarray(np.trapezoid(inserted - deleted, self.fractions))
 
-    @property
-    def _schema(self) -> Schema:
-        return self.model.schema
-
     def _trace(
         self, table: Table, ranks: Indices, targets: NDArray[Any], insert: bool
     ) -> Array:
         n_rows, counts = table.shape[0], self.counts
-        pool = stack_rows(self._schema, table, self._draw(n_rows))
+        pool = stack_rows(self.schema, table, self._draw(n_rows))
         outputs = np.empty(n_rows * len(counts))
         for batch in slices(len(outputs), rows_per_chunk(pool.size // n_rows)):
             rows, steps = np.divmod(np.arange(batch.start, batch.stop), len(counts))
             mixed = _mix(pool, ranks, rows, counts[steps], insert)
-            outputs[batch] = self.model.probability(mixed, targets[rows])
+            outputs[batch] = self.response(mixed, targets[rows])
         return outputs.reshape(n_rows, len(counts))
 
     def _draw(self, n_rows: int) -> Table:
         """A stand-in for every cell of so many rows."""
-        shape = n_rows, len(self._schema.names)
+        shape = n_rows, len(self.schema.names)
         if self.background is None:
-            return self._schema.conform(self.rng.standard_normal(shape))
+            return self.schema.conform(self.rng.standard_normal(shape))
         donors = self.rng.random(shape) * self.background.shape[0]
         return gather_cells(self.background, donors.astype(np.intp))
 

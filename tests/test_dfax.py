@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_digits, load_wine
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
@@ -356,11 +356,9 @@ def test_bad_parameter_is_named(wine, name, value):
 
 
 def test_bad_input_is_named(wine):
-    X, y, model = wine
+    X, _, model = wine
     explainer = DFAXExplainer(model).fit(X)
     for message, call in {
-        "regressor": lambda: DFAXExplainer(Ridge()).fit(X, y),
-        "continuous": lambda: DFAXExplainer().fit(X, X["ash"]),
         "predictions as y": lambda: DFAXExplainer().fit(X),
         "one class, 0": lambda: DFAXExplainer(model).fit(X[:20]),
         "returned NaN": lambda: DFAXExplainer(lambda X: X[["ash", "hue"]] * np.nan).fit(

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import clone, config_context
 from sklearn.datasets import load_breast_cancer, load_wine
 from sklearn.exceptions import NotFittedError
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
@@ -30,6 +30,8 @@ EXPLAINERS = [
     DFAXExplainer(LogisticRegression()),
     DFAXExplainer(LogisticRegression(), kernel="sinne", n_estimators=20),
     DFAXExplainer(),
+    DFAXExplainer(Ridge()),
+    DFAXExplainer(Ridge(), kernel="sinne", n_estimators=20),
 ]
 tiny_classes = pytest.mark.filterwarnings("ignore:Fewer than 10 training rows")
 

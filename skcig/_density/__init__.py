@@ -2,5 +2,6 @@
 
 from .kernels import Gaussian, Sinne
 from .profile import Profile
+from .sides import mean_prediction
 
-__all__ = ["Gaussian", "Profile", "Sinne"]
+__all__ = ["Gaussian", "Profile", "Sinne", "mean_prediction"]

@@ -1,12 +1,14 @@
 """The settings of each kernel, and how it turns a sample into a density."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from joblib import Parallel, delayed
 
 from .._parameters import draw_seed
 from .._types import Array, Mask
+from .bandwidth import pairwise_quantile
 from .gaussian import GaussianDensity
 from .points import Sample
 from .sinne import SinneDensity
@@ -32,6 +34,19 @@ class Gaussian:
             earlier = GaussianDensity.empty(bandwidths, sample.n_classes)
         quantiles = np.where(discrete | (self.bandwidth is not None), 0, self.quantile)
         return earlier.add(sample, quantiles, self.n_jobs)
+
+    def settled(self, sample: Sample, discrete: Mask) -> "Gaussian":
+        """The kernel with the bandwidths of ``sample``, for use on other weights."""
+        if self.bandwidth is not None:
+            return self
+        tasks = (
+            delayed(pairwise_quantile)(column, self.quantile)
+            for column, is_discrete in zip(sample.columns(), discrete)
+            if not is_discrete
+        )
+        bandwidths = np.zeros(len(discrete))
+        bandwidths[~discrete] = Parallel(self.n_jobs, require="sharedmem")(tasks)
+        return replace(self, bandwidth=bandwidths)
 
     def _given(self, n_features: int) -> Array:
         given = np.asarray(0 if self.bandwidth is None else self.bandwidth)

@@ -1,6 +1,6 @@
 """All that DFAX knows: how each feature is distributed within each class."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from .contrast import REST, Density, contrast_scores, favoured_classes
 from .gaussian import GaussianDensity
 from .kernels import Gaussian, Sinne
 from .points import Levels, Sample, decode, encode, learn_levels, time_columns
+from .sides import SIDES, split_at_mean
 from .sinne import SinneDensity
 
 _GRID_SIZE = 128
@@ -78,13 +79,7 @@ class Profile:
         weights: Array,
     ) -> "Profile":
         """The profile with these rows too. Only Gaussian sums can be added to."""
-        if not weights.all():
-            kept = np.flatnonzero(weights)
-            table, labels, weights = take_rows(table, kept), labels[kept], weights[kept]
-        classes = merge_classes(self.classes, labels)
-        levels = learn_levels(table, self.levels)
-        positions = class_positions(classes, labels, "y")
-        sample = Sample(table, levels, positions, weights, len(classes))
+        classes, sample = self._sample(table, labels, weights)
         if not self.density.counts.any():
             density = kernel.fit(sample, self.discrete)
         else:
@@ -93,7 +88,31 @@ class Profile:
             known = class_positions(classes, self.classes, "y")
             earlier = self.density.with_classes(known, len(classes))
             density = kernel.fit(sample, self.discrete, earlier)
-        return Profile(classes, self.discrete, levels, density)
+        return Profile(classes, self.discrete, sample.levels, density)
+
+    def of_regressor(
+        self, kernel: Gaussian | Sinne, table: Table, predictions: Array, weights: Array
+    ) -> "Profile":
+        """Fill an empty profile with the rows predicted low and high."""
+        sides, emphasis = split_at_mean(predictions, weights)
+        profile = replace(self, classes=SIDES.copy())
+        if isinstance(kernel, Gaussian):
+            # A bandwidth describes the feature, whatever is predicted from it.
+            _, sample = profile._sample(table, sides, weights)
+            kernel = kernel.settled(sample, self.discrete)
+        return profile.add(kernel, table, sides, emphasis)
+
+    def _sample(
+        self, table: Table, labels: NDArray[Any], weights: Array
+    ) -> tuple[NDArray[Any], Sample]:
+        """The classes with these labels among them, and the rows that have weight."""
+        if not weights.all():
+            kept = np.flatnonzero(weights)
+            table, labels, weights = take_rows(table, kept), labels[kept], weights[kept]
+        classes = merge_classes(self.classes, labels)
+        levels = learn_levels(table, self.levels)
+        positions = class_positions(classes, labels, "y")
+        return classes, Sample(table, levels, positions, weights, len(classes))
 
     def chunk_size(self, table: Table) -> int:
         """How many rows to give :meth:`scores` or :meth:`favoured` at a time."""

@@ -1,6 +1,6 @@
-"""Deletion and insertion: how well attributions rank what a classifier relies on."""
+"""Deletion and insertion: how well attributions rank what a model relies on."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -9,10 +9,10 @@ from sklearn.pipeline import Pipeline
 
 from .._base import BaseExplainer
 from .._inputs import check_sample_weight
-from .._masking import Masking
+from .._masking import Deviation, Masking
 from .._parameters import check_choice, check_number, draw_seed
 from .._types import Array
-from ._subject import Subject, read_attributions
+from ._subject import Question, Subject
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -24,7 +24,8 @@ class FidelityCurve:
     fractions : ndarray of shape (n_points,)
         The share of the features deleted or inserted, from 0 to 1.
     probabilities : ndarray of shape (n_points,)
-        The target's probability at each fraction, averaged over the rows.
+        The target's probability at each fraction, averaged over the rows. For a
+        regressor, the prediction's distance from the mean, toward the row's own side.
     area : float
         The area under the curve, by the trapezoidal rule.
     """
@@ -34,6 +35,7 @@ class FidelityCurve:
     fractions: Array
     probabilities: Array
     area: float
+    _is_regression: bool = field(default=False, repr=False)
 
 
 def deletion_curve(
@@ -51,18 +53,22 @@ def deletion_curve(
 
     The faster it falls, the better the attributions: a lower area is better.
 
+    For a regressor, the curve follows the prediction less the background's mean
+    prediction. In a row that is predicted below that mean, both this difference and
+    the attributions are negated, so that all rows fall toward 0.
+
     Parameters
     ----------
     estimator : object
-        A fitted classifier. If it has no probabilities, the curve is the share of the
-        rows that are predicted as their target.
+        A fitted classifier or regressor. If a classifier has no probabilities, the
+        curve is the share of the rows that are predicted as their target.
     X : array-like, frame, sparse matrix or documents
         The explained rows. Documents are masked term by term.
     attributions : array-like, sparse matrix or Explanation of skcig or shap
-        A value for each cell of X, higher where it speaks more for the target. Ties go
-        to the earlier column. A last axis of classes is indexed by the target. An
-        Explanation of the other of two classes is negated; one of shap with no class
-        axis is taken to explain the second of two.
+        A value for each cell of X, higher where it speaks more for the target, or for
+        a high prediction. Ties go to the earlier column. A last axis of classes or
+        outputs is indexed by the target. An Explanation of the other of two classes is
+        negated; one of shap with no class axis is taken to explain the second of two.
     mask : {"marginal", "normal"}, default="marginal"
         Replace a value by that feature's in a random background row, or by a draw
         from N(0, 1), which suits only standardised features.
@@ -70,7 +76,8 @@ def deletion_curve(
         The rows that ``mask="marginal"`` draws from, such as the training rows. X
         itself by default.
     target : class label, "predicted" or one label a row, default="predicted"
-        The class whose probability is followed.
+        The class whose probability is followed, or the index of one of a regressor's
+        several outputs.
     n_steps : int, default=100
         The most steps. With more features than this, a step masks several.
     random_state : int, RandomState or None, default=0
@@ -197,13 +204,14 @@ def make_fidelity_scorer(
 ) -> Any:
     """Make a scorer of explainers: the insertion area less the deletion area.
 
-    It explains each held-out row's predicted class. It takes any skcig explainer of a
-    classifier, alone or as the last step of a Pipeline. Higher is better.
+    It explains each held-out row's predicted class, or a regressor's prediction. It
+    takes any skcig explainer, alone or as the last step of a Pipeline. Higher is
+    better.
 
     Parameters
     ----------
     estimator : object, default=None
-        The fitted classifier of the rows that reach the explainer. By default, the
+        The fitted model of the rows that reach the explainer. By default, the
         explainer's own; a ``DFAXExplainer`` of precomputed predictions has none.
     mask, background, n_steps, random_state
         See :func:`deletion_curve`. The background has the form of the search's X, and
@@ -253,26 +261,33 @@ class _Protocol:
         if self.mask == "normal" and self.background is not None:
             raise ValueError("mask='normal' uses no background. Leave it out.")
 
-    def masking(self, subject: Subject) -> Masking:
+    def prepare(self, subject: Subject, target: Any) -> tuple[Question, Masking]:
         background = subject.table if self.mask == "marginal" else None
         if self.background is not None:
             background = subject.read(self.background)
         elif background is not None and background.shape[0] == 1:
             raise ValueError("One row cannot mask itself. Pass a background.")
-        seed = draw_seed(self.random_state)
-        rng = np.random.default_rng(seed)
-        return Masking(subject.model, background, self.n_steps, rng)
+        population = subject.table if background is None else background
+        question = Question.of(subject, target, population)
+        rng = np.random.default_rng(draw_seed(self.random_state))
+        masking = Masking(
+            subject.schema, question.response, background, self.n_steps, rng
+        )
+        return question, masking
 
     def curve(
         self, estimator: Any, X: Any, attributions: Any, target: Any, insert: bool
     ) -> FidelityCurve:
         subject = Subject.of(estimator, X)
-        masking, targets = self.masking(subject), subject.targets(target)
-        values = read_attributions(attributions, subject, targets)
+        question, masking = self.prepare(subject, target)
+        values, targets = question.signed(attributions), question.targets
         means = masking.curves(subject.table, values, targets, insert).mean(axis=0)
         area = float(np.trapezoid(means, masking.fractions))
         return FidelityCurve(
-            fractions=masking.fractions, probabilities=means, area=area
+            fractions=masking.fractions,
+            probabilities=means,
+            area=area,
+            _is_regression=isinstance(question.response, Deviation),
         )
 
 
@@ -298,10 +313,18 @@ class _FidelityScorer:
             subject = Subject.behind(explainer, X)
         else:
             subject = Subject.of(self.estimator, X)
-        targets = subject.targets("predicted")
-        explanation = explainer.explain(X, target=targets)
-        values = read_attributions(explanation, subject, targets)
-        gains = protocol.masking(subject).gain(subject.table, values, targets)
+        # A regressor is judged on the output that its explainer was given.
+        is_regressor = subject.model.is_regressor()
+        own = explainer.get_params(deep=False)["target"]
+        question, masking = protocol.prepare(
+            subject, own if is_regressor else "predicted"
+        )
+        explanation = explainer.explain(
+            X, target=None if is_regressor else question.targets
+        )
+        gains = masking.gain(
+            subject.table, question.signed(explanation), question.targets
+        )
         weights = check_sample_weight(sample_weight, len(gains))
         return float(np.average(gains, weights=weights))
 

@@ -12,15 +12,16 @@ from .._base import BaseExplainer
 from .._explanation.explanation import Explanation
 from .._inputs import Schema
 from .._inputs.classes import class_positions, is_predicted, per_row
+from .._masking import Deviation, Response
 from .._model.features import Features
 from .._model.fitted import Calling, FittedModel
 from .._model.fitting import is_fitted
-from .._types import Mask, Matrix, Table, issparse
+from .._types import Indices, Mask, Matrix, Table, issparse
 
 
 @dataclass(frozen=True, eq=False)
 class Subject:
-    """A fitted classifier, and the table of features that it is judged on."""
+    """A fitted model, and the table of features that it is judged on."""
 
     estimator: Any
     model: FittedModel
@@ -32,7 +33,7 @@ class Subject:
             raise ValueError(f"estimator must be a fitted model, got {estimator!r}.")
         features, table = Features.learn(*Schema.learn(X), estimator)
         model = FittedModel.fit(estimator, features, X, table, Calling())
-        return cls(estimator, model.require_classifier(), table)
+        return cls(estimator, model, table)
 
     @classmethod
     def behind(cls, explainer: BaseExplainer, X: Any) -> "Subject":
@@ -43,7 +44,7 @@ class Subject:
                 "make_fidelity_scorer, or use the explainer's own score."
             )
         table = explainer._read(X).table
-        return cls(explainer.estimator_, explainer._model.require_classifier(), table)
+        return cls(explainer.estimator_, explainer._model, table)
 
     @property
     def schema(self) -> Schema:
@@ -53,34 +54,89 @@ class Subject:
         """Other rows, in the form of the table."""
         return self.model.features.align(X, self.estimator).table
 
-    def targets(self, target: Any) -> NDArray[Any]:
-        if is_predicted(target):
-            return self.model.labels(self.table)
-        return per_row(target, self.table.shape[0], "target")
+
+@dataclass(frozen=True, eq=False)
+class Question:
+    """What a curve follows in each row, and how attributions are signed for it.
+
+    Attributes
+    ----------
+    subject : Subject
+    response : callable
+    targets : ndarray of shape (n_rows,)
+        Classes, or for a regressor the sides of its mean prediction.
+    """
+
+    subject: Subject
+    response: Response
+    targets: NDArray[Any]
+
+    @classmethod
+    def of(cls, subject: Subject, target: Any, population: Table) -> "Question":
+        """A regressor's mean prediction is taken over ``population``."""
+        model, table = subject.model, subject.table
+        if not model.is_regressor():
+            labels = model.labels(table) if is_predicted(target) else target
+            targets = per_row(labels, table.shape[0], "target")
+            return cls(subject, model.probability, targets)
+        if population.shape[0] == 1 and population is table:
+            raise ValueError(
+                "One row is on neither side of its own mean prediction. Pass more "
+                "rows, or a background with mask='marginal'."
+            )
+        output = model.output_index(target)
+        deviation = Deviation(model, output, model.values(population, output).mean())
+        return cls(subject, deviation, deviation.sides(table))
+
+    def signed(self, given: Any) -> Matrix:
+        """A matrix like the table, higher where a cell speaks for the target."""
+        is_explanation = hasattr(given, "base_values")
+        values = given.values if is_explanation else given
+        values = values.tocsr() if issparse(values) else np.asarray(values, float)
+        schema, (n_rows, n_features) = self.subject.schema, self.subject.table.shape
+        shape = (n_rows, *schema.row_shape)
+        if values.shape[:-1] == shape and (layers := self._layers(values)) is not None:
+            values, is_explanation = values[np.arange(n_rows), ..., layers], False
+        if values.shape not in ((n_rows, n_features), shape):
+            raise ValueError(
+                f"attributions has shape {values.shape}, but X has {n_rows} rows of "
+                f"{n_features} features."
+            )
+        if np.isnan(values.data if issparse(values) else values).any():
+            raise ValueError("attributions contains NaN, which cannot be ranked.")
+        values = _in_order(values.reshape(n_rows, n_features), given, schema)
+        if (against := self._against(given if is_explanation else None)).any():
+            signs = sparse.diags_array(np.where(against, -1.0, 1.0), format="csr")
+            return signs @ values
+        return values
+
+    def _layers(self, values: Matrix) -> Indices | int | None:
+        """Where the targets are on a last axis of classes or outputs, if it is one."""
+        if isinstance(self.response, Deviation):
+            output = self.response.output
+            return output if output is not None and output < values.shape[-1] else None
+        classes = self.subject.model.classes
+        if classes is None or len(classes) != values.shape[-1]:
+            return None
+        return class_positions(classes, self.targets, "target")
+
+    def _against(self, explanation: Any) -> Mask:
+        """The rows in which a positive attribution speaks against the target."""
+        if isinstance(self.response, Deviation):
+            _check_output(explanation, self.response.output)
+            return self.targets < 0
+        if explanation is None:
+            return np.zeros(len(self.targets), dtype=bool)
+        return _of_other_class(explanation, self.subject.model.classes, self.targets)
 
 
-def read_attributions(given: Any, subject: Subject, targets: NDArray[Any]) -> Matrix:
-    """A matrix shaped like the table, signed for each row's target."""
-    is_explanation = hasattr(given, "base_values")
-    values = given.values if is_explanation else given
-    values = values.tocsr() if issparse(values) else np.asarray(values, float)
-    n_rows, n_features = subject.table.shape
-    classes = subject.model.classes
-    shape = (n_rows, *subject.schema.row_shape)
-    if classes is not None and values.shape == (*shape, len(classes)):
-        positions = class_positions(classes, targets, "target")
-        values, is_explanation = values[np.arange(n_rows), ..., positions], False
-    if values.shape not in ((n_rows, n_features), shape):
+def _check_output(explanation: Any, output: int | None) -> None:
+    explained = explanation.targets if isinstance(explanation, Explanation) else None
+    if output is not None and explained is not None and np.any(explained != output):
         raise ValueError(
-            f"attributions has shape {values.shape}, but X has {n_rows} rows of "
-            f"{n_features} features."
+            f"The Explanation is of another output than target={output}. Explain that "
+            "one, or pass the index of its own as target."
         )
-    if np.isnan(values.data if issparse(values) else values).any():
-        raise ValueError("attributions contains NaN, which cannot be ranked.")
-    values = _in_order(values.reshape(n_rows, n_features), given, subject.schema)
-    if is_explanation and (other := _of_other_class(given, classes, targets)).any():
-        values = sparse.diags_array(np.where(other, -1.0, 1.0), format="csr") @ values
-    return values
 
 
 def _in_order(values: Matrix, given: Any, schema: Schema) -> Matrix:

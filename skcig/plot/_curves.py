@@ -61,6 +61,13 @@ def deletion_insertion(
     }
     if not kinds:
         raise ValueError("Pass a deletion curve, an insertion curve, or both.")
+    scales = {c._is_regression for curves in kinds.values() for c in curves.values()}
+    if len(scales) > 1:
+        raise ValueError(
+            "These curves are on different scales: some follow a classifier's "
+            "probability, and some a regressor's prediction. Draw them apart."
+        )
+    is_regression = any(scales)
     methods = dict.fromkeys(method for curves in kinds.values() for method in curves)
     colours = dict(zip(methods, cycle(_canvas.PALETTE)))
     ax = _canvas.axes(ax)
@@ -72,11 +79,19 @@ def deletion_insertion(
                 curve.fractions, curve.probabilities, dashes, color=colours[method]
             )
             name = kind if method == "" else f"{kind}, {method}"
-            labels.append(_canvas.literal(f"{name}: area {curve.area:.3f}"))
+            scale = np.abs(curve.probabilities).max() if is_regression else 0.1
+            area = _labels.amount(curve.area, scale)
+            labels.append(_canvas.literal(f"{name}: area {area}"))
     verbs = " or ".join(
         "deleted" if kind == "deletion" else "inserted" for kind in kinds
     )
-    ax.set(xlim=(0, 1), ylim=(0, 1.02), ylabel="mean probability of the target class")
+    if is_regression:
+        ax.set_ylabel("prediction less its mean,\ntoward each row's own side")
+        ax.grid(axis="y", color=_canvas.GREY, alpha=0.2)
+        _canvas.group_thousands(ax.yaxis)
+    else:
+        ax.set(ylim=(0, 1.02), ylabel="mean probability of the target class")
+    ax.set_xlim(0, 1)
     ax.set_xlabel(f"share of the features {verbs}, strongest first")
     _canvas.legend_above(ax, lines, labels, columns=len(kinds))
     return ax

@@ -84,7 +84,9 @@ def density(
 ) -> Axes:
     """Draw the two curves that DFAX compares: the target class and all other rows.
 
-    With the default ``contrast``, a value's score is the gap between the curves.
+    With the default ``contrast``, a value's score is the gap between the curves. For
+    a regressor, they are of the rows predicted high and low, each weighted by its
+    distance from the mean prediction.
 
     Parameters
     ----------
@@ -96,7 +98,7 @@ def density(
         A row to mark, as ``explainer.explain`` takes it.
     target : class label, default=None
         None is the row's target; with no row, the explainer's own ``target``, or the
-        second of two classes.
+        second of two classes. A regressor needs none.
     ax : matplotlib.axes.Axes, default=None
         Where to draw. None makes a new figure.
 
@@ -116,12 +118,12 @@ def density(
     'proline'
     """
     _check(explainer, "_densities", "density needs a DFAXExplainer")
-    marked = None
+    marked, has_classes = None, hasattr(explainer, "classes_")
     if row is not None:
         explanation = explainer.explain(row, target=target)
         marked = _canvas.as_row(explanation, "density")._select_features(feature)
         target = marked.targets
-    elif target is None:
+    elif target is None and has_classes:
         target = _default_target(explainer)
     curves = explainer._densities(feature, target)
     name = (
@@ -130,12 +132,14 @@ def density(
         else explainer.get_feature_names_out()[feature]
     )
     ax = _canvas.axes(ax, height=3.6)
-    labels = [
-        _canvas.literal(f"rows predicted {_labels.label(target)}"),
-        "all other rows",
-    ]
+    labels = ["rows predicted high", "rows predicted low"]
+    if has_classes:
+        ours = _canvas.literal(f"rows predicted {_labels.label(target)}")
+        labels = [ours, "all other rows"]
     draw = _draw_curves if curves["value"].dtype.kind in "fM" else _draw_levels
     draw(ax, curves, labels, marked)
+    if not has_classes:
+        ax.set_ylabel(f"weighted {ax.get_ylabel()}")
     ax.set_ylim(bottom=0)
     ax.set_xlabel(_canvas.literal(_labels.shorten(name, 70)))
     _canvas.legend_above(ax, *ax.get_legend_handles_labels())

@@ -165,7 +165,7 @@ def test_bad_input_is_named(wine):
     X, model, values = wine
     for message, (arguments, options) in {
         "fitted": ((LogisticRegression(), X, values), {}),
-        "regressor": ((Ridge().fit(X, X["ash"]), X, values), {}),
+        "regressor": ((Ridge().fit(X, X["ash"]), X, values), {"target": "high"}),
         "shape": ((model, X, values[:, 1:]), {}),
         "NaN": ((model, X, values * np.nan), {}),
         "Pass a background": ((model, X[:1], values[:1]), {}),

@@ -1,6 +1,6 @@
-"""Distributional feature attribution (Li and Ting, 2026)."""
+"""The DFAX estimator."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -9,53 +9,25 @@ import pandas as pd
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from ._base import BaseExplainer
-from ._chunks import map_chunks, rows_per_chunk, slices
-from ._explanation.explanation import Explanation
-from ._inputs import check_sample_weight, declared_categorical, take_rows
-from ._inputs.classes import (
-    check_class_sizes,
-    check_predictions,
-    check_rival,
-    class_positions,
-    describe_rival,
-    is_predicted,
-    per_row,
-    split_target,
-)
-from ._masking import Masking, update_background
-from ._model.fitted import Calling
-from ._model.fitting import is_fitted
-from ._parameters import check_choice, check_jobs, check_number
-from ._storage import record
-from ._types import Array, Indices, Table
+from .._base import BaseExplainer
+from .._chunks import map_chunks, rows_per_chunk, slices
+from .._explanation.explanation import Explanation
+from .._inputs import check_sample_weight, declared_categorical, take_rows
+from .._inputs.classes import split_target
+from .._masking import Masking
+from .._model.fitted import Calling, FittedModel
+from .._model.fitting import is_fitted
+from .._parameters import check_choice, check_jobs, check_number
+from .._types import Array, Indices, Table
+from .groups import Classes, Groups, Sides
+from .tables import Batch, Tables
 
 if TYPE_CHECKING:
-    from ._density import Profile
+    from .._density import Profile
 
 
 _SCORE_STEPS = 20
 _MOST_DRAWN = 10**6  # rows, in all of SiNNE's draws for one class
-
-
-@record("densities")
-@dataclass(frozen=True, eq=False)
-class _Densities:
-    """What DFAX learns.
-
-    Attributes
-    ----------
-    profile : dict
-        The tables, as ``Profile.to_state`` gives them.
-    background : table or None
-        Rows whose values ``score`` masks with.
-    checked : bool
-        Whether the classes have been checked since rows were last added.
-    """
-
-    profile: dict[str, Any]
-    background: Table | None = None
-    checked: bool = False
 
 
 def _can_stream(explainer: "DFAXExplainer") -> bool:
@@ -73,11 +45,16 @@ class DFAXExplainer(BaseExplainer):
     assigns to the target class, less that to all other rows. It lies in [-1, 1]. The
     model sees only real rows, and the scores do not add up to its output.
 
+    For a regressor, the rows predicted above the mean are set against those below it,
+    each weighted by its distance from the mean. A positive score marks a value that is
+    typical of high predictions.
+
     Parameters
     ----------
     estimator : object, default=None
-        A classifier. A fitted one is used as it is; an unfitted one is cloned and
-        trained. With None, ``y`` holds its predictions, and no model is called.
+        A classifier or a regressor. A fitted one is used as it is; an unfitted one is
+        cloned and trained. With None, ``y`` holds its predictions, and no model is
+        called. They are classes, unless they are floats that are not all whole.
     kernel : {"gaussian", "sinne"}, default="gaussian"
         exp(-d²/2h²), or the share of random draws of rows in which some row is at
         least as near to the value as to its nearest fellow.
@@ -95,7 +72,8 @@ class DFAXExplainer(BaseExplainer):
     target : class label or "predicted", default="predicted"
         The class to explain. Name one if the scores feed another model. With no
         estimator, "predicted" is the class that a row's own densities favour. For a
-        model with several labels a row, the index of one, or (index, class).
+        model with several labels a row, the index of one, or (index, class). For a
+        regressor with several outputs, the index of one.
     categorical_features : "from_dtype", None or array-like, default="from_dtype"
         The columns whose values match only themselves, by name, position or mask.
         "from_dtype" takes booleans, and columns that the model sends to an encoder.
@@ -110,9 +88,9 @@ class DFAXExplainer(BaseExplainer):
     Attributes
     ----------
     estimator_ : object or None
-        The fitted classifier.
+        The fitted model.
     classes_ : ndarray of shape (n_classes,)
-        The class labels.
+        The class labels, of a classifier.
     bandwidth_ : ndarray of shape (n_features,)
         Each feature's h: 0 if it is discrete or constant, and NaN under SiNNE.
     n_features_in_ : int
@@ -181,8 +159,8 @@ class DFAXExplainer(BaseExplainer):
         self : DFAXExplainer
         """
         table, weights = self._start(X, y, sample_weight)
-        self._absorb(table, y, weights)
-        self._check_classes()
+        self._absorb(Batch(table, weights, self._callable, y, self.n_jobs))
+        self._check_groups()
         return self._finish_fit()
 
     @available_if(_can_stream)
@@ -193,7 +171,8 @@ class DFAXExplainer(BaseExplainer):
 
         The first batch fixes the columns, and the first in which a feature varies
         fixes its bandwidth. Later values, levels and classes may be anything: the
-        tables grow to hold them. SiNNE and unfitted models cannot be streamed.
+        tables grow to hold them. SiNNE, regressors and unfitted models cannot be
+        streamed.
 
         Parameters
         ----------
@@ -216,7 +195,13 @@ class DFAXExplainer(BaseExplainer):
             self._check_model()
         else:
             table, weights = self._start(X, y, sample_weight)
-        self._absorb(table, y, weights)
+        batch = Batch(table, weights, self._callable, y, self.n_jobs)
+        if self._tables.mean is not None or batch.is_regression():
+            raise ValueError(
+                "partial_fit needs classes, not continuous predictions: a regressor's "
+                "rows are split at their mean, which each batch would move. Call fit."
+            )
+        self._absorb(batch)
         return self._finish_fit()
 
     def transform(self, X: Any) -> Array:
@@ -233,7 +218,7 @@ class DFAXExplainer(BaseExplainer):
             Dense, since a zero has a score too.
         """
         table = self._read(X).table
-        return self._scores(table, self._targets(table, self.target))
+        return self._scores(table, self._checked_groups().targets(table, self.target))
 
     def explain(self, X: Any, *, target: Any = None, versus: Any = None) -> Explanation:
         """Explain one row or many, matching columns by name.
@@ -253,15 +238,15 @@ class DFAXExplainer(BaseExplainer):
         """
         rows = self._align(X)
         table, target = rows.table, self.target if target is None else target
-        check_rival(target, versus)
-        targets = self._targets(table, target)
-        rivals = None if versus is None else self._positions(versus, table, "versus")
+        groups = self._checked_groups()
+        rivals = None if versus is None else groups.rivals(table, target, versus)
+        targets = groups.targets(table, target)
         explanation = Explanation(
             values=self._schema.shaped(self._scores(table, targets, rivals)),
             feature_names=self.get_feature_names_out(),
-            targets=self.classes_[targets],
+            targets=groups.labels(targets),
             data=self._schema.shaped(table.copy()),
-            output_name="DFAX score" + describe_rival(versus),
+            output_name=groups.name(versus),
             documents=rows.documents,
         )
         return explanation[0] if rows.single else explanation
@@ -269,8 +254,9 @@ class DFAXExplainer(BaseExplainer):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Measure the insertion area less the deletion area; higher is better.
 
-        Masked values come from the training marginals. If there are no probabilities
-        to follow, this is the mean score instead.
+        Masked values come from the training marginals. A regressor's prediction, and
+        its scores, are signed toward each row's side of the mean. If there is no model
+        or no probability to follow, this is the mean score instead.
 
         Parameters
         ----------
@@ -287,8 +273,8 @@ class DFAXExplainer(BaseExplainer):
         """
         table = self._read(X).table
         weights = check_sample_weight(sample_weight, table.shape[0])
-        given = self.estimator_ is None and y is not None and is_predicted(self.target)
-        targets = self._targets(table, np.ravel(y) if given else self.target)
+        groups = self._checked_groups()
+        targets = groups.judged(table, self.target, y)
         rng, gains = np.random.default_rng(0), []
         for rows in slices(table.shape[0], 4 * rows_per_chunk(table.shape[1])):
             chunk = take_rows(table, rows)
@@ -296,13 +282,15 @@ class DFAXExplainer(BaseExplainer):
             if (background := self._tables.background) is None:
                 gains.append(scores.mean(axis=1))
             else:
-                masking = Masking(self._model, background, _SCORE_STEPS, rng)
-                gains.append(masking.gain(chunk, scores, self.classes_[targets[rows]]))
+                schema, response = self._model.schema, groups.response(self._model)
+                masking = Masking(schema, response, background, _SCORE_STEPS, rng)
+                labels = self._profile.classes[targets[rows]]
+                gains.append(masking.gain(chunk, scores, labels))
         return float(np.average(np.concatenate(gains), weights=weights))
 
     def _start(self, X: Any, y: Any, sample_weight: Any) -> tuple[Table, Array]:
         """Learn all that does not change from one batch to the next."""
-        from ._density import Profile  # late, as it imports Numba
+        from .._density import Profile  # late, as it imports Numba
 
         check_choice("kernel", self.kernel, ("gaussian", "sinne"))
         check_choice("contrast", self.contrast, ("difference", "relative"))
@@ -328,84 +316,55 @@ class DFAXExplainer(BaseExplainer):
             if outputs := self._model.predictor.outputs:
                 output, _ = split_target(self.target, len(outputs))
                 self._fit_model(X, table, Calling(output=output))
-            self._model.require_classifier()
             if isinstance(setting, str) and setting == "from_dtype":
                 discrete |= self._model.encoded()
-        self._tables = _Densities({})
+        self._tables = Tables({})
         classes = getattr(self, "classes_", np.empty(0))
         self._profile = Profile.empty(classes, discrete, table)
         return table, weights
 
-    def _absorb(self, table: Table, y: Any, weights: Array) -> None:
+    def _absorb(self, batch: Batch) -> None:
         """Add rows to the state, which changes only once nothing can fail."""
-        from ._density import Gaussian, Sinne
+        from .._density import Gaussian, Sinne
 
         kernel = (
             Gaussian(self.bandwidth_quantile, self.bandwidth, self.n_jobs)
             if self.kernel == "gaussian"
             else Sinne(self.n_estimators, self.max_samples, self.random_state)
         )
-        if self.estimator_ is None:
-            labels = check_predictions(y, table.shape[0])
-        else:
-            labels = self._model.labels(table, self.n_jobs)
         earlier, background = self._profile, self._tables.background
-        profile = earlier.add(kernel, table, labels, weights)
-        if self.estimator_ is not None and self._model.has_probabilities:
-            seen = profile.density.counts.sum() - weights.sum()
-            background = update_background(
-                self._schema, background, seen, table, weights
-            )
-        self._tables, self._profile = (
-            _Densities(profile.to_state(), background),
-            profile,
-        )
-        self.classes_, self.bandwidth_ = profile.classes, profile.bandwidths
+        if batch.is_regression():
+            tables, profile = batch.split_values(kernel, earlier, self.target)
+        else:
+            tables, profile = batch.add_classes(kernel, earlier, background)
+            self.classes_ = profile.classes
+        self._tables, self._profile = tables, profile
+        self.bandwidth_ = profile.bandwidths
 
-    def _check_classes(self) -> None:
+    @property
+    def _callable(self) -> FittedModel | None:
+        """The model, unless only its predictions were given."""
+        return None if self.estimator_ is None else self._model
+
+    @property
+    def _groups(self) -> Groups:
+        model, tables = self._callable, self._tables
+        if tables.mean is not None:
+            return Sides(self._profile, model, tables.output, self.n_jobs, tables.mean)
+        output = None if model is None else model.calling.output
+        return Classes(self._profile, model, output, self.n_jobs)
+
+    def _check_groups(self) -> None:
         """Once for each fit; not for each batch, as a stream may be sorted."""
         if not self._tables.checked:
             # A model that is trained here may collapse in one fold of a search.
-            given, counts = is_fitted(self.estimator), self._profile.density.counts
-            check_class_sizes(self.classes_, counts, strict=given)
-            if not is_predicted(target := self._class_of(self.target)):
-                class_positions(self.classes_, [target], "target")
+            self._groups.check(self.target, strict=is_fitted(self.estimator))
             self._tables = replace(self._tables, checked=True)
 
-    def _class_of(self, target: Any) -> Any:
-        """The class in a target, which may name one of several outputs too."""
-        if (
-            self.estimator_ is None
-            or self._calling.output is None
-            or is_predicted(target)
-        ):
-            return target
-        output, label = target if isinstance(target, tuple) else (target, "predicted")
-        if not np.array_equal(output, self._calling.output):
-            raise ValueError(
-                f"fit tabulated output {self._calling.output} alone, so target "
-                f"must be that index or (index, class); got {target!r}."
-            )
-        return label
-
-    def _targets(self, table: Table, target: Any) -> Indices:
-        self._check_classes()
+    def _checked_groups(self) -> Groups:
+        self._check_groups()
         self._check_model()
-        target = self._class_of(target)
-        if table.shape[0] == 0:
-            return np.empty(0, np.intp)
-        if not is_predicted(target):
-            return self._positions(target, table, "target")
-        if self.estimator_ is None:
-            favoured, size = self._profile.favoured, self._profile.chunk_size(table)
-            chunks = map_chunks(favoured, table, size=size, n_jobs=self.n_jobs)
-            return np.concatenate([classes for _, classes in chunks])
-        labels = self._model.labels(table, self.n_jobs)
-        return class_positions(self.classes_, labels, "The model's prediction")
-
-    def _positions(self, labels: Any, table: Table, name: str) -> Indices:
-        labels = per_row(labels, table.shape[0], name)
-        return class_positions(self.classes_, labels, name)
+        return self._groups
 
     def _scores(
         self, table: Table, targets: Indices, rivals: Indices | None = None
@@ -426,12 +385,12 @@ class DFAXExplainer(BaseExplainer):
         names = self.get_feature_names_out().tolist()
         position = names.index(feature) if feature in names else feature
         (j,) = self._schema.positions(position, parameter="feature")
-        (k,) = class_positions(self.classes_, [target], "target")
+        k = self._groups.position(target)
         return self._profile.densities(j, k, self._schema.template)
 
     @cached_property
     def _profile(self) -> "Profile":
-        from ._density import Profile
+        from .._density import Profile
 
         return Profile.from_state(self._tables.profile)
 

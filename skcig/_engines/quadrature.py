@@ -113,11 +113,13 @@ def integrate_fixed(integrand: Integrand, n_nodes: int) -> Array:
     return integrand.weighted_sum(path, *_gauss_legendre(n_nodes))
 
 
-def integrate_kinked(integrand: Integrand, tolerance: float, max_steps: int) -> Array:
+def integrate_kinked(
+    integrand: Integrand, tolerance: float, max_steps: int
+) -> tuple[Array, Array]:
     """The mean of gradients that jump, by doubling the steps of the trapezoid rule.
 
     High order gains nothing across a jump. Even spacing errs least, and lets each
-    doubling keep every earlier node.
+    doubling keep every earlier node. Also returns what the last doubling changed.
     """
     path, n_steps = np.arange(len(integrand.starts)), 16
     first, last = (
@@ -126,10 +128,11 @@ def integrate_kinked(integrand: Integrand, tolerance: float, max_steps: int) -> 
     )
     weights = np.r_[0.5, np.ones(n_steps - 1), 0.5] / n_steps
     mean = integrand.weighted_sum(path, np.linspace(0, 1, n_steps + 1), weights)
+    last_update = np.zeros_like(mean)
     while len(path) and n_steps < max_steps:
         nodes = (np.arange(n_steps) + 0.5) / n_steps
         between = integrand.weighted_sum(path, nodes, np.full(n_steps, 1 / n_steps))
-        update = (between - mean[path]) / 2
+        last_update[path] = update = (between - mean[path]) / 2
         mean[path] += update
         n_steps *= 2
 
@@ -141,7 +144,7 @@ def integrate_kinked(integrand: Integrand, tolerance: float, max_steps: int) -> 
         unsettled = change > 4 * tolerance * size
         incomplete = defect > tolerance * np.maximum(size, np.abs(gap))
         path = path[(unsettled | incomplete) & (size + change > 0)]
-    return mean
+    return mean, last_update
 
 
 @dataclass(frozen=True, eq=False)

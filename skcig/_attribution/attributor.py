@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from .._engines.errors import share_checked, squared_norms
 from .._inputs import spaced_rows, take_rows
 from .._model.changes import stale_error
 from .._model.fitted import differ
@@ -21,6 +22,7 @@ from .targets import Targets
 
 _WARN_ABOVE_CALLS = 1e8
 _REFUSE_ABOVE_CALLS = 1e10
+_WARN_ABOVE_ERROR = 0.1
 
 
 @record("reference")
@@ -94,7 +96,9 @@ class Attributor:
         n_rows, n_some = table.shape[0], len(some.scores)
         objective = self.route.readout.objective(np.zeros(n_some, dtype=np.intp), None)
         n_calls = self.route.engine.n_calls(integrator.paths(some, objective))
-        n_calls = n_calls * n_rows // n_some
+        # The paths that are checked are walked again, with twice the steps.
+        n_walks = 1 + 2 * share_checked(len(integrator.weights))
+        n_calls = round(n_calls * n_walks * n_rows / n_some)
         message = (
             f"The black box would evaluate the model on about {n_calls:.1e} rows, to "
             f"explain {n_rows:,} from {len(integrator.weights):,} baselines. To "
@@ -127,6 +131,37 @@ class Attributor:
             f"{self.route.part.name} engine's "
             "attributions do not add up to the model's output: the largest residual is "
             f"{residuals[missed].max():.3g}. {advice}",
+            UserWarning,
+            stacklevel=4,
+        )
+
+    def warn_of_errors(self, result: Attributions) -> None:
+        """Warn if the engine's error, over all the rows, is a large share of them."""
+        if result.step_errors is None:
+            return
+        error = np.linalg.norm(result.step_errors)
+        size = np.sqrt(squared_norms(result.values).sum())
+        # Attributions that are 0 but for rounding have errors as large as they are.
+        if not error > max(_WARN_ABOVE_ERROR * size, np.linalg.norm(result.allowed)):
+            return
+        settings = self.route.settings
+        advice = "Raise n_steps" + (
+            f" from {settings.n_steps}" if settings.n_steps else " to 100 or more"
+        )
+        if settings.n_steps is None and len(self.baselines.frequencies) < 8:
+            advice = "Raise n_steps to 1,000 or more"  # the default gives them hundreds
+        if settings.engine == "blackbox":
+            advice += ", or try engine='auto'"
+        if self.route.engine.is_sampled:
+            advice += ". Where the model jumps, more baselines can help more than steps"
+        share = (
+            f"{error / size:.0%} of their size"
+            if error < size
+            else "their size or more"
+        )
+        warnings.warn(
+            f"The attributions are approximate, with an estimated error of {share}: "
+            f"see std_errors in the result of explain. {advice}.",
             UserWarning,
             stacklevel=4,
         )

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .._engines.base import Paths
+from .._engines.base import Estimate, Paths
+from .._engines.errors import squared_norms
 from .._engines.objective import Objective
 from .._engines.smooth import KINKED_TOLERANCE
 from .._inputs import dense
@@ -21,6 +22,11 @@ from .route import Points, Route
 # Given one baseline, an engine that samples takes hundreds of steps. Where that
 # baseline is one of many, whose errors average out, it needs only these.
 _STEPS_FOR_ONE_OF_MANY = 12
+# The paths on which the engine's error is measured, when the baselines are sampled.
+_N_TRIAL_PATHS = 4
+# With n_steps given, the residual that needs no warning: as a share of the row's total,
+# or of its largest attribution if that is more.
+_MOST_RESIDUAL = 0.02
 
 
 @record("sampling")
@@ -84,14 +90,18 @@ class Integrator:
         outputs, base_values = objective(scores), objective.of_linked(self._mean_linked)
         with self.route.model.feed.configured():
             if sampling is None:
-                values, errors = self.route.engine.attribute(paths), None
+                estimate = self.route.engine.estimate(paths)
+                errors = own_errors = estimate.std_errors
             else:
-                values, errors = self._sample(
-                    paths, scores, outputs - base_values, sampling
-                )
+                totals = outputs - base_values
+                estimate, errors = self._sample(paths, scores, totals, sampling)
+                if (own_errors := estimate.std_errors) is not None:
+                    errors = np.hypot(errors, own_errors)
         result = Attributions(
-            values, outputs, base_values, np.zeros(len(outputs)), errors
+            estimate.values, outputs, base_values, np.zeros(len(outputs)), errors
         )
+        if own_errors is not None:
+            result = replace(result, step_errors=np.sqrt(squared_norms(own_errors)))
         return replace(result, allowed=self._allowed(result, rows, objective))
 
     def is_faithful(self, rows: Points) -> Mask:
@@ -153,20 +163,31 @@ class Integrator:
         engine = route.engine
         eps = max(float(np.finfo(rows.scores.dtype).eps), route.part.precision)
         tolerance = max(engine.tolerance, 100 * eps)
-        if engine.takes_steps and route.settings.n_steps is not None:
-            tolerance = max(tolerance, KINKED_TOLERANCE)
         slope = np.abs(objective.mean_slope(scores, scores))
         travel = abs(result.values) @ np.ones(result.values.shape[1])
         # Rounding is relative to the largest number on the way, on either scale.
         size = (slope * np.maximum(np.abs(scores), self._largest_score)).sum(axis=1)
         size += np.abs(result.outputs) + np.abs(result.base_values)
         spread = travel + slope.sum(axis=1) * route.spread
-        return tolerance * spread + max(engine.rounding, 16 * eps) * size
+        allowed = tolerance * spread
+        if engine.takes_steps and route.settings.n_steps is not None:
+            # Many attributions can travel far more than the total that they make.
+            totals = np.abs(result.outputs - result.base_values)
+            scale = np.maximum(totals, np.abs(dense(result.values)).max(axis=1))
+            allowed = np.clip(
+                _MOST_RESIDUAL * scale,
+                100 * eps * spread,
+                max(tolerance, KINKED_TOLERANCE) * spread,
+            )
+        return allowed + max(engine.rounding, 16 * eps) * size
 
     def _sample(
         self, paths: Paths, scores: Array, totals: Array, sampling: Sampling
-    ) -> tuple[Array, Array]:
-        """Appendix A: integrate from a sample of the reference, sized for each row."""
+    ) -> tuple[Estimate, Array]:
+        """Appendix A: integrate from a sample of the reference, sized for each row.
+
+        Returns the values with the engine's errors, and the errors of the sampling.
+        """
         readout, contrast = self.route.readout, paths.objective.contrast
         to_neutral_scale = (
             readout.link if readout.output == "margin" else readout.constrained
@@ -183,7 +204,29 @@ class Integrator:
             seed=sampling.seed,
             **self._control_variate(paths, scores),
         )
-        return result.values, result.std_errors
+        trial = self._trial(paths, sampling.seed)
+        if trial is None or trial.variances is None:
+            return Estimate(result.values), result.std_errors
+        # Noise shrinks as the sum of the squared weights. The sampling error holds it
+        # already, but for the part that would remain with the full support.
+        variances = _N_TRIAL_PATHS * (paths.weights @ paths.weights) * trial.variances
+        biases = None if trial.biases is None else dense(trial.biases)
+        return Estimate(result.values, dense(variances), biases), result.std_errors
+
+    def _trial(self, paths: Paths, seed: int) -> Estimate | None:
+        """The errors from a few baselines, with the steps of :meth:`per_path`."""
+        engine, n_steps = self.route.engine, paths.n_steps
+        if not engine.may_err(paths.objective):
+            return None
+        if engine.is_sampled or engine.cuts(paths.objective):
+            n_steps = n_steps or _STEPS_FOR_ONE_OF_MANY
+        rng = np.random.default_rng(seed)
+        drawn = rng.choice(len(paths.weights), _N_TRIAL_PATHS, p=paths.weights)
+        weights = np.full(_N_TRIAL_PATHS, 1 / _N_TRIAL_PATHS)
+        baselines = paths.baselines[drawn]
+        return engine.estimate(
+            replace(paths, baselines=baselines, weights=weights, n_steps=n_steps)
+        )
 
     def _control_variate(self, paths: Paths, scores: Array) -> dict[str, Any]:
         """∇f(x) ⊙ (x - xᵢ) of eq. 41, and its mean of eq. 42."""

@@ -1,7 +1,7 @@
 """Attributions of some rows, and putting those of parts back in the rows' order."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,15 +16,17 @@ class Attributions:
     """Values of shape (n, d), and what they should add up to.
 
     ``allowed`` is the residual that needs no warning, and ``targets`` the position of
-    what is explained among the classes or outputs.
+    what is explained among the classes or outputs. ``step_errors`` is each row's norm
+    of the part of ``std_errors`` that the engine makes, and more steps would shrink.
     """
 
     values: Matrix
     outputs: Array
     base_values: Array
     allowed: Array
-    std_errors: Array | None = None
+    std_errors: Matrix | None = None
     targets: Indices | None = None
+    step_errors: Array | None = None
 
     @classmethod
     def empty(cls, table: Table) -> "Attributions":
@@ -48,20 +50,28 @@ def gather(
     """Fill one result for ``table``, as those of its rows arrive."""
     n, is_sparse = table.shape[0], issparse(table)
     whole: dict[str, Any] = {}
-    blocks, order = [], []
+    blocks: dict[str, list[tuple[Indices, Matrix]]] = {"values": [], "std_errors": []}
     for rows, part in parts:
-        for field in fields(part):
-            own = getattr(part, field.name)
-            if field.name == "values" and is_sparse:
-                blocks.append(sparse.csr_array(own))
-                order.append(np.r_[rows])
-            elif own is not None and own.shape[0] == n:
-                whole[field.name] = np.require(dense(own), requirements=["C", "W"])
-            elif own is not None:
-                if field.name not in whole:
-                    whole[field.name] = np.zeros((n, *own.shape[1:]), own.dtype)
-                whole[field.name][rows] = dense(own)
-    if is_sparse:
-        values = sparse.vstack(blocks, format="csr")
-        whole["values"] = type(table)(values[np.argsort(np.concatenate(order))])
+        for name, own in vars(part).items():
+            if own is None:
+                continue
+            if is_sparse and name in blocks:
+                blocks[name].append((np.r_[rows], sparse.csr_array(own)))
+            elif own.shape[0] == n:
+                whole[name] = np.require(dense(own), requirements=["C", "W"])
+            else:
+                if name not in whole:
+                    whole[name] = np.zeros((n, *own.shape[1:]), own.dtype)
+                whole[name][rows] = dense(own)
+    whole |= {name: type(table)(_in_order(b, n)) for name, b in blocks.items() if b}
     return Attributions(**whole)
+
+
+def _in_order(blocks: list[tuple[Indices, Matrix]], n: int) -> Any:
+    """A sparse matrix of n rows, from blocks of them. Any others are 0."""
+    rows, matrices = zip(*blocks)
+    order = np.concatenate(rows)
+    rest = np.setdiff1d(np.arange(n), order)
+    zeros = sparse.csr_array((len(rest), matrices[0].shape[1]))
+    stack = sparse.vstack([*matrices, zeros], format="csr")
+    return stack[np.argsort(np.append(order, rest))]

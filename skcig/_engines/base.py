@@ -12,7 +12,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from .._types import Array, Indices, Mask, Matrix, issparse
+from .._inputs import dense
+from .._types import Array, Indices, Mask, Matrix, Sparse, issparse
 from .links import IDENTITY, Affine, Link
 from .objective import Objective
 
@@ -123,6 +124,14 @@ class Paths:
     n_steps: int | None = None
     seed: int = 0
 
+    @property
+    def width(self) -> int:
+        """The most columns that a path can need."""
+        if not issparse(self.rows):
+            return self.rows.shape[1]
+        ends: tuple[Sparse, Sparse] = (self.rows, self.baselines)
+        return int(sum(np.diff(end.indptr).max(initial=1) for end in ends))
+
     def of_rows(self, rows: Indices | slice) -> "Paths":
         """The paths to some of the rows."""
         return replace(self, rows=self.rows[rows], objective=self.objective.take(rows))
@@ -182,6 +191,42 @@ class Segments:
         return Segments(self.points[needed], first, middle, keys, self.layout)
 
 
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """Attributions and their errors, each of shape (n, n_features).
+
+    Attributes
+    ----------
+    values : matrix
+    variances : matrix or None
+        Of the error that is independent from path to path. None if they are exact.
+    biases : matrix or None
+        The error that the paths have in common. None if none is known.
+    """
+
+    values: Matrix
+    variances: Matrix | None = None
+    biases: Matrix | None = None
+
+    def __add__(self, other: "Estimate") -> "Estimate":
+        """The dense estimate for a sum of two models."""
+
+        def add(a: Matrix | None, b: Matrix | None) -> Matrix | None:
+            terms = [dense(term) for term in (a, b) if term is not None]
+            return sum(terms) if terms else None
+
+        return Estimate(*map(add, vars(self).values(), vars(other).values()))
+
+    @property
+    def std_errors(self) -> Matrix | None:
+        """The root mean square error of each value."""
+        if self.variances is None:
+            return None
+        if self.biases is None:
+            return self.variances**0.5
+        return (self.variances + self.biases**2) ** 0.5
+
+
 class Cuts(Flag):
     """Why an engine must cut a path into segments, and so cannot be exact."""
 
@@ -232,6 +277,14 @@ class Engine(ABC):
     @abstractmethod
     def attribute(self, paths: Paths) -> Matrix:
         """The weighted mean of the paths' attributions, of shape (n, n_features)."""
+
+    def estimate(self, paths: Paths) -> Estimate:
+        """The values of :meth:`attribute`, with their errors unless they are exact."""
+        return Estimate(self.attribute(paths))
+
+    def may_err(self, objective: Objective) -> bool:
+        """Whether :meth:`estimate` can have errors to report."""
+        return self.is_sampled or self.takes_steps or bool(self.cuts(objective))
 
     @abstractmethod
     def slopes(self, segments: Segments, objective: Objective) -> Array:

@@ -9,10 +9,10 @@ import pandas as pd
 
 from .._inputs import dense
 from .._types import Array, Indices, Mask, Matrix
-from .base import Cuts, Engine, Layout, Levels, Member, Paths, Segments
+from .base import Cuts, Engine, Estimate, Layout, Levels, Member, Paths, Segments
 from .links import Link, runs
 from .objective import Objective
-from .segments import attribute_by_segments
+from .segments import attribute_by_segments, estimate_by_segments
 from .steps import Transformer, transform
 
 # Stands in where only the kind of an objective matters.
@@ -51,8 +51,12 @@ class Linked(Composed):
     def attribute(self, paths: Paths) -> Matrix:
         if self._defeats_quadrature:
             return attribute_by_segments(self, paths)
-        objective = paths.objective.after(self.link)
-        return self.engine.attribute(replace(paths, objective=objective))
+        return self.engine.attribute(self._before_link(paths))
+
+    def estimate(self, paths: Paths) -> Estimate:
+        if self._defeats_quadrature:
+            return estimate_by_segments(self, paths)
+        return self.engine.estimate(self._before_link(paths))
 
     def slopes(self, segments: Segments, objective: Objective) -> Array:
         return self.engine.slopes(segments, objective.after(self.link))
@@ -88,6 +92,9 @@ class Linked(Composed):
 
     def unlinked(self) -> tuple[Engine, Link]:
         return self.engine, self.link
+
+    def _before_link(self, paths: Paths) -> Paths:
+        return replace(paths, objective=paths.objective.after(self.link))
 
     @property
     def _defeats_quadrature(self) -> bool:
@@ -138,6 +145,20 @@ class Beside(Composed, Transformer):
             if term.contrast.any():
                 values += dense(member.engine.attribute(_paths_of(member, paths, term)))
         return values
+
+    def estimate(self, paths: Paths) -> Estimate:
+        terms = paths.objective.terms(self._widths)
+        if terms is None:
+            return estimate_by_segments(self.fused or self, paths)
+        total = Estimate(np.zeros((paths.rows.shape[0], paths.layout.n_features)))
+        for member, term in zip(self.members, terms):
+            if term.contrast.any():
+                total += member.engine.estimate(_paths_of(member, paths, term))
+            elif member.engine.may_err(term):
+                # Whether there are errors must not depend on the rows' targets.
+                zeros = np.zeros(total.values.shape)
+                total += Estimate(zeros, zeros)
+        return total
 
     def slopes(self, segments: Segments, objective: Objective) -> Array:
         if objective.terms(self._widths) is None:

@@ -8,12 +8,12 @@ import numpy as np
 from .._chunks import rows_per_chunk, slices
 from .._inputs import dense
 from .._types import Array, Indices, Mask, Matrix
-from .base import Cuts, Engine, Layout, Levels, Paths, Segments
+from .base import Cuts, Engine, Estimate, Layout, Levels, Paths, Segments
 from .beside import PLAIN, Composed
 from .blackbox import BlackBoxEngine
 from .blackbox.lines import Lines
 from .objective import Objective, repeated
-from .segments import attribute_by_segments
+from .segments import attribute_by_segments, estimate_by_segments
 from .steps import MIXED, Transformer, transform
 
 
@@ -76,6 +76,9 @@ class Chain(Composed):
 
     def attribute(self, paths: Paths) -> Matrix:
         return attribute_by_segments(self, paths)
+
+    def estimate(self, paths: Paths) -> Estimate:
+        return estimate_by_segments(self, paths)
 
     def slopes(self, segments: Segments, objective: Objective) -> Array:
         middle = np.flatnonzero(segments.middle)

@@ -6,21 +6,25 @@ a segment is halved while a step bends it, or while it holds much of a coupled c
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from .._chunks import slices
 from .._inputs import dense
-from .._types import Array, Indices, Mask
-from .base import Cuts, Engine, Paths, Segments
+from .._types import Array, Indices, Mask, Matrix
+from .base import Cuts, Engine, Estimate, Paths, Segments
 from .blackbox.draws import Keys, derive, uniform
 from .blackbox.knots import WINDOW
 from .blackbox.lines import Lines, ramps
+from .errors import integrate, integrate_with_errors
 from .objective import Objective
 
 # The paths' errors are nearly independent, so a baseline of weight w gets
 # _STEPS * sqrt(w) segments to start with: 12, if it is one of 64.
 _STEPS, _FEWEST_STEPS = 96, 6
+# Fewer segments than this are halved for the same bends, so they tell nothing new.
+_USUAL_STEPS = 12
 # A segment is bent if its middle is off its chord by more than both of these: a share
 # of the chord, and a share of a typical value. There is a pair for each roughness. A
 # split that the path only grazes has shares without bound, so jumps need the turning
@@ -70,19 +74,35 @@ class _Knots:
         return (self.times[at] + self.times[at + 1]) / 2
 
 
-def attribute_by_segments(engine: Engine, paths: Paths) -> Array:
+def attribute_by_segments(engine: Engine, paths: Paths) -> Matrix:
     """What ``engine.attribute`` returns, from ``engine.slopes``."""
-    (n, p), m = paths.rows.shape, len(paths.weights)
+    return integrate(partial(_by_segments, engine), paths)
+
+
+def estimate_by_segments(engine: Engine, paths: Paths) -> Estimate:
+    """What ``engine.estimate`` returns."""
+    if not engine.may_err(paths.objective):
+        return Estimate(attribute_by_segments(engine, paths))
+    return integrate_with_errors(partial(_by_segments, engine), paths)
+
+
+def _by_segments(
+    engine: Engine, paths: Paths, rows: Indices, baselines: Indices, *, finer: bool
+) -> Array:
+    """The :class:`Rule` of an engine that has slopes."""
+    p, m = paths.rows.shape[1], len(paths.weights)
     cuts = engine.cuts(paths.objective)
     n_steps = np.maximum(np.round(_STEPS * np.sqrt(paths.weights)), _FEWEST_STEPS)
     n_steps = np.full(m, paths.n_steps or n_steps if cuts else 1).astype(np.intp)
+    if finer:
+        n_steps = 2 * np.maximum(n_steps, _USUAL_STEPS if cuts else 2)
     keys = derive(derive(np.zeros(1, np.uint64), paths.seed), np.arange(m))
-    values = np.zeros((n, p))
+    values = np.empty((len(rows), paths.layout.n_features))
     # A member's jump can carry a rough link across a step, and the next one back again.
     at_crossings = Cuts.COUPLING in cuts and engine.roughness(paths.objective) == 2
-    n_knots = n_steps.mean() + 3 + at_crossings * _USUAL_CROSSINGS
-    for pairs in slices(n * m, int(_CELLS / (max(p, 16) * n_knots))):
-        row, baseline = np.divmod(np.arange(pairs.start, pairs.stop), m)
+    n_knots = n_steps[baselines].mean() + 3 + at_crossings * _USUAL_CROSSINGS
+    for pairs in slices(len(rows), int(_CELLS / (max(p, 16) * n_knots))):
+        row, baseline = rows[pairs], baselines[pairs]
         starts, ends = dense(paths.baselines[baseline]), dense(paths.rows[row])
         lines = Lines.between(starts, ends, paths.layout)
         objective = paths.objective.take(row)
@@ -95,8 +115,8 @@ def attribute_by_segments(engine: Engine, paths: Paths) -> Array:
         segments, path = _segments(knots, lines, keys[baseline])
         credits = engine.slopes(segments, objective.take(path)) * segments.moves
         credits = np.add.reduceat(credits, np.searchsorted(path, range(len(row))))
-        np.add.at(values, row, credits * paths.weights[baseline, None])
-    return paths.layout.fold(values)
+        values[pairs] = paths.layout.fold(credits * paths.weights[baseline, None])
+    return values
 
 
 def _even_knots(lines: Lines, n_steps: Indices, is_cut: bool, keys: Keys) -> _Knots:
@@ -167,7 +187,7 @@ def _is_bent(
 ) -> Mask:
     with np.errstate(invalid="ignore"):
         bend, chord = np.abs(middle - (start + end) / 2), np.abs(end - start)
-        scale = np.minimum(12 / n_steps, 1)[:, None]  # more steps ask for more
+        scale = np.minimum(_USUAL_STEPS / n_steps, 1)[:, None]  # more ask for more
         is_bent = bend > np.maximum(limits[0] * scale * chord, limits[1] * scale**2)
     return (is_bent | (np.isfinite(start) != np.isfinite(end))).any(axis=1)
 

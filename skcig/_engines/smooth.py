@@ -1,15 +1,16 @@
 """Models with gradients, integrated by one quadrature whatever their library."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from .._chunks import slices
 from .._inputs import dense
-from .._types import Array, Matrix
-from .base import Engine, Layout, Paths, Segments
+from .._types import Array, Indices, Matrix
+from .base import Engine, Estimate, Layout, Paths, Segments
+from .errors import integrate_with_errors
 from .objective import Objective, repeated
 from .quadrature import (
     Integrand,
@@ -50,23 +51,21 @@ class SmoothEngine(Engine):
         return gradients
 
     def attribute(self, paths: Paths) -> Matrix:
-        (n, p), m = paths.rows.shape, len(paths.weights)
-        n_pairs, values = self.n_pairs(p), np.zeros((n, paths.layout.n_features))
-        # The paths' errors are nearly independent, and shrink in their weighted mean.
-        target = _KINKED_TARGET / float(np.linalg.norm(paths.weights))
-        for some in slices(m, n_pairs):
-            baselines, weights = dense(paths.baselines[some]), paths.weights[some]
-            for i in slices(n, n_pairs // len(weights)):
-                rows = dense(paths.rows[i])
-                row = repeated(len(rows), len(weights))
-                starts, ends = np.tile(baselines, (len(rows), 1)), rows[row]
-                objective = paths.objective.take(i.start + row)
-                shares = (ends - starts) * self.mean_gradients(
-                    starts, ends, objective, paths.n_steps, target
-                )
-                mean = weights @ shares.reshape(len(rows), len(weights), -1)
-                values[i] += paths.layout.fold(mean)
+        values = np.zeros((paths.rows.shape[0], paths.layout.n_features))
+        for rows, weights, starts, ends, objective in self._batches(paths):
+            shares = (ends - starts) * self.mean_gradients(
+                starts, ends, objective, paths.n_steps, _target(paths)
+            )
+            mean = weights @ shares.reshape(-1, len(weights), shares.shape[1])
+            values[rows] += paths.layout.fold(mean)
         return values
+
+    def estimate(self, paths: Paths) -> Estimate:
+        if self.takes_steps and paths.n_steps is not None:
+            return integrate_with_errors(self._by_nodes, paths)
+        if self.has_kinks:
+            return self._estimate_kinked(paths)
+        return super().estimate(paths)
 
     def slopes(self, segments: Segments, objective: Objective) -> Array:
         """Segments are short, so a link counts by its mean slope across each."""
@@ -91,14 +90,71 @@ class SmoothEngine(Engine):
         target: float = KINKED_TOLERANCE,
     ) -> Array:
         """The objective's mean gradient from each start to its end."""
-        size = self.batch_size(starts.shape[1])
-        integrand = Integrand(self.linearise, starts, ends - starts, objective, size)
+        integrand = self._integrand(starts, ends, objective)
         if n_steps is not None:
             return integrate_fixed(integrand, n_steps)
         if self.has_kinks:
-            target = min(target, KINKED_TOLERANCE)
-            return integrate_kinked(integrand, target, _KINKED_MAX_STEPS)
+            return integrate_kinked(integrand, target, _KINKED_MAX_STEPS)[0]
         return integrate_smooth(integrand, self.tolerance)
+
+    def _integrand(self, starts: Array, ends: Array, objective: Objective) -> Integrand:
+        size = self.batch_size(starts.shape[1])
+        return Integrand(self.linearise, starts, ends - starts, objective, size)
+
+    def _batches(
+        self, paths: Paths
+    ) -> Iterator[tuple[slice, Array, Array, Array, Objective]]:
+        """Some rows, some baselines' weights, and the paths' ends and objective."""
+        (n, p), m = paths.rows.shape, len(paths.weights)
+        for some in slices(m, self.n_pairs(p)):
+            baselines, weights = dense(paths.baselines[some]), paths.weights[some]
+            for i in slices(n, self.n_pairs(p) // len(weights)):
+                rows = dense(paths.rows[i])
+                row = repeated(len(rows), len(weights))
+                starts, ends = np.tile(baselines, (len(rows), 1)), rows[row]
+                yield i, weights, starts, ends, paths.objective.take(i.start + row)
+
+    def _by_nodes(
+        self, paths: Paths, row: Indices, baseline: Indices, *, finer: bool
+    ) -> Array:
+        """The :class:`Rule` for a given number of nodes."""
+        assert paths.n_steps is not None
+        n_steps = max(2 * paths.n_steps, 4) if finer else paths.n_steps
+        values = np.empty((len(row), paths.layout.n_features))
+        for i in slices(len(row), self.n_pairs(paths.rows.shape[1])):
+            starts, ends = (
+                dense(paths.baselines[baseline[i]]),
+                dense(paths.rows[row[i]]),
+            )
+            objective = paths.objective.take(row[i])
+            gradients = self.mean_gradients(starts, ends, objective, n_steps)
+            values[i] = paths.layout.fold((ends - starts) * gradients)
+        return values * paths.weights[baseline, None]
+
+    def _estimate_kinked(self, paths: Paths) -> Estimate:
+        """The last doubling of each path's steps gives its error at no cost.
+
+        A kink anywhere in a step of width h errs by h / √12 of the gradient's jump, in
+        root mean square, and the doubling that led to h changed the sum by h / 2 of it.
+        """
+        shape = paths.rows.shape[0], paths.layout.n_features
+        values, variances = np.zeros(shape), np.zeros(shape)
+        for rows, weights, starts, ends, objective in self._batches(paths):
+            integrand = self._integrand(starts, ends, objective)
+            shares, changes = (
+                paths.layout.fold(integrand.steps * g).reshape(
+                    -1, len(weights), shape[1]
+                )
+                for g in integrate_kinked(integrand, _target(paths), _KINKED_MAX_STEPS)
+            )
+            values[rows] += weights @ shares
+            variances[rows] += weights**2 @ changes**2 / 3
+        return Estimate(values, variances)
+
+
+def _target(paths: Paths) -> float:
+    """The paths' errors are nearly independent, and shrink in their weighted mean."""
+    return min(_KINKED_TARGET / float(np.linalg.norm(paths.weights)), KINKED_TOLERANCE)
 
 
 @dataclass(frozen=True, eq=False)

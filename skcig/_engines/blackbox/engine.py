@@ -13,8 +13,9 @@ import numpy as np
 from scipy import sparse
 
 from ..._chunks import slices
-from ..._types import Array, Indices, Matrix, Sparse, issparse
-from ..base import Engine, Layout, Paths, Segments, differs
+from ..._types import Array, Indices, Matrix, issparse
+from ..base import Engine, Estimate, Layout, Paths, Segments, differs
+from ..errors import integrate, integrate_with_errors
 from ..objective import Objective
 from .calls import Model
 from .draws import Keys, derive, uniform
@@ -28,6 +29,8 @@ CHUNK_CELLS = 2**19
 
 # Flips that are too many to enumerate are walked in about twice this many orders.
 _STEPS_FOR_FLIPS = 8
+# With fewer steps than this, doubling them removes too little of the error to show it.
+_FEWEST_FINER_STEPS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +62,14 @@ class Plan:
             (budget[baseline] + trip) // n_trips[baseline],
             derive(derive(derive(np.zeros(1, np.uint64), seed), baseline), trip),
         )
+
+    def finer(self) -> "Plan":
+        return replace(self, n_steps=np.maximum(2 * self.n_steps, _FEWEST_FINER_STEPS))
+
+    def trips_from(self, baselines: Indices) -> tuple[Indices, Indices]:
+        """The trips of these baselines: the position of each one's, and its number."""
+        position, k = ramps(np.bincount(self.baseline)[baselines])
+        return position, np.searchsorted(self.baseline, baselines)[position] + k
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,17 +112,10 @@ class BlackBoxEngine(Engine):
         return layout.slopes_of(credits, segments.moves)
 
     def attribute(self, paths: Paths) -> Matrix:
-        plan = Plan.of(paths.weights, paths.n_steps, paths.seed)
-        shape = (paths.rows.shape[0], paths.layout.n_features)
-        credits = (
-            self._weighted_credit(paths, plan, *chunk) for chunk in _chunks(paths, plan)
-        )
-        if issparse(paths.rows):
-            return _sparse_sum(credits, shape)
-        total = np.zeros(shape)
-        for row, feature, values in credits:
-            np.add.at(total.ravel(), row * shape[1] + feature, values)
-        return total
+        return integrate(self._by_steps, paths, paths.width)
+
+    def estimate(self, paths: Paths) -> Estimate:
+        return integrate_with_errors(self._by_steps, paths, paths.width)
 
     def n_calls(self, paths: Paths) -> int:
         """About how many rows :meth:`attribute` would pass to the model.
@@ -121,21 +125,42 @@ class BlackBoxEngine(Engine):
         plan = Plan.of(paths.weights, paths.n_steps, paths.seed)
         n_rows = paths.rows.shape[0]
         # Look at a sample of the lines, in which trips count by their steps.
-        size = np.clip(CHUNK_CELLS // _width(paths), 1, 256)
+        size = np.clip(CHUNK_CELLS // paths.width, 1, 256)
         levels = (np.arange(size) + 0.5) / size
         trip = np.searchsorted(np.cumsum(plan.n_steps), levels * plan.n_steps.sum())
         row = (uniform(derive(plan.keys[trip], np.arange(size))) * n_rows).astype(int)
         calls = _count_calls(_lines(paths, plan, row, trip), plan.n_steps[trip])
         return round(n_rows * plan.n_steps.sum() * np.mean(calls / plan.n_steps[trip]))
 
-    def _weighted_credit(
+    def _by_steps(
+        self, paths: Paths, rows: Indices, baselines: Indices, *, finer: bool
+    ) -> Matrix:
+        """The black box's :class:`Rule`."""
+        plan = Plan.of(paths.weights, paths.n_steps, paths.seed)
+        plan = plan.finer() if finer else plan
+        pairs, trips = plan.trips_from(baselines)
+        shape = len(rows), paths.layout.n_features
+
+        def credits() -> Iterator[tuple[Indices, Indices, Array]]:
+            for some in slices(len(trips), _chunk_size(paths, plan.n_steps[trips])):
+                pair, trip = pairs[some], trips[some]
+                line, feature, values = self._travel(paths, plan, rows[pair], trip)
+                yield pair[line], feature, values * plan.weights[trip][line]
+
+        if issparse(paths.rows):
+            return _sparse_sum(credits(), shape)
+        total = np.zeros(shape)
+        for pair, feature, values in credits():
+            np.add.at(total.ravel(), pair * shape[1] + feature, values)
+        return total
+
+    def _travel(
         self, paths: Paths, plan: Plan, row: Indices, trip: Indices
     ) -> tuple[Indices, Indices, Array]:
-        """The rows, features and weighted shares of some trips to some rows."""
+        """The shares of some trips to some rows."""
         objective, adaptive = paths.objective.take(row), paths.n_steps is None
         trips = Trips(objective, plan.n_steps[trip], adaptive, plan.keys[trip])
-        line, feature, values = self._credit(_lines(paths, plan, row, trip), trips)
-        return row[line], feature, values * plan.weights[trip][line]
+        return self._credit(_lines(paths, plan, row, trip), trips)
 
     def _credit(self, lines: Lines, trips: Trips) -> tuple[Indices, Indices, Array]:
         """The line, the feature and the size of each share."""
@@ -166,23 +191,12 @@ def _count_calls(lines: Lines, n_steps: Indices) -> Array:
     return n_steps * step + flips + 1
 
 
-def _width(paths: Paths) -> int:
-    """The most columns that a path can need."""
-    if not issparse(paths.rows):
-        return paths.rows.shape[1]
-    ends: tuple[Sparse, Sparse] = (paths.rows, paths.baselines)
-    return int(sum(np.diff(end.indptr).max(initial=1) for end in ends))
-
-
-def _chunks(paths: Paths, plan: Plan) -> Iterator[tuple[Indices, Indices]]:
-    """Every pair of a row and a trip, in parts that fit in memory."""
-    width = _width(paths)
+def _chunk_size(paths: Paths, n_steps: Indices) -> int:
+    """How many trips, of about so many steps, fit in memory."""
+    width = paths.width
     per_step = max(width, paths.objective.contrast.shape[1])
     coalitions = 2 ** min(width, EXACT_ALONE) // 16
-    cells = (2 * plan.n_steps.mean() + 3) * per_step + coalitions
-    size, n_trips = max(1, int(CHUNK_CELLS / cells)), len(plan.n_steps)
-    for pairs in slices(paths.rows.shape[0] * n_trips, size):
-        yield np.divmod(np.arange(pairs.start, pairs.stop), n_trips)
+    return int(CHUNK_CELLS / ((2 * n_steps.mean() + 3) * per_step + coalitions))
 
 
 def _sparse_sum(

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import sparse
 
 from .._chunks import rows_per_chunk, slices
 from .._inputs import dense
-from .._types import Array, Matrix
-from .base import Cuts, Engine, Layout, Member, Paths, Segments
+from .._types import Array, Indices, Matrix, issparse
+from .base import Cuts, Engine, Estimate, Layout, Member, Paths, Segments
+from .errors import integrate_with_errors
 from .links import Affine, runs
 from .objective import Objective, repeated
 
@@ -50,6 +52,11 @@ class LinearEngine(Engine):
                 values[rows] += self._through_link(part.of_rows(rows))
         return paths.layout.fold(values)
 
+    def estimate(self, paths: Paths) -> Estimate:
+        if self.cuts(paths.objective):
+            return integrate_with_errors(self._by_pieces, paths, paths.width)
+        return super().estimate(paths)
+
     def cuts(self, objective: Objective) -> Cuts:
         is_exact = self.coef.shape[1] == 1 or objective.link.is_smooth
         return Cuts.NONE if is_exact else Cuts.COUPLING
@@ -78,6 +85,22 @@ class LinearEngine(Engine):
         ):
             np.add.at(coef[:, run], member.columns, affine.matrix)  # they may repeat
         return cls(coef, intercept)
+
+    def _by_pieces(
+        self, paths: Paths, row: Indices, baseline: Indices, *, finer: bool
+    ) -> Matrix:
+        """The :class:`Rule` under a rough link, whose own quadrature stops short."""
+        starts, ends = paths.baselines[baseline], paths.rows[row]
+        scores = self.scores(starts, paths.layout), self.scores(ends, paths.layout)
+        knots = np.linspace(*scores, 3 if finer else 2)
+        mean_slope = paths.objective.take(row).mean_slope
+        slopes = np.mean(list(map(mean_slope, knots[:-1], knots[1:])), axis=0)
+        slopes *= paths.weights[baseline, None]
+        if not issparse(starts):
+            return paths.layout.fold((ends - starts) * (slopes @ self.coef.T))
+        moves = sparse.coo_array(ends - starts)
+        moves.data = moves.data * np.vecdot(slopes[moves.row], self.coef[moves.col])
+        return paths.layout.fold(moves.tocsr())
 
     def _through_link(self, paths: Paths) -> Array:
         """Scale each path by the link's mean slope between its two ends."""

@@ -213,6 +213,7 @@ class PathExplainer(BaseExplainer):
         )
         result = gather(chunks, table)
         attributor.warn_of_residuals(result)
+        attributor.warn_of_errors(result)
         assert result.targets is not None
         return result, replace(targets, chosen=result.targets)
 

@@ -143,6 +143,9 @@ class Route:
     def stages(self) -> tuple[Stage, ...]:
         """The part's stages; the outermost wrapper answers for any coupling in it."""
         stages = list(self.part.stages)
+        for i, stage in enumerate(stages):
+            if self.settings.n_steps and stage.engine in ("torch", "gradient"):
+                stages[i] = replace(stage, reason="n_steps fixes its quadrature")
         if Cuts.COUPLING in self.engine.cuts(_any_objective(self.readout)):
             engines = [stage.engine for stage in stages]
             i = engines.index("composed") if "composed" in engines else -1

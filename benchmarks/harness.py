@@ -5,6 +5,7 @@ Each benchmark module has a function ``run()`` that yields :class:`Result`.
 
 import time
 import tracemalloc
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,3 +48,15 @@ def stopwatch(call):
 def relative_error(answer, exact):
     answer, exact = np.asarray(answer, float), np.asarray(exact, float)
     return float(np.linalg.norm(answer - exact) / np.linalg.norm(exact))
+
+
+def true_and_reported(explainer, rows, exact):
+    """The relative error, and a note that compares ``std_errors`` with it."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The attributions are approximate")
+        explanation = explainer.explain(rows)
+    error = relative_error(explanation.values, exact)
+    if explanation.std_errors is None:
+        return error, "exact"
+    reported = np.linalg.norm(explanation.std_errors) / np.linalg.norm(exact)
+    return error, f"reports {reported:.2%}, {reported / error:.2f} x the error"

@@ -41,3 +41,30 @@ def staircase(f, x, baselines, weights, *, n_steps=257, n_orders=1, discrete=Fal
                 heights = f(points.reshape(-1, d)).reshape(n_steps, d + 1)
                 values += weight * np.diff(heights).sum(axis=0)[turn]
     return values / (2 * n_orders)
+
+
+def nearest_neighbours(train, y, k, x, baselines, weights):
+    """Integrated gradients of the mean ``y`` of the k nearest rows, swap by swap.
+
+    Two rows swap on the plane midway between them. The features share the jump by how
+    far each carries the path across that plane.
+    """
+    values = np.zeros(len(x))
+    for start, weight in zip(baselines, weights):
+        # Squared distances along the path, less a term that all have, are lines in t.
+        offsets, move = train - start, x - start
+        heights, slopes = (offsets**2).sum(axis=1), -2 * offsets @ move
+        near, far = np.split(np.argsort(heights), [k])
+        while True:
+            closing = slopes[near, None] - slopes[far]
+            times = np.full(closing.shape, np.inf)
+            np.divide(
+                heights[far] - heights[near, None], closing, times, where=closing > 0
+            )
+            i, j = np.unravel_index(times.argmin(), times.shape)
+            if times[i, j] >= 1:
+                break
+            across = (train[far[j]] - train[near[i]]) * move
+            values += weight * (y[far[j]] - y[near[i]]) / k * across / across.sum()
+            near[i], far[j] = far[j], near[i]
+    return values

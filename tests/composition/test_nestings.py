@@ -1,6 +1,7 @@
 """Properties that hold however models are nested."""
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -18,6 +19,9 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 from tests.composition.data import TWO, X, booster, explain
+
+# These hold at any number of steps, so they take few, and some models are then rough.
+pytestmark = pytest.mark.filterwarnings("ignore:The attributions are approximate")
 
 
 def with_product(X):

@@ -202,7 +202,8 @@ def test_a_linear_stack_is_a_sum(passthrough):
     members = [("a", booster(regressor=True)), ("b", KNeighborsRegressor(30))]
     model = StackingRegressor(members, Ridge(), cv=2, passthrough=passthrough).fit(X, y)
     coef = model.final_estimator_.coef_
-    expected = sum(c * explain(m)[1] for c, m in zip(coef, model.estimators_))
+    with pytest.warns(UserWarning, match="approximate"):  # the neighbours, alone
+        expected = sum(c * explain(m)[1] for c, m in zip(coef, model.estimators_))
     if passthrough:
         expected += coef[2:] * (X[:3] - X[-8:].mean(axis=0))
     assert_allclose(explain(model)[1], expected, atol=1e-10)

@@ -1,5 +1,7 @@
 """Every model in scikit-learn is explained completely, or refused with a reason."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -28,6 +30,13 @@ from tests import datasets, oracles
 REFUSED = {
     "OutputCodeClassifier": "DFAXExplainer",
 }
+# Neighbours and votes jump across oblique boundaries, where the error is 10% or more.
+JUMPS = ("KNeighbors", "RadiusNeighbors", "OneVsOne", "SVC", "NuSVC")
+may_be_rough = pytest.mark.filterwarnings("ignore:The attributions are approximate")
+CASES = [
+    pytest.param(case, marks=[may_be_rough] if case.name.startswith(JUMPS) else [])
+    for case in model_table.cases()
+]
 
 
 def own_output(model, X, targets):
@@ -60,7 +69,7 @@ def assert_explains(explanation, model, X):
     assert_allclose(total, expected, rtol=1e-6, atol=1e-7)
 
 
-@pytest.mark.parametrize("case", list(model_table.cases()), ids=str)
+@pytest.mark.parametrize("case", CASES, ids=str)
 def test_explained_completely_or_refused(case):
     model = case.fit()
     if case.name in REFUSED:
@@ -110,10 +119,10 @@ def test_a_wrapper_on_raw_data_is_explained_by_its_own_output(wrapper, pipeline)
     model = wrapper(encoded) if pipeline == "inside" else encoded(wrapper(lambda m: m))
     explainer = CIGExplainer(model.fit(X, y), n_baselines=16).fit(X)
     rows = X.iloc[[0, 1, np.flatnonzero(X["Income"].isna())[0]]]
-    explanation = explainer.explain(rows)
-    assert explainer.engine_ == (
-        "blackbox" if wrapper is WRAPPERS["neighbours"] else "composed"
-    )
+    is_rough = wrapper is WRAPPERS["neighbours"]
+    with pytest.warns(UserWarning, match="approximate") if is_rough else nullcontext():
+        explanation = explainer.explain(rows)
+    assert explainer.engine_ == ("blackbox" if is_rough else "composed")
     assert list(explanation.feature_names) == list(X.columns)
     assert_explains(explanation, model, rows)
 
@@ -149,7 +158,8 @@ def test_a_support_vector_machine_with_ten_classes(calibrated):
     X, y = X[:200, 24:40], y[:200]
     model = CalibratedClassifierCV(SVC(), ensemble=False) if calibrated else SVC()
     explainer = IGExplainer(model.fit(X, y), baseline=X[2:6]).fit(X)
-    explanation = explainer.explain(X[:2])
+    with pytest.warns(UserWarning, match="approximate"):  # its scores count votes
+        explanation = explainer.explain(X[:2])
     assert_explains(explanation, model, X[:2])
     assert_allclose(explanation.values[:, np.ptp(X[:6], axis=0) == 0], 0, atol=0)
 

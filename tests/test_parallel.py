@@ -21,6 +21,7 @@ from tests.pipelines import credit_logistic
 X = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 3)), columns=list("abc"))
 
 
+@pytest.mark.filterwarnings("ignore:The attributions are approximate")  # 4 baselines
 @pytest.mark.parametrize("engine", ["trees", "blackbox"])
 def test_one_explainer_serves_several_threads(engine):
     X, y = credit()

@@ -125,6 +125,15 @@ def test_linear_models_under_isotonic_curves():
     assert_within_a_factor_of_two(explanation, exact.mean(axis=1))
 
 
+def test_linear_models_have_the_same_errors_on_sparse_rows():
+    data = np.where(X > 1.5, X, 0)
+    model = CalibratedClassifierCV(LogisticRegression(), method="isotonic", cv=3)
+    full = explain(model.fit(data, TWO), data)
+    stored = explain(model, sparse.csr_array(data))
+    assert_allclose(stored.values.toarray(), full.values, atol=1e-9)
+    assert_allclose(stored.std_errors.toarray(), full.std_errors, atol=1e-9)
+
+
 @may_warn
 def test_a_sum_has_the_errors_of_its_approximate_member():
     members = [("exact", Ridge()), ("rough", NEIGHBOURS)]

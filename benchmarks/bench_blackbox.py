@@ -11,8 +11,8 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import shap
+from lightgbm import LGBMClassifier
 from scipy.special import logit
-from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_breast_cancer
@@ -23,7 +23,7 @@ from sklearn.ensemble import (
     StackingClassifier,
 )
 from sklearn.linear_model import LogisticRegression
-from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -32,7 +32,7 @@ from sklearn.svm import SVC
 from skcig import CIGExplainer, IGExplainer
 from tests import datasets, oracles
 
-from .harness import Result, measure, relative_error
+from .harness import Result, measure, relative_error, true_and_reported
 
 N_ROWS, TARGET_ERROR, SMOOTHING = 4, 0.02, 0.01
 
@@ -138,11 +138,9 @@ def compare(workload, job):
 
 
 def accuracy():
-    """The default's error, against the model's exact engine or else many steps."""
+    """The error against an exact answer, and the error that ``std_errors`` reports."""
     _, X, y, _ = next(tables())
     X = (X - X.mean()) / X.std()
-    rows = X.sample(2 * N_ROWS, random_state=0)
-    train, y = X.drop(rows.index), np.delete(y, rows.index)
     network = partial(MLPClassifier, (32, 16), alpha=1, max_iter=2000, random_state=0)
     contenders = {
         "tanh network": network(activation="tanh"),
@@ -152,25 +150,30 @@ def accuracy():
         "PCA, then a random forest": make_pipeline(
             PCA(), RandomForestClassifier(random_state=0)
         ),
-        "isotonic calibration": CalibratedClassifierCV(
-            LogisticRegression(), method="isotonic"
-        ),
-        "15 nearest neighbours": KNeighborsClassifier(15, algorithm="brute"),
+        "15 nearest neighbours": KNeighborsRegressor(15, algorithm="brute"),
     }
     for name, model in contenders.items():
-        reference = CIGExplainer(model.fit(train, y), n_steps=200, random_state=1)
-        exact = reference.fit(train).transform(rows)
-        default = clone(reference).set_params(engine="blackbox", n_steps=None)
-        values = default.fit(train).transform(rows)
-        against = (
-            "the exact engine" if reference.stages_["exact"].all() else "200 steps"
-        )
-        yield Result(
-            "Black box with the default n_steps: breast cancer",
-            name,
-            error=relative_error(values, exact),
-            note=f"against {against}",
-        )
+        yield from judged(name, model, X, y)
+    X, y = datasets.credit()
+    model = LGBMClassifier(n_jobs=1, verbose=-1)
+    yield from judged("LightGBM with categories and gaps, credit", model, X, y)
+
+
+def judged(name, model, X, y):
+    rows = X.sample(2 * N_ROWS, random_state=0)
+    is_train = ~X.index.isin(rows.index)
+    train, y = X[is_train], np.asarray(y)[is_train]
+    explainer = CIGExplainer(model.fit(train, y), n_baselines=64, random_state=1)
+    if explainer.fit(train).stages_["exact"].all():
+        exact = explainer.transform(rows)
+    else:
+        reference = np.asarray(explainer.baselines_), explainer.baseline_weights_
+        oracle = partial(oracles.nearest_neighbours, train.to_numpy(), y, 15)
+        exact = [oracle(x, *reference) for x in rows.to_numpy()]
+    for n_steps in (None, 4):
+        explainer.set_params(engine="blackbox", n_steps=n_steps).fit(train)
+        error, note = true_and_reported(explainer, rows, exact)
+        yield Result(f"Black box with n_steps={n_steps}", name, error=error, note=note)
 
 
 def overhead():

@@ -31,7 +31,7 @@ from sklearn.utils import shuffle
 from skcig import CIGExplainer, IGExplainer
 from tests import composed, datasets, oracles
 
-from .harness import Result, measure, relative_error, stopwatch
+from .harness import Result, measure, stopwatch, true_and_reported
 
 N_BASELINES, N_JUDGED = 64, 6
 
@@ -97,16 +97,17 @@ def costs(X, y):
 
 
 def judged(name, model, X, oracle, **settings):
-    """The errors of the default and of the black box, against an oracle."""
+    """The errors against an oracle, and those that ``std_errors`` reports."""
     rows, baselines, codes = X[:N_JUDGED], X[-N_BASELINES:], as_codes(X)
     exact = [oracle(x, codes[-N_BASELINES:]) for x in codes[:N_JUDGED]]
-    for engine in ("auto", "blackbox"):
+    for engine, n_steps in (("auto", None), ("auto", 4), ("blackbox", None)):
         explainer = IGExplainer(
-            model, baseline=baselines, engine=engine, **settings
+            model, baseline=baselines, engine=engine, n_steps=n_steps, **settings
         ).fit(X)
-        error = relative_error(explainer.transform(rows), exact)
+        error, note = true_and_reported(explainer, rows, exact)
         seconds = stopwatch(partial(explainer.transform, rows)) / N_JUDGED
-        yield Result(f"Error: {name}", explainer.engine_, seconds, error)
+        contender = f"{explainer.engine_}, n_steps={n_steps}"
+        yield Result(f"Error: {name}", contender, seconds, error, note=note)
 
 
 def as_codes(X):

@@ -27,6 +27,8 @@ _N_TRIAL_PATHS = 4
 # With n_steps given, the residual that needs no warning: as a share of the row's total,
 # or of its largest attribution if that is more.
 _MOST_RESIDUAL = 0.02
+# The vector kernel for trees sums in float32, whatever the model's own precision.
+_LEAST_RESIDUAL = 1e-6
 
 
 @record("sampling")
@@ -162,7 +164,7 @@ class Integrator:
         route, scores = self.route, rows.scores.astype(np.float64)
         engine = route.engine
         eps = max(float(np.finfo(rows.scores.dtype).eps), route.part.precision)
-        tolerance = max(engine.tolerance, 100 * eps)
+        tolerance = max(engine.tolerance, 100 * eps, _LEAST_RESIDUAL)
         slope = np.abs(objective.mean_slope(scores, scores))
         travel = abs(result.values) @ np.ones(result.values.shape[1])
         # Rounding is relative to the largest number on the way, on either scale.

@@ -1,11 +1,11 @@
-"""Short vectors of floats that compiled code keeps in registers.
+"""Short vectors of numbers that compiled code keeps in registers.
 
 Numba vectorises only innermost loops, so a loop over events that updates every unit
 would store and reload each unit at each event. ``Lanes`` lets the loop over events be
 the inner one. LLVM maps it to whichever vector instructions the host has.
 
-Lanes take ``+``, ``-`` and ``*`` with lanes or floats. ``a > b`` is an integer whose
-bit i holds the result for lane i.
+Lanes hold floats or unsigned integers. They take ``+``, ``-`` and ``*`` with their kind
+or with numbers. A set of lanes, such as ``a > b``, is an integer with a bit for each.
 """
 
 import math
@@ -17,7 +17,9 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, overload, register_model
+from numpy.typing import DTypeLike, NDArray
 
 from .._jit import jit
 from .._types import Array
@@ -28,29 +30,39 @@ WIDTH = 32
 #: Sums may be reordered to fill vector lanes; NaN and infinity keep their meaning.
 hot_loop = jit(fastmath={"reassoc", "contract", "nsz"}, _nrt=False)
 
-_VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
-
 
 class Lanes(types.Type):
-    """The Numba type of ``WIDTH`` floats."""
+    """The Numba type of ``width`` numbers."""
+
+    def __init__(self, dtype: types.Number, width: int) -> None:
+        self.dtype, self.width = dtype, width
+        super().__init__(f"Lanes({dtype}, {width})")
 
 
 @register_model(Lanes)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, lanes: Lanes) -> None:
-        super().__init__(manager, lanes, _VECTOR)
+        number = manager.lookup(lanes.dtype).get_value_type()
+        super().__init__(manager, lanes, ir.VectorType(number, lanes.width))
 
 
-_LANES = Lanes("Lanes")
+def has_avx512() -> bool:
+    """Whether Numba compiles for registers that hold 32 integers of 16 bits."""
+    return "+avx512bw" in cpu_target.target_context.codegen().magic_tuple()[2]
 
 
-def aligned_zeros(*shape: int) -> Array:
+def aligned_zeros(*shape: int, dtype: DTypeLike = np.float64) -> NDArray[Any]:
     """Zeros whose rows are widened to whole lanes, and start on cache lines."""
     shape = (*shape[:-1], -(-shape[-1] // WIDTH) * WIDTH)
     size = math.prod(shape)
-    memory = np.zeros(size + 8)
-    skip = -memory.ctypes.data % 64 // 8
+    memory = np.zeros(size + 64, dtype)
+    skip = -memory.ctypes.data % 64 // memory.itemsize
     return memory[skip : skip + size].reshape(shape)
+
+
+def aligned_records(n: int, dtype: np.dtype[Any]) -> NDArray[np.void]:
+    """Records of zeros, from the start of a cache line."""
+    return aligned_zeros(n * dtype.itemsize, dtype=np.uint8).view(dtype)
 
 
 def padded(matrix: Array) -> Array:
@@ -60,27 +72,35 @@ def padded(matrix: Array) -> Array:
     return copy
 
 
-@intrinsic
-def load(_: Any, array: Any, index: Any) -> Any:
-    """The lanes that start at ``array[index]``, a tuple. Bounds are not checked."""
+def loader(width: int) -> Any:
+    """``load(array, index)``: the lanes that start there. Bounds are not checked."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, signature, args), align=8)
+        address = _address(context, builder, signature, args, signature.return_type)
+        return builder.load(address, align=4)
 
-    return _LANES(array, index), generate
+    return intrinsic(
+        lambda _, array, index: (Lanes(array.dtype, width)(array, index), generate)
+    )
+
+
+load = loader(WIDTH)
 
 
 @intrinsic
 def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
-    """Write lanes from ``array[index]`` on."""
+    """Write lanes from ``array[index]`` on. The index is a tuple."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _address(context, builder, signature, args), align=8)
+        address = _address(context, builder, signature, args, lanes)
+        builder.store(args[2], address, align=4)
 
     return types.void(array, index, lanes), generate
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _address(
+    context: Any, builder: Any, signature: Any, args: Any, lanes: Lanes
+) -> Any:
     array_type, index_type = signature.args[:2]
     array = context.make_array(array_type)(context, builder, args[0])
     index = [
@@ -88,7 +108,7 @@ def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         for value, kind in zip(cgutils.unpack_tuple(builder, args[1]), index_type)
     ]
     pointer = cgutils.get_item_pointer(context, builder, array_type, array, index)
-    return builder.bitcast(pointer, _VECTOR.as_pointer())
+    return builder.bitcast(pointer, context.get_value_type(lanes).as_pointer())
 
 
 @intrinsic
@@ -107,55 +127,126 @@ def lowest_bit(_: Any, bits: Any) -> Any:
 
 @intrinsic
 def total(_: Any, lanes: Any) -> Any:
-    """The sum of the lanes."""
+    """The sum of lanes of float64."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        double = _VECTOR.element
-        kind = ir.FunctionType(double, [double, _VECTOR])
-        name = f"llvm.vector.reduce.fadd.v{WIDTH}f64"
+        double = ir.DoubleType()
+        kind = ir.FunctionType(double, [double, args[0].type])
+        name = f"llvm.vector.reduce.fadd.v{lanes.width}f64"
         reduce = cgutils.get_or_insert_function(builder.module, kind, name)
         return builder.call(reduce, [double(-0.0), args[0]], fastmath=("reassoc",))
 
     return types.float64(lanes), generate
 
 
-def _spread(builder: Any, value: Any) -> Any:
-    """Lanes as they are; a float copied to every lane."""
-    if value.type == _VECTOR:
-        return value
-    first = builder.insert_element(_VECTOR(None), value, ir.IntType(32)(0))
-    return builder.shuffle_vector(
-        first, first, ir.VectorType(ir.IntType(32), WIDTH)(None)
-    )
-
-
-def _operation(emit: Callable[[Any, Any, Any], Any], result: Any = _LANES) -> Any:
-    """A compiled function of two lanes or floats, from its LLVM instructions."""
+@intrinsic
+def narrow(_: Any, lanes: Any) -> Any:
+    """The lowest 16 bits of each lane of 32, as an integer."""
+    width = lanes.width
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return emit(builder, *(_spread(builder, value) for value in args))
+        halves = builder.bitcast(args[0], ir.VectorType(ir.IntType(16), 2 * width))
+        low = ir.VectorType(cgutils.int32_t, width)([*range(0, 2 * width, 2)])
+        return builder.shuffle_vector(halves, halves, low)
 
-    return intrinsic(lambda _, a, b: (result(a, b), generate))
+    return Lanes(types.uint16, width)(lanes), generate
+
+
+@intrinsic(prefer_literal=True)
+def spread(_: Any, number: Any, width: Any) -> Any:
+    """A number in each of ``width`` lanes, which must be a constant."""
+    result = Lanes(number, width.literal_value)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _operands(context, builder, (number, result), args)[0]
+
+    return result(number, width), generate
+
+
+@intrinsic
+def where(_: Any, bits: Any, chosen: Any, other: Any) -> Any:
+    """``chosen`` in the lanes of the set ``bits``, and ``other`` in the rest."""
+    lanes = _lanes_among(chosen, other)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        mask = builder.trunc(args[0], ir.IntType(lanes.width))
+        mask = builder.bitcast(mask, ir.VectorType(cgutils.bool_t, lanes.width))
+        operands = _operands(context, builder, signature.args[1:], args[1:])
+        return builder.select(mask, *operands)
+
+    return lanes(bits, chosen, other), generate
+
+
+def _lanes_among(*kinds: Any) -> Any:
+    return next((kind for kind in kinds if isinstance(kind, Lanes)), None)
+
+
+def _operands(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
+    """Lanes as they are; a number converted, and copied to every lane."""
+    lanes = _lanes_among(*kinds)
+    empty = context.get_value_type(lanes)(None)
+    zeros = ir.VectorType(cgutils.int32_t, lanes.width)(None)
+
+    def spread(value: Any, kind: Any) -> Any:
+        number = context.cast(builder, value, kind, lanes.dtype)
+        first = builder.insert_element(empty, number, cgutils.int32_t(0))
+        return builder.shuffle_vector(first, first, zeros)
+
+    return [v if kind == lanes else spread(v, kind) for v, kind in zip(values, kinds)]
+
+
+def _operation(emit: Callable[[Any, Any, Any], Any], result: Any = None) -> Any:
+    """A compiled function of two lanes or numbers, from its LLVM instructions."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return emit(builder, *_operands(context, builder, signature.args, args))
+
+    return intrinsic(lambda _, a, b: ((result or _lanes_among(a, b))(a, b), generate))
 
 
 def _define(symbol: Callable[[Any, Any], Any], operation: Any) -> None:
     @overload(symbol)
     def on_lanes(a, b):  # type: ignore[no-untyped-def]
-        return (lambda a, b: operation(a, b)) if _LANES in (a, b) else None
+        return (lambda a, b: operation(a, b)) if _lanes_among(a, b) else None
 
 
-def _greater(builder: Any, a: Any, b: Any) -> Any:
-    bits = builder.bitcast(builder.fcmp_ordered(">", a, b), ir.IntType(WIDTH))
-    return builder.zext(bits, ir.IntType(64))
+def _is_integer(lanes: Any) -> bool:
+    return isinstance(lanes.type.element, ir.IntType)
 
 
-def _maximum(builder: Any, a: Any, b: Any) -> Any:
-    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+def _arithmetic(name: str) -> Any:
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        if _is_integer(a):
+            return getattr(builder, name)(a, b)
+        return getattr(builder, f"f{name}")(a, b, flags=("contract",))
+
+    return _operation(emit)
 
 
-_FUSE = ("contract",)
-_define(operator.add, _operation(lambda emit, a, b: emit.fadd(a, b, flags=_FUSE)))
-_define(operator.sub, _operation(lambda emit, a, b: emit.fsub(a, b, flags=_FUSE)))
-_define(operator.mul, _operation(lambda emit, a, b: emit.fmul(a, b, flags=_FUSE)))
-_define(operator.gt, _operation(_greater, types.int64))
-maximum = _operation(_maximum)
+def _compare(builder: Any, symbol: str, a: Any, b: Any) -> Any:
+    compare = builder.icmp_unsigned if _is_integer(a) else builder.fcmp_ordered
+    return compare(symbol, a, b)
+
+
+def _test(symbol: str) -> Any:
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        flags = _compare(builder, symbol, a, b)
+        bits = builder.bitcast(flags, ir.IntType(a.type.count))
+        return builder.zext(bits, ir.IntType(64))
+
+    return _operation(emit, types.int64)
+
+
+def _choice(symbol: str) -> Any:
+    return _operation(
+        lambda emit, a, b: emit.select(_compare(emit, symbol, a, b), a, b)
+    )
+
+
+_define(operator.add, _arithmetic("add"))
+_define(operator.sub, _arithmetic("sub"))
+_define(operator.mul, _arithmetic("mul"))
+_define(operator.gt, _test(">"))
+_define(operator.lt, _test("<"))
+_define(operator.le, _test("<="))
+maximum, minimum = _choice(">"), _choice("<")

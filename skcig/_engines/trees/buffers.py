@@ -9,10 +9,12 @@ from numpy.typing import NDArray
 from scipy.special import beta
 
 from ..._types import Array, Indices, Mask
+from ..lanes import loader
 from .arrays import Forest
 
 #: The most baselines in a block: a set of their paths is the bits of one integer.
 BLOCK = 64
+load = loader(BLOCK)
 
 #: Offsets from the entries of a node's visits: to its exits, and to the next node's.
 EXITS, NEXT = uint64(BLOCK), uint64(2 * BLOCK)
@@ -37,6 +39,8 @@ class Block(NamedTuple):
     starts : ndarray of shape (d, m)
         The baselines, at most BLOCK of them.
     weights : ndarray of shape (m,)
+    paths : ndarray of shape (n_trees, n)
+        The set of the baselines whose paths to each row are to go down each tree.
     contrast : ndarray of shape (n, K)
     players : ndarray of shape (d,)
         Who gets the credit for each column, counting from 1.
@@ -47,6 +51,7 @@ class Block(NamedTuple):
     rows: Array
     starts: Array
     weights: Array
+    paths: NDArray[np.uint64]
     contrast: Array
     players: NDArray[np.uint64]
     flips: Mask
@@ -123,6 +128,11 @@ class Events(NamedTuple):
     keys: NDArray[np.uint64]
     credits: NDArray[np.void]
     size: NDArray[np.uint64]
+
+
+def every_path(forest: Forest, n: int, m: int) -> NDArray[np.uint64]:
+    """The ``paths`` of a block in which none is left out."""
+    return np.full((len(forest.roots), n), 2**m - 1, np.uint64)
 
 
 def in_blocks(points: Array, chosen: Indices) -> Array:

@@ -39,10 +39,11 @@ def credit_leaf(
 ) -> None:
     """Add the weighted credits to one row's ``totals``."""
     value = leaf_value(forest, leaf, block.contrast[row])
+    apart = -uint64(len(totals) > 1)
     while paths:
         i, paths = pop(paths)
         credit = value * block.weights[i]
-        credit_visit(scratch, visits[i], visits[EXITS + i], credit, totals)
+        credit_visit(scratch, visits[i], visits[EXITS + i], credit, totals[i & apart])
 
 
 @inline

@@ -16,6 +16,7 @@ from numpy import uint64
 from numpy.typing import NDArray
 
 from ..._types import Array
+from ..lanes import spread, store
 from .arrays import Forest
 from .buffers import BLOCK, EXITS, NEXT, Block, Events, Scratch
 from .credits import credit_leaf, record_leaf
@@ -31,10 +32,11 @@ def walk(
     totals: Array,
     events: Events | None,
 ) -> None:
-    """Send every path of the block through every tree.
+    """Send the paths of the block through the trees.
 
     If ``events`` is None, add the weighted credits to ``totals``, of shape
-    (n, 1 + players). Otherwise record them as events.
+    (n, 1, 1 + players), or (n, m, 1 + players) to keep the baselines apart.
+    Otherwise record them as events.
     """
     for tree in range(len(forest.roots)):
         root, output = uint64(forest.roots[tree]), forest.tree_outputs[tree]
@@ -42,9 +44,11 @@ def walk(
         for node in range(forest.sizes[tree]):
             scratch.seen[node] = False
         for row in range(uint64(len(block.rows))):
+            paths = block.paths[tree, row]
             if events is None and one_score and block.contrast[row, output] == 0:
                 continue
-            _walk_tree(forest, root, block, row, scratch, totals, events)
+            if paths:
+                _walk_tree(forest, root, block, row, paths, scratch, totals, events)
 
 
 @inline
@@ -53,14 +57,14 @@ def _walk_tree(
     root: uint64,
     block: Block,
     row: uint64,
+    paths: uint64,
     scratch: Scratch,
     totals: Array,
     events: Events | None,
 ) -> None:
     """Go depth first, into far children first, while the near ones wait."""
-    for i in range(BLOCK):
-        scratch.visits[i], scratch.visits[BLOCK + i] = START, END
-    paths = ~uint64(0) >> uint64(BLOCK - len(block.weights))
+    store(scratch.visits, (0,), spread(START, BLOCK))
+    store(scratch.visits, (EXITS,), spread(END, BLOCK))
     at, depth, offset, top = root, uint64(0), uint64(0), uint64(0)
     while True:
         node, visits = forest.nodes[at], scratch.visits[offset:]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
@@ -10,20 +10,28 @@ from scipy import sparse
 from ..._chunks import slices
 from ..._types import Array, Indices, Mask, Matrix, issparse
 from ..base import Engine, Layout, Member, Paths, Segments
+from ..lanes import has_avx512
 from ..links import Affine
 from ..objective import Objective
 from .arrays import Forest, mixed, rounding_noise, side_by_side
-from .buffers import BLOCK, Block, Pairs, empty_scratch, in_blocks, lanes_of
+from .buffers import BLOCK, Block, Pairs, empty_scratch, every_path, in_blocks, lanes_of
 from .crossings import walk
+from .forks import Forks, forks_of
 from .linked import crossing_times, walk_linked, walk_pairs_linked
 from .pairs import walk_pairs
 from .reading import Reading, Readings
 from .routing import add_leaves
+from .sweep import sweep
 
 #: The numbers, rows times used columns, to hold densely at once.
 CHUNK = 2**18
 # Rows times nodes in one call of a kernel, which Ctrl-C cannot end: under a second.
 _WORK = 2**25
+# Where the vector kernel stops being the faster, as measured: at this many baselines,
+# this share of paths with a tie, and trees of this mean size. With AVX2 it never is.
+_FEWEST_LANES, _MOST_TIES, _MOST_NODES = 20, 0.15, 700
+# It takes a frame of the stack for every two levels.
+_MOST_DEPTH = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +54,7 @@ class TreeEngine(Engine):
         owners, players = self._players(layout)
         if issparse(paths.rows):
             parts = [
-                sparse.csr_array(self._totals(paths.of_rows(rows), players))
+                sparse.csr_array(self._totals(paths.of_rows(rows), players)[:, 0])
                 for rows in self._chunks(n)
             ]
             used = sparse.vstack(parts, format="csr")
@@ -55,7 +63,17 @@ class TreeEngine(Engine):
             )
         values = np.zeros((n, layout.n_features))
         for rows in self._chunks(n):
-            values[rows, owners] = self._totals(paths.of_rows(rows), players)
+            values[rows, owners] = self._totals(paths.of_rows(rows), players)[:, 0]
+        return values
+
+    def per_path(self, paths: Paths) -> Array:
+        owners, players = self._players(paths.layout)
+        n, m = paths.rows.shape[0], len(paths.weights)
+        values = np.zeros((n, m, paths.layout.n_features))
+        paths = replace(paths, weights=np.ones(m))
+        for rows in self._chunks(n):
+            totals = self._totals(paths.of_rows(rows), players, apart=True)
+            values[rows, :, owners] = totals
         return values
 
     def slopes(self, segments: Segments, objective: Objective) -> Array:
@@ -94,14 +112,19 @@ class TreeEngine(Engine):
         forest = side_by_side([engine.forest for engine in engines], positions, columns)
         return cls(forest, readings, max(engine.rounding for engine in engines))
 
-    def _totals(self, paths: Paths, players: Indices) -> Array:
-        """The attributions of some rows, for the owners of the used columns."""
+    def _totals(self, paths: Paths, players: Indices, *, apart: bool = False) -> Array:
+        """The attributions of some rows, for the owners of the used columns.
+
+        They have an axis for the baselines, of length 1 unless those are kept apart.
+        """
         forest, objective = self.forest, paths.objective
         ends = self._read(paths.rows, paths.layout)
         n_players = int(players.max(initial=0))
-        totals = np.zeros((len(ends), 1 + n_players))
+        totals = np.zeros(
+            (len(ends), len(paths.weights) if apart else 1, 1 + n_players)
+        )
         scratch = empty_scratch(forest, n_players)
-        # Fresh arrays all have one Numba type, so the kernel compiles once.
+        # Fresh arrays all have one Numba type, so the kernels compile once.
         block_from = partial(
             Block,
             rows=ends,
@@ -109,14 +132,52 @@ class TreeEngine(Engine):
             players=players.astype(np.uint64),
             flips=self._flips(paths.layout),
         )
-        for starts, weights in self._baselines(paths):
-            block = block_from(starts=starts.T.copy(), weights=weights.astype(float))
+        sweeps = None
+        for some, starts in self._baselines(paths):
+            block = block_from(
+                starts=starts.T.copy(),
+                weights=paths.weights[some].astype(float),
+                paths=every_path(forest, len(ends), len(starts)),
+            )
+            own = np.zeros_like(totals[:, some]) if apart else totals
             if objective.is_linear:
-                walk(forest, block, scratch, totals, None)
+                sweeps = self._gains_by_sweeping(block) if sweeps is None else sweeps
+                if sweeps and len(starts) >= _FEWEST_LANES:
+                    sweep(forest, self._forks, block, own)
+                walk(forest, block, scratch, own, None)
             else:
                 origins = self._scores(starts)
-                walk_linked(forest, block, scratch, totals, objective, origins)
-        return totals[:, 1:]
+                walk_linked(forest, block, scratch, own, objective, origins)
+            if apart:
+                totals[:, some] = own
+        return totals[:, :, 1:]
+
+    @cached_property
+    def _can_sweep(self) -> bool:
+        forest = self.forest
+        return (
+            has_avx512()
+            and forest.values.shape[1] == 1
+            and 0 < forest.depth <= _MOST_DEPTH
+            and forest.sizes.mean() <= _MOST_NODES
+        )
+
+    @cached_property
+    def _forks(self) -> Forks:
+        return forks_of(self.forest)
+
+    def _gains_by_sweeping(self, block: Block) -> bool:
+        """Try it on paths among the baselines, so that no row decides for another."""
+        if not self._can_sweep or len(block.weights) < _FEWEST_LANES:
+            return False
+        trial = block._replace(
+            rows=block.starts.T[:2].copy(),
+            contrast=np.ones((2, self.n_scores)),
+            paths=every_path(self.forest, 2, len(block.weights)),
+        )
+        totals = np.zeros((2, 1, 1 + int(block.players.max())))
+        sweep(self.forest, self._forks, trial, totals)
+        return np.bitwise_count(trial.paths).mean() < _MOST_TIES * len(block.weights)
 
     def _pairs(
         self, points: Array, segments: Segments, some: slice, contrast: Array
@@ -168,13 +229,13 @@ class TreeEngine(Engine):
         columns = self.forest.columns
         return layout.flips[columns] | self.reading.is_categorical(columns)
 
-    def _baselines(self, paths: Paths) -> Iterator[tuple[Array, Array]]:
-        """The baselines and their weights, a block at a time."""
+    def _baselines(self, paths: Paths) -> Iterator[tuple[slice, Array]]:
+        """The baselines, a block at a time, and where each block lies among them."""
         for chunk in self._chunks(len(paths.weights)):
             starts = self._read(paths.baselines[chunk], paths.layout)
-            weights = paths.weights[chunk]
-            for first in range(0, len(weights), BLOCK):
-                yield starts[first : first + BLOCK], weights[first : first + BLOCK]
+            for some in slices(len(starts), BLOCK):
+                first = chunk.start + some.start
+                yield slice(first, first + BLOCK), starts[some]
 
     def _read(self, points: Matrix, layout: Layout) -> Array:
         return self.reading(points, layout.levels, self.forest.columns)

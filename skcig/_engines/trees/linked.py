@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ..._chunks import check_abandoned
 from ..._types import Array, Indices
-from ..objective import Objective
+from ..objective import Objective, repeated
 from .arrays import Forest, rounding_noise
 from .buffers import (
     BLOCK,
@@ -25,6 +25,7 @@ from .buffers import (
     Pairs,
     Scratch,
     empty_events,
+    every_path,
 )
 from .crossings import walk
 from .keys import NOBODY, TICKS
@@ -101,21 +102,27 @@ def walk_linked(
     def record(done: int, room: int, events: Events) -> int:
         row, first = divmod(done, m)
         baselines = slice(first, first + room)
+        rows = block.rows[row : row + (max(room // m, 1) if first == 0 else 1)]
+        weights = block.weights[baselines]
         part = block._replace(
-            rows=block.rows[row : row + (max(room // m, 1) if first == 0 else 1)],
+            rows=rows,
             starts=np.ascontiguousarray(block.starts[:, baselines]),
-            weights=block.weights[baselines],
+            weights=weights,
+            paths=every_path(forest, len(rows), len(weights)),
         )
-        walk(forest, part, scratch, totals, events)
-        return len(part.rows) * len(part.weights)
+        walk(forest, part, scratch, np.empty((0, 0, 0)), events)
+        return len(rows) * len(weights)
 
     def locate(paths: Indices) -> _Chunk:
         row, baseline = np.divmod(paths, m)
+        row = paths if totals.shape[1] > 1 else row
         return _Chunk(
             np.arange(len(paths)), origins[baseline], row, block.weights[baseline]
         )
 
-    _credit(forest, _record_all(forest, n * m, 1, record), locate, objective, totals)
+    objective = objective.take(repeated(n, totals.shape[1]))
+    flat = totals.reshape(-1, totals.shape[2])
+    _credit(forest, _record_all(forest, n * m, 1, record), locate, objective, flat)
 
 
 def walk_pairs_linked(

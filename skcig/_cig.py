@@ -8,6 +8,7 @@ import pandas as pd
 
 from ._attribution.attributor import Reference
 from ._attribution.context import Context, members
+from ._attribution.herding import Choice, Herding, is_by_class
 from ._attribution.integrator import Sampling
 from ._attribution.neutral import (
     Neutrality,
@@ -23,7 +24,7 @@ from ._attribution.training import TrainingOutputs
 from ._model.readouts import Probabilistic
 from ._parameters import check_choice, check_number
 from ._path_explainer import PathExplainer
-from ._reference import Support, UnreachableError
+from ._reference import UnreachableError
 from ._types import Array, Indices
 
 
@@ -56,14 +57,17 @@ class CIGExplainer(PathExplainer):
     support : {"auto", "full", "mass", "adaptive"}, default="auto"
         The rows to integrate from. Each choice is exactly neutral.
 
-        - "auto": about ``n_baselines`` rows that stand for all, or all where that
+        - "auto": ``n_baselines`` rows that stand for all, or all where that
           costs no more;
         - "full": every row with weight;
         - "mass": the heaviest rows, which hold ``support_mass`` of Σw²;
         - "adaptive": a sample sized for each row to reach ``support_tol``. The
           explanation then has ``std_errors``.
-    n_baselines : int, default=64
-        The size of the "auto" support.
+    n_baselines : int or "auto", default="auto"
+        The most rows in the "auto" support. "auto" takes enough for attributions within
+        2% of the full reference's, up to 512; or 64, where paths are dear, as for the
+        black box. K classes need K rows: up to 20 classes they get them, and with more,
+        a smaller support is reweighted for the class that is explained.
     support_mass : float in (0, 1], default=0.99
         The share of the squared weights that the "mass" support keeps.
     support_tol : float, default=0.05
@@ -125,8 +129,9 @@ class CIGExplainer(PathExplainer):
         Their weights, which add up to 1 in each group.
     diagnostics_ : DataFrame
         For each reference: ``neutral_asked``, ``neutral_reached``, ``bandwidth``,
-        ``effective_size``, ``support_size``, and ``locality``, the weighted mean
-        distance from neutral over the unweighted one.
+        ``effective_size``, ``support_size``; ``support_error``, the distance from the
+        attributions of ``support="full"`` as a share of their size; and ``locality``,
+        the weighted mean distance from neutral over the unweighted one.
     classes_ : ndarray
         The class labels, for a classifier.
     n_features_in_ : int
@@ -170,7 +175,7 @@ class CIGExplainer(PathExplainer):
         neutral: Any = "prediction",
         context: Any = None,
         support: str = "auto",
-        n_baselines: int = 64,
+        n_baselines: int | str = "auto",
         support_mass: float = 0.99,
         support_tol: float = 0.05,
         target: Any = None,
@@ -232,9 +237,9 @@ class CIGExplainer(PathExplainer):
             for code, rows in groups.items()
         ]
         warn_if_not_neutral(fits, self._route.readout, context)
-        supports = [self._fit_support(fit) for fit in fits]
-        self._set_baselines(training, context, list(groups.values()), fits, supports)
-        self._set_diagnostics(fits, supports)
+        choices = [self._fit_support(fit, len(fits)) for fit in fits]
+        self._set_baselines(training, context, list(groups.values()), fits, choices)
+        self._set_diagnostics(fits, choices)
         self._training = TrainingOutputs.of(training, codes, fits, self._route.readout)
         return self._finish_fit()
 
@@ -243,7 +248,9 @@ class CIGExplainer(PathExplainer):
         quantile = self.bandwidth_quantile
         check_number("bandwidth_quantile", quantile, "(0, 1]", also=["auto"])
         check_choice("support", self.support, ("auto", "full", "mass", "adaptive"))
-        check_number("n_baselines", self.n_baselines, "[1, inf)", integer=True)
+        check_number(
+            "n_baselines", self.n_baselines, "[1, inf)", integer=True, also=["auto"]
+        )
         check_number("support_mass", self.support_mass, "(0, 1]")
         check_number("support_tol", self.support_tol, "(0, inf)")
         if self.neutral is None or isinstance(self.neutral, str):
@@ -257,18 +264,26 @@ class CIGExplainer(PathExplainer):
         neutral = source[0] if given else group.mean(source)
         try:
             return Neutrality.solve(
-                group, readout, neutral, self.bandwidth_quantile, movable=not given
+                group,
+                readout,
+                neutral,
+                self.bandwidth_quantile,
+                movable=not given,
+                by_class=self._is_by_class,
             )
         except UnreachableError:
             raise unreachable(group, readout, self.neutral, where) from None
 
-    def _fit_support(self, fit: Neutrality) -> Support:
+    def _fit_support(self, fit: Neutrality, n_references: int) -> Choice:
+        herding = Herding(self._route, fit, n_references, self._is_by_class)
         free = self._route.needs_only_the_mean and not self._schema.is_sparse
         if self.support == "mass":
-            return fit.heaviest(self.support_mass)
+            return herding.measured(fit.heaviest(self.support_mass))
         if self.support == "auto" and not free:
-            return fit.herded(self._route, self.n_baselines)
-        return fit.full()
+            return herding.herded(self.n_baselines)
+        return herding.unmeasured(
+            herding.full, np.nan if self.support == "adaptive" else 0.0
+        )
 
     def _set_baselines(
         self,
@@ -276,8 +291,9 @@ class CIGExplainer(PathExplainer):
         context: Context,
         groups: list[Indices],
         fits: list[Neutrality],
-        supports: list[Support],
+        choices: list[Choice],
     ) -> None:
+        supports = [choice.support for choice in choices]
         self.weights_ = np.zeros(len(training.scores))
         for rows, fit in zip(groups, fits):
             self.weights_[rows] = fit.solution.weights
@@ -291,8 +307,17 @@ class CIGExplainer(PathExplainer):
             neutral=[fit.asked for fit in fits],
             moved=[fit.solution.moved > 0 for fit in fits],
             sampling=self._sampling(training) if self.support == "adaptive" else None,
+            errors=np.array([choice.feature_errors for choice in choices]),
+            centres=self._centres(fits) if self._is_by_class else None,
         )
         self._set_reference(baselines, reference)
+
+    @property
+    def _is_by_class(self) -> bool:
+        return self.support == "auto" and is_by_class(self._route, self.n_baselines)
+
+    def _centres(self, fits: list[Neutrality]) -> Array:
+        return self._route.readout.constrained_of(np.array([f.reached for f in fits]))
 
     def _sampling(self, training: Population) -> Sampling:
         outputs = self._route.readout.link(training.scores)
@@ -301,14 +326,15 @@ class CIGExplainer(PathExplainer):
             self.support_tol, self._route.settings.seed, np.atleast_2d(covariance)
         )
 
-    def _set_diagnostics(self, fits: list[Neutrality], supports: list[Support]) -> None:
+    def _set_diagnostics(self, fits: list[Neutrality], choices: list[Choice]) -> None:
         readout, context = self._route.readout, self._reference.context
         table: dict[str, list[Any]] = {
             "neutral_asked": [in_user_units(fit.asked, readout) for fit in fits],
             "neutral_reached": [in_user_units(fit.reached, readout) for fit in fits],
             "bandwidth": [fit.solution.bandwidth for fit in fits],
             "effective_size": [fit.solution.effective_size for fit in fits],
-            "support_size": [len(support.rows) for support in supports],
+            "support_size": [np.count_nonzero(c.support.weights) for c in choices],
+            "support_error": [choice.error for choice in choices],
             "locality": [fit.solution.locality for fit in fits],
         }
         self.diagnostics_ = pd.DataFrame(table, index=context.groups)

@@ -23,7 +23,7 @@ from ._explanation.explanation import Explanation
 from ._inputs import check_sample_weight, declared_categorical
 from ._model.fitted import Calling
 from ._parameters import check_choice, check_jobs, check_number, draw_seed
-from ._types import Indices, Table
+from ._types import Array, Indices, Table
 
 
 class PathExplainer(BaseExplainer):
@@ -98,6 +98,7 @@ class PathExplainer(BaseExplainer):
             feature_names=self.get_feature_names_out(),
             output_name=targets.name(self._route, versus),
             documents=rows.documents,
+            _support_errors=self._support_errors(rows.table),
         )
         return explanation[0] if rows.single else explanation
 
@@ -216,6 +217,16 @@ class PathExplainer(BaseExplainer):
         attributor.warn_of_errors(result)
         assert result.targets is not None
         return result, replace(targets, chosen=result.targets)
+
+    def _support_errors(self, table: Table) -> Array | None:
+        """The usual error of each cell that comes from having few baselines."""
+        errors, context = self._reference.errors, self._reference.context
+        if errors is None or not errors.any():
+            return None
+        if len(errors) > 1 and not self._schema.is_sparse:
+            return self._schema.shaped(errors[context.known_codes(table)])
+        usual = self._schema.shaped(np.sqrt((errors**2).mean(axis=0, keepdims=True)))
+        return np.broadcast_to(usual, (table.shape[0], *usual.shape[1:]))
 
     def _attribute_chunk(
         self, table: Table, groups: Indices, targets: Targets

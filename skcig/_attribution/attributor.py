@@ -41,6 +41,11 @@ class Reference:
     moved : list of bool
         Whether it had to move.
     sampling : Sampling or None
+    errors : ndarray of shape (n_groups, d) or None
+        The root mean square error that each group's support causes in each feature.
+    centres : ndarray of shape (n_groups, K) or None
+        If the supports are neutral in one class at a time, each group's neutral value
+        on the constrained scale.
     """
 
     context: Context
@@ -49,6 +54,8 @@ class Reference:
     neutral: list[Array]
     moved: list[bool]
     sampling: Sampling | None = None
+    errors: Array | None = None
+    centres: Array | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,8 +81,13 @@ class Attributor:
     def integrator(self, group: int, *, condense: bool = True) -> Integrator:
         """The route with the baselines of one group."""
         rows = np.flatnonzero(self.reference.groups == group)
-        condense = condense and self.reference.sampling is None
-        return Integrator.of(self.route, self.baselines.take(rows), condense=condense)
+        centres = self.reference.centres
+        return Integrator.of(
+            self.route,
+            self.baselines.take(rows),
+            centre=None if centres is None else centres[group],
+            condense=condense and self.reference.sampling is None,
+        )
 
     @cached_property
     def integrators(self) -> list[Integrator]:

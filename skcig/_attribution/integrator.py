@@ -12,11 +12,12 @@ from .._engines.errors import squared_norms
 from .._engines.objective import Objective
 from .._engines.smooth import KINKED_TOLERANCE
 from .._inputs import dense
-from .._reference import adaptive_attributions
+from .._reference import adaptive_attributions, neutral_subset
 from .._storage import record
 from .._types import Array, Indices, Mask, Matrix
+from .context import members
 from .neutral import Population
-from .results import Attributions
+from .results import Attributions, gather
 from .route import Points, Route
 
 # Given one baseline, an engine that samples takes hundreds of steps. Where that
@@ -52,16 +53,25 @@ class Integrator:
         Whose frequencies are their weights.
     points, weights
         What the paths start from: the baselines, or else their mean.
+    centre : ndarray of shape (K,) or None
+        If the baselines are to be made neutral in one class at a time, the neutral
+        value on the constrained scale.
     """
 
     route: Route
     baselines: Population
     points: Matrix
     weights: Array
+    centre: Array | None = None
 
     @classmethod
     def of(
-        cls, route: Route, baselines: Population, *, condense: bool = True
+        cls,
+        route: Route,
+        baselines: Population,
+        *,
+        centre: Array | None = None,
+        condense: bool = True,
     ) -> "Integrator":
         """Locate the baselines, all of whose levels the route must know."""
         weights, is_sparse = baselines.frequencies, route.part.space.is_sparse
@@ -69,7 +79,7 @@ class Integrator:
             (weights[rows], route.points(part)[0])
             for rows, part in route.chunks(baselines.table)
         )
-        if condense and route.needs_only_the_mean:
+        if condense and centre is None and route.needs_only_the_mean:
             mean = np.atleast_2d(sum(w @ points for w, points in parts))
             return cls(
                 route,
@@ -79,7 +89,7 @@ class Integrator:
             )
         blocks = [points for _, points in parts]
         points = sparse.vstack(blocks, format="csr") if is_sparse else np.vstack(blocks)
-        return cls(route, baselines, points, weights)
+        return cls(route, baselines, points, weights, centre)
 
     def paths(self, rows: Points, objective: Objective) -> Paths:
         return self.route.paths(rows, objective, self.points, self.weights)
@@ -88,6 +98,8 @@ class Integrator:
         self, rows: Points, objective: Objective, sampling: Sampling | None = None
     ) -> Attributions:
         """Integrate from the reference to the rows (eq. 23)."""
+        if self.centre is not None:
+            return self._by_class(rows, objective)
         paths, scores = self.paths(rows, objective), rows.scores.astype(np.float64)
         outputs, base_values = objective(scores), objective.of_linked(self._mean_linked)
         with self.route.model.feed.configured():
@@ -121,26 +133,35 @@ class Integrator:
 
     def per_path(self, paths: Paths, rows: Indices, baselines: Indices) -> Array:
         """Each path's attribution, of shape (len(rows), len(baselines), d)."""
-        engine, one = self.route.engine, replace(paths, weights=np.ones(1))
+        engine, weights = self.route.engine, np.ones(len(baselines))
+        paths = replace(paths.of_rows(rows), baselines=paths.baselines[baselines])
+        if not (engine.is_sampled or engine.cuts(paths.objective)):
+            return engine.per_path(replace(paths, weights=weights))
         values = np.empty((len(rows), len(baselines), paths.layout.n_features))
-        takes_steps = engine.is_sampled or engine.cuts(paths.objective)
-        if len(rows) < len(baselines) and not takes_steps:
-            # A path walked backward has the opposite attribution: loop over the few.
-            one = replace(one, rows=paths.baselines[baselines])
-            for k, i in enumerate(rows):
-                objective = paths.objective.take(np.full(len(baselines), i))
-                back = replace(one, baselines=paths.rows[[i]], objective=objective)
-                values[k] = -dense(engine.attribute(back))
-            return values
-        one = one.of_rows(rows)
-        if takes_steps:
-            one = replace(one, n_steps=paths.n_steps or _STEPS_FOR_ONE_OF_MANY)
+        n_steps = paths.n_steps or _STEPS_FOR_ONE_OF_MANY
+        one = replace(paths, weights=weights[:1], n_steps=n_steps)
         for k, i in enumerate(baselines):
-            forth = replace(
-                one, baselines=paths.baselines[[i]], seed=paths.seed + int(i)
-            )
+            forth = replace(one, baselines=one.baselines[[k]], seed=one.seed + int(i))
             values[:, k] = dense(engine.attribute(forth))
         return values
+
+    def _by_class(self, rows: Points, objective: Objective) -> Attributions:
+        """Reweight the baselines for each class, so that it averages to the centre."""
+        contrasts, which = np.unique(objective.contrast, axis=0, return_inverse=True)
+        parts = []
+        for k, some in members(which.ravel()).items():
+            support = neutral_subset(self.weights, self._gaps @ contrasts[k])
+            baselines = self.baselines.take(support.rows)
+            baselines = replace(baselines, frequencies=support.weights)
+            points = self.points[support.rows]
+            own = Integrator(self.route, baselines, points, support.weights)
+            parts.append((some, own.attribute(rows.take(some), objective.take(some))))
+        return gather(parts, rows.points)
+
+    @cached_property
+    def _gaps(self) -> Array:
+        assert self.centre is not None
+        return self.route.readout.constrained(self.baselines.scores) - self.centre
 
     @cached_property
     def _mean_linked(self) -> Array:

@@ -17,9 +17,9 @@ from .._reference import (
     NeutralWeights,
     Support,
     auto_quantile,
-    herded_support,
     kernel_weights,
     mass_support,
+    near_weights,
     neutral_weights,
 )
 from .._types import Array, Indices, Table
@@ -76,16 +76,29 @@ class Neutrality:
         quantile: float | str = "auto",
         *,
         movable: bool = True,
+        by_class: bool = False,
     ) -> "Neutrality":
-        """Kernel weights (eq. 19), projected to exact neutrality (eq. 20)."""
+        """Kernel weights (eq. 19), projected to exact neutrality (eq. 20).
+
+        If ``by_class``, the projection is left for when a class is explained, provided
+        that each class has rows on both sides of its neutral value.
+        """
         frequencies = population.frequencies
         outputs = readout.constrained(population.scores)
         centre = readout.constrained_of(neutral[None])
+        kernel_gaps, gaps = _kernel_gaps(population, readout, neutral), outputs - centre
+        if isinstance(quantile, str):
+            quantile = auto_quantile(frequencies.sum())
+        if by_class:
+            solution = near_weights(kernel_gaps, frequencies, quantile)
+            weighted = gaps[solution.weights > 0]
+            if ((weighted.min(axis=0) <= 0) & (weighted.max(axis=0) >= 0)).all():
+                return cls(population, neutral, neutral, gaps, solution)
         solution = neutral_weights(
-            _kernel_gaps(population, readout, neutral),
-            outputs - centre,
+            kernel_gaps,
+            gaps,
             frequencies,
-            auto_quantile(frequencies.sum()) if isinstance(quantile, str) else quantile,
+            quantile,
             movable=movable,
             scale=np.abs(outputs).max(axis=0),
         )
@@ -103,18 +116,6 @@ class Neutrality:
         kept = mass_support(self.solution.weights, self.gaps, frequencies, mass)
         return self.population.merged(
             np.bincount(kept.rows, kept.weights, len(self.gaps))
-        )
-
-    def herded(self, route: Route, n_baselines: int) -> Support:
-        full, layout = self.full(), route.layout
-
-        def points(rows: Indices) -> Any:
-            return route.points(take_rows(self.population.table, full.rows[rows]))[0]
-
-        coded = np.isin(range(len(layout.owners)), list(layout.levels))
-        gaps = self.gaps[full.rows]
-        return full.subset(
-            herded_support(full.weights, gaps, points, n_baselines, coded=coded)
         )
 
 

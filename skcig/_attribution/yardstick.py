@@ -9,8 +9,9 @@ import numpy as np
 from .._inputs import dense, take_rows
 from .._reference import NeutralityWarning, Support, UnreachableError
 from .._types import Array, Table
-from .attributor import Attributor
+from .attributor import Attributor, Reference
 from .context import members
+from .herding import Herding
 from .integrator import Integrator
 from .neutral import Neutrality, Population, plain_weights
 from .results import Attributions
@@ -39,9 +40,7 @@ def held_out_score(
     errors = np.zeros(len(probes.rows))
     for code, some in members(codes[probes.rows]).items():
         group = held_out.take(np.flatnonzero(codes == code))
-        integrator = _yardstick(
-            group, route, reference.neutral[code], movable=reference.moved[code]
-        )
+        integrator = _yardstick(group, route, reference, code)
         rows = route.locate(take_rows(table, probes.rows[some]))
         wanted = integrator.attribute(
             rows, targets[some].objective(route.readout)
@@ -61,18 +60,25 @@ def _probe_rows(held_out: Population) -> Support:
 def _yardstick(
     held_out: Population,
     route: Route,
-    neutral: Array,
-    *,
-    movable: bool,
+    reference: Reference,
+    group: int,
 ) -> Integrator:
     """Neutral weights on held-out rows, at a bandwidth that only their number sets.
 
-    ``movable`` says that the training rows could not reach ``neutral`` either.
+    The neutral value may move only if the training rows could not reach it either.
     """
-    readout = route.readout
+    readout, neutral = route.readout, reference.neutral[group]
+    centre = None if reference.centres is None else reference.centres[group]
     quantile = min(0.5, held_out.frequencies.sum() ** (-1 / 3))
     try:
-        fit = Neutrality.solve(held_out, readout, neutral, quantile, movable=movable)
+        fit = Neutrality.solve(
+            held_out,
+            readout,
+            neutral,
+            quantile,
+            movable=reference.moved[group],
+            by_class=centre is not None,
+        )
     except UnreachableError:
         warnings.warn(
             "The held-out rows cannot be weighted to the training rows' neutral value, "
@@ -84,9 +90,10 @@ def _yardstick(
         weights = plain_weights(held_out, readout, neutral, quantile)
         support = held_out.merged(weights * (weights > 1e-6 * weights.max()))
     else:
-        support = fit.heaviest(_MASS)
+        support = fit.heaviest(_MASS) if centre is None else fit.full()
         if len(support.rows) > _MAX_BASELINES and not route.needs_only_the_mean:
-            support = fit.herded(route, _HERDED_BASELINES)
-    return Integrator.of(
-        route, replace(held_out.take(support.rows), frequencies=support.weights)
-    )
+            support = Herding(route, fit, by_class=centre is not None).by_features(
+                _HERDED_BASELINES
+            )
+    baselines = replace(held_out.take(support.rows), frequencies=support.weights)
+    return Integrator.of(route, baselines, centre=centre)

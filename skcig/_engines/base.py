@@ -261,6 +261,8 @@ class Engine(ABC):
     takes_steps: bool = False
     #: Whether it calls the model at points that ``Paths.seed`` decides.
     is_sampled: bool = False
+    #: About how many microseconds an exact path takes, without a link.
+    cost: float = 0.0
     #: The error in completeness, as a share of the spread of the outputs.
     tolerance: float = 1e-9
     #: The model's own rounding, as a share of :meth:`magnitude`.
@@ -281,6 +283,23 @@ class Engine(ABC):
     def estimate(self, paths: Paths) -> Estimate:
         """The values of :meth:`attribute`, with their errors unless they are exact."""
         return Estimate(self.attribute(paths))
+
+    def per_path(self, paths: Paths) -> Array:
+        """Each path's own attribution, of shape (n, m, n_features)."""
+        n, m = paths.rows.shape[0], len(paths.weights)
+        values, one = np.empty((n, m, paths.layout.n_features)), np.ones(1)
+        if n >= m:
+            for k in range(m):
+                forth = replace(paths, baselines=paths.baselines[[k]], weights=one)
+                values[:, k] = dense(self.attribute(forth))
+            return values
+        # A path walked backward has the opposite attribution: loop over the few.
+        back = replace(paths, rows=paths.baselines, weights=one)
+        for i in range(n):
+            objective = paths.objective.take(np.full(m, i))
+            back = replace(back, baselines=paths.rows[[i]], objective=objective)
+            values[i] = -dense(self.attribute(back))
+        return values
 
     def may_err(self, objective: Objective) -> bool:
         """Whether :meth:`estimate` can have errors to report."""

@@ -32,6 +32,7 @@ class Composed(Engine):
             "is_opaque",
         ):
             object.__setattr__(self, name, max(getattr(part, name) for part in parts))
+        object.__setattr__(self, "cost", sum(part.cost for part in parts))
         object.__setattr__(self, "shares_jumps", parts[-1].shares_jumps)
 
 
@@ -57,6 +58,9 @@ class Linked(Composed):
         if self._defeats_quadrature:
             return estimate_by_segments(self, paths)
         return self.engine.estimate(self._before_link(paths))
+
+    def per_path(self, paths: Paths) -> Array:
+        return self.engine.per_path(self._before_link(paths))
 
     def slopes(self, segments: Segments, objective: Objective) -> Array:
         return self.engine.slopes(segments, objective.after(self.link))

@@ -61,6 +61,10 @@ class LinearEngine(Engine):
         is_exact = self.coef.shape[1] == 1 or objective.link.is_smooth
         return Cuts.NONE if is_exact else Cuts.COUPLING
 
+    @property
+    def cost(self) -> float:  # type: ignore[override]
+        return 0.3 * self.n_scores + 1e-3 * self.coef.size
+
     def as_affine(self) -> Affine:
         return Affine(self.coef, self.intercept)
 

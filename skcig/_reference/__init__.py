@@ -5,17 +5,21 @@ output minus the neutral value. Equation numbers are those of Hentschel (2026).
 """
 
 from .adaptive import SampledAttributions, adaptive_attributions
-from .herding import herded_support
+from .herding import LARGEST_HERD, Likeness, growing_supports, herded_support
 from .kernel import auto_quantile, kernel_weights
 from .neutrality import (
     NeutralityWarning,
     NeutralWeights,
     UnreachableError,
+    near_weights,
     neutral_weights,
 )
-from .support import Support, full_support, mass_support
+from .one_output import neutral_subset, spare_rows
+from .support import Support, full_support, mass_support, thin
 
 __all__ = [
+    "LARGEST_HERD",
+    "Likeness",
     "NeutralWeights",
     "NeutralityWarning",
     "SampledAttributions",
@@ -24,8 +28,13 @@ __all__ = [
     "adaptive_attributions",
     "auto_quantile",
     "full_support",
+    "growing_supports",
     "herded_support",
     "kernel_weights",
     "mass_support",
+    "near_weights",
+    "neutral_subset",
     "neutral_weights",
+    "spare_rows",
+    "thin",
 ]

@@ -1,62 +1,74 @@
-"""Kernel herding: a few weighted rows whose distribution is that of many.
+"""Kernel herding: a few weighted rows that give the attributions of many.
 
-Attributions vary smoothly with the baseline, so two distributions that are close in
-a kernel's norm give close attributions. Rows are added greedily to minimise
-(v − w)ᵀK(v − w), with v on the simplex and neutrality as a heavy penalty. Later rows
-make some early ones redundant, so the herd grows past its size and is then pruned.
+Rows are added greedily to minimise (v − w)ᵀK(v − w), with v on the simplex and
+neutrality as a heavy penalty. Later rows make some early ones redundant, so the herd
+grows past its size and is then pruned.
+
+Where paths are cheap, K is mostly the inner product of the rows' attributions to some
+probes. Otherwise it compares their features alone, with which attributions vary
+smoothly.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from math import ceil
 
 import numpy as np
-from scipy.linalg import cho_solve, solve_triangular
 from scipy.optimize import nnls
 
 from .._inputs import dense
 from .._types import Array, Indices, Mask, Matrix
 from .features import scale_free
 from .projection import project, whiten
+from .quadratic import NO_ROWS, Quadratic
 from .support import Support, centre, full_support, thin
 
-N_CANDIDATES = 768
-OVERSHOOT = 3
+#: The most rows to herd at once. More are herded in parts, so that cost grows linearly.
+LARGEST_HERD = 512
+FEWEST_CANDIDATES, MOST_CANDIDATES = 768, 2048
+# A herd grows to this many times its size, but by no more than so many rows.
+OVERSHOOT, MOST_EXTRA = 3, 384
 # The features' means come from a larger pool, of this many cells.
 POOL_CELLS = 2**20
-# The kernel is RBF + LINEAR·(dot product) + NUGGET·identity. The second term stresses
-# the mean baseline, which decides the attribution to first order. The third stands for
-# what no smooth function of the baseline captures, and spreads the weights.
+# The features' kernel is RBF + LINEAR·(dot product) + NUGGET·identity. The second term
+# stresses the mean baseline, which decides the attribution to first order. The third
+# stands for what no smooth function of the baseline captures, and spreads the weights.
 LINEAR = 8.0
 NUGGET = 0.03
+# Beside attributions, that kernel counts for this much. Of a row's attributions, this
+# share of the variance is taken to be new on rows other than the probes.
+FEATURES, UNSEEN = 0.3, 0.1
 PENALTY = 1e4
 
 
 @dataclass(frozen=True, eq=False)
-class _Quadratic:
-    """The objective vᵀ·matrix·v − 2·target·v, over the candidates' weights v."""
+class Likeness:
+    """What makes rows alike as baselines.
 
-    matrix: Array
-    target: Array
+    Attributes
+    ----------
+    points : callable
+        Maps increasing positions to those rows' features: an array, which may hold
+        NaN, or a CSR matrix. It is never asked for more than a bounded sample.
+    coded : bool ndarray of shape (n_features,), default=None
+        The columns that hold category codes, which are compared by equality.
+    attributions : callable, default=None
+        Maps increasing positions to a vector for each row, whose weighted mean the
+        support should keep.
+    n_candidates : int
+        The most rows to choose a herd from.
+    """
 
-    def solve(self, rows: Indices) -> Support:
-        """The best v ≥ 0 that uses only ``rows``."""
-        lower = np.linalg.cholesky(self.matrix[np.ix_(rows, rows)])
-        target = self.target[rows]
-        weights = cho_solve((lower, True), target, check_finite=False)
-        if (weights <= 0).any():
-            weights = nnls(lower.T, solve_triangular(lower, target, lower=True))[0]
-        return Support(rows[weights > 0], weights[weights > 0])
+    points: Callable[[Indices], Matrix]
+    coded: Mask | None = None
+    attributions: Callable[[Indices], Array] | None = None
+    n_candidates: int = MOST_CANDIDATES
 
 
 def herded_support(
-    weights: Array,
-    gaps: Array,
-    points: Callable[[Indices], Matrix],
-    n_baselines: int,
-    *,
-    coded: Mask | None = None,
+    weights: Array, gaps: Array, likeness: Likeness, n_baselines: int
 ) -> Support:
-    """About ``n_baselines`` rows that stand for the full support, exactly neutral.
+    """At most ``n_baselines`` rows that stand for the full support, exactly neutral.
 
     There are more only if neutrality needs them: K outputs take at least K + 1 rows.
     The result is deterministic, given the order of the rows.
@@ -66,34 +78,69 @@ def herded_support(
     weights : ndarray of shape (n,)
         Weights under which ``gaps`` average to 0.
     gaps : ndarray of shape (n, K)
-    points : callable
-        Maps increasing positions to those rows' features: an array, which may hold
-        NaN, or a CSR matrix. It is never asked for more than a bounded sample.
+    likeness : Likeness
     n_baselines : int
-    coded : bool ndarray of shape (n_features,), default=None
-        The columns that hold category codes, which are compared by equality.
     """
     full = full_support(weights)
     if len(full.rows) <= n_baselines:
         return full
+    # Each part keeps its own weight and mean gap, so together they are neutral.
+    n_parts = ceil(n_baselines / max(LARGEST_HERD, 4 * gaps.shape[1]))
+    by_weight, herded = np.argsort(full.weights, kind="stable"), np.zeros(len(weights))
+    for k in range(n_parts):
+        rows = full.rows[np.sort(by_weight[k::n_parts])]
+        part = Support(rows, weights[rows] / weights[rows].sum())
+        size = (n_baselines + n_parts - 1 - k) // n_parts
+        herd = next(_herds(part, gaps, likeness, [size]))
+        herded[herd.rows] = weights[rows].sum() * herd.weights
+    return full_support(herded)
+
+
+def growing_supports(
+    weights: Array, gaps: Array, likeness: Likeness, sizes: list[int]
+) -> Iterator[Support]:
+    """Herds of these increasing sizes, each of which carries on from the last."""
+    return _herds(full_support(weights), gaps, likeness, sizes)
+
+
+def _herds(
+    full: Support, gaps: Array, likeness: Likeness, sizes: list[int]
+) -> Iterator[Support]:
     gaps = centre(gaps[full.rows], full.weights)
-    n_candidates = max(N_CANDIDATES, OVERSHOOT * n_baselines)
+    n_candidates = max(
+        min(8 * sizes[-1], likeness.n_candidates), FEWEST_CANDIDATES, 3 * sizes[-1] // 2
+    )
     pool_size = 4 * n_candidates
     if len(full.rows) > pool_size:
-        pool_size = max(pool_size, POOL_CELLS // points(full.rows[:1]).shape[1])
-
+        width = likeness.points(full.rows[:1]).shape[1]
+        pool_size = max(pool_size, POOL_CELLS // width)
     pool = _neutralise(thin(full.weights, pool_size), full.weights, gaps)
-    features = scale_free(points(full.rows[pool.rows]), pool.weights, coded)
-    gaps = gaps[pool.rows]
+    gaps, rows = gaps[pool.rows], full.rows[pool.rows]
+    features = scale_free(likeness.points(rows), pool.weights, likeness.coded)
     candidates = _neutralise(thin(pool.weights, n_candidates), pool.weights, gaps)
-    gaps = gaps[candidates.rows]
+    gaps, rows, weights = (
+        gaps[candidates.rows],
+        rows[candidates.rows],
+        candidates.weights,
+    )
 
-    pool_mean = pool.weights @ features
-    objective = _objective(features[candidates.rows], pool_mean, candidates, gaps)
-    size = max(n_baselines, whiten(gaps, candidates.weights).shape[1] + 1)
-    herd = _prune(objective, _grow(objective, OVERSHOOT * size), size)
-    herd = _neutralise(herd, candidates.weights, gaps)
-    return full.subset(pool.subset(candidates.subset(herd)))
+    objective = _of_features(
+        features[candidates.rows], pool.weights @ features, weights
+    )
+    if likeness.attributions is not None:
+        _add_attributions(objective, likeness.attributions(rows), weights)
+    constraints = np.column_stack([np.ones(len(gaps)), whiten(gaps, weights)])
+    _add_penalty(objective, constraints)
+
+    grown = NO_ROWS
+    for size in sizes:
+        size = max(size, constraints.shape[1])
+        if size >= len(rows):
+            yield Support(rows, weights)
+            continue
+        grown = objective.grow(grown, min(OVERSHOOT * size, size + MOST_EXTRA))
+        herd = _neutralise(objective.prune(grown, size), weights, gaps)
+        yield Support(rows[herd.rows], herd.weights)
 
 
 def _neutralise(part: Support, weights: Array, gaps: Array) -> Support:
@@ -112,14 +159,8 @@ def _anchors(weights: Array, gaps: Array) -> Array:
     return nnls(constraints, np.eye(len(constraints))[0])[0]
 
 
-def _objective(
-    features: Matrix,
-    pool_mean: Array,
-    candidates: Support,
-    gaps: Array,
-) -> _Quadratic:
-    """The kernel distance from the candidates' own weights, plus the penalties."""
-    weights = candidates.weights
+def _of_features(features: Matrix, pool_mean: Array, weights: Array) -> Quadratic:
+    """The kernel distance from ``weights``. Its linear term aims at ``pool_mean``."""
     # Inner products around the pool's mean, in units of the mean squared distance.
     along_mean = features @ pool_mean - pool_mean @ pool_mean / 2
     inner = dense(features @ features.T)
@@ -129,37 +170,24 @@ def _objective(
     norms = inner.diagonal()
     matrix = np.exp(2 * inner - norms - norms[:, None])
     matrix[np.diag_indices_from(matrix)] += NUGGET
-    # The linear and neutrality terms aim at 0, and the weights' sum at 1.
-    target = matrix @ weights + PENALTY
-    constraints = np.column_stack([np.ones(len(gaps)), whiten(gaps, weights)])
+    target = matrix @ weights
     matrix += LINEAR * inner
-    matrix += (PENALTY * constraints) @ constraints.T
+    return Quadratic(matrix, target)
+
+
+def _add_attributions(objective: Quadratic, vectors: Array, weights: Array) -> None:
+    vectors = centre(vectors, weights)
+    vectors /= np.abs(vectors).max() or 1.0
+    inner = vectors @ vectors.T
+    inner /= FEATURES * weights @ inner.diagonal() or 1.0
+    inner[np.diag_indices_from(inner)] *= 1 + UNSEEN
+    objective.matrix[:] += inner
+    objective.target[:] += inner @ weights
+
+
+def _add_penalty(objective: Quadratic, constraints: Array) -> None:
+    """The weights' sum aims at 1, and the mean gaps at 0."""
+    objective.matrix[:] += (PENALTY * constraints) @ constraints.T
+    objective.target[:] += PENALTY
     # Beside the penalty of a far outlier, the nugget is lost to rounding.
-    matrix[np.diag_indices_from(matrix)] *= 1 + 1e-12
-    return _Quadratic(matrix, target)
-
-
-def _grow(objective: _Quadratic, size: int) -> Support:
-    """Add the rows of steepest descent until there are ``size``, or none helps."""
-    herd = Support(np.empty(0, dtype=np.intp), np.empty(0))
-    for _ in range(4 * size):
-        descent = objective.target - herd.weights @ objective.matrix[herd.rows]
-        descent[herd.rows] = 0
-        helpful = np.count_nonzero(descent > 1e-10)
-        # A step costs the herd's size cubed, so a large herd takes several rows.
-        batch = min(1 + len(herd.rows) // 16, size - len(herd.rows), helpful)
-        if batch == 0:
-            break
-        herd = objective.solve(np.union1d(herd.rows, np.argsort(-descent)[:batch]))
-    return herd
-
-
-def _prune(objective: _Quadratic, herd: Support, size: int) -> Support:
-    """Drop the rows that the others can best make up for, until there are ``size``."""
-    while (excess := len(herd.rows) - size) > 0:
-        inverse = np.linalg.inv(objective.matrix[np.ix_(herd.rows, herd.rows)])
-        # How much the objective rises without a row, once the rest are reweighted.
-        losses = herd.weights**2 / inverse.diagonal()
-        dropped = np.argsort(losses)[: 1 + excess // 8]
-        herd = objective.solve(np.delete(herd.rows, dropped))
-    return herd
+    objective.matrix[np.diag_indices(len(constraints))] *= 1 + 1e-12

@@ -135,6 +135,18 @@ def neutral_weights(
     return replace(found, weights=weights)
 
 
+def near_weights(
+    kernel_gaps: Array, frequencies: Array, quantile: float
+) -> NeutralWeights:
+    """The kernel's weights as they are, to be made neutral in one output at a time."""
+    distances, present = np.linalg.norm(kernel_gaps, axis=1), frequencies > 0
+    sample = _Sample(distances[present], kernel_gaps[present], frequencies[present])
+    bandwidth = select_bandwidth(sample.distances, sample.frequencies, quantile)
+    weights = np.zeros(len(frequencies))
+    weights[present] = gaussian_weights(sample.distances, sample.frequencies, bandwidth)
+    return replace(sample.describe(weights[present], bandwidth), weights=weights)
+
+
 def _widen(sample: _Sample, quantile: float) -> tuple[NeutralWeights | None, float]:
     """Widen the kernel until its projection retains enough of its effective size.
 

@@ -6,6 +6,7 @@ from sklearn.datasets import load_iris
 from sklearn.linear_model import LogisticRegression
 
 from skcig._reference import (
+    Likeness,
     UnreachableError,
     auto_quantile,
     full_support,
@@ -77,7 +78,7 @@ def test_weights_and_every_support_are_exactly_neutral(case):
     for support in [
         full_support(found.weights),
         mass_support(found.weights, gaps, np.ones(len(gaps)), 0.5),
-        herded_support(found.weights, gaps, points.__getitem__, 16),
+        herded_support(found.weights, gaps, Likeness(points.__getitem__), 16),
     ]:
         assert (support.weights > 0).all()
         assert (np.diff(support.rows) > 0).all()
@@ -157,7 +158,9 @@ def test_a_constant_models_rounding_is_not_a_gap(output):
     gaps = np.spacing(output) * np.random.default_rng(0).integers(1, 4, 100)
     found = solve(gaps, scale=output)
     assert_allclose(found.weights, 0.01)
-    support = herded_support(found.weights, gaps[:, None], np.eye(100).__getitem__, 8)
+    support = herded_support(
+        found.weights, gaps[:, None], Likeness(np.eye(100).__getitem__), 8
+    )
     assert len(support.rows) == 8
 
 

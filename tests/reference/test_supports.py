@@ -3,7 +3,13 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from skcig._reference import features, herded_support, mass_support, neutral_weights
+from skcig._reference import (
+    Likeness,
+    features,
+    herded_support,
+    mass_support,
+    neutral_weights,
+)
 
 
 def reference(outputs, quantile=0.3):
@@ -22,7 +28,7 @@ def table():
 def test_herd_of_a_million_rows_keeps_the_papers_mean_attribution():
     X = np.random.default_rng(0).normal(size=(1_000_000, 2))
     weights, gaps = reference((X[:, 0] - 1) ** 2 + X[:, 1], 0.05)
-    herd = herded_support(weights, gaps, X.__getitem__, 64)
+    herd = herded_support(weights, gaps, Likeness(X.__getitem__), 64)
     assert 1 / (weights @ weights) == pytest.approx(87_756, rel=0.02)
     assert len(herd.rows) == 64
     assert herd.weights @ X[herd.rows, 1] == pytest.approx(weights @ X[:, 1], abs=3e-3)
@@ -31,7 +37,7 @@ def test_herd_of_a_million_rows_keeps_the_papers_mean_attribution():
 def test_herding_beats_sampling_on_nonlinear_functions(table):
     X, weights, gaps = table
     values = np.tanh(X @ np.random.default_rng(0).normal(size=(5, 100)) / 2)
-    herd = herded_support(weights, gaps, X.__getitem__, 64)
+    herd = herded_support(weights, gaps, Likeness(X.__getitem__), 64)
     error = np.mean((herd.weights @ values[herd.rows] - weights @ values) ** 2)
     sampling_error = np.mean(weights @ (values - weights @ values) ** 2) / 64
     assert error < sampling_error / 10
@@ -45,20 +51,20 @@ def test_only_a_bounded_sample_of_wide_rows_is_built():
         asked.append(len(rows))
         return sparse.random_array((len(rows), 5000), density=1e-3, format="csr", rng=0)
 
-    assert len(herded_support(weights, gaps, points, 32).rows) == 32
+    assert len(herded_support(weights, gaps, Likeness(points), 32).rows) == 32
     assert sum(asked) < 4000
 
 
 def test_a_small_support_is_returned_whole(table):
     _, weights, gaps = table
-    herd = herded_support(weights, gaps, None, 600)
+    herd = herded_support(weights, gaps, Likeness(None), 600)
     assert_array_equal(herd.rows, np.flatnonzero(weights))
 
 
 @pytest.mark.parametrize("n_baselines", [1, 8, 250])
 def test_herd_has_the_size_asked_for_unless_neutrality_needs_more(table, n_baselines):
     X, weights, gaps = table
-    herd = herded_support(weights, gaps, X.__getitem__, n_baselines)
+    herd = herded_support(weights, gaps, Likeness(X.__getitem__), n_baselines)
     assert len(herd.rows) == max(n_baselines, 2)
 
 
@@ -70,7 +76,7 @@ def test_herd_ignores_units_and_the_numbering_of_categories(table):
     other[:, 4] = (3 * X[:, 4] + 1) % 5
     coded = np.arange(5) == 4
     first, second = (
-        herded_support(weights, gaps, Z.__getitem__, 32, coded=coded)
+        herded_support(weights, gaps, Likeness(Z.__getitem__, coded), 32)
         for Z in (X, other)
     )
     assert_array_equal(first.rows, second.rows)
@@ -80,16 +86,18 @@ def test_herd_ignores_units_and_the_numbering_of_categories(table):
 def test_sparse_rows_give_the_herd_of_dense_ones(table, monkeypatch):
     X, weights, gaps = table
     X = np.column_stack([X[:, :4].clip(0), np.eye(60)[np.arange(600) % 50]])
-    expected = herded_support(weights, gaps, X.__getitem__, 32)
+    expected = herded_support(weights, gaps, Likeness(X.__getitem__), 32)
     monkeypatch.setattr(features, "DENSE_CELLS", 0)
-    herd = herded_support(weights, gaps, sparse.csr_matrix(X).__getitem__, 32)
+    herd = herded_support(weights, gaps, Likeness(sparse.csr_matrix(X).__getitem__), 32)
     assert_array_equal(herd.rows, expected.rows)
     assert_allclose(herd.weights, expected.weights, atol=1e-6)
 
 
 def test_identical_features_still_give_a_neutral_herd(table):
     _, weights, gaps = table
-    herd = herded_support(weights, gaps, np.full((600, 2), np.nan).__getitem__, 8)
+    herd = herded_support(
+        weights, gaps, Likeness(np.full((600, 2), np.nan).__getitem__), 8
+    )
     assert_allclose(herd.weights @ gaps[herd.rows], 0, atol=1e-12)
 
 
@@ -121,6 +129,6 @@ def test_a_column_far_from_zero_does_not_break_the_kernel(
     X, weights, gaps = table
     monkeypatch.setattr(features, "DENSE_CELLS", 0)
     timestamps = container(X + np.array([1e9, 0, 0, 0, 0]))
-    herd = herded_support(weights, gaps, timestamps.__getitem__, 32)
+    herd = herded_support(weights, gaps, Likeness(timestamps.__getitem__), 32)
     assert len(herd.rows) == 32
     assert_allclose(herd.weights @ X[herd.rows, 1:], weights @ X[:, 1:], atol=0.02)

@@ -51,6 +51,10 @@ class KernelEngine(SmoothEngine):
 
     n_pairs = batch_size
 
+    @property
+    def cost(self) -> float:  # type: ignore[override]
+        return len(self.readout.matrix) * (0.05 if self._gaussian_distance() else 0.2)
+
     def after(self, affine: Affine) -> "KernelEngine":
         return replace(self, steps=(affine, *self.steps))
 

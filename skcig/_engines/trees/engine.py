@@ -29,7 +29,8 @@ CHUNK = 2**18
 _WORK = 2**25
 # Where the vector kernel stops being the faster, as measured: at this many baselines,
 # this share of paths with a tie, and trees of this mean size. With AVX2 it never is.
-_FEWEST_LANES, _MOST_TIES, _MOST_NODES = 20, 0.15, 700
+_FEWEST_LANES, _MOST_TIES, _MOST_NODES = 24, 0.15, 700
+_TRIAL_TREES = 48
 # It takes a frame of the stack for every two levels.
 _MOST_DEPTH = 64
 
@@ -44,6 +45,10 @@ class TreeEngine(Engine):
     reading: Reading | Readings
     rounding: float = Engine.rounding
     shares_jumps: bool = True
+
+    @cached_property
+    def cost(self) -> float:  # type: ignore[override]
+        return 0.006 * float(np.sqrt(self.forest.sizes).sum())
 
     def scores(self, points: Matrix, layout: Layout) -> Array:
         chunks = self._chunks(points.shape[0])
@@ -176,8 +181,10 @@ class TreeEngine(Engine):
             paths=every_path(self.forest, 2, len(block.weights)),
         )
         totals = np.zeros((2, 1, 1 + int(block.players.max())))
-        sweep(self.forest, self._forks, trial, totals)
-        return np.bitwise_count(trial.paths).mean() < _MOST_TIES * len(block.weights)
+        some = self._forks._replace(roots=self._forks.roots[: _TRIAL_TREES + 1])
+        sweep(self.forest, some, trial, totals)
+        n_tied = np.bitwise_count(trial.paths[:_TRIAL_TREES]).mean()
+        return n_tied < _MOST_TIES * len(block.weights)
 
     def _pairs(
         self, points: Array, segments: Segments, some: slice, contrast: Array

@@ -1,0 +1,240 @@
+"""Choosing the few baselines that stand for a reference, and measuring their error.
+
+Some training rows serve as *probes*. The attributions of one set choose the baselines,
+those of a second say when there are enough, and a third measures the error.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+from scipy import sparse
+
+from .._chunks import rows_per_chunk, slices
+from .._engines.base import Paths
+from .._engines.objective import Objective
+from .._inputs import dense, take_rows
+from .._model.readouts import Classification
+from .._reference import (
+    LARGEST_HERD,
+    Likeness,
+    Support,
+    growing_supports,
+    herded_support,
+    spare_rows,
+    thin,
+)
+from .._types import Array, Indices, Matrix
+from .integrator import Integrator
+from .neutral import Neutrality
+from .route import Points, Route
+
+#: The sizes that "auto" tries, and the error at which it stops. That is well under 2%,
+#: because a few probes can miss the error of other rows by a quarter.
+_SIZES, _AIM = [64, 128, 192, 256, 384, LARGEST_HERD], 0.0125
+#: A path is dear if it is not exact, or takes more microseconds than this.
+_DEAR = 300
+# The probes of each of the three sets, and the candidates. All shrink, by at most
+# _MOST_SHRINKING, where their paths would take more than _PATIENCE microseconds.
+_N_PROBES, _N_CANDIDATES, _PATIENCE, _MOST_SHRINKING = (64, 32, 32), 2048, 3e6, 0.375
+_DEAR_PROBES, _MOST_DEAR_FEATURES = 6, 2000
+_SKETCH = 48  # the most numbers to keep of a path's attribution
+_MANY_CLASSES = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """Baselines, among the rows of a :class:`Neutrality`.
+
+    Attributes
+    ----------
+    support : Support
+        Spare rows have weight 0.
+    error : float
+        The distance from the full reference's attributions, as a share of their size.
+    feature_errors : ndarray of shape (d,)
+        Its root mean square for each feature.
+    """
+
+    support: Support
+    error: float
+    feature_errors: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Herding:
+    """The supports of one neutral reference, which shares its time with others.
+
+    With ``by_class`` they are not neutral until they are reweighted for a class.
+    """
+
+    route: Route
+    fit: Neutrality
+    n_references: int = 1
+    by_class: bool = False
+
+    def herded(self, n_baselines: int | str) -> Choice:
+        """At most so many baselines; or for "auto", enough."""
+        is_auto = isinstance(n_baselines, str) and not self._is_dear
+        size = _SIZES[0] if isinstance(n_baselines, str) else n_baselines
+        # Where twice the least size is all the rows, there is little to gain.
+        if len(self.full.rows) <= size * (1 + is_auto):
+            return self.unmeasured(self.full, 0.0)
+        if self.by_class:
+            return self._with_spare_rows(LARGEST_HERD if is_auto else max(size, 2))
+        if self._is_dear:
+            return self.measured(self.by_features(size))
+        likeness = replace(self._likeness, attributions=partial(self._sketches, 0))
+        likeness = replace(likeness, n_candidates=self._scaled(_N_CANDIDATES))
+        gaps = self.fit.gaps[self.full.rows]
+        if not is_auto:
+            support = herded_support(self.full.weights, gaps, likeness, size)
+            return self.measured(self.full.subset(support))
+        wanted = self._attribute(1, self._thinned(likeness.n_candidates))[0]
+        sizes = [size for size in _SIZES if size > gaps.shape[1]]
+        for herd in growing_supports(self.full.weights, gaps, likeness, sizes):
+            support = self.full.subset(herd)
+            errors = self._attribute(1, support)[0] - wanted
+            if np.linalg.norm(errors) <= _AIM * np.linalg.norm(wanted):
+                break
+        return self.measured(support)
+
+    def by_features(self, size: int) -> Support:
+        """A herd that takes no attributions to choose."""
+        gaps = self.fit.gaps[self.full.rows, : 0 if self.by_class else None]
+        herd = herded_support(self.full.weights, gaps, self._likeness, size)
+        return self.full.subset(herd)
+
+    def measured(self, support: Support) -> Choice:
+        """Compare a support with a far larger one, on the third set of probes."""
+        if len(support.rows) == len(self.full.rows):
+            return self.unmeasured(support, 0.0)
+        if not self._is_dear:
+            size = max(2 * self._scaled(_N_CANDIDATES), 4 * len(support.rows))
+            larger = self._thinned(size)
+        elif self.route.layout.n_features <= _MOST_DEAR_FEATURES:
+            larger = self.by_features(4 * len(support.rows))
+        else:
+            return self.unmeasured(support, np.nan)
+        own, own_noise = self._attribute(2, support)
+        wanted, noise = self._attribute(2, larger)
+        squares = ((own - wanted) ** 2).mean(axis=0)
+        # Take off the engine's own noise, as far as so few rows can tell it.
+        squares *= max(1 - (own_noise + noise) / (squares.sum() or 1.0), 0.25)
+        whole = (wanted**2).mean(axis=0).sum() or 1.0
+        return Choice(support, np.sqrt(squares.sum() / whole), np.sqrt(squares))
+
+    def unmeasured(self, support: Support, error: float) -> Choice:
+        return Choice(support, error, np.zeros(self.route.layout.n_features))
+
+    @cached_property
+    def full(self) -> Support:
+        return self.fit.full()
+
+    @property
+    def centre(self) -> Array | None:
+        """What an :class:`Integrator` needs to make a support neutral."""
+        centre = self.route.readout.constrained_of(self.fit.reached[None])[0]
+        return centre if self.by_class else None
+
+    def _with_spare_rows(self, size: int) -> Choice:
+        """A herd with no constraint, and what it lacks to be neutral in any class."""
+        herd = self.by_features(size)
+        gaps = self.fit.gaps
+        spare = self.full.rows[spare_rows(gaps[herd.rows], gaps[self.full.rows])]
+        support = Support(
+            np.append(herd.rows, spare), np.pad(herd.weights, (0, len(spare)))
+        )
+        return self.measured(support)
+
+    @cached_property
+    def _is_dear(self) -> bool:
+        return _cost(self.route) > _DEAR
+
+    def _scaled(self, count: int) -> int:
+        n_paths = sum(_N_PROBES) * _N_CANDIDATES * max(self.n_references / 4, 1)
+        share = np.sqrt(_PATIENCE / (n_paths * _cost(self.route)))
+        return round(count * np.clip(share, _MOST_SHRINKING, 1))
+
+    @cached_property
+    def _likeness(self) -> Likeness:
+        layout = self.route.layout
+        coded = np.isin(range(len(layout.owners)), list(layout.levels))
+        return Likeness(self._points, coded)
+
+    def _points(self, rows: Indices) -> Matrix:
+        table = take_rows(self.fit.population.table, self.full.rows[rows])
+        return self.route.points(table)[0]
+
+    def _thinned(self, size: int) -> Support:
+        return self.full.subset(thin(self.full.weights, size))
+
+    @cached_property
+    def _probes(self) -> list[Indices]:
+        """Three sets of rows, which are drawn by their values and frequencies alone."""
+        population = self.fit.population
+        distinct = population.merged(population.frequencies)
+        sizes = [0, 0, _DEAR_PROBES] if self._is_dear else map(self._scaled, _N_PROBES)
+        ends = np.cumsum([*sizes])
+        drawn = distinct.rows[thin(distinct.weights, ends[-1]).rows]
+        return np.split(drawn, ends[:-1] * len(drawn) // ends[-1])
+
+    def _start(
+        self, probes: int, support: Support
+    ) -> tuple[Integrator, Points, Objective]:
+        """What it takes to integrate from a support to a set of probes."""
+        population, readout = self.fit.population, self.route.readout
+        baselines = replace(population.take(support.rows), frequencies=support.weights)
+        route = self.route.knowing(baselines.table)
+        rows = route.locate(take_rows(population.table, self._probes[probes]))
+        # The explainer's own target would make the support depend on it.
+        targets = np.arange(len(rows.scores)) % readout.n_scores
+        if isinstance(readout, Classification):
+            targets = readout.predicted(rows.scores.astype(np.float64))
+        integrator = Integrator.of(route, baselines, centre=self.centre, condense=False)
+        return integrator, rows, readout.objective(targets, None)
+
+    def _attribute(self, probes: int, support: Support) -> tuple[Array, float]:
+        """The probes' attributions, and the square of the engine's error in them."""
+        integrator, rows, objective = self._start(probes, support)
+        result = integrator.attribute(rows, objective)
+        errors = np.zeros(1) if result.step_errors is None else result.step_errors
+        return dense(result.values), float(np.mean(errors**2))
+
+    def _sketches(self, probes: int, candidates: Indices) -> Array:
+        """Each candidate's attributions to the probes, in few numbers each.
+
+        Summing features at random, with random signs, keeps inner products on average.
+        """
+        support = Support(self.full.rows[candidates], np.ones(len(candidates)))
+        integrator, rows, objective = self._start(probes, support)
+        paths: Paths = integrator.paths(rows, objective)
+        n, d = len(rows.scores), paths.layout.n_features
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], d)
+        sums = sparse.csr_array((signs, np.arange(d) % _SKETCH, np.arange(d + 1)))
+        sketches = np.empty((len(candidates), n, sums.shape[1]))
+        for some in slices(len(candidates), 64 * max(rows_per_chunk(n * d) // 64, 1)):
+            for i in slices(n, rows_per_chunk((some.stop - some.start) * d)):
+                with self.route.model.feed.configured():
+                    values = integrator.per_path(paths, np.r_[i], np.r_[some])
+                summed = (values.reshape(-1, d) @ sums).reshape(*values.shape[:2], -1)
+                sketches[some, i] = summed.transpose(1, 0, 2)
+        return sketches.reshape(len(candidates), -1)
+
+
+def is_by_class(route: Route, n_baselines: int | str) -> bool:
+    """Whether there are too many classes for a support that is neutral in them all."""
+    if isinstance(n_baselines, str):
+        n_baselines = _SIZES[0] if _cost(route) > _DEAR else LARGEST_HERD // 2
+    elif route.needs_only_the_mean:
+        n_baselines = LARGEST_HERD // 2
+    return route.readout.n_scores >= max(n_baselines, _MANY_CLASSES + 1)
+
+
+def _cost(route: Route) -> float:
+    """About how many microseconds a path takes."""
+    objective = route.readout.objective(np.zeros(1, dtype=np.intp), None)
+    if route.engine.may_err(objective):
+        return np.inf
+    cost = route.engine.cost * (1 if objective.is_linear else 3)
+    return cost + 0.01 * route.layout.n_features

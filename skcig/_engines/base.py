@@ -1,7 +1,7 @@
 """What an engine is given, and what it must answer. Engines see only arrays."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Flag, auto
 from functools import cached_property
@@ -12,6 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
+from .._chunks import slices
 from .._inputs import dense
 from .._types import Array, Indices, Mask, Matrix, Sparse, issparse
 from .links import IDENTITY, Affine, Link
@@ -19,6 +20,8 @@ from .objective import Objective
 
 #: For each column that holds codes, the value behind each code.
 Levels: TypeAlias = Mapping[int, pd.Index]
+
+_PAIRED_CELLS = 2**18
 
 
 class UnsupportedModelError(Exception):
@@ -135,6 +138,20 @@ class Paths:
     def of_rows(self, rows: Indices | slice) -> "Paths":
         """The paths to some of the rows."""
         return replace(self, rows=self.rows[rows], objective=self.objective.take(rows))
+
+    def in_pairs(
+        self, *, by_row: bool = False
+    ) -> Iterator[tuple[slice, slice, "Paths"]]:
+        """Some rows, some baselines, and their paths as pairs, row by row."""
+        widths = self.rows.shape[1], self.layout.n_features, 16
+        size = max(_PAIRED_CELLS // max(*widths, self.objective.contrast.shape[1]), 1)
+        for some in slices(len(self.weights), size):
+            n_rows = 1 if by_row else size // (some.stop - some.start)
+            for rows in slices(self.rows.shape[0], n_rows):
+                row, baseline = np.mgrid[rows, some].reshape(2, -1)
+                starts, weights = self.baselines[baseline], self.weights[baseline]
+                pairs = replace(self.of_rows(row), baselines=starts, weights=weights)
+                yield rows, some, pairs
 
 
 @dataclass(frozen=True, eq=False)
@@ -284,22 +301,47 @@ class Engine(ABC):
         """The values of :meth:`attribute`, with their errors unless they are exact."""
         return Estimate(self.attribute(paths))
 
+    def pairs(self, paths: Paths) -> Matrix:
+        """The attribution from each baseline to the row at the same position.
+
+        Here the weights only say how much each path will count, and so what steps it
+        deserves. The caller bounds the number of paths.
+        """
+        starts, ends = dense(paths.baselines), dense(paths.rows)
+        whole = Segments.between(starts, ends, paths.layout)
+        return paths.layout.fold(self.slopes(whole, paths.objective) * whole.moves)
+
     def per_path(self, paths: Paths) -> Array:
         """Each path's own attribution, of shape (n, m, n_features)."""
         n, m = paths.rows.shape[0], len(paths.weights)
-        values, one = np.empty((n, m, paths.layout.n_features)), np.ones(1)
-        if n >= m:
-            for k in range(m):
-                forth = replace(paths, baselines=paths.baselines[[k]], weights=one)
-                values[:, k] = dense(self.attribute(forth))
-            return values
-        # A path walked backward has the opposite attribution: loop over the few.
-        back = replace(paths, rows=paths.baselines, weights=one)
-        for i in range(n):
-            objective = paths.objective.take(np.full(m, i))
-            back = replace(back, baselines=paths.rows[[i]], objective=objective)
-            values[i] = -dense(self.attribute(back))
+        values = np.empty((n, m, paths.layout.n_features))
+        for rows, some, pairs in paths.in_pairs():
+            values[rows, some] = dense(self.pairs(pairs)).reshape(
+                values[rows, some].shape
+            )
         return values
+
+    def effect_of(self, feature: int, paths: Paths) -> Array:
+        """The attributions with a feature held at the row's value, less those with it
+        held at the baseline's; of shape (n, n_features).
+        """
+        held, d = paths.layout.owners == feature, paths.layout.n_features
+        effects = np.zeros((paths.rows.shape[0], d))
+        # A sampled path is seeded by its position, which other rows must not move.
+        for rows, some, pairs in paths.in_pairs(by_row=self.may_err(paths.objective)):
+            starts, ends = dense(pairs.baselines), dense(pairs.rows)
+            moves = np.flatnonzero(differs(starts[:, held], ends[:, held]).any(axis=1))
+            if not len(moves):
+                continue
+            starts, ends, weights = starts[moves], ends[moves], pairs.weights[moves]
+            pairs = replace(
+                pairs, weights=weights, objective=pairs.objective.take(moves)
+            )
+            early = replace(pairs, baselines=np.where(held, ends, starts), rows=ends)
+            late = replace(pairs, baselines=starts, rows=np.where(held, starts, ends))
+            changes = weights[:, None] * (self.pairs(early) - self.pairs(late))
+            np.add.at(effects[rows], moves // (some.stop - some.start), changes)
+        return effects
 
     def may_err(self, objective: Objective) -> bool:
         """Whether :meth:`estimate` can have errors to report."""
@@ -334,7 +376,7 @@ class Engine(ABC):
 
     def roughness(self, objective: Objective) -> int:
         """How many of the model and the objective can jump: 0, 1 or 2."""
-        return (not self.has_gradient) + (not objective.link.is_smooth)
+        return (not self.has_gradient) + (not objective.is_smooth)
 
     def crossings(self, segments: Segments) -> tuple[Indices, Array]:
         """When the scores jump, as far as that is known: the segment, and the time."""

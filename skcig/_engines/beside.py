@@ -1,5 +1,6 @@
 """Engines under a link, and engines side by side."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from operator import or_
@@ -12,7 +13,7 @@ from .._types import Array, Indices, Mask, Matrix
 from .base import Cuts, Engine, Estimate, Layout, Levels, Member, Paths, Segments
 from .links import Link, runs
 from .objective import Objective
-from .segments import attribute_by_segments, estimate_by_segments
+from .segments import attribute_by_segments, estimate_by_segments, pairs_by_segments
 from .steps import Transformer, transform
 
 # Stands in where only the kind of an objective matters.
@@ -50,14 +51,24 @@ class Linked(Composed):
         return self.link(self.engine.scores(points, layout))
 
     def attribute(self, paths: Paths) -> Matrix:
-        if self._defeats_quadrature:
+        if self._defeats_quadrature(paths.objective):
             return attribute_by_segments(self, paths)
         return self.engine.attribute(self._before_link(paths))
 
     def estimate(self, paths: Paths) -> Estimate:
-        if self._defeats_quadrature:
+        if self._defeats_quadrature(paths.objective):
             return estimate_by_segments(self, paths)
         return self.engine.estimate(self._before_link(paths))
+
+    def pairs(self, paths: Paths) -> Matrix:
+        if self._defeats_quadrature(paths.objective):
+            return pairs_by_segments(self, paths)
+        return self.engine.pairs(self._before_link(paths))
+
+    def effect_of(self, feature: int, paths: Paths) -> Array:
+        if self._defeats_quadrature(paths.objective):
+            return super().effect_of(feature, paths)
+        return self.engine.effect_of(feature, self._before_link(paths))
 
     def per_path(self, paths: Paths) -> Array:
         return self.engine.per_path(self._before_link(paths))
@@ -80,7 +91,7 @@ class Linked(Composed):
 
     def cuts(self, objective: Objective) -> Cuts:
         cuts = self.engine.cuts(objective.after(self.link))
-        return cuts | Cuts.COUPLING if self._defeats_quadrature else cuts
+        return cuts | Cuts.COUPLING if self._defeats_quadrature(objective) else cuts
 
     def roughness(self, objective: Objective) -> int:
         return self.engine.roughness(objective.after(self.link))
@@ -100,10 +111,9 @@ class Linked(Composed):
     def _before_link(self, paths: Paths) -> Paths:
         return replace(paths, objective=paths.objective.after(self.link))
 
-    @property
-    def _defeats_quadrature(self) -> bool:
+    def _defeats_quadrature(self, objective: Objective) -> bool:
         integrates = self.engine.has_gradient and not self.engine.is_affine
-        return integrates and not self.link.is_smooth
+        return integrates and not (self.link.is_smooth and objective.is_smooth)
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,11 +154,21 @@ class Beside(Composed, Transformer):
         terms = paths.objective.terms(self._widths)
         if terms is None:
             return attribute_by_segments(self.fused or self, paths)
-        values = np.zeros((paths.rows.shape[0], paths.layout.n_features))
-        for member, term in zip(self.members, terms):
-            if term.contrast.any():
-                values += dense(member.engine.attribute(_paths_of(member, paths, term)))
-        return values
+        return self._sum(lambda engine, own: engine.attribute(own), paths, terms)
+
+    def pairs(self, paths: Paths) -> Matrix:
+        terms = paths.objective.terms(self._widths)
+        if terms is None:
+            return pairs_by_segments(self.fused or self, paths)
+        return self._sum(lambda engine, own: engine.pairs(own), paths, terms)
+
+    def effect_of(self, feature: int, paths: Paths) -> Array:
+        terms = paths.objective.terms(self._widths)
+        if terms is None:
+            return super().effect_of(feature, paths)
+        return self._sum(
+            lambda engine, own: engine.effect_of(feature, own), paths, terms
+        )
 
     def estimate(self, paths: Paths) -> Estimate:
         terms = paths.objective.terms(self._widths)
@@ -205,7 +225,7 @@ class Beside(Composed, Transformer):
 
     def roughness(self, objective: Objective) -> int:
         alone = max(member.engine.roughness(PLAIN) for member in self.members)
-        return min(alone + (not objective.link.is_smooth), 2)
+        return min(alone + (not objective.is_smooth), 2)
 
     def crossings(self, segments: Segments) -> tuple[Indices, Array]:
         found = (m.engine.crossings(_segments_of(m, segments)) for m in self.members)
@@ -223,6 +243,18 @@ class Beside(Composed, Transformer):
                 for m in self.members
             ]
         )
+
+    def _sum(
+        self,
+        ask: Callable[[Engine, Paths], Matrix],
+        paths: Paths,
+        terms: list[Objective],
+    ) -> Array:
+        values = np.zeros((paths.rows.shape[0], paths.layout.n_features))
+        for member, term in zip(self.members, terms):
+            if term.contrast.any():
+                values += dense(ask(member.engine, _paths_of(member, paths, term)))
+        return values
 
     @cached_property
     def _widths(self) -> tuple[int, ...]:

@@ -13,7 +13,7 @@ from .beside import PLAIN, Composed
 from .blackbox import BlackBoxEngine
 from .blackbox.lines import Lines
 from .objective import Objective, repeated
-from .segments import attribute_by_segments, estimate_by_segments
+from .segments import attribute_by_segments, estimate_by_segments, pairs_by_segments
 from .steps import MIXED, Transformer, transform
 
 
@@ -79,6 +79,9 @@ class Chain(Composed):
 
     def estimate(self, paths: Paths) -> Estimate:
         return estimate_by_segments(self, paths)
+
+    def pairs(self, paths: Paths) -> Matrix:
+        return pairs_by_segments(self, paths)
 
     def slopes(self, segments: Segments, objective: Objective) -> Array:
         middle = np.flatnonzero(segments.middle)

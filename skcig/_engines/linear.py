@@ -10,9 +10,12 @@ from .._chunks import rows_per_chunk, slices
 from .._inputs import dense
 from .._types import Array, Indices, Matrix, issparse
 from .base import Cuts, Engine, Estimate, Layout, Member, Paths, Segments
-from .errors import integrate_with_errors
+from .errors import integrate, integrate_with_errors
 from .links import Affine, runs
 from .objective import Objective, repeated
+
+# Under a rough link of several scores, which itself cuts each step into 16 pieces.
+_STEPS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +45,8 @@ class LinearEngine(Engine):
         if paths.objective.is_linear:
             moves = dense(paths.rows) - paths.weights @ paths.baselines
             return paths.layout.fold(moves * (paths.objective.contrast @ self.coef.T))
+        if self.cuts(paths.objective):
+            return integrate(self._by_pieces, paths, paths.width)
         (n, p), n_scores = paths.rows.shape, self.coef.shape[1]
         values = np.zeros((n, p))
         for some in slices(len(paths.weights), rows_per_chunk(max(p, 64 * n_scores))):
@@ -57,8 +62,13 @@ class LinearEngine(Engine):
             return integrate_with_errors(self._by_pieces, paths, paths.width)
         return super().estimate(paths)
 
+    def effect_of(self, feature: int, paths: Paths) -> Array:
+        if paths.objective.is_linear:
+            return np.zeros((paths.rows.shape[0], paths.layout.n_features))
+        return super().effect_of(feature, paths)
+
     def cuts(self, objective: Objective) -> Cuts:
-        is_exact = self.coef.shape[1] == 1 or objective.link.is_smooth
+        is_exact = self.coef.shape[1] == 1 or objective.is_smooth
         return Cuts.NONE if is_exact else Cuts.COUPLING
 
     @property
@@ -96,7 +106,7 @@ class LinearEngine(Engine):
         """The :class:`Rule` under a rough link, whose own quadrature stops short."""
         starts, ends = paths.baselines[baseline], paths.rows[row]
         scores = self.scores(starts, paths.layout), self.scores(ends, paths.layout)
-        knots = np.linspace(*scores, 3 if finer else 2)
+        knots = np.linspace(*scores, 1 + (paths.n_steps or _STEPS) * (1 + finer))
         mean_slope = paths.objective.take(row).mean_slope
         slopes = np.mean(list(map(mean_slope, knots[:-1], knots[1:])), axis=0)
         slopes *= paths.weights[baseline, None]

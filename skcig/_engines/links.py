@@ -93,9 +93,7 @@ class Logits(Link):
 
     def mean_slope(self, start: Array, end: Array, contrast: Array) -> Array:
         a, b, gain = self._kept(start), self._kept(end), 1 - self.smoothing
-        slope = _log_secant(a, b) + (
-            _log_secant(1 - a, 1 - b) if a.shape[1] == 1 else 0
-        )
+        slope = log_secant(a, b) + (log_secant(1 - a, 1 - b) if a.shape[1] == 1 else 0)
         is_clipped = np.minimum(a, b) == self.floor
         is_clipped |= (np.maximum(a, b) == 1 - self.floor) & (a.shape[1] == 1)
         moved = np.divide(b - a, end - start, out=np.zeros(a.shape), where=end != start)
@@ -108,7 +106,8 @@ class Logits(Link):
         return np.clip(scores, self.floor, 1 - self.floor if n == 1 else None)
 
 
-def _log_secant(a: Array, b: Array) -> Array:
+def log_secant(a: Array, b: Array) -> Array:
+    """The mean slope of the logarithm between positive numbers."""
     low = np.minimum(a, b)
     growth = np.abs(b - a) / low
     return (
@@ -200,10 +199,15 @@ class Softmax(Link):
         step, total = (end - start) / n_panels, np.zeros_like(start)
         for panel in range(n_panels):
             for node, weight in zip((nodes + 1) / 2, weights / 2):
-                p = self(start + (panel + node) * step)
-                centred = contrast - np.einsum("nk,nk->n", p, contrast)[:, None]
-                total += weight * p * centred
+                total += weight * self._gradient(
+                    start + (panel + node) * step, contrast
+                )
         return total * (self.scale / n_panels)
+
+    def _gradient(self, scores: Array, contrast: Array) -> Array:
+        """With respect to the scaled scores."""
+        p = self(scores)
+        return p * (contrast - np.einsum("nk,nk->n", p, contrast)[:, None])
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,6 +24,10 @@ class Objective:
         """If so, the slope is the contrast everywhere."""
         return self.link is IDENTITY
 
+    @property
+    def is_smooth(self) -> bool:
+        return self.link.is_smooth
+
     def __call__(self, scores: Array) -> Array:
         return self.of_linked(self.link(scores))
 
@@ -34,9 +38,13 @@ class Objective:
         value = (self.contrast * linked).sum(axis=1)
         return value if self.offset is None else value + self.offset
 
+    def mean_over(self, linked: Array, weights: Array) -> Array:
+        """Each row's weighted mean over some scores that have been through the link."""
+        return self.of_linked(weights @ linked)
+
     def mean_slope(self, start: Array, end: Array) -> Array:
         """The mean gradient between two scores; the gradient, where they agree."""
-        if self.is_linear:
+        if self.link is IDENTITY:
             return self.contrast
         return self.link.mean_slope(start, end, self.contrast)
 
@@ -55,8 +63,9 @@ class Objective:
         *earlier, last = links_in(whole) or [IDENTITY]
         if not isinstance(last, Affine) or not self.contrast.size:
             return replace(self, link=whole)
-        offset = self.of_linked(last.offset)
-        return Objective(self.contrast @ last.matrix.T, series(*earlier), offset)
+        offset = Objective.of_linked(self, last.offset)
+        contrast = self.contrast @ last.matrix.T
+        return replace(self, contrast=contrast, link=series(*earlier), offset=offset)
 
     def terms(self, widths: tuple[int, ...]) -> list["Objective"] | None:
         """If it is a sum over runs of scores of these widths, its terms; else None."""

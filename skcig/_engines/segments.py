@@ -86,6 +86,12 @@ def estimate_by_segments(engine: Engine, paths: Paths) -> Estimate:
     return integrate_with_errors(partial(_by_segments, engine), paths)
 
 
+def pairs_by_segments(engine: Engine, paths: Paths) -> Array:
+    """What ``engine.pairs`` returns."""
+    each = np.arange(len(paths.weights))
+    return _by_segments(engine, paths, each, each, finer=False) / paths.weights[:, None]
+
+
 def _by_segments(
     engine: Engine, paths: Paths, rows: Indices, baselines: Indices, *, finer: bool
 ) -> Array:

@@ -67,6 +67,16 @@ class SmoothEngine(Engine):
             return self._estimate_kinked(paths)
         return super().estimate(paths)
 
+    def pairs(self, paths: Paths) -> Matrix:
+        starts, ends = dense(paths.baselines), dense(paths.rows)
+        slopes = np.empty(starts.shape)
+        for i in slices(len(starts), self.n_pairs(starts.shape[1])):
+            objective = paths.objective.take(i)
+            slopes[i] = self.mean_gradients(
+                starts[i], ends[i], objective, paths.n_steps
+            )
+        return paths.layout.fold((ends - starts) * slopes)
+
     def slopes(self, segments: Segments, objective: Objective) -> Array:
         """Segments are short, so a link counts by its mean slope across each."""
         starts, ends, first = segments.starts, segments.ends, segments.first

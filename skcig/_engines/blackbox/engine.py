@@ -13,6 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from ..._chunks import slices
+from ..._inputs import dense
 from ..._types import Array, Indices, Matrix, issparse
 from ..base import Engine, Estimate, Layout, Paths, Segments, differs
 from ..errors import integrate, integrate_with_errors
@@ -116,6 +117,11 @@ class BlackBoxEngine(Engine):
 
     def estimate(self, paths: Paths) -> Estimate:
         return integrate_with_errors(self._by_steps, paths, paths.width)
+
+    def pairs(self, paths: Paths) -> Matrix:
+        each = np.arange(len(paths.weights))
+        values = self._by_steps(paths, each, each, finer=False)
+        return dense(values) / paths.weights[:, None]
 
     def n_calls(self, paths: Paths) -> int:
         """About how many rows :meth:`attribute` would pass to the model.

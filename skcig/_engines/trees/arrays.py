@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
-from ..._types import Array, Indices
+from ..._types import Array, Indices, Sparse
 
 #: A leaf has ``left == -1``, and ``right`` is its row of the values. A split sends
 #: NaN by ``missing_left``. Any other value goes left if it is at most ``threshold``;
@@ -196,6 +197,16 @@ def side_by_side(
         for name in set(Forest._fields) - {"columns", "depth"}
     }
     return Forest(**joined, columns=columns, depth=max(f.depth for f in forests))
+
+
+def column_uses(forest: Forest) -> Sparse:
+    """How many splits each tree has on each of the forest's columns."""
+    is_split, n_trees = forest.nodes["left"] >= 0, len(forest.roots)
+    cells = np.arange(n_trees).repeat(forest.sizes), forest.nodes["column"]
+    return sparse.csr_array(
+        (np.ones(is_split.sum()), (cells[0][is_split], cells[1][is_split])),
+        shape=(n_trees, len(forest.columns)),
+    )
 
 
 def rounding_noise(forest: Forest) -> float:

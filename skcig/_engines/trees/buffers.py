@@ -45,7 +45,9 @@ class Block(NamedTuple):
     players : ndarray of shape (d,)
         Who gets the credit for each column, counting from 1.
     flips : ndarray of shape (d,)
-        The columns that jump at t = ½.
+        The columns that jump, even between two numbers.
+    jumps : ndarray of shape (d,)
+        When each does: at t = ½, unless it is held at one end of the path.
     """
 
     rows: Array
@@ -55,6 +57,7 @@ class Block(NamedTuple):
     contrast: Array
     players: NDArray[np.uint64]
     flips: Mask
+    jumps: Array
 
 
 class Pairs(NamedTuple):

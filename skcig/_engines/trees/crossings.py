@@ -132,11 +132,12 @@ def _split(
     column, threshold = uint64(node.column), node.threshold
     starts, player = block.starts[column], block.players[column]
     end = np.nan if block.flips[column] else block.rows[row, column]
+    jump = block.jumps[column]
     gone = to_far = tied = uint64(0)
     while paths:
         i, rest = pop(paths)
         path, paths = paths ^ rest, rest
-        key = crossing(threshold, starts[i], end, player)
+        key = crossing(threshold, starts[i], end, player, jump)
         entry, exit = visits[i], visits[EXITS + i]
         if simultaneous(key, entry) or simultaneous(key, exit):
             tied |= path
@@ -149,7 +150,7 @@ def _split(
         to_far |= path & ~early
     while tied:
         i, tied = pop(tied)
-        key = crossing(threshold, starts[i], end, player)
+        key = crossing(threshold, starts[i], end, player, jump)
         is_near, is_far = split_tied(key, visits[i:], ties, depth * NEXT + i)
         gone |= uint64(not is_near) << i
         to_far |= uint64(is_far) << i

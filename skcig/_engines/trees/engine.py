@@ -8,15 +8,17 @@ import numpy as np
 from scipy import sparse
 
 from ..._chunks import slices
-from ..._types import Array, Indices, Mask, Matrix, issparse
+from ..._types import Array, Indices, Mask, Matrix, Sparse, issparse
 from ..base import Engine, Layout, Member, Paths, Segments
 from ..lanes import has_avx512
 from ..links import Affine
 from ..objective import Objective
-from .arrays import Forest, mixed, rounding_noise, side_by_side
+from ..segments import pairs_by_segments
+from .arrays import Forest, column_uses, mixed, rounding_noise, side_by_side
 from .buffers import BLOCK, Block, Pairs, empty_scratch, every_path, in_blocks, lanes_of
 from .crossings import walk
 from .forks import Forks, forks_of
+from .keys import EARLY, LATE
 from .linked import crossing_times, walk_linked, walk_pairs_linked
 from .pairs import walk_pairs
 from .reading import Reading, Readings
@@ -81,6 +83,21 @@ class TreeEngine(Engine):
             values[rows, :, owners] = totals
         return values
 
+    def pairs(self, paths: Paths) -> Matrix:
+        return pairs_by_segments(self, paths)
+
+    def effect_of(self, feature: int, paths: Paths) -> Array:
+        """A feature is held at one end of the paths by jumping at the other."""
+        owners, players = self._players(paths.layout)
+        effects = np.zeros((paths.rows.shape[0], paths.layout.n_features))
+        for rows in self._chunks(len(effects)) if feature in owners else ():
+            early, late = (
+                self._totals(paths.of_rows(rows), players, held=(feature, when))[:, 0]
+                for when in (EARLY, LATE)
+            )
+            effects[rows, owners] = early - late
+        return effects
+
     def slopes(self, segments: Segments, objective: Objective) -> Array:
         layout, moves, middle = segments.layout, segments.moves, segments.middle
         used, credits = np.unique(self.forest.columns), np.zeros(moves.shape)
@@ -117,10 +134,19 @@ class TreeEngine(Engine):
         forest = side_by_side([engine.forest for engine in engines], positions, columns)
         return cls(forest, readings, max(engine.rounding for engine in engines))
 
-    def _totals(self, paths: Paths, players: Indices, *, apart: bool = False) -> Array:
+    def _totals(
+        self,
+        paths: Paths,
+        players: Indices,
+        *,
+        apart: bool = False,
+        held: tuple[int, float] = (-1, 0.5),
+    ) -> Array:
         """The attributions of some rows, for the owners of the used columns.
 
         They have an axis for the baselines, of length 1 unless those are kept apart.
+        ``held`` is a feature that jumps, and when. Without a link, the trees that do
+        not use it are then left out, since when it jumps is nothing to them.
         """
         forest, objective = self.forest, paths.objective
         ends = self._read(paths.rows, paths.layout)
@@ -129,13 +155,15 @@ class TreeEngine(Engine):
             (len(ends), len(paths.weights) if apart else 1, 1 + n_players)
         )
         scratch = empty_scratch(forest, n_players)
+        is_held = paths.layout.owners[forest.columns] == held[0]
         # Fresh arrays all have one Numba type, so the kernels compile once.
         block_from = partial(
             Block,
             rows=ends,
             contrast=np.array(objective.contrast, np.float64, order="C"),
             players=players.astype(np.uint64),
-            flips=self._flips(paths.layout),
+            flips=self._flips(paths.layout) | is_held,
+            jumps=np.where(is_held, held[1], 0.5),
         )
         sweeps = None
         for some, starts in self._baselines(paths):
@@ -146,6 +174,8 @@ class TreeEngine(Engine):
             )
             own = np.zeros_like(totals[:, some]) if apart else totals
             if objective.is_linear:
+                if is_held.any():
+                    block.paths[self._uses @ is_held == 0] = 0
                 sweeps = self._gains_by_sweeping(block) if sweeps is None else sweeps
                 if sweeps and len(starts) >= _FEWEST_LANES:
                     sweep(forest, self._forks, block, own)
@@ -166,6 +196,10 @@ class TreeEngine(Engine):
             and 0 < forest.depth <= _MOST_DEPTH
             and forest.sizes.mean() <= _MOST_NODES
         )
+
+    @cached_property
+    def _uses(self) -> Sparse:
+        return column_uses(self.forest)
 
     @cached_property
     def _forks(self) -> Forks:

@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 from ..._types import Indices
-from .arrays import Forest
+from .arrays import Forest, column_uses
 
 #: A split, its two children, and their four exits, numbered as in a heap: the right
 #: child of node k is 2k, and the left 2k + 1. Nodes 1 to 3 are splits, and 4 to 7
@@ -67,10 +66,7 @@ def forks_of(forest: Forest) -> Forks:
     forks["column"] = np.where(is_leaf, 0, nodes["column"])[splits]
     forks["value"], forks["next"] = values[exits] / unit, (number * ~is_leaf)[exits]
     forks["is_last"] = is_leaf[exits].all(axis=1)
-    uses = sparse.csr_array(
-        (np.ones((~is_leaf).sum()), (tree[~is_leaf], nodes["column"][~is_leaf])),
-        shape=(n_trees, len(forest.columns)),
-    )
+    uses = column_uses(forest)
     return Forks(
         forks=forks,
         roots=np.append(number[forest.roots], len(tops)),

@@ -15,22 +15,26 @@ from .routing import inline
 # Times are counted in ticks, so that crossings tie whatever their rounding errors.
 # Every fraction with a denominator up to 16 is a whole number of ticks, and the
 # irrational offset keeps all other simple fractions off the edges between ticks.
-TICKS = 720_720
-_LAST_TICK = 1 + TICKS + (2**0.5 - 1)
+TICKS, FIRST_TICK = 720_720, 2
+_LAST_TICK = FIRST_TICK + TICKS + (2**0.5 - 1)
 
 TIME_SHIFT = uint64(32)
 FACE, TIED, NOBODY, ONE = uint64(2**32 - 1), uint64(2**31), uint64(0), uint64(1)
 
 #: Keys that are before and after every crossing, even one at t = 0 or t = 1.
-START, END = uint64(0), uint64(2 + TICKS) << TIME_SHIFT
+START, END = uint64(0), uint64(FIRST_TICK + TICKS + 2) << TIME_SHIFT
+#: The times of jumps that come before, and after, all other crossings.
+EARLY, LATE = -1 / TICKS, 1 + 1 / TICKS
 NO_KEY = ~uint64(0)
 
 
 @inline
-def crossing(threshold: float, start: float, end: float, player: uint64) -> uint64:
-    """The key of a threshold between ``start`` and ``end``; t = ½ if any is NaN."""
+def crossing(
+    threshold: float, start: float, end: float, player: uint64, jump: float = 0.5
+) -> uint64:
+    """The key of a threshold between ``start`` and ``end``; ``jump`` if any is NaN."""
     remaining = (threshold - end) * TICKS / (start - end)
-    remaining = TICKS / 2 if np.isnan(remaining) else remaining
+    remaining = (1 - jump) * TICKS if np.isnan(remaining) else remaining
     return uint64(np.int64(_LAST_TICK - remaining)) << TIME_SHIFT | player
 
 

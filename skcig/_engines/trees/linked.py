@@ -25,10 +25,9 @@ from .buffers import (
     Pairs,
     Scratch,
     empty_events,
-    every_path,
 )
 from .crossings import walk
-from .keys import NOBODY, TICKS
+from .keys import FIRST_TICK, NOBODY, TICKS
 from .pairs import walk_pairs
 from .routing import inline, kernel
 
@@ -108,7 +107,8 @@ def walk_linked(
             rows=rows,
             starts=np.ascontiguousarray(block.starts[:, baselines]),
             weights=weights,
-            paths=every_path(forest, len(rows), len(weights)),
+            paths=block.paths[:, row : row + len(rows)] >> uint64(first)
+            & uint64(2 ** len(weights) - 1),
         )
         walk(forest, part, scratch, np.empty((0, 0, 0)), events)
         return len(rows) * len(weights)
@@ -162,7 +162,7 @@ def crossing_times(
         instants = np.unique(events.keys[: events.size[0]] >> EVENT_TIME_SHIFT)
         path, tick = np.divmod(instants, 1 << (EVENT_PATH_SHIFT - EVENT_TIME_SHIFT))
         which.append(paths[path])
-        times.append((tick - 1.0) / TICKS)
+        times.append((tick - float(FIRST_TICK)) / TICKS)
     return np.concatenate(which), np.concatenate(times)
 
 

@@ -31,6 +31,7 @@ from .routing import inline, kernel, set_going_left
 
 # Crossings fall from _START to _START + _SPAN, with a margin on either side.
 _ENTRY, _START, _SPAN, _EXIT, _NEVER = 100, 200, 62_000, 62_300, 62_400
+_MARGIN = 50
 # A float32 of this size has its whole part in its lowest bits.
 _SHIFT = 2**23
 # A path leaves a near child this much late. If two times are too close to order, it
@@ -132,8 +133,8 @@ def _sweep(
             untimed |= _set_clock(clocks[column], block, row, column)
         for tree in range(*trees):
             weight = block.contrast[row, forest.tree_outputs[tree]]
-            if weight != 0:
-                paths = block.paths[tree, row]
+            paths = block.paths[tree, row]
+            if weight != 0 and paths != 0:
                 tied = _sweep_tree(forks, tree, sides, clocks, row, paths) | untimed
                 _keep_jumps(forks, tree, clocks, tied, weight / size)
                 block.paths[tree, row] = paths & tied
@@ -160,11 +161,14 @@ def _set_clock(clock: Any, block: Block, row: int, column: int) -> uint64:
     starts, untimed = block.starts[column], uint64(0)
     clock.end = block.rows[row, column]
     end = np.nan if block.flips[column] else clock.end
+    # A jump outside the path is set well apart from the crossings at its ends.
+    when = 1 - block.jumps[column]
+    jump = float32(_SPAN * when + _MARGIN * ((when > 1) - (when < 0)))
     for i in range(uint64(len(starts))):
         move = starts[i] - end
         flips = np.isnan(move)
         clock.rate[i] = float32(0) if flips else float32(_SPAN) / float32(move)
-        clock.origin[i] = float32(_SHIFT + _START) + float32(_SPAN // 2 * flips)
+        clock.origin[i] = float32(_SHIFT + _START) + (jump if flips else float32(0))
         is_small = (move != 0) & (abs(move) < _LEAST_MOVE)
         untimed |= uint64(is_small | (abs(move) > _MOST_MOVE)) << i
     return untimed

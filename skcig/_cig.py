@@ -80,6 +80,10 @@ class CIGExplainer(PathExplainer):
     output : {"auto", "margin", "probability"}, default="auto"
         What to explain. "auto" is a regressor's prediction, or a classifier's
         log-odds or centred logit. "margin" is the score before any link.
+    offset : column, default=None
+        A column that is added to the model's margin, such as the logarithm of an
+        exposure: XGBoost's ``base_margin``, LightGBM's ``init_score``, CatBoost's
+        ``baseline`` or statsmodels' ``offset``. It gets an attribution of its own.
     returns : {"auto", "value", "logit", "probability"}, default="auto"
         What a callable or module returns. "auto" reads one column as a value, rows
         that are distributions as probabilities, and anything else as logits.
@@ -180,6 +184,7 @@ class CIGExplainer(PathExplainer):
         support_tol: float = 0.05,
         target: Any = None,
         output: str = "auto",
+        offset: str | int | None = None,
         returns: str = "auto",
         smoothing: float | str = "auto",
         categorical_features: Any = "from_dtype",
@@ -199,6 +204,7 @@ class CIGExplainer(PathExplainer):
         self.support_tol = support_tol
         self.target = target
         self.output = output
+        self.offset = offset
         self.returns = returns
         self.smoothing = smoothing
         self.categorical_features = categorical_features

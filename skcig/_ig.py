@@ -43,6 +43,8 @@ class IGExplainer(PathExplainer):
     output : {"auto", "margin", "probability"}, default="auto"
         What to explain. This parameter and those below are as in
         :class:`CIGExplainer`.
+    offset : column, default=None
+        A column that is added to the model's margin.
     returns : {"auto", "value", "logit", "probability"}, default="auto"
         What a callable or module returns.
     smoothing : "auto" or float in [0, 1), default="auto"
@@ -104,6 +106,7 @@ class IGExplainer(PathExplainer):
         baseline: Any = "mean",
         target: Any = None,
         output: str = "auto",
+        offset: str | int | None = None,
         returns: str = "auto",
         smoothing: float | str = "auto",
         categorical_features: Any = "from_dtype",
@@ -117,6 +120,7 @@ class IGExplainer(PathExplainer):
         self.baseline = baseline
         self.target = target
         self.output = output
+        self.offset = offset
         self.returns = returns
         self.smoothing = smoothing
         self.categorical_features = categorical_features

@@ -7,7 +7,13 @@ from ._storage import stored_record
 
 def upgraded(attributes: dict[str, Any], version: int) -> dict[str, Any]:
     """An explainer's packed attributes, in the present format."""
-    return _from_1(attributes) if version == 1 else attributes
+    attributes = _from_1(attributes) if version == 1 else attributes
+    return _from_2(attributes) if version <= 2 else attributes
+
+
+def _from_2(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Format 3 gave the explainers that have an engine more parameters."""
+    return ({"offset": None} if "engine" in attributes else {}) | attributes
 
 
 def _from_1(attributes: dict[str, Any]) -> dict[str, Any]:

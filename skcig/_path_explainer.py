@@ -1,29 +1,38 @@
 """What CIG and IG share: integrating from a weighted reference, and checking it."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
 from ._attribution.attributor import Attributor, Reference
+from ._attribution.change import attribute_change, check_pairs
 from ._attribution.choosing import ENGINES, choose_route, reopen_route
 from ._attribution.context import Context
+from ._attribution.interactions import check_size, matrices
+from ._attribution.loss import Outcomes
 from ._attribution.neutral import Population
 from ._attribution.results import Attributions, gather
 from ._attribution.route import Route, Settings
 from ._attribution.targets import Targets
 from ._attribution.yardstick import held_out_score
 from ._base import BaseExplainer
-from ._chunks import map_chunks
+from ._chunks import map_chunks, rows_per_chunk
 from ._explanation.explanation import Explanation
-from ._inputs import check_sample_weight, declared_categorical
+from ._explanation.interactions import Interactions
+from ._inputs import Schema, check_sample_weight, declared_categorical, dense
+from ._model.features import Rows
 from ._model.fitted import Calling
+from ._model.fitting import is_fitted
 from ._parameters import check_choice, check_jobs, check_number, draw_seed
-from ._types import Array, Indices, Table
+from ._types import Array, Indices, Mask, Table
 
 
 class PathExplainer(BaseExplainer):
@@ -34,6 +43,7 @@ class PathExplainer(BaseExplainer):
     """
 
     target: Any
+    offset: Any
     output: str
     returns: str
     smoothing: float | str
@@ -87,20 +97,104 @@ class PathExplainer(BaseExplainer):
         """
         rows = self._align(X)
         result, targets = self._attribute(rows.table, target, versus)
-        explanation = Explanation(
-            values=self._schema.shaped(result.values),
-            base_values=result.base_values,
-            outputs=result.outputs,
-            residuals=result.residuals,
-            std_errors=self._schema.shaped(result.std_errors),
-            targets=targets.labels(self._route),
-            data=self._schema.shaped(rows.table.copy()),
-            feature_names=self.get_feature_names_out(),
-            output_name=targets.name(self._route, versus),
-            documents=rows.documents,
-            _support_errors=self._support_errors(rows.table),
+        errors = self._support_errors(rows.table)
+        return self._explanation(rows, result, targets, versus, _support_errors=errors)
+
+    def explain_change(
+        self, before: Any, after: Any, *, target: Any = None, versus: Any = None
+    ) -> Explanation:
+        """Explain how each row's output changed. The reference plays no part.
+
+        Parameters
+        ----------
+        before, after : as ``X`` in :meth:`explain`
+            The same cases at two times, paired by position.
+        target, versus : label or array-like of shape (n_rows,), default=None
+            As in :meth:`explain`. The predicted class is that of ``after``.
+
+        Returns
+        -------
+        explanation : Explanation
+            Its ``base_values`` are the outputs of ``before``, and its ``data`` is
+            ``after``. A feature that did not change gets 0.
+        """
+        old, new = self._align(before), self._align(after)
+        check_pairs(old.table, new.table)
+        targets = self._targets(new.table, target, versus)
+        result, targets = self._gather(
+            self._change_chunk, targets, old.table, new.table
         )
-        return explanation[0] if rows.single else explanation
+        shown = self._schema.shaped(old.table.copy())
+        return self._explanation(new, result, targets, versus, _before=shown)
+
+    def explain_loss(
+        self, X: Any, y: Any, loss: str = "auto", *, target: Any = None
+    ) -> Explanation:
+        """Explain the model's error: a feature that made it larger gets more than 0.
+
+        Parameters
+        ----------
+        X : as in :meth:`explain`
+        y : array-like of shape (n_rows,) or (n_rows, n_outputs)
+            The true outcomes.
+        loss : str, default="auto"
+            "squared_error", "absolute_error" or "poisson" (the deviance) for a
+            regressor, and "log_loss" for a classifier. "auto" is the first or the last
+            of these.
+        target : int, default=None
+            For a model with several outputs, the one to use instead of ``self.target``.
+
+        Returns
+        -------
+        explanation : Explanation
+            Its ``outputs`` are the losses, and its ``base_values`` the mean losses of
+            the baselines' predictions against the same outcomes.
+        """
+        rows, target = self._align(X), self.target if target is None else target
+        self._check_model()
+        y = [y] if rows.single and np.size(y) > 1 and np.ndim(y) == 1 else y
+        outcomes = Outcomes.read(self._route, y, loss, target, rows.table.shape[0])
+        outcomes.check(self._route, self._reference.scores, rows.table)
+        groups = self._groups(self._attributor.for_losses, rows.table)
+        result, _ = self._gather(self._loss_chunk, outcomes, groups, rows.table)
+        return self._explanation(rows, result, outcomes, None, _is_log=False)
+
+    def explain_interactions(
+        self, X: Any, features: Any = None, *, target: Any = None, versus: Any = None
+    ) -> Interactions:
+        """Split each attribution into the feature's own part and those that it shares.
+
+        Parameters
+        ----------
+        X : as in :meth:`explain`
+        features : column or list of columns, default=None
+            Keep to the pairs with one of these. The others stay in the diagonal.
+        target, versus : label or array-like of shape (n_rows,), default=None
+            As in :meth:`explain`.
+
+        Returns
+        -------
+        interactions : Interactions
+            A symmetric matrix for each row, whose lines add up to :meth:`explain`.
+        """
+        rows, names = self._align(X), self.get_feature_names_out()
+        table, d = rows.table, len(names)
+        check_size(table.shape[0], d)
+        is_named = np.full(d, features is None)
+        if features is not None:
+            is_named[self._positions(features, names)] = True
+        targets = self._targets(table, target, versus)
+        groups = self._groups(self._attributor, table, times=1 + 2 * d)
+        chunk = partial(self._interactions_chunk, is_named)
+        result, targets = self._gather(chunk, targets, groups, table, width=4 * d * d)
+        interactions = Interactions(
+            values=np.empty((0, d, d)) if result.effects is None else result.effects,
+            feature_names=names,
+            data=table.copy(),
+            output_name=targets.name(self._route, versus),
+            targets=targets.labels(self._route),
+        )
+        return interactions[0] if rows.single else interactions
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Measure how close the attributions are to those that held-out rows give.
@@ -145,7 +239,9 @@ class PathExplainer(BaseExplainer):
             seed=draw_seed(self.random_state),
             smoothing=0.0 if clips else float(self.smoothing),
         )
-        self._fit_model(X, table, Calling(optional=columns, returns=self.returns))
+        offset = self._offset_column()
+        optional = columns if offset is None else sorted({*columns, offset})
+        self._fit_model(X, table, Calling(optional, self.returns, offset=offset))
         if self._model.predictor.is_assumed:
             warnings.warn(
                 "The model returns several columns, which are taken for the logits of "
@@ -160,6 +256,11 @@ class PathExplainer(BaseExplainer):
         if self.target is not None:
             Targets.of(self._route, self.target, None, 1)
         return Population(table, scores, frequencies), groups
+
+    def _offset_column(self) -> int | None:
+        if self.offset is None:
+            return None
+        return int(self._schema.positions([self.offset], parameter="offset")[0])
 
     def _set_reference(self, baselines: Population, reference: Reference) -> None:
         """Store the baselines, whose frequencies are their weights within a group."""
@@ -179,6 +280,14 @@ class PathExplainer(BaseExplainer):
         check_number("smoothing", self.smoothing, "[0, 1)", also=["auto"])
         check_number("n_steps", self.n_steps, "[1, inf)", integer=True, also=[None])
         check_jobs(self.n_jobs)
+        if self.offset is not None and not isinstance(self.offset, str | Integral):
+            raise ValueError(
+                "offset must be the name or the position of a column of X."
+            )
+        if self.offset is not None and not is_fitted(self.estimator):
+            raise ValueError(
+                "offset needs a fitted model: train it with that offset first."
+            )
         if not isinstance(self.target, tuple) and np.ndim(self.target):
             raise ValueError("target must be one value. For one a row, call explain.")
 
@@ -198,25 +307,73 @@ class PathExplainer(BaseExplainer):
         self, table: Table, target: Any = None, versus: Any = None
     ) -> tuple[Attributions, Targets]:
         """Attribute any number of rows, with the checks against the real model."""
+        targets = self._targets(table, target, versus)
+        groups = self._groups(self._attributor, table)
+        return self._gather(self._attribute_chunk, targets, groups, table)
+
+    def _targets(self, table: Table, target: Any, versus: Any) -> Targets:
         self._check_model()
-        attributor, target = self._attributor, self.target if target is None else target
-        targets = Targets.of(attributor.route, target, versus, table.shape[0])
+        target = self.target if target is None else target
+        return Targets.of(self._route, target, versus, table.shape[0])
+
+    def _groups(self, attributor: Attributor, table: Table, times: int = 1) -> Indices:
+        """Each row's group, once the job is known not to be absurd."""
+        groups = self._reference.context.known_codes(table)
+        if len(groups):
+            attributor.check_cost(table, groups[0], times)
+        return groups
+
+    def _positions(self, features: Any, names: NDArray[Any]) -> Indices:
+        """Of some columns; or for documents, of some terms."""
+        schema = Schema(pd.DataFrame(columns=names), names.shape)
+        return schema.positions(features, parameter="features")
+
+    def _gather(
+        self,
+        attribute: Callable[..., Attributions],
+        targets: Targets,
+        beside: Any,
+        table: Table,
+        width: int = 1,
+    ) -> tuple[Attributions, Targets]:
+        """Call ``attribute(table, beside, targets)`` on chunks, and warn of doubts."""
         if table.shape[0] == 0:
             return Attributions.empty(table), targets
-        groups = self._reference.context.known_codes(table)
-        attributor.check_cost(table, groups[0])
         chunks = map_chunks(
-            self._attribute_chunk,
-            *(table, groups, targets),
-            size=attributor.route.chunk_size,
+            attribute,
+            *(table, beside, targets),
+            size=min(self._route.chunk_size, rows_per_chunk(width)),
             n_jobs=self.n_jobs,
             verbose=self.verbose,
         )
         result = gather(chunks, table)
-        attributor.warn_of_residuals(result)
-        attributor.warn_of_errors(result)
+        self._attributor.warn_of_residuals(result)
+        self._attributor.warn_of_errors(result)
         assert result.targets is not None
         return result, replace(targets, chosen=result.targets)
+
+    def _explanation(
+        self,
+        rows: Rows,
+        result: Attributions,
+        targets: Targets,
+        versus: Any,
+        **private: Any,
+    ) -> Explanation:
+        explanation = Explanation(
+            values=self._schema.shaped(result.values),
+            base_values=result.base_values,
+            outputs=result.outputs,
+            residuals=result.residuals,
+            std_errors=self._schema.shaped(result.std_errors),
+            targets=targets.labels(self._route),
+            data=self._schema.shaped(rows.table.copy()),
+            feature_names=self.get_feature_names_out(),
+            output_name=targets.name(self._route, versus),
+            documents=rows.documents,
+            **{"_is_log": self._route.readout.is_log_margin} | private,
+        )
+        return explanation[0] if rows.single else explanation
 
     def _support_errors(self, table: Table) -> Array | None:
         """The usual error of each cell that comes from having few baselines."""
@@ -228,8 +385,28 @@ class PathExplainer(BaseExplainer):
         usual = self._schema.shaped(np.sqrt((errors**2).mean(axis=0, keepdims=True)))
         return np.broadcast_to(usual, (table.shape[0], *usual.shape[1:]))
 
+    # What follows are methods of the explainer, which can be sent to another process.
+
     def _attribute_chunk(
         self, table: Table, groups: Indices, targets: Targets
     ) -> Attributions:
-        # A method of the explainer, which can be sent to another process.
         return self._attributor.attribute(table, groups, targets)
+
+    def _loss_chunk(
+        self, table: Table, groups: Indices, targets: Targets
+    ) -> Attributions:
+        return self._attributor.for_losses.attribute(table, groups, targets)
+
+    def _change_chunk(
+        self, after: Table, before: Table, targets: Targets
+    ) -> Attributions:
+        return attribute_change(self._route, before, after, targets)
+
+    def _interactions_chunk(
+        self, is_named: Mask, table: Table, groups: Indices, targets: Targets
+    ) -> Attributions:
+        result = self._attributor.attribute(table, groups, targets, interacts=True)
+        assert result.effects is not None
+        return replace(
+            result, effects=matrices(result.effects, dense(result.values), is_named)
+        )

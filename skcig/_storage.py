@@ -15,7 +15,7 @@ from scipy import sparse
 
 from ._types import issparse
 
-FORMAT = 2
+FORMAT = 3
 
 _TAG = "__skcig__"
 _RECORDS: dict[str, Any] = {}

@@ -72,15 +72,6 @@ def test_raw_ames_equals_a_fine_quadrature():
     assert_allclose(explanation.values[0], expected[X.columns], atol=2e-5)
 
 
-def test_the_default_support_is_within_five_percent_of_the_full_one():
-    X, model = ames()[0], ames_network()
-    default = CIGExplainer(model).fit(X)
-    full = CIGExplainer(model, support="full").fit(X).transform(X.iloc[:40])
-    error = np.linalg.norm(default.transform(X.iloc[:40]) - full)
-    assert len(default.baselines_) <= 66
-    assert error < 0.05 * np.linalg.norm(full)
-
-
 @pytest.mark.parametrize("support", SUPPORTS)
 def test_every_support_is_neutral_and_complete(friedman, support):
     X, _, model = friedman

@@ -65,6 +65,7 @@ class Attributor:
     route: Route
     reference: Reference
     baselines: Population
+    condenses: bool = True
 
     @classmethod
     def of(
@@ -91,15 +92,27 @@ class Attributor:
 
     @cached_property
     def integrators(self) -> list[Integrator]:
-        return list(map(self.integrator, range(len(self.reference.neutral))))
+        groups = range(len(self.reference.neutral))
+        return [self.integrator(group, condense=self.condenses) for group in groups]
+
+    @cached_property
+    def for_losses(self) -> "Attributor":
+        """With every baseline: a loss is not linear, and no sample is sized for it."""
+        reference = replace(self.reference, sampling=None)
+        return replace(self, reference=reference, condenses=False)
 
     def attribute(
-        self, table: Table, groups: Indices, targets: Targets
+        self,
+        table: Table,
+        groups: Indices,
+        targets: Targets,
+        *,
+        interacts: bool = False,
     ) -> Attributions:
-        """Attribute one chunk of rows."""
-        return gather(self._parts(table, groups, targets), table)
+        """Attribute one chunk of rows; if ``interacts``, with the features' effects."""
+        return gather(self._parts(table, groups, targets, interacts), table)
 
-    def check_cost(self, table: Table, group: int) -> None:
+    def check_cost(self, table: Table, group: int, times: int = 1) -> None:
         """Warn of a long black-box job, and refuse an absurd one, before it starts."""
         if not self.route.engine.is_sampled:
             return
@@ -110,7 +123,7 @@ class Attributor:
         n_calls = self.route.engine.n_calls(integrator.paths(some, objective))
         # The paths that are checked are walked again, with twice the steps.
         n_walks = 1 + 2 * share_checked(len(integrator.weights))
-        n_calls = round(n_calls * n_walks * n_rows / n_some)
+        n_calls = round(n_calls * n_walks * times * n_rows / n_some)
         message = (
             f"The black box would evaluate the model on about {n_calls:.1e} rows, to "
             f"explain {n_rows:,} from {len(integrator.weights):,} baselines. To "
@@ -122,7 +135,7 @@ class Attributor:
                 f"{message} The limit is {_REFUSE_ABOVE_CALLS:.0e} a call."
             )
         if n_calls > _WARN_ABOVE_CALLS:
-            warnings.warn(message, UserWarning, stacklevel=4)
+            warnings.warn(message, UserWarning, stacklevel=5)
 
     def warn_of_residuals(self, result: Attributions) -> None:
         """Warn if the sums miss the real model's output by more than rounding."""
@@ -144,7 +157,7 @@ class Attributor:
             "attributions do not add up to the model's output: the largest residual is "
             f"{residuals[missed].max():.3g}. {advice}",
             UserWarning,
-            stacklevel=4,
+            stacklevel=5,
         )
 
     def warn_of_errors(self, result: Attributions) -> None:
@@ -175,7 +188,7 @@ class Attributor:
             f"The attributions are approximate, with an estimated error of {share}: "
             f"see std_errors in the result of explain. {advice}.",
             UserWarning,
-            stacklevel=4,
+            stacklevel=5,
         )
 
     @cached_property
@@ -186,14 +199,15 @@ class Attributor:
         table, reference = self.baselines.table, self.reference
         if route.readout.function is not self.route.readout.function:
             reference = replace(reference, scores=route.scores(table))
-        return Attributor.of(route, reference, table, self.baselines.frequencies)
+        other = Attributor.of(route, reference, table, self.baselines.frequencies)
+        return replace(other, condenses=self.condenses)
 
     @cached_property
     def holds_at_baselines(self) -> bool:
         return bool(self.route.holds(self.baselines.table).all())
 
     def _parts(
-        self, table: Table, groups: Indices, targets: Targets
+        self, table: Table, groups: Indices, targets: Targets, interacts: bool
     ) -> Iterator[tuple[Indices, Attributions]]:
         route, failed = self.route, ~(self.route.holds(table) & self.holds_at_baselines)
         located = route.locate(table)
@@ -214,9 +228,13 @@ class Attributor:
                 )
                 kept = np.flatnonzero(~failed[rows])
                 rows, result = rows[kept], result.take(kept)
+            if interacts and len(rows):
+                objective = targets[rows].objective(route.readout)
+                effects = integrator.effects(located.take(rows), objective)
+                result = replace(result, effects=effects)
             yield rows, result
         if failed.any():
             rows = np.flatnonzero(failed)
             assert self._fallback is not None  # the last route makes no guess
             rest = take_rows(table, rows), groups[rows], targets[rows]
-            yield rows, self._fallback.attribute(*rest)
+            yield rows, self._fallback.attribute(*rest, interacts=interacts)

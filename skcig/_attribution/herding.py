@@ -236,5 +236,7 @@ def _cost(route: Route) -> float:
     objective = route.readout.objective(np.zeros(1, dtype=np.intp), None)
     if route.engine.may_err(objective):
         return np.inf
-    cost = route.engine.cost * (1 if objective.is_linear else 3)
+    cost = route.engine.cost
+    if not objective.is_linear:
+        cost = 3 * (cost + route.readout.n_scores)
     return cost + 0.01 * route.layout.n_features

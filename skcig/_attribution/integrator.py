@@ -1,5 +1,6 @@
 """Integrating from weighted baselines to some rows, by one route."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -99,12 +100,16 @@ class Integrator:
     ) -> Attributions:
         """Integrate from the reference to the rows (eq. 23)."""
         if self.centre is not None:
-            return self._by_class(rows, objective)
+            parts = (
+                (some, own.attribute(rows.take(some), objective.take(some)))
+                for own, some in self._by_class(objective)
+            )
+            return gather(parts, rows.points)
         paths, scores = self.paths(rows, objective), rows.scores.astype(np.float64)
-        outputs, base_values = objective(scores), objective.of_linked(self._mean_linked)
+        outputs, base_values = objective(scores), self._base_values(objective)
         with self.route.model.feed.configured():
             if sampling is None:
-                estimate = self.route.engine.estimate(paths)
+                estimate = self.route.engine_for(objective).estimate(paths)
                 errors = own_errors = estimate.std_errors
             else:
                 totals = outputs - base_values
@@ -116,7 +121,10 @@ class Integrator:
         )
         if own_errors is not None:
             result = replace(result, step_errors=np.sqrt(squared_norms(own_errors)))
-        return replace(result, allowed=self._allowed(result, rows, objective))
+        allowed = allowed_residuals(
+            self.route, result, rows, objective, self._largest_score
+        )
+        return replace(result, allowed=allowed)
 
     def is_faithful(self, rows: Points) -> Mask:
         """For each row, whether the engine is the model there and at the baselines."""
@@ -124,12 +132,11 @@ class Integrator:
 
     def rounding(self, rows: Points, objective: Objective) -> Array:
         """The part of each row's residual that the engine's copy of the model makes."""
-        engine, link = self.route.engine, self.route.readout.link
+        engine = self.route.engine
         with self.route.model.feed.configured():
-            own = objective(engine.scores(rows.points, rows.layout))
-            base = self.weights @ link(engine.scores(self.points, rows.layout))
-        shift = objective.of_linked(base) - objective.of_linked(self._mean_linked)
-        return np.abs(own - objective(rows.scores.astype(np.float64))) + np.abs(shift)
+            linked = objective.link(engine.scores(self.points, rows.layout))
+        shift = objective.mean_over(linked, self.weights) - self._base_values(objective)
+        return self.route.rounding(rows, objective) + np.abs(shift)
 
     def per_path(self, paths: Paths, rows: Indices, baselines: Indices) -> Array:
         """Each path's attribution, of shape (len(rows), len(baselines), d)."""
@@ -145,27 +152,45 @@ class Integrator:
             values[:, k] = dense(engine.attribute(forth))
         return values
 
-    def _by_class(self, rows: Points, objective: Objective) -> Attributions:
-        """Reweight the baselines for each class, so that it averages to the centre."""
+    def effects(self, rows: Points, objective: Objective) -> Array:
+        """For each row, each feature's ``Engine.effect_of``, of shape (n, d, d)."""
+        d = rows.layout.n_features
+        effects = np.zeros((len(rows.scores), d, d))
+        for own, some in self._by_class(objective):
+            paths = own.paths(rows.take(some), objective.take(some))
+            with self.route.model.feed.configured():
+                for feature in np.unique(rows.layout.owners).tolist():
+                    effects[some, feature] = self.route.engine.effect_of(feature, paths)
+        return effects
+
+    def _by_class(self, objective: Objective) -> Iterator[tuple["Integrator", Indices]]:
+        """The baselines as each class has them weighted, and that class's rows."""
+        if self.centre is None:
+            yield self, np.arange(len(objective.contrast))
+            return
         contrasts, which = np.unique(objective.contrast, axis=0, return_inverse=True)
-        parts = []
         for k, some in members(which.ravel()).items():
             support = neutral_subset(self.weights, self._gaps @ contrasts[k])
             baselines = self.baselines.take(support.rows)
             baselines = replace(baselines, frequencies=support.weights)
             points = self.points[support.rows]
-            own = Integrator(self.route, baselines, points, support.weights)
-            parts.append((some, own.attribute(rows.take(some), objective.take(some))))
-        return gather(parts, rows.points)
+            yield Integrator(self.route, baselines, points, support.weights), some
 
     @cached_property
     def _gaps(self) -> Array:
         assert self.centre is not None
         return self.route.readout.constrained(self.baselines.scores) - self.centre
 
+    def _base_values(self, objective: Objective) -> Array:
+        if objective.is_linear:  # then there may be a million baselines
+            return objective.of_linked(self._mean_scores)
+        weights = self.baselines.frequencies
+        linked = objective.link(self.baselines.scores)
+        return objective.mean_over(linked, weights / weights.sum())
+
     @cached_property
-    def _mean_linked(self) -> Array:
-        return self.baselines.mean(self.route.readout.link(self.baselines.scores))
+    def _mean_scores(self) -> Array:
+        return self.baselines.mean(self.baselines.scores)
 
     @cached_property
     def _is_faithful_at_baselines(self) -> bool:
@@ -177,32 +202,6 @@ class Integrator:
     @cached_property
     def _largest_score(self) -> float:
         return float(np.abs(self.baselines.scores).max())
-
-    def _allowed(
-        self, result: Attributions, rows: Points, objective: Objective
-    ) -> Array:
-        """The residual that the engine's tolerance, and rounding, explain."""
-        route, scores = self.route, rows.scores.astype(np.float64)
-        engine = route.engine
-        eps = max(float(np.finfo(rows.scores.dtype).eps), route.part.precision)
-        tolerance = max(engine.tolerance, 100 * eps, _LEAST_RESIDUAL)
-        slope = np.abs(objective.mean_slope(scores, scores))
-        travel = abs(result.values) @ np.ones(result.values.shape[1])
-        # Rounding is relative to the largest number on the way, on either scale.
-        size = (slope * np.maximum(np.abs(scores), self._largest_score)).sum(axis=1)
-        size += np.abs(result.outputs) + np.abs(result.base_values)
-        spread = travel + slope.sum(axis=1) * route.spread
-        allowed = tolerance * spread
-        if engine.takes_steps and route.settings.n_steps is not None:
-            # Many attributions can travel far more than the total that they make.
-            totals = np.abs(result.outputs - result.base_values)
-            scale = np.maximum(totals, np.abs(dense(result.values)).max(axis=1))
-            allowed = np.clip(
-                _MOST_RESIDUAL * scale,
-                100 * eps * spread,
-                max(tolerance, KINKED_TOLERANCE) * spread,
-            )
-        return allowed + max(engine.rounding, 16 * eps) * size
 
     def _sample(
         self, paths: Paths, scores: Array, totals: Array, sampling: Sampling
@@ -264,3 +263,36 @@ class Integrator:
 
         mean_moves = ends - paths.weights @ paths.baselines
         return {"linear": linear, "linear_mean": fold(gradient * mean_moves)}
+
+
+def allowed_residuals(
+    route: Route,
+    result: Attributions,
+    rows: Points,
+    objective: Objective,
+    largest: Array | float,
+) -> Array:
+    """The residual that the engine's tolerance, and rounding, explain.
+
+    ``largest`` is the size of the scores where the paths start.
+    """
+    engine, scores = route.engine, rows.scores.astype(np.float64)
+    eps = max(float(np.finfo(rows.scores.dtype).eps), route.part.precision)
+    tolerance = max(engine.tolerance, 100 * eps, _LEAST_RESIDUAL)
+    slope = np.abs(objective.mean_slope(scores, scores))
+    travel = abs(result.values) @ np.ones(result.values.shape[1])
+    # Rounding is relative to the largest number on the way, on either scale.
+    size = (slope * np.maximum(np.abs(scores), largest)).sum(axis=1)
+    size += np.abs(result.outputs) + np.abs(result.base_values)
+    spread = travel + slope.sum(axis=1) * route.spread
+    allowed = tolerance * spread
+    if engine.takes_steps and route.settings.n_steps is not None:
+        # Many attributions can travel far more than the total that they make.
+        totals = np.abs(result.outputs - result.base_values)
+        scale = np.maximum(totals, np.abs(dense(result.values)).max(axis=1))
+        allowed = np.clip(
+            _MOST_RESIDUAL * scale,
+            100 * eps * spread,
+            max(tolerance, KINKED_TOLERANCE) * spread,
+        )
+    return allowed + max(engine.rounding, 16 * eps) * size

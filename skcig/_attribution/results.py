@@ -18,6 +18,7 @@ class Attributions:
     ``allowed`` is the residual that needs no warning, and ``targets`` the position of
     what is explained among the classes or outputs. ``step_errors`` is each row's norm
     of the part of ``std_errors`` that the engine makes, and more steps would shrink.
+    ``effects``, of shape (n, d, d), are for interactions.
     """
 
     values: Matrix
@@ -27,6 +28,7 @@ class Attributions:
     std_errors: Matrix | None = None
     targets: Indices | None = None
     step_errors: Array | None = None
+    effects: Array | None = None
 
     @classmethod
     def empty(cls, table: Table) -> "Attributions":

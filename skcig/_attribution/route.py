@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from .._chunks import rows_per_chunk, slices
 from .._engines.base import Cuts, Engine, Layout, Paths
+from .._engines.beside import Linked
 from .._engines.objective import Objective
 from .._inputs import dense, missing_columns, take_rows
 from .._inputs.mixing import hybrids, separating_sets, stack_rows
@@ -139,6 +140,10 @@ class Route:
     def engine(self) -> Engine:
         return self.part.engine
 
+    def engine_for(self, objective: Objective) -> Engine:
+        """The engine, ready to cut its paths if the objective has a kink."""
+        return self.engine if objective.is_smooth else Linked(*self.engine.unlinked())
+
     @property
     def stages(self) -> tuple[Stage, ...]:
         """The part's stages; the outermost wrapper answers for any coupling in it."""
@@ -218,6 +223,12 @@ class Route:
         """The rows for which the engine's copy of the model is not the model."""
         with self.model.feed.configured():
             return misses(self.part, rows.points, rows.layout, rows.scores, self.spread)
+
+    def rounding(self, rows: Points, objective: Objective) -> Array:
+        """How far the engine's copy of the model is from it, in the objective."""
+        with self.model.feed.configured():
+            own = objective(self.engine.scores(rows.points, rows.layout))
+        return np.abs(own - objective(rows.scores.astype(np.float64)))
 
     def holds(self, table: Table) -> Mask:
         """The rows for which all that was guessed about the model is true."""

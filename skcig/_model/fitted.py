@@ -23,6 +23,7 @@ from .anatomy import Anatomy, run_steps
 from .changes import stale_error
 from .features import Features
 from .feed import Feed, working_transform_output
+from .offset import WithOffset, feed_with_offset
 from .pipelines import encoded_columns
 from .predictor import Predictor
 from .trust import is_library_model
@@ -51,6 +52,8 @@ class Calling:
         Whether to look inside threshold wrappers, as format 1 did not.
     answers : ndarray or None
         The model's outputs for the sample, by which a change in it is noticed.
+    offset : int or None
+        The column that is added to the model's margin.
     """
 
     optional: Sequence[int] = ()
@@ -61,6 +64,7 @@ class Calling:
     strips: bool = True
     opens_deciders: bool = True
     answers: NDArray[Any] | None = None
+    offset: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +89,8 @@ class FittedModel:
         anatomy, sample = anatomy.without(features.n_text_steps), features.sample
         schema = replace(features.schema, restores=calling.restores)
         feed = Feed.of(anatomy.first, schema, calling.optional)
+        if calling.offset is not None:
+            feed = feed_with_offset(feed, anatomy, calling.offset)
         feed = replace(feed, as_array=feed.as_array and calling.strips)
         setting = calling.transform_output or working_transform_output(
             anatomy, feed(sample)
@@ -98,6 +104,13 @@ class FittedModel:
         if calling.output is not None:
             predictor = predictor.of_output(calling.output)
         calling = replace(calling, transform_output=setting, strips=feed.as_array)
+        if calling.offset is not None:
+            whole = WithOffset(
+                estimator, anatomy, feed, predictor, calling.offset, sample
+            )
+            anatomy, predictor = Anatomy((), whole), whole.predictor
+            every = np.arange(sample.shape[1])
+            feed = Feed(features.schema, every, transform_output=setting)
         return cls(features, calling, anatomy, feed, predictor)
 
     @classmethod

@@ -53,6 +53,11 @@ class Readout(ABC):
     def link(self) -> Link:
         return IDENTITY
 
+    @property
+    def is_log_margin(self) -> bool:
+        """Whether what is explained is a margin, and a logarithm or a logit."""
+        return False
+
     @abstractmethod
     def natural(self, scores: Array) -> Array: ...
 
@@ -98,6 +103,13 @@ class Regression(Readout):
         if self.to_value is None or self.output == "margin":
             return IDENTITY
         return Elementwise(self.to_value)
+
+    @property
+    def is_log_margin(self) -> bool:
+        if self.output != "margin" or self.to_value is None:
+            return False
+        some = np.arange(3.0)[:, None].repeat(self.n_scores, axis=1)
+        return any(np.allclose(self.to_value(some), f(some)) for f in (np.exp, expit))
 
     def natural(self, scores: Array) -> Array:
         return scores if self.to_value is None else self.to_value(scores)
@@ -209,6 +221,10 @@ class Margins(Probabilistic):
         if self.n_scores > 1:
             return Softmax(self.scale)
         return Elementwise(lambda margin: expit(self.scale * margin))
+
+    @property
+    def is_log_margin(self) -> bool:
+        return self.output == "margin" and self.scale == 1
 
     def natural(self, scores: Array) -> Array:
         return self._probabilities_at(self.position(scores))

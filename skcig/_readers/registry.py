@@ -129,6 +129,7 @@ _built_in("trees", _Late("histogram"), "sklearn", "HistGradientBoosting*")
 _built_in("trees", _Late("xgboost"), "xgboost", "XGBModel Booster")
 _built_in("trees", _Late("lightgbm"), "lightgbm", "LGBMModel Booster")
 _built_in("trees", _Late("lightgbm", "read_folds"), "skcig", "Folds")
+_built_in("composed", _Late("offset"), "skcig", "WithOffset")
 _built_in("trees", _Late("catboost"), "catboost", "CatBoost")
 for _function, _names in {
     "read_calibration": "CalibratedClassifierCV",

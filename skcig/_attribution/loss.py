@@ -1,0 +1,158 @@
+"""A loss against the rows' outcomes, in the place of a target."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._engines.links import Blocks, Link, Logits, series
+from .._engines.losses import BinaryLogProbabilities, LogProbabilities, Loss
+from .._engines.objective import Objective
+from .._inputs import dense
+from .._inputs.classes import class_positions, split_target
+from .._model.readouts import (
+    Margins,
+    Probabilistic,
+    Probabilities,
+    Readout,
+    Regression,
+    SeveralOutputs,
+)
+from .._parameters import check_choice
+from .._types import Array, Indices, Table
+from .route import Route
+from .targets import Targets
+
+_NAMES = {
+    "squared_error": "squared error",
+    "absolute_error": "absolute error",
+    "poisson": "Poisson deviance",
+    "log_loss": "log loss",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Outcomes(Targets):
+    """A classifier's ``chosen`` are the true classes; a regressor has ``values``."""
+
+    loss: str = "log_loss"
+    values: Array | None = None
+
+    @classmethod
+    def read(cls, route: Route, y: Any, loss: str, target: Any, n: int) -> "Outcomes":
+        """``target`` picks the output, of a model that has several."""
+        readout = route.readout
+        loss = _check_loss(loss, readout)
+        y = np.atleast_1d(np.asarray(dense(y), dtype=object if _is_list(y) else None))
+        if len(y) != n:
+            raise ValueError(f"X has {n} rows, but y has {len(y)}.")
+        if pd.isna(y).any():
+            raise ValueError("y has missing values. Leave out the rows that have none.")
+        if isinstance(readout, Regression):
+            chosen = Targets.of(route, target, None, n).chosen
+            values = _numbers(_column(y, chosen, readout.n_scores), loss)
+            return cls(chosen, loss=loss, values=values)
+        outputs: Any = route.model.predictor.outputs or (route.model.classes,)
+        output = split_target(target, len(outputs))[0] if len(outputs) > 1 else 0
+        labels = _column(y, np.full(n, output), len(outputs))
+        first = sum(map(len, outputs[:output]))
+        chosen = first + class_positions(outputs[output], labels, "y")
+        return cls(chosen, output=output if len(outputs) > 1 else None)
+
+    def __getitem__(self, rows: Indices | slice) -> "Outcomes":
+        values = None if self.values is None else self.values[rows]
+        return replace(self, chosen=self.chosen[rows], values=values)
+
+    def objective(self, readout: Readout) -> Objective:
+        if self.values is not None:
+            plain = replace(readout, output="auto").objective(self.chosen, None)
+            return Loss(
+                plain.contrast, plain.link, name=self.loss, outcomes=self.values
+            )
+        link, n_classes = _log_probabilities(readout)
+        return Objective(-1.0 * (self.chosen[:, None] == np.arange(n_classes)), link)
+
+    def check(self, route: Route, baseline_scores: Array, table: Table) -> None:
+        """Refuse predictions for which the loss is not defined."""
+        if self.loss != "poisson" or not table.shape[0]:
+            return
+        scores = np.vstack([baseline_scores, route.scores(table)])
+        predictions = route.readout.natural(scores)[:, np.unique(self.chosen)]
+        if (predictions <= 0).any():
+            raise ValueError(
+                "loss='poisson' needs positive predictions, and the model predicts "
+                f"{predictions.min():.3g} for a row or a baseline. Use "
+                "loss='squared_error'."
+            )
+
+    def name(self, route: Route, versus: Any) -> str:
+        return _NAMES[self.loss]
+
+
+def _check_loss(loss: str, readout: Readout) -> str:
+    check_choice("loss", loss, ("auto", *_NAMES))
+    if isinstance(readout, Regression) and readout.method == "predict":
+        if loss == "log_loss":
+            raise ValueError(
+                "loss='log_loss' needs a classifier. If the model is a function that "
+                "returns a probability or a logit, say so with `returns`."
+            )
+        return "squared_error" if loss == "auto" else loss
+    if not isinstance(readout, Probabilistic | SeveralOutputs):
+        raise ValueError(
+            "A loss needs predictions or probabilities, but the explainer has "
+            "only the "
+            f"model's {readout.name}. Fit it with output='auto', or calibrate the "
+            "model."
+        )
+    if loss not in ("auto", "log_loss"):
+        raise ValueError(f"loss={loss!r} needs a regressor. Use loss='log_loss'.")
+    return "log_loss"
+
+
+def _log_probabilities(readout: Any) -> tuple[Link, int]:
+    """The link to the logarithm of each class's probability, and how many there are."""
+    if isinstance(readout, SeveralOutputs):
+        links, counts = zip(*map(_log_probabilities, readout.parts))
+        widths = tuple(part.n_scores for part in readout.parts)
+        return Blocks(links, widths, counts), sum(counts)
+    kind = BinaryLogProbabilities if readout.n_scores == 1 else LogProbabilities
+    if isinstance(readout, Margins):
+        return kind(readout.scale), readout.n_classes
+    assert isinstance(readout, Probabilities)
+    logits = Logits(0.0, max(readout.floor, readout.smoothing / readout.n_classes))
+    link = series(logits, kind()) if readout.n_scores == 1 else logits
+    return link, readout.n_classes
+
+
+def _is_list(y: Any) -> bool:
+    """Labels in a list keep their own types, where NumPy would make them all text."""
+    return isinstance(y, list | tuple)
+
+
+def _column(y: Any, columns: Indices, n_outputs: int) -> Any:
+    """Each row's outcome, from one column or from one for each output."""
+    if y.size == len(y):
+        return y.ravel()
+    if y.shape[1:] != (n_outputs,):
+        raise ValueError(
+            f"The model has {n_outputs} output(s), but y has shape {y.shape}."
+        )
+    return y[np.arange(len(y)), columns]
+
+
+def _numbers(y: Any, loss: str) -> Array:
+    try:
+        values = y.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"The model is a regressor, so y must hold numbers: {error}."
+        ) from error
+    if not np.isfinite(values).all():
+        raise ValueError("y has infinite values.")
+    if loss == "poisson" and (values < 0).any():
+        raise ValueError(
+            f"loss='poisson' needs y of 0 or more, got {values.min():.3g}."
+        )
+    return values

@@ -1,0 +1,137 @@
+"""How many baselines there are, and how close they come to the full reference."""
+
+import pickle
+from functools import cache
+
+import numpy as np
+import pytest
+from lightgbm import LGBMClassifier, LGBMRegressor
+from numpy.testing import assert_allclose
+from scipy.special import log_softmax
+from sklearn.datasets import make_friedman1
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.neural_network import MLPClassifier
+
+from skcig import CIGExplainer
+from tests.datasets import ames, credit
+from tests.pipelines import ames_network
+
+
+def distance(explainer, X, rows):
+    full = CIGExplainer(explainer.estimator, support="full").fit(X).transform(rows)
+    return np.linalg.norm(explainer.transform(rows) - full) / np.linalg.norm(full)
+
+
+def reported(explainer):
+    return explainer.diagnostics_["support_error"].item()
+
+
+@cache
+def friedman():
+    X, y = make_friedman1(2000, 8, noise=1, random_state=0)
+    return X, LGBMRegressor(n_estimators=20, verbose=-1).fit(X, y)
+
+
+@cache
+def many_classes(n_classes):
+    rng, y = np.random.default_rng(0), np.arange(1500) % n_classes
+    X = rng.normal(size=(n_classes, 6))[y] + rng.normal(size=(1500, 6))
+    network = MLPClassifier((8,), max_iter=5, learning_rate_init=0.03, random_state=0)
+    return X, y, network.fit(X, y)
+
+
+@pytest.mark.parametrize("name", ["booster", "network"])
+def test_the_default_is_within_two_percent_on_held_out_rows(name):
+    X, y = credit() if name == "booster" else ames()
+    X, y, rows = X[50:], y[50:], X[:50]
+    model = (
+        ames_network() if name == "network" else LGBMClassifier(verbose=-1).fit(X, y)
+    )
+    explainer = CIGExplainer(model).fit(X)
+    error = distance(explainer, X, rows)
+    assert len(explainer.baselines_) <= 512
+    assert error < 0.02
+    assert error / 2 < reported(explainer) < 2 * error
+
+
+@pytest.mark.parametrize(
+    "settings", [{"n_baselines": 8}, {"n_baselines": 100}, {"support": "mass"}]
+)
+def test_the_error_of_any_support_is_reported(settings):
+    X, model = friedman()
+    explainer = CIGExplainer(model, **settings).fit(X)
+    error = distance(explainer, X, X[:100])
+    assert error / 2 < reported(explainer) < 2 * error
+
+
+def test_the_black_box_keeps_few_baselines_and_reports_their_error():
+    X, model = friedman()
+    explainer = CIGExplainer(model, engine="blackbox").fit(X)
+    assert len(explainer.baselines_) == 64
+    exact = CIGExplainer(model, support="full").fit(X).transform(X[:10])
+    error = np.linalg.norm(explainer.transform(X[:10]) - exact) / np.linalg.norm(exact)
+    assert error / 3 < reported(explainer) < 2 * error  # which has the steps' error too
+
+
+def test_a_support_with_no_error_says_so():
+    X, model = friedman()
+    assert reported(CIGExplainer(model, support="full").fit(X)) == 0
+    assert reported(CIGExplainer(Ridge()).fit(X, model.predict(X))) == 0
+    assert np.isnan(reported(CIGExplainer(model, support="adaptive").fit(X)))
+
+
+def test_a_support_that_is_herded_in_parts_is_neutral_and_closer():
+    X, model = friedman()
+    explainer = CIGExplainer(model, n_baselines=601, bandwidth_quantile=0.5).fit(X)
+    assert len(explainer.baselines_) == 601
+    base = explainer.baseline_weights_ @ model.predict(explainer.baselines_)
+    assert base == pytest.approx(model.predict(X).mean(), rel=1e-10)
+    full = CIGExplainer(model, support="full", bandwidth_quantile=0.5).fit(X)
+    values, expected = explainer.transform(X[:50]), full.transform(X[:50])
+    assert np.linalg.norm(values - expected) < 0.01 * np.linalg.norm(expected)
+
+
+def test_close_calls_are_those_within_the_error_of_the_support():
+    X, model = friedman()
+    few, many = (CIGExplainer(model, n_baselines=n).fit(X) for n in (8, 256))
+    close = [
+        e.explain(X[:200]).top(3, export=True)["close"].mean() for e in (few, many)
+    ]
+    assert close[0] > 2 * close[1] > 0
+
+
+@pytest.mark.parametrize("output", ["auto", "probability"])
+@pytest.mark.parametrize("n_classes", [30, 300])
+def test_a_number_is_a_budget_with_many_classes(n_classes, output):
+    X, _, model = many_classes(n_classes)
+    explainer = CIGExplainer(model, n_baselines=8, output=output).fit(X)
+    explainer = pickle.loads(pickle.dumps(explainer))
+    assert explainer.diagnostics_["support_size"].item() == 8
+    targets = np.arange(30)
+    explanation = explainer.explain(X[:30], target=targets)
+    neutral = model.predict_proba(X).mean(axis=0)
+    if output == "auto":
+        neutral = np.log(neutral) - np.log(neutral).mean()
+    assert_allclose(explanation.base_values, neutral[targets], atol=1e-9)
+    assert_allclose(explanation.residuals, 0, atol=1e-7)
+    alone = explainer.explain(X[7], target=7)
+    assert_allclose(alone.values, explanation.values[7], atol=1e-10)
+
+
+def test_a_lead_over_one_of_many_classes_is_neutral_too():
+    X, _, model = many_classes(30)
+    explainer = CIGExplainer(model, n_baselines=16).fit(X)
+    logs = np.log(explainer.neutral_)
+    explanation = explainer.explain(X[:2], target=3, versus=[4, 5])
+    assert_allclose(explanation.base_values, logs[3] - logs[[4, 5]], atol=1e-9)
+    assert explainer.score(X[:300]) < 0
+
+
+def test_a_linear_model_of_very_many_classes_keeps_all_its_rows():
+    X, y, _ = many_classes(300)
+    model = LogisticRegression(max_iter=5).fit(X, y)
+    explainer = CIGExplainer(model).fit(X)
+    logs = log_softmax(np.log(explainer.neutral_))
+    explanation = explainer.explain(X[:3], target=9)
+    assert_allclose(explanation.base_values, logs[9] - logs.mean(), atol=1e-9)
+    assert reported(explainer) == 0

@@ -3,9 +3,11 @@
 Each path is refined on its own evidence, so it gets the same nodes in any batch.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from functools import cache, partial
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.polynomial import legendre
@@ -16,9 +18,12 @@ from .objective import Objective
 
 #: Maps weights on the scores, (n, K), to the weighted sum's gradients, (n, p).
 Pullback: TypeAlias = Callable[[Array], Array]
+#: Maps scores, (n, K), to an objective's gradients with respect to them, (n, K).
+Slope: TypeAlias = Callable[[Array], Array]
 
 _MAX_DEPTH = 30
 _MAX_PANELS = 512  # of one path, at one depth
+_BLOCK = 2**16  # numbers in the integrals of the panels that are judged together
 
 
 def _gauss_legendre(n_nodes: int) -> tuple[Array, Array]:
@@ -26,46 +31,57 @@ def _gauss_legendre(n_nodes: int) -> tuple[Array, Array]:
     return (nodes + 1) / 2, weights / 2
 
 
-_NODES, _WEIGHTS = _gauss_legendre(16)
+@cache
+def _panel_rules(n_nodes: int) -> tuple[Array, Array]:
+    """A panel's nodes, and three rules for the values there.
 
-# From values at the nodes to their mean, and to the last two terms of their Legendre
-# series. Where those have fallen to δ, the mean is good to about δ².
-_MEAN_AND_TAIL = (legendre.legvander(2 * _NODES - 1, 15) * (2 * np.arange(16) + 1)).T[
-    [0, 14, 15]
-] * _WEIGHTS
+    The rules give the mean, and the last two terms of the values' Legendre series.
+    Where those have fallen to δ, the mean is good to about δ².
+    """
+    (nodes, weights), degrees = _gauss_legendre(n_nodes), np.arange(n_nodes)
+    series = legendre.legvander(2 * nodes - 1, n_nodes - 1) * (2 * degrees + 1)
+    return nodes, series.T[[0, -2, -1]] * weights
 
 
-@dataclass(frozen=True, eq=False)
-class Integrand:
-    """The gradient of an objective along each of n paths.
+class Sums(NamedTuple):
+    """Three weighted sums of the gradients on each of n stretches of a path.
 
-    Attributes
-    ----------
-    linearise : callable
-        Maps points to their scores, and to the pullback there.
-    starts, steps : ndarray of shape (n, p)
-        Path i is ``starts[i] + t * steps[i]``, for t from 0 to 1.
-    objective : Objective
-    batch_size : int
-        About how many points ``linearise`` should get at once.
+    A sum's attributions are its entries times the steps of the whole path.
     """
 
-    linearise: Callable[[Array], tuple[Array, Pullback]]
-    starts: Array
-    steps: Array
+    integral: Array  # the first sum, (n, p)
+    change: Array  # the total of its attributions, (n,)
+    sizes: Array  # for each sum, the total of its absolute attributions, (n, 3)
+
+
+class BaseIntegrand(ABC):
+    """The gradient of an objective along each of n paths, in p dimensions."""
+
     objective: Objective
+    #: About how many points to evaluate at once.
     batch_size: int
 
-    def at(self, path: Indices, t: Array) -> tuple[Array, Pullback]:
-        """Linearise at the times ``t[i]`` of each ``path[i]``, flattened."""
-        points = t[:, :, None] * self.steps[path, None]
-        points += self.starts[path, None]
-        return self.linearise(points.reshape(t.size, -1))
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, ...]:
+        """n and p."""
 
+    @abstractmethod
     def scores(self, path: Indices, t: Array) -> Array:
         """The scores at one time on each path."""
-        parts = slices(len(path), self.batch_size)
-        return np.concatenate([self.at(path[i], t[i, None])[0] for i in parts])
+
+    @abstractmethod
+    def sums(self, path: Indices, t: Array, rules: Array, slope: Slope) -> Sums:
+        """Apply three rules, (3, q), to the gradients at the q times ``t[i]``.
+
+        ``slope`` gets the scores at those times, flattened. With no link it returns
+        the contrast, and so need not be called.
+        """
+
+    def end_scores(self) -> tuple[Array, Array]:
+        """The scores at the start of every path, and at its end."""
+        path, zeros = np.arange(self.shape[0]), np.zeros(self.shape[0])
+        return self.scores(path, zeros), self.scores(path, zeros + 1)
 
     def output(self, path: Indices, scores: Array) -> Array:
         """The explained quantity."""
@@ -93,6 +109,48 @@ class Integrand:
         """For a score on each path, the size of the terms in the explained quantity."""
         terms = np.abs(self.objective.mean_slope(scores, scores) * scores).sum(axis=1)
         return (terms + np.abs(self.objective(scores))) / 2
+
+
+@dataclass(frozen=True, eq=False)
+class Integrand(BaseIntegrand):
+    """The integrand of any function that comes with its pullback.
+
+    Attributes
+    ----------
+    linearise : callable
+        Maps points to their scores, and to the pullback there.
+    starts, steps : ndarray of shape (n, p)
+        Path i is ``starts[i] + t * steps[i]``, for t from 0 to 1.
+    objective : Objective
+    batch_size : int
+        About how many points ``linearise`` should get at once.
+    """
+
+    linearise: Callable[[Array], tuple[Array, Pullback]]
+    starts: Array
+    steps: Array
+    objective: Objective
+    batch_size: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.steps.shape
+
+    def at(self, path: Indices, t: Array) -> tuple[Array, Pullback]:
+        """Linearise at the times ``t[i]`` of each ``path[i]``, flattened."""
+        points = t[:, :, None] * self.steps[path, None]
+        points += self.starts[path, None]
+        return self.linearise(points.reshape(t.size, -1))
+
+    def scores(self, path: Indices, t: Array) -> Array:
+        parts = slices(len(path), self.batch_size)
+        return np.concatenate([self.at(path[i], t[i, None])[0] for i in parts])
+
+    def sums(self, path: Indices, t: Array, rules: Array, slope: Slope) -> Sums:
+        scores, pullback = self.at(path, t)
+        sums = rules @ pullback(slope(scores)).reshape(*t.shape, -1)
+        values = sums * self.steps[path, None]
+        return Sums(sums[:, 0], values[:, 0].sum(axis=1), np.abs(values).sum(axis=2))
 
     def weighted_sum(self, path: Indices, nodes: Array, weights: Array) -> Array:
         """Apply one rule to the gradient along each of the given paths."""
@@ -162,7 +220,7 @@ class _Panels:
             self.path[i], self.start[i], self.first[i], self.last[i], self.width
         )
 
-    def halved(self, integrand: Integrand) -> "_Panels":
+    def halved(self, integrand: BaseIntegrand) -> "_Panels":
         t = self.start + self.width / 2
         middle = integrand.scores(self.path, t)
         return _Panels(
@@ -174,31 +232,42 @@ class _Panels:
         )
 
 
-def integrate_smooth(integrand: Integrand, tolerance: float) -> Array:
+def integrate_smooth(
+    integrand: BaseIntegrand,
+    tolerance: float,
+    *,
+    error: float | None = None,
+    n_nodes: int = 16,
+) -> Array:
     """The mean gradients by Gauss-Legendre panels, each halved until it is resolved.
 
     A panel must be complete, which catches a sharp turn between two nodes. Its
     Legendre series must also have died away, which catches errors that cancel.
+    The first test aims at ``tolerance``, and so does the second unless given ``error``.
     """
-    n = len(integrand.starts)
-    path, zeros = np.arange(n), np.zeros(n)
-    first, last = integrand.scores(path, zeros), integrand.scores(path, zeros + 1)
-    panels = _Panels(path, zeros, first, last, 1.0)
+    (n, p), (first, last) = integrand.shape, integrand.end_scores()
+    panels = _Panels(np.arange(n), np.zeros(n), first, last, 1.0)
     # Rounding is in proportion to the ends' sizes, however little they differ.
     scale = 0.03 * (integrand.magnitude(first) + integrand.magnitude(last))
-    total, largest = np.zeros_like(integrand.steps), np.zeros(n)
+    total, largest = np.zeros((n, p)), np.zeros(n)
+    block = max(_BLOCK // p, integrand.batch_size // n_nodes)
     for depth in range(_MAX_DEPTH + 1):
         crowded = np.bincount(panels.path, minlength=n) >= _MAX_PANELS
         done = crowded[panels.path] | (depth == _MAX_DEPTH)
-        for i in slices(len(done), integrand.batch_size // len(_NODES)):
+        for i in slices(len(done), block):
             path = panels.path[i]
-            integral, size, defect, tail = _integrate_panels(integrand, panels[i])
+            integral, size, defect, tail = _integrate_panels(
+                integrand, panels[i], n_nodes
+            )
             np.maximum.at(largest, path, size)
             size = np.maximum(size, scale[path])
             unresolved = defect > tolerance / 30 * size
-            unresolved |= tail > 3 * np.sqrt(tolerance) * size
+            unresolved |= tail > 3 * np.sqrt(error or tolerance) * size
             done[i] |= ~unresolved
-            np.add.at(total, path[done[i]], integral[done[i]])
+            if depth == 0:  # No path repeats yet, and add.at is slow.
+                total[path[done[i]]] = integral[done[i]]
+            else:
+                np.add.at(total, path[done[i]], integral[done[i]])
         if done.all():
             break
         # A finer panel may reveal a bump that the coarser ones stepped over.
@@ -208,35 +277,37 @@ def integrate_smooth(integrand: Integrand, tolerance: float) -> Array:
 
 
 def _integrate_panels(
-    integrand: Integrand, panels: _Panels
+    integrand: BaseIntegrand, panels: _Panels, n_nodes: int
 ) -> tuple[Array, Array, Array, Array]:
     """Each panel's integral; and the size, defect and tail of its attributions."""
-    t = panels.start[:, None] + panels.width * _NODES
-    scores, pullback = integrand.at(panels.path, t)
-    slopes = integrand.slope(panels.path.repeat(len(_NODES)), scores)
-    if panels.width <= 2**-6 and not integrand.objective.is_linear:
-        slopes = _bridge_kinks(integrand, panels, scores, slopes)
-    terms = (panels.width * _MEAN_AND_TAIL) @ pullback(slopes).reshape(*t.shape, -1)
-    values = terms * integrand.steps[panels.path, None]
+    nodes, rules = _panel_rules(n_nodes)
+    t, rules = panels.start[:, None] + panels.width * nodes, panels.width * rules
+    parts = []
+    for i in slices(len(t), integrand.batch_size // n_nodes):
+        slope = partial(_slopes, integrand, panels[i], nodes)
+        parts.append(integrand.sums(panels.path[i], t[i], rules, slope))
+    integral, change, sizes = map(np.concatenate, zip(*parts))
 
     first = integrand.output(panels.path, panels.first)
     gap = integrand.output(panels.path, panels.last) - first
-    size = np.maximum(np.abs(values[:, 0]).sum(axis=1), np.abs(gap))
-    defect = np.abs(values[:, 0].sum(axis=1) - gap)
-    return terms[:, 0], size, defect, np.abs(values[:, 1:]).sum(axis=(1, 2))
+    size = np.maximum(sizes[:, 0], np.abs(gap))
+    return integral, size, np.abs(change - gap), sizes[:, 1] + sizes[:, 2]
 
 
-def _bridge_kinks(
-    integrand: Integrand, panels: _Panels, scores: Array, slopes: Array
+def _slopes(
+    integrand: BaseIntegrand, panels: _Panels, nodes: Array, scores: Array
 ) -> Array:
-    """Use the link's mean slope on narrow panels where the scores run straight.
+    """The slopes at the nodes; the mean slope, on a narrow panel with straight scores.
 
     What is unresolved there is the link, such as a quantile transform with its many
     kinks, and the mean slope integrates that exactly.
     """
-    shape = len(panels.path), len(_NODES), -1
+    slopes = integrand.slope(panels.path.repeat(len(nodes)), scores)
+    if panels.width > 2**-6 or integrand.objective.is_linear:
+        return slopes
+    shape = len(panels.path), len(nodes), -1
     change = panels.last - panels.first
-    chord = panels.first[:, None] + _NODES[:, None] * change[:, None]
+    chord = panels.first[:, None] + nodes[:, None] * change[:, None]
     bend = np.abs(scores.reshape(shape) - chord).max(axis=(1, 2))
     straight = bend <= 0.01 * np.abs(change).max(axis=1)
     mean = integrand.objective.take(panels.path).mean_slope(panels.first, panels.last)

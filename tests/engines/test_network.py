@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from skcig import CIGExplainer, IGExplainer
 from skcig._engines.links import IDENTITY, Affine, Elementwise, Softmax
-from skcig._engines.network import walk
+from skcig._engines.network import sigmoids, walk
 from skcig._readers.network import read as read_network
 from tests import datasets, oracles
 from tests.engines.smooth import (
@@ -31,7 +32,7 @@ Y = np.c_[np.sin(2 * X[:, 0]) + X[:, 1] * X[:, 2], X[:, 3] ** 2, np.abs(X[:, 4])
 ROWS, BASELINES = X[:3], X[3:7]
 CONTRAST = np.array([1.0, -0.5, 2.0])
 
-SHAPES = [(), (9,), (7, 5), (70, 40), (12, 9, 6), (5, 10, 3, 9)]
+SHAPES = [(), (9,), (7, 5), (70, 40), (12, 9, 6), (5, 10, 3, 9), (40, 70, 35)]
 LINKS = {
     "identity": (IDENTITY, lambda s: s),
     "exp": (Elementwise(np.exp), np.exp),
@@ -100,7 +101,9 @@ def test_relu_equals_the_sum_over_linear_pieces(shape, link):
 
 @pytest.mark.parametrize("link", LINKS)
 @pytest.mark.parametrize("activation", ["tanh", "logistic", "identity"])
-@pytest.mark.parametrize("shape", [(9,), (7, 5), (12, 9, 6)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(9,), (7, 5), (12, 9, 6), (40,), (50, 9), (130, 100, 33)], ids=str
+)
 def test_smooth_equals_a_quadrature_of_the_real_model(shape, activation, link):
     model, (link, function) = network(shape, activation), LINKS[link]
 
@@ -113,7 +116,7 @@ def test_smooth_equals_a_quadrature_of_the_real_model(shape, activation, link):
 
 
 @pytest.mark.parametrize("activation", ["relu", "tanh"])
-@pytest.mark.parametrize("shape", [(9,), (7, 5), (12, 9, 6)], ids=str)
+@pytest.mark.parametrize("shape", [(9,), (7, 5), (12, 9, 6), (40, 35, 9)], ids=str)
 class TestEveryMethod:
     def test_a_row_does_not_depend_on_its_batch(self, shape, activation):
         model, contrast = network(shape, activation), Y[:40]
@@ -163,10 +166,12 @@ def test_units_that_switch_together_or_at_an_end(shape, link):
     assert_close(values.sum(axis=1), expected, 1e-9)
 
 
-def test_errors_that_cancel_in_the_total_are_refined_away():
-    model = network((2, 2), "tanh")
-    model.coefs_ = [30 * np.eye(5, 2), np.eye(2), np.outer([1, -1], [1, 0, 0])]
-    model.intercepts_ = [np.zeros(2), np.zeros(2), np.zeros(3)]
+@pytest.mark.parametrize("width", [2, 32])
+def test_errors_that_cancel_in_the_total_are_refined_away(width):
+    model, readout = network((width, width), "tanh"), np.zeros((width, 3))
+    readout[:2, 0] = 1, -1
+    model.coefs_ = [30 * np.eye(5, width), np.eye(width), readout]
+    model.intercepts_ = [np.zeros(width), np.zeros(width), np.zeros(3)]
     values = attribute(model, np.ones((1, 5)), np.full((1, 5), -2.0))
     assert_close(values[0], 2 * np.tanh(1) * np.array([1, -1, 0, 0, 0]), 1e-9)
 
@@ -175,6 +180,65 @@ def test_paths_with_more_knots_than_the_buffer_holds(monkeypatch):
     monkeypatch.setattr(walk, "_BUFFER", 6)
     model = network((12, 9, 6))
     assert_close(attribute(model), by_pieces(model, lambda s: s), 1e-9)
+
+
+@pytest.mark.parametrize("link", ["identity", "sigmoid"])
+def test_units_that_switch_many_times_each(link):
+    """Each layer folds the unit interval in two, so the knots double with depth."""
+    model, (link, function) = network((8,) * 7), LINKS[link]
+    fold = np.zeros((8, 8))
+    fold[:2, :2] = [[1.9, 1.9], [-3.8, -3.8]]
+    model.coefs_[0] = np.outer([1.0, 0.1, 0.05, 0.02, 0.01], np.ones(8))
+    model.coefs_[1:-1] = [fold] * 6
+    model.intercepts_[:-1] = [-0.5 * np.eye(8)[1]] * 7
+    ends = 0.8 * np.eye(5)[:2] + 0.1, -0.01 * np.eye(5)
+    values = attribute(model, *ends, link=link)
+    assert_close(values, by_pieces(model, function, *ends), 1e-9)
+
+
+@pytest.mark.parametrize("activation", ["relu", "tanh"])
+@pytest.mark.parametrize("shape", [(40,), (40, 30), (40, 30, 20)], ids=str)
+def test_more_scores_than_lanes(shape, activation):
+    model, rng = network(shape, activation), np.random.default_rng(2)
+    mixture, contrast = rng.normal(size=(3, 70)), rng.normal(size=70)
+    narrow = attribute(model, contrast=mixture @ contrast)
+    model.coefs_[-1] = model.coefs_[-1] @ mixture
+    model.intercepts_[-1] = model.intercepts_[-1] @ mixture
+    for link in IDENTITY, Elementwise(lambda s: s):
+        assert_close(attribute(model, contrast=contrast, link=link), narrow, 1e-8)
+
+
+def test_a_row_that_overflows_spoils_no_other():
+    model, link = network((12, 9, 6)), Elementwise(np.exp)
+    with np.errstate(all="ignore"):
+        values = attribute(model, np.r_[1e9 * X[10:20], ROWS], link=link)
+    assert not np.isfinite(values[:10]).all()
+    assert_close(values[10:], attribute(model, link=link), 1e-12)
+
+
+def test_the_compiled_tanh_equals_numpys():
+    levels = np.r_[np.linspace(-25, 25, 32 * 999), np.geomspace(1e-30, 1e300, 32)]
+    outputs = levels.reshape(-1, 32).copy()
+    sigmoids._activate(outputs, np.zeros(32))
+    np.testing.assert_allclose(outputs.ravel(), np.tanh(levels), rtol=0, atol=2e-15)
+    assert (np.abs(outputs.ravel()[np.abs(levels) > 20]) == 1).all()
+
+
+@pytest.mark.parametrize("activation", ["tanh", "logistic"])
+def test_a_sharp_smooth_network_is_accurate_and_complete(activation):
+    model = network((64, 32), activation)
+    model.coefs_[:2] = 12 * model.coefs_[0], 4 * model.coefs_[1]
+    explainer = IGExplainer(model, baseline=BASELINES[:1], target=0).fit(X)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        result = explainer.explain(ROWS)
+    assert explainer.engine_ == "network"
+
+    def f(X):
+        return model.predict(X)[:, 0]
+
+    assert_close(result.values, by_differences(f, ROWS, BASELINES[:1], 400, 5e-5), 1e-8)
+    assert_close(result.values.sum(axis=1), gaps(f, ROWS, BASELINES[:1]), 1e-9)
 
 
 def test_many_baselines_equal_their_weighted_parts():

@@ -53,9 +53,9 @@ class NetworkEngine(SmoothEngine):
         n_steps: int | None = None,
         target: float = 0.0,
     ) -> Array:
-        integrate = between(self.head)
-        gradients = integrate(self.first(starts), self.first(ends), objective)
-        return gradients @ self.first.matrix.T
+        levels = np.concatenate([self.first(starts), self.first(ends)])
+        start, end = np.arange(len(levels)).reshape(2, -1)
+        return between(self.head, levels)(start, end, objective) @ self.first.matrix.T
 
     def attribute(self, paths: Paths) -> Matrix:
         (n, p), m = paths.rows.shape, paths.baselines.shape[0]
@@ -73,11 +73,11 @@ class NetworkEngine(SmoothEngine):
     def _attribute(self, paths: Paths, baselines: "_Baselines") -> Array:
         """Σ w (x - b) ⊙ W g, as (x - c) ⊙ W Σ w g less Σ w (b - c) ⊙ W g."""
         levels = self.first(paths.rows)
-        toward = to_rows(self.head, levels, paths.objective)
+        toward = to_rows(self.head, levels, baselines.levels, paths.objective)
         total = np.zeros(levels.size)
         shares = np.zeros(paths.rows.shape[::-1])
         for block in slices(len(baselines.weights), _BLOCK // levels.size):
-            gradients = toward(baselines.levels[block])
+            gradients = toward(block)
             total += baselines.weights[block] @ gradients.reshape(-1, levels.size)
             baselines.add_shares(block, gradients, shares)
         mean = total.reshape(levels.shape) @ self.first.matrix.T

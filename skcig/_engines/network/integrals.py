@@ -2,50 +2,65 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
-from ..._types import Array
+from ..._types import Array, Indices
 from ..base import Engine
 from ..objective import Objective
 from ..quadrature import Integrand, integrate_smooth
 from .layers import RELU, Head
 
+_NARROW = 24  # units a layer; with fewer, compiled vector code would be mostly padding
 
-def to_rows(head: Head, rows: Array, objective: Objective) -> Callable[[Array], Array]:
-    """Prepare the paths to n rows, given as the first layer's levels, (n, h).
+#: Maps the positions of the paths' starts and ends in a table of first-layer levels,
+#: and the paths' objective, to their mean gradients with respect to the levels.
+Integral: TypeAlias = Callable[[Indices, Indices, Objective], Array]
 
-    The function returned maps the levels of m baselines to each path's mean gradient
-    with respect to the levels, of shape (m, n, h).
+
+def to_rows(
+    head: Head, rows: Array, baselines: Array, objective: Objective
+) -> Callable[[slice], Array]:
+    """Prepare the paths from baselines to n rows, given as the first layer's levels.
+
+    The function returned maps a slice of m baselines to each path's mean gradient with
+    respect to the levels, of shape (m, n, h).
     """
     depth, n = len(head.layers), len(rows)
     if depth == 1 and objective.is_linear:
-        return partial(_one_layer, head, rows, objective.contrast @ head.transposed[0])
+        gains = objective.contrast @ head.transposed[0]
+        return lambda block: _one_layer(head, rows, gains, baselines[block])
     if depth == 2 and objective.is_linear and head.activation == RELU:
         from .two_layers import prepare
 
-        return prepare(head, rows, objective.contrast)
-    integrate = between(head)
+        from_levels = prepare(head, rows, objective.contrast)
+        return lambda block: from_levels(baselines[block])
+    integrate = between(head, np.concatenate([rows, baselines]))
 
-    def toward(baselines: Array) -> Array:
-        m, row = len(baselines), np.tile(np.arange(n), len(baselines))
-        gradients = integrate(
-            baselines.repeat(n, axis=0), rows[row], objective.take(row)
-        )
-        return gradients.reshape(m, n, -1)
+    def toward(block: slice) -> Array:
+        baseline, row = np.divmod(np.arange(block.start * n, block.stop * n), n)
+        gradients = integrate(n + baseline, row, objective.take(row))
+        return gradients.reshape(-1, *rows.shape)
 
     return toward
 
 
-def between(head: Head) -> Callable[[Array, Array, Objective], Array]:
-    """The function from pairs of levels to the mean gradient between each pair."""
+def between(head: Head, levels: Array) -> Integral:
+    """Prepare the paths between any rows of a table of first-layer levels."""
     if not head.layers:
-        return lambda starts, ends, objective: objective.mean_slope(starts, ends)
+        return lambda start, end, objective: objective.mean_slope(
+            levels[start], levels[end]
+        )
     if head.activation == RELU:
-        from .walk import Stack, walk
+        from .walk import Walk
 
-        return partial(walk, Stack.of(head))
-    return partial(_smooth, head)
+        return Walk(head, levels)
+    if np.mean([len(layer.matrix) for layer in head.layers]) < _NARROW:
+        return partial(_smooth, head, levels)
+    from .sigmoids import SigmoidNetwork
+
+    return SigmoidNetwork(head, levels)
 
 
 def _one_layer(head: Head, rows: Array, gains: Array, baselines: Array) -> Array:
@@ -63,9 +78,10 @@ def _one_layer(head: Head, rows: Array, gains: Array, baselines: Array) -> Array
     return secant
 
 
-def _smooth(head: Head, starts: Array, ends: Array, objective: Objective) -> Array:
+def _smooth(
+    head: Head, levels: Array, start: Indices, end: Indices, objective: Objective
+) -> Array:
     batch_size = 2**15 // max(len(layer.matrix) for layer in head.layers)
-    integrand = Integrand(
-        head.linearise, starts, ends - starts, objective, max(batch_size, 128)
-    )
+    starts, ends = levels.take(start, axis=0), levels.take(end, axis=0)
+    integrand = Integrand(head.linearise, starts, ends - starts, objective, batch_size)
     return integrate_smooth(integrand, Engine.tolerance)

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
-from ..._types import Array
+from ..._types import Array, Indices
 from ..links import Affine
 from ..quadrature import Pullback
 
@@ -52,6 +53,10 @@ class Head:
         """Each layer's matrix, with a contiguous row for each unit that it feeds."""
         return tuple(np.ascontiguousarray(layer.matrix.T) for layer in self.layers)
 
+    def __call__(self, levels: Array) -> Array:
+        """The scores."""
+        return self.linearise(levels)[0]
+
     def linearise(self, levels: Array) -> tuple[Array, Pullback]:
         """The scores, and the pullback from them to the levels."""
         values = []
@@ -66,3 +71,11 @@ class Head:
             return gradient
 
         return levels, pullback
+
+
+class Pairs(NamedTuple):
+    """Paths in the first layer, from ``levels[start[i]]`` to ``levels[end[i]]``."""
+
+    levels: Array
+    start: Indices
+    end: Indices

@@ -1,8 +1,8 @@
 """Neural networks on Ames housing, against unifiedig, captum and shap.
 
 skcig is timed on the raw frame, through the Pipeline and its checks. The rivals get
-the encoded matrix and the bare network. Errors are against skcig's exact walk; that of
-the walk itself is against a midpoint rule with 4,000 steps, on two rows.
+the encoded matrix and the bare network. Their errors are against skcig's answer, and
+skcig's own is against a midpoint rule with 4,000 steps, on two rows.
 """
 
 import warnings
@@ -79,17 +79,20 @@ def against_unifiedig(explainer, model, rows, baselines):
         f"Ames, {network.activation} {network.hidden_layer_sizes}: "
         f"{len(rows):,} rows, {len(baselines)} baselines"
     )
-    yield measure(workload, "skcig", partial(explainer.transform, rows), repeat=5)
-
     ends, fold = model[0].transform(rows.iloc[:N_RIVAL_ROWS]), membership(model)
-    rival = unifiedig.Explainer(network, model[0].transform(baselines))
+    starts, exact = model[0].transform(baselines), explainer.transform(rows)
+    fine = np.array([by_midpoints(network, end, starts) for end in ends[:2]]) @ fold
+    ours = measure(workload, "skcig", partial(explainer.transform, rows), repeat=5)
+    yield replace(ours, error=relative_error(exact[:2], fine))
+
+    rival = unifiedig.Explainer(network, starts)
 
     def explain():
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # that its own result is incomplete
             return rival(ends).values @ fold
 
-    exact, times = explainer.transform(rows), len(rows) / N_RIVAL_ROWS
+    times = len(rows) / N_RIVAL_ROWS
     yield measure(workload, "unifiedig", explain, exact=exact, times=times, repeat=2)
 
 
@@ -97,8 +100,7 @@ def against_rivals(explainer, model, rows, baselines):
     ours, theirs = against_unifiedig(explainer, model, rows, baselines)
     exact, fold = explainer.transform(rows), membership(model)
     ends, starts = model[0].transform(rows), model[0].transform(baselines)
-    fine = np.array([by_midpoints(model[-1], end, starts) for end in ends[:2]]) @ fold
-    yield replace(ours, error=relative_error(exact[:2], fine))
+    yield ours
     yield theirs
 
     for dtype in torch.float64, torch.float32:
@@ -130,13 +132,19 @@ def by_captum(rival, ends, starts, fold):
 
 
 def by_midpoints(network, end, starts, n_steps=4000):
-    (w1, w2, w3), (b1, b2, _) = network.coefs_, network.intercepts_
+    (first, *later), (offset, *offsets) = network.coefs_, network.intercepts_
+    is_relu = network.activation == "relu"
     t, total = (np.arange(n_steps)[:, None] + 0.5) / n_steps, 0
     for start in starts:
-        first = (start @ w1 + b1) + t * ((end - start) @ w1)
-        second = np.maximum(first, 0) @ w2 + b2
-        gradient = ((second > 0) * w3.T) @ w2.T * (first > 0)
-        total += (end - start) * (w1 @ gradient.mean(axis=0))
+        levels, slopes = (start @ first + offset) + t * ((end - start) @ first), []
+        for matrix, bias in zip(later, offsets):
+            outputs = np.maximum(levels, 0) if is_relu else np.tanh(levels)
+            slopes.append(levels > 0 if is_relu else 1 - outputs**2)
+            levels = outputs @ matrix + bias
+        gradient = np.ones_like(levels)
+        for matrix, slope in zip(later[::-1], slopes[::-1]):
+            gradient = gradient @ matrix.T * slope
+        total += (end - start) * (first @ gradient.mean(axis=0))
     return total / len(starts)
 
 

@@ -122,7 +122,7 @@ def supports(workload, make_model, X, y):
     """Each support's distance from the full one, over five splits and models."""
     options = {
         "skcig": {},
-        "skcig, n_baselines=128": {"n_baselines": 128},
+        "skcig, n_baselines=64": {"n_baselines": 64},
         "skcig, adaptive": {"support": "adaptive"},
     }
     errors, covered = {name: [] for name in options}, []

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 import tracemalloc
 import warnings
 from functools import partial
@@ -29,9 +30,9 @@ import time, numpy as np, skcig
 from sklearn import ensemble, neural_network
 X = np.random.default_rng(0).normal(size=(500, 5))
 model = {model}.fit(X, X[:, 0] > X[:, 1])
-start = time.perf_counter()
+start = time.process_time()
 skcig.CIGExplainer(model).fit(X).explain(X[:5])
-print(time.perf_counter() - start)
+print(time.process_time() - start)
 """
 
 
@@ -42,7 +43,7 @@ def friedman(n_rows, n_features=20):
 
 def best(call, repeat):
     call()
-    return min(stopwatch(call) for _ in range(repeat))
+    return min(stopwatch(call, time.perf_counter) for _ in range(repeat))
 
 
 def network(*sizes):
@@ -69,10 +70,13 @@ def latency_and_threads():
     for name, (model, X) in workloads().items():
         explainer, row = CIGExplainer(model).fit(X), X.iloc[[7]]
         workload = f"One row, {name}"
-        yield Result(workload, "explain", best(partial(explainer.explain, row), 50))
+        seconds = best(partial(explainer.explain, row), 50)
+        note = f"{len(explainer.baselines_)} baselines"
+        yield Result(workload, "explain", seconds, note=note)
         yield Result(
             workload, "the model's predict", best(partial(model.predict, row), 50)
         )
+        explainer.set_params(n_baselines=64).fit(X)
         for n_jobs in (2, 1):
             call = partial(explainer.set_params(n_jobs=n_jobs).transform, X.iloc[:2900])
             yield Result(f"2,900 rows, {name}", f"n_jobs={n_jobs}", best(call, 5))
@@ -86,7 +90,7 @@ def python(code, **environment):
 
 def start_up():
     timed = (
-        "import time; t = time.perf_counter(); import {}; print(time.perf_counter()-t)"
+        "import time; t = time.process_time(); import {}; print(time.process_time()-t)"
     )
     for modules in ("skcig", "sklearn", "sklearn.ensemble, pandas"):
         seconds = min(python(timed.format(modules)) for _ in range(5))
@@ -135,6 +139,7 @@ def width():
     classes = (
         narrow @ rng.normal(size=(120, 100)) + rng.gumbel(0, 20, (10_000, 100))
     ).argmax(1)
+    many = LogisticRegression(max_iter=20)
     trees = {"n_estimators": 10, "n_jobs": 1, "verbose": -1}
     for name, model, X, y in [
         ("10,000 features, Ridge", Ridge(), wide, wide[:, :9].sum(axis=1)),
@@ -151,6 +156,7 @@ def width():
             wide[:, :9].sum(axis=1),
         ),
         ("100 classes, logistic", LogisticRegression(), narrow, classes),
+        ("1,000 classes, logistic", many, narrow, np.arange(10_000) % 1000),
         ("100 classes, LightGBM", LGBMClassifier(**trees), narrow, classes),
     ]:
         explainer = CIGExplainer(model.fit(X, y))

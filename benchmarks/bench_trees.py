@@ -34,7 +34,7 @@ SHAPLEY = "Shapley values"
 
 
 def run():
-    X, y = make_friedman1(N_TRAIN + 20_000, 20, noise=1.0, random_state=0)
+    X, y = make_friedman1(N_TRAIN + 200_000, 20, noise=1.0, random_state=0)
     X = pd.DataFrame(X).add_prefix("x")
     train, y, rows = X[:N_TRAIN], y[:N_TRAIN], X[N_TRAIN:]
 
@@ -48,7 +48,7 @@ def run():
         yield ours(workload, model, rows[:N_ROWS], train[:100])
         yield from rivals(workload, model, rows[:N_ROWS], train[:100])
 
-    for n_rows in 200, 20_000:
+    for n_rows in 200, 20_000, 200_000:
         yield from against_woodelf(boosted, rows[:n_rows], train[:64])
 
     workload = f"Friedman #1, a forest classifier's logit: {N_ROWS} rows, 100 baselines"

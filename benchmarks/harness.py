@@ -24,7 +24,7 @@ class Result:
 
 
 def measure(workload, contender, call, *, exact=None, repeat=3, times=1.0, note=""):
-    """Warm ``call`` up, trace its memory once, then keep its best wall time.
+    """Warm ``call`` up, trace its memory once, then keep its best time.
 
     A slow rival may run on a share of the rows: ``times`` scales its time up to the
     whole, and it is compared with the first rows of ``exact``.
@@ -39,10 +39,11 @@ def measure(workload, contender, call, *, exact=None, repeat=3, times=1.0, note=
     return Result(workload, contender, seconds * times, error, peak / 1e6, note)
 
 
-def stopwatch(call):
-    start = time.perf_counter()
+def stopwatch(call, clock=time.process_time):
+    """CPU time by default, which other work on the machine disturbs least."""
+    start = clock()
     call()
-    return time.perf_counter() - start
+    return clock() - start
 
 
 def relative_error(answer, exact):

@@ -93,7 +93,7 @@ print(f"limit: mean attribution {limit:.3f}, variance ratio {7 / limit_variance:
 # Figure 1: the neutral manifold
 # ------------------------------
 # The band is one bandwidth wide in the prediction, so it narrows where the model is
-# steep. The default support stands for the whole band with 64 rows.
+# steep. The default support stands for the whole band with a few rows.
 
 axis = np.linspace(-3, 3, 300)
 grid = np.stack(np.meshgrid(axis, axis), axis=-1).reshape(-1, 2)

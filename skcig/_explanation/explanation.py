@@ -44,7 +44,8 @@ class Explanation:
     data : DataFrame, ndarray or CSR matrix, default=None
         The explained rows, shaped like ``values``.
     std_errors : ndarray, default=None
-        The standard errors of ``values``, where the baselines were sampled.
+        The standard errors of ``values``, where the engine is not exact or the
+        baselines were sampled.
     output_name : str, default=None
         The explained quantity, such as ``"prediction"`` or ``"log-odds"``.
     documents : ndarray of str of shape (n_rows,), default=None

@@ -19,7 +19,7 @@ from ..objective import Objective
 from ..quadrature import Pullback
 from ..smooth import SmoothEngine
 from .integrals import between, to_rows
-from .layers import Head
+from .layers import RELU, Head
 
 _BLOCK = 2**17  # numbers in a block of mean gradients, which should stay in cache
 _MAX_CELLS = 2**22  # in a dense copy of rows or baselines
@@ -37,6 +37,13 @@ class NetworkEngine(SmoothEngine):
     head: Head
     tolerance: float = SmoothEngine.tolerance
     rounding: float = SmoothEngine.rounding
+
+    @property
+    def cost(self) -> float:  # type: ignore[override]
+        layers = self.head.layers
+        has_closed_form = self.head.activation is RELU and len(layers) <= 2
+        n_weights = sum(layer.matrix.size for layer in layers)
+        return n_weights * (4e-4 if has_closed_form else 1.5e-3)
 
     def linearise(self, points: Array) -> tuple[Array, Pullback]:
         scores, pullback = self.head.linearise(self.first(points))

@@ -4,7 +4,7 @@ Numba vectorises only innermost loops, so a loop over events that updates every 
 would store and reload each unit at each event. ``Lanes`` lets the loop over events be
 the inner one. LLVM maps it to whichever vector instructions the host has.
 
-Lanes hold floats or unsigned integers. They take ``+``, ``-`` and ``*`` with their kind
+Lanes hold floats or unsigned integers. They take arithmetic with their kind
 or with numbers. A set of lanes, such as ``a > b``, is an integer with a bit for each.
 """
 
@@ -246,6 +246,7 @@ def _choice(symbol: str) -> Any:
 _define(operator.add, _arithmetic("add"))
 _define(operator.sub, _arithmetic("sub"))
 _define(operator.mul, _arithmetic("mul"))
+_define(operator.truediv, _arithmetic("div"))
 _define(operator.gt, _test(">"))
 _define(operator.lt, _test("<"))
 _define(operator.le, _test("<="))

@@ -13,11 +13,20 @@ import numpy as np
 from ..._chunks import slices
 from ..._types import Array, Indices
 from ..base import Engine
-from ..lanes import WIDTH, aligned_zeros, hot_loop, load, maximum, padded, store, total
+from ..lanes import (
+    WIDTH,
+    aligned_zeros,
+    hot_loop,
+    load,
+    maximum,
+    minimum,
+    padded,
+    store,
+    total,
+)
 from ..objective import Objective
 from ..quadrature import BaseIntegrand, Slope, Sums, integrate_smooth
 from .layers import TANH, Head, Pairs
-from .vectors import divide
 
 # Sums are complete to the engine's tolerance. That takes the fewest evaluations with
 # this many nodes, and leaves errors below 1e-8; _ERROR bounds only those that cancel.
@@ -135,14 +144,14 @@ def _tanh(z: Any) -> Any:
     Padé's approximant of degree 7 gives exp(z / 4) as ``rise / fall``. It errs only
     where z is so large that tanh hardly depends on it.
     """
-    x = -0.125 * maximum(-1.0 * maximum(z, -20.0), -20.0)  # z / 8, clipped
+    x = 0.125 * minimum(maximum(z, -20.0), 20.0)
     square = x * x
     even = 135135.0 + square * (62370.0 + square * (3150.0 + square * 28.0))
     odd = x * (135135.0 + square * (17325.0 + square * (378.0 + square)))
     rise, fall = even + odd, even - odd
     for _ in range(3):
         rise, fall = rise * rise, fall * fall
-    return divide(rise - fall, rise + fall)
+    return (rise - fall) / (rise + fall)
 
 
 @hot_loop

@@ -19,13 +19,14 @@ from ..lanes import (
     load,
     lowest_bit,
     padded,
+    spread,
     store,
     total,
+    where,
 )
 from ..objective import Objective
 from .knots import KNOT, Bits, Knots, Room, Stack, Trace, find_knots
 from .layers import Head, Pairs
-from .vectors import only
 
 _BUFFER = 2**16  # scores held at once
 
@@ -109,7 +110,7 @@ def _pull_back(
             on[1, lane // WIDTH] = (flows > 0.0) | (-1.0 * flows > 0.0)
         _product(stack, np.intp(0), flow, on[1], gradient[0])
         for lane in range(0, widths[0], WIDTH):
-            passed = only(on[0, lane // WIDTH], load(gradient, (0, lane)))
+            passed = where(on[0, lane // WIDTH], load(gradient, (0, lane)), 0.0)
             store(banked, (lane,), load(banked, (lane,)) + passed)
         for unit in range(widths[0]):
             gradients[path, unit] = banked[unit]
@@ -128,7 +129,7 @@ def _sweep(stack: Stack, knots: Knots, slopes: Array, on: Bits, state: Array) ->
     depth, time = len(weights), 0.0
     for lane in range(0, widths[1], WIDTH):
         ones = load(flow, (lane,)) + 1.0
-        store(is_open, (lane,), only(on[1, lane // WIDTH], ones))
+        store(is_open, (lane,), where(on[1, lane // WIDTH], ones, 0.0))
     for i in range(len(knots)):
         layer, unit = np.intp(knots[i]["layer"]), knots[i]["unit"]
         duration, time = knots[i]["time"] - time, knots[i]["time"]
@@ -173,7 +174,7 @@ def _product(stack: Stack, layer: int, values: Array, on: Bits, out: Array) -> N
     """A layer's weights times ``values``, over the next layer's units that are on."""
     _, transposed, _, widths = stack
     for lane in range(0, widths[layer], WIDTH):
-        result = only(0, load(out, (lane,)))
+        result = spread(0.0, WIDTH)
         for first in range(0, widths[layer + 1], WIDTH):
             units = on[np.uintp(first // WIDTH)]
             while units:

@@ -1,6 +1,7 @@
 """Extreme sizes and values, other containers, and other ways of running."""
 
 import _thread
+import signal
 import threading
 import time
 
@@ -140,6 +141,8 @@ def test_the_threads_stop_when_the_caller_is_interrupted():
 
     data = rng.normal(size=(2000, 8))
     explainer = CIGExplainer(model, n_jobs=2).fit(data)
+    # A background job starts with this signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         explainer.transform(data)
     stopped.set()

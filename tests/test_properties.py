@@ -53,7 +53,9 @@ def test_completeness_against_an_exactly_neutral_base(make, table, support):
     model = make().fit(X, y)
     explainer = CIGExplainer(model, support=support, n_baselines=6).fit(X)
     gaps = model.predict(X) - model.predict(X).mean()
-    assert_allclose(explainer.transform(X).sum(axis=1), gaps, atol=1e-8)
+    # The trees' vector kernel sums in single precision.
+    atol = 1e-6 * gaps.std() if explainer.engine_ == "trees" else 1e-8
+    assert_allclose(explainer.transform(X).sum(axis=1), gaps, atol=atol)
 
 
 @each_model

@@ -3,8 +3,9 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
+from dataclasses import dataclass
 from functools import partial
-from math import ceil
+from math import ceil, inf
 from typing import Any, TypeVar
 
 from joblib.parallel import get_active_backend
@@ -24,10 +25,21 @@ def rows_per_chunk(width: int) -> int:
     return max(1, min(_CELLS_PER_CHUNK // max(width, 1), _MAX_ROWS_PER_CHUNK))
 
 
+@dataclass
+class _Meter:
+    """How many of a running chunk's rows are done, as far as its work tells."""
+
+    n_rows: int
+    show: Callable[[], None]
+    work_per_row: float = inf
+    done: float = 0.0
+
+
 class _Job(threading.local):
-    """In a worker thread, the signal that its caller has been interrupted."""
+    """In a thread, the signal that its caller was interrupted, and its progress."""
 
     abandoned = threading.Event()
+    meter: _Meter | None = None
 
 
 _job = _Job()
@@ -37,6 +49,19 @@ def check_abandoned() -> None:
     """End a worker thread's task if nobody waits for it. Ctrl-C reaches only one."""
     if _job.abandoned.is_set():
         raise CancelledError
+
+
+def expect_work(per_row: float) -> None:
+    """Tell the progress bar, if any, about how much :func:`count_work` a row takes."""
+    if _job.meter is not None:
+        _job.meter.work_per_row = per_row
+
+
+def count_work(amount: float) -> None:
+    """Move the progress bar, if any, though never to the end of the running chunk."""
+    if (meter := _job.meter) is not None:
+        meter.done = min(meter.done + amount / meter.work_per_row, meter.n_rows - 0.01)
+        meter.show()
 
 
 def slices(n_rows: int, size: int) -> Iterator[slice]:
@@ -69,11 +94,16 @@ def map_chunks(
     n_jobs = (default_jobs or 1) if n_jobs is None else n_jobs
     n_workers = min(backend.effective_n_jobs(n_jobs), n_rows)
     size = min(size, ceil(n_rows / max(n_workers, _PROGRESS_TICKS if verbose else 1)))
-    if n_workers == 1:
-        results = _run(function, tables, size)
-    else:
-        results = _run_parallel(function, tables, size, backend, n_jobs, n_workers)
-    return _with_progress(results, n_rows) if verbose else results
+
+    def run(function: Callable[..., T]) -> Iterator[tuple[slice, T]]:
+        if n_workers == 1:
+            return _run(function, tables, size)
+        return _run_parallel(function, tables, size, backend, n_jobs, n_workers)
+
+    if not verbose:
+        return run(function)
+    is_local = n_workers == 1 or getattr(backend, "supports_sharedmem", False)
+    return _with_progress(run, function, n_rows, is_local)
 
 
 def _take(tables: Sequence[Any], rows: slice) -> list[Any]:
@@ -138,11 +168,37 @@ def _run_share(
 
 
 def _with_progress(
-    results: Iterator[tuple[slice, T]], n_rows: int
+    run: Callable[[Callable[..., T]], Iterator[tuple[slice, T]]],
+    function: Callable[..., T],
+    n_rows: int,
+    is_local: bool,
 ) -> Iterator[tuple[slice, T]]:
+    """Chunks in this process report as they go; others count when they come back."""
     from tqdm.auto import tqdm
 
-    with tqdm(total=n_rows, desc="Explaining", unit="row") as bar:
-        for rows, result in results:
-            bar.update(rows.stop - rows.start)
+    meters: list[_Meter] = []
+    lock, n_returned = threading.Lock(), 0
+
+    def show() -> None:
+        with lock:
+            done = max(n_returned, round(sum(meter.done for meter in meters), 2))
+            if done > bar.n:
+                bar.n = done  # a sum of updates would show its rounding
+                bar.update(0)
+
+    def metered(*tables: Any) -> T:
+        meter = _Meter(tables[0].shape[0], show)
+        meters.append(meter)
+        outer, _job.meter = _job.meter, meter
+        try:
+            result = function(*tables)
+        finally:
+            _job.meter = outer
+        meter.done = meter.n_rows
+        return result
+
+    with tqdm(total=n_rows, desc="Explaining", unit="row", miniters=0) as bar:
+        for rows, result in run(metered if is_local else function):
+            n_returned = rows.stop
+            show()
             yield rows, result

@@ -21,6 +21,7 @@ Pullback: TypeAlias = Callable[[Array], Array]
 #: Maps scores, (n, K), to an objective's gradients with respect to them, (n, K).
 Slope: TypeAlias = Callable[[Array], Array]
 
+_MAX_STEPS = 3072  # of a path with kinks
 _MAX_DEPTH = 30
 _MAX_PANELS = 512  # of one path, at one depth
 _BLOCK = 2**16  # numbers in the integrals of the panels that are judged together
@@ -172,37 +173,44 @@ def integrate_fixed(integrand: Integrand, n_nodes: int) -> Array:
 
 
 def integrate_kinked(
-    integrand: Integrand, tolerance: float, max_steps: int
+    integrand: Integrand, n_steps: int, tolerance: float
 ) -> tuple[Array, Array]:
-    """The mean of gradients that jump, by doubling the steps of the trapezoid rule.
+    """The mean of gradients that jump; and what the last doubling of steps changed.
 
-    High order gains nothing across a jump. Even spacing errs least, and lets each
-    doubling keep every earlier node. Also returns what the last doubling changed.
+    Every path gets ``n_steps``, and more until it is complete to ``tolerance``.
+    Chebyshev's nodes crowd at the ends as Gauss's do, where a blank baseline puts most
+    of a network's kinks. Unlike those, they are all kept when the steps are doubled.
     """
-    path, n_steps = np.arange(len(integrand.starts)), 16
+    path, n_steps = np.arange(len(integrand.starts)), n_steps // 2
     first, last = (
         integrand.output(path, integrand.scores(path, np.full(len(path), t)))
         for t in (0.0, 1.0)
     )
-    weights = np.r_[0.5, np.ones(n_steps - 1), 0.5] / n_steps
-    mean = integrand.weighted_sum(path, np.linspace(0, 1, n_steps + 1), weights)
+    mean = integrand.weighted_sum(path, *_fejer(n_steps, between=False))
     last_update = np.zeros_like(mean)
-    while len(path) and n_steps < max_steps:
-        nodes = (np.arange(n_steps) + 0.5) / n_steps
-        between = integrand.weighted_sum(path, nodes, np.full(n_steps, 1 / n_steps))
+    while len(path) and n_steps < _MAX_STEPS:
+        between = integrand.weighted_sum(path, *_fejer(n_steps, between=True))
         last_update[path] = update = (between - mean[path]) / 2
         mean[path] += update
         n_steps *= 2
 
-        values = mean[path] * integrand.steps[path]
-        size = np.linalg.norm(values, axis=1)
-        change = np.linalg.norm(update * integrand.steps[path], axis=1)
-        gap = (last - first)[path]
+        values, gap = mean[path] * integrand.steps[path], (last - first)[path]
+        size = np.abs(values).sum(axis=1)
         defect = np.abs(values.sum(axis=1) - gap)
-        unsettled = change > 4 * tolerance * size
-        incomplete = defect > tolerance * np.maximum(size, np.abs(gap))
-        path = path[(unsettled | incomplete) & (size + change > 0)]
+        path = path[defect > tolerance * np.maximum(size, np.abs(gap))]
     return mean, last_update
+
+
+def _fejer(n_steps: int, *, between: bool) -> tuple[Array, Array]:
+    """Fejér's rules: nodes at the joints of equal steps in angle, or between them."""
+    angles = np.pi / n_steps * np.arange(0.5 if between else 1, n_steps)
+    j = np.arange(1, n_steps // 2 + 1)[:, None]
+    if between:
+        weights = 1 - 2 * (np.cos(2 * j * angles) / (4 * j**2 - 1)).sum(axis=0)
+    else:
+        odd = 2 * j - 1
+        weights = 2 * np.sin(angles) * (np.sin(odd * angles) / odd).sum(axis=0)
+    return np.sin(angles / 2) ** 2, weights / n_steps
 
 
 @dataclass(frozen=True, eq=False)

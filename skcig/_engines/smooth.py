@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._chunks import slices
+from .._chunks import count_work, expect_work, slices
 from .._inputs import dense
 from .._types import Array, Indices, Matrix
 from .base import Engine, Estimate, Layout, Paths, Segments
-from .errors import integrate_with_errors
+from .errors import integrate_with_errors, share_checked
 from .objective import Objective, repeated
 from .quadrature import (
     Integrand,
@@ -20,9 +20,11 @@ from .quadrature import (
     integrate_smooth,
 )
 
-#: How complete a path with kinks is; and the aim for a row's mean over its paths.
-KINKED_TOLERANCE, _KINKED_TARGET = 5e-3, 1e-3
-_KINKED_MAX_STEPS = 4096
+#: How complete a row's attributions are, where the gradient jumps.
+KINKED_TOLERANCE = 5e-3
+# The error of kinks falls as 1/n, so a path errs half as much as with the customary 50
+# steps. A segment is one of many along its path, and needs fewer.
+_PATH_STEPS, _SEGMENT_STEPS = 96, 24
 
 
 class SmoothEngine(Engine):
@@ -61,6 +63,7 @@ class SmoothEngine(Engine):
         return values
 
     def estimate(self, paths: Paths) -> Estimate:
+        expect_work(len(paths.weights) * _points_per_path(paths))
         if self.takes_steps and paths.n_steps is not None:
             return integrate_with_errors(self._by_nodes, paths)
         if self.has_kinks:
@@ -97,19 +100,27 @@ class SmoothEngine(Engine):
         ends: Array,
         objective: Objective,
         n_steps: int | None = None,
-        target: float = KINKED_TOLERANCE,
+        target: float | None = None,
     ) -> Array:
-        """The objective's mean gradient from each start to its end."""
+        """The objective's mean gradient from each start to its end.
+
+        ``target`` is how complete a whole path with kinks must be. Segments have none.
+        """
         integrand = self._integrand(starts, ends, objective)
         if n_steps is not None:
             return integrate_fixed(integrand, n_steps)
         if self.has_kinks:
-            return integrate_kinked(integrand, target, _KINKED_MAX_STEPS)[0]
+            n_steps = _SEGMENT_STEPS if target is None else _PATH_STEPS
+            return integrate_kinked(integrand, n_steps, target or KINKED_TOLERANCE)[0]
         return integrate_smooth(integrand, self.tolerance)
 
     def _integrand(self, starts: Array, ends: Array, objective: Objective) -> Integrand:
         size = self.batch_size(starts.shape[1])
-        return Integrand(self.linearise, starts, ends - starts, objective, size)
+        return Integrand(self._counted, starts, ends - starts, objective, size)
+
+    def _counted(self, points: Array) -> tuple[Array, Pullback]:
+        count_work(len(points))
+        return self.linearise(points)
 
     def _batches(
         self, paths: Paths
@@ -155,7 +166,7 @@ class SmoothEngine(Engine):
                 paths.layout.fold(integrand.steps * g).reshape(
                     -1, len(weights), shape[1]
                 )
-                for g in integrate_kinked(integrand, _target(paths), _KINKED_MAX_STEPS)
+                for g in integrate_kinked(integrand, _PATH_STEPS, _target(paths))
             )
             values[rows] += weights @ shares
             variances[rows] += weights**2 @ changes**2 / 3
@@ -164,7 +175,14 @@ class SmoothEngine(Engine):
 
 def _target(paths: Paths) -> float:
     """The paths' errors are nearly independent, and shrink in their weighted mean."""
-    return min(_KINKED_TARGET / float(np.linalg.norm(paths.weights)), KINKED_TOLERANCE)
+    return KINKED_TOLERANCE * min(1 / float(np.linalg.norm(paths.weights)), 2)
+
+
+def _points_per_path(paths: Paths) -> float:
+    """For the progress bar. Where the rule adapts, this is only a guess."""
+    if paths.n_steps is None:
+        return _PATH_STEPS
+    return paths.n_steps * (1 + 2 * share_checked(len(paths.weights)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,7 +21,7 @@ from .registry import native_categories
 # caught, and given to the black box, when they are explained.
 _MOST_MISSED = 0.05
 
-_KINKS = "its gradient jumps, so quadrature stops at an error of 0.5%"
+_KINKS = "its gradient jumps, so its paths are integrated in about 100 steps"
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,109 @@
+"""Networks with kinks, at the default steps, against captum's default of 50.
+
+Errors are against captum's own midpoint rule with many steps. resnet18 needs timm,
+which downloads its weights; it takes some minutes.
+"""
+
+import resource
+import time
+from functools import partial
+
+import numpy as np
+import torch
+from captum.attr import IntegratedGradients
+from sklearn.datasets import load_digits, load_sample_images
+from torch import nn
+
+from skcig import CIGExplainer, IGExplainer
+
+from .harness import Result, relative_error
+
+
+def run():
+    yield from digits()
+    yield from resnet()
+
+
+def digits():
+    X, y = load_digits(return_X_y=True)
+    images = (X / 16).astype(np.float32).reshape(-1, 1, 8, 8)
+    torch.manual_seed(0)
+    cnn = nn.Sequential(
+        *(nn.Conv2d(1, 16, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Conv2d(16, 32, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Flatten(), nn.Linear(128, 10)),
+    )
+    mlp = nn.Sequential(
+        *(nn.Flatten(), nn.Linear(64, 128), nn.LeakyReLU()),
+        *(nn.Linear(128, 64), nn.LeakyReLU(), nn.Linear(64, 10)),
+    )
+    for name, module in {"Small CNN": cnn, "Leaky perceptron": mlp}.items():
+        train(module, images, y)
+        for kind, baseline in {"black": 0 * images[:1], "real": images[-1:]}.items():
+            workload = f"{name}, 50 digits from a {kind} image"
+            yield from contest(workload, module, images[:50], baseline, 3, 1000, 3)
+
+
+def resnet():
+    import timm
+
+    module = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
+    images = crops(32)
+    with torch.no_grad():
+        target = int(module(torch.tensor(images[:1])).argmax())
+    workload = "resnet18, one image of 224 pixels from a grey one"
+    yield from contest(workload, module, images[:1], 0 * images[:1], target, 400, 1)
+
+    workload, explainer = "resnet18, CIG", CIGExplainer(module, n_baselines=8)
+    yield Result(workload, "fit on 32 images", timed(partial(explainer.fit, images))[1])
+    seconds = timed(partial(explainer.explain, images[:1], target="predicted"))[1]
+    yield Result(workload, "explain one from 8 baselines", seconds)
+
+
+def contest(workload, module, rows, baseline, target, n_exact, repeat):
+    explainer = IGExplainer(module, baseline=baseline, target=target, output="margin")
+    ours, seconds = timed(partial(explainer.fit(rows).explain, rows), repeat)
+    process_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+    # Batches as large as skcig's, since captum's default of one batch is slower.
+    size = max(2**17 // rows[0].size, len(rows))
+    captum = partial(
+        IntegratedGradients(module).attribute,
+        *(torch.tensor(rows), torch.tensor(baseline), target),
+        internal_batch_size=size,
+    )
+    theirs, their_seconds = timed(captum, repeat)
+    exact = captum(n_steps=n_exact, method="riemann_middle").detach().numpy()
+    error = relative_error(ours.values, exact)
+    reported = np.linalg.norm(ours.std_errors) / np.linalg.norm(exact)
+    note = f"reports {reported / error:.2f} x the error; process {process_mb:.0f} MB"
+    yield Result(workload, "skcig", seconds, error, note=note)
+    error = relative_error(theirs.detach().numpy(), exact)
+    yield Result(workload, "captum, 50 steps", their_seconds, error)
+
+
+def timed(call, repeat=1):
+    """The answer, and the least processor time that it took."""
+    seconds = []
+    for _ in range(repeat):
+        start = time.process_time()
+        answer = call()
+        seconds.append(time.process_time() - start)
+    return answer, min(seconds)
+
+
+def train(module, images, y):
+    optimiser = torch.optim.Adam(module.parameters(), 0.01)
+    for rows in np.random.default_rng(0).integers(len(y), size=(150, 64)):
+        optimiser.zero_grad()
+        logits = module(torch.tensor(images[rows]))
+        nn.functional.cross_entropy(logits, torch.tensor(y[rows])).backward()
+        optimiser.step()
+
+
+def crops(n):
+    """Parts of scikit-learn's two photographs, scaled as ImageNet's are."""
+    photos, rng = load_sample_images().images, np.random.default_rng(0)
+    corners = rng.integers([200, 400], size=(n, 2))
+    parts = [photos[i % 2][y:, x:][:224, :224] for i, (y, x) in enumerate(corners)]
+    scaled = (np.array(parts) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    return np.ascontiguousarray(scaled.transpose(0, 3, 1, 2), np.float32)

@@ -9,6 +9,7 @@ import pytest
 import skcig
 
 HEAVY = ["numba", "treelite", "matplotlib", "torch", "shap", "xgboost", "lightgbm"]
+HEAVY += ["jax", "keras", "skorch"]
 
 SCRIPT = f"""
 import sys

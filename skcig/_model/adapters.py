@@ -16,7 +16,10 @@ from sklearn.neural_network import MLPClassifier
 
 from .._inputs import dense, own_copy
 from .boosters import booster_predictor
+from .jax import call_jax, is_jax_function
+from .keras import call_keras, head_of, keras_model
 from .predictor import Predictor
+from .skorch import is_skorch, skorch_predictor
 from .torch import call_module, is_module
 from .trust import has_sklearn_predict, is_altered, library_of
 
@@ -45,6 +48,12 @@ def _predictor_of(model: Any, sample: Any, returns: str) -> Predictor:
         )
     if (predictor := booster_predictor(model)) is not None:
         return _with_own_methods(predictor, model, sample)
+    if is_skorch(model):
+        return skorch_predictor(model, sample)
+    if (network := keras_model(model)) is not None:
+        return _from_keras(network, sample, returns)
+    if is_jax_function(model, sample):
+        return _from_function(partial(call_jax, model), sample, returns, None)
     if is_module(model):
         return _from_function(partial(call_module, model), sample, returns, "logit")
     if isinstance(model, RegressorMixin):
@@ -69,6 +78,17 @@ def _predictor_of(model: Any, sample: Any, returns: str) -> Predictor:
         "estimator must be a model with predict, a torch module or a callable, got "
         f"{model!r}."
     )
+
+
+def _from_keras(model: Any, sample: Any, returns: str) -> Predictor:
+    """Probabilities saturate in single precision, so take the logits before them."""
+    function, head = partial(call_keras, model, None), head_of(model)
+    if head is not None and returns == "auto" and model.outputs[0].shape[-1] > 1:
+        returns = "probability"
+    predictor = _from_function(function, sample, returns, "logit")
+    if head is None or predictor.classes is None or predictor.margin is not None:
+        return predictor
+    return replace(predictor, margin=partial(call_keras, model, head))
 
 
 def _with_own_methods(predictor: Predictor, model: Any, sample: Any) -> Predictor:

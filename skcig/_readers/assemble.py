@@ -30,6 +30,7 @@ from .._model.trust import is_library_model
 from .._types import Array, issparse
 from . import pieces
 from .checking import Final, checked
+from .gradients import JumpError
 from .leaves import engine_of, link_of
 from .mixing import read_step
 from .opaque import call_member, opaque_member, opaque_model
@@ -207,6 +208,7 @@ class Assembler:
         """A model with no steps before it, by the first reader that takes it."""
         # An SVC of many classes is a kernel machine too, though no engine reads it.
         is_smooth, objection, part = hasattr(final.model, "support_vectors_"), "", None
+        codes = None
         for entry in sorted(
             entries_for(final.model), key=lambda e: e.family != self.engine
         ):
@@ -219,13 +221,14 @@ class Assembler:
                 part = checked(self.describe(piece, X, final.name), final, X)
             except UnsupportedModelError as error:
                 objection = str(error)
+                codes = error.codes if isinstance(error, JumpError) else None
             except Exception as error:
                 if not entry.family:  # the user's own reader, which the user can mend
                     raise
                 objection = (
                     f"its reader does not know this release or setting ({error!r:.200})"
                 )
-            is_smooth |= entry.family in SMOOTH
+            is_smooth |= entry.family in SMOOTH and codes is None
             break
         if self.engine == "blackbox":
             stage = final.stage("blackbox", "engine='blackbox' asks for it")
@@ -241,6 +244,7 @@ class Assembler:
             X,
             self.guessing,
             interpolates=is_smooth,
+            codes=codes,
             stages=(stage,),
             can_be_certain=certain,
         )

@@ -13,6 +13,7 @@ from .._model.anatomy import Anatomy, run_steps
 from .._model.outputs import as_scores
 from .._model.pipelines import Guessing, encoded_columns
 from .._model.space import Block
+from .._types import Indices
 from . import pieces
 from .checking import Final
 from .parts import Part, Stage, kind_of
@@ -57,10 +58,13 @@ def _black_box(
     guessing: Guessing,
     *,
     interpolates: bool = False,
+    codes: Indices | None = None,
     **fields: Any,
 ) -> Part:
-    """The columns that ``steps`` or ``model`` take as categories flip."""
+    """The columns that ``steps`` or ``model`` take as categories flip, as do ``codes``."""
     encoded = encoded_columns(steps, model, X, guessing, native_categories)
+    if codes is not None:
+        encoded[codes] = True
     block = Block.of(X, np.flatnonzero(encoded), interpolates=interpolates)
     n_scores = as_scores(function(X), np.shape(X)[0]).shape[1]
     return Part.black_box(function, block, n_scores, **fields)

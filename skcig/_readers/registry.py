@@ -14,7 +14,7 @@ from .pieces import Description
 Reader: TypeAlias = Callable[[Any, Any], Description | None]
 
 #: The families whose models have gradients, even where no engine can read them.
-SMOOTH = ("linear", "network", "kernel", "torch")
+SMOOTH = ("linear", "network", "kernel", "torch", "gradient")
 
 
 @dataclass(frozen=True)
@@ -109,6 +109,9 @@ def _built_in(family: str, reader: _Late, library: str, names: str) -> None:
             _ENTRIES.append(Entry(f"{library}.{cls}", reader, family))
 
 
+# These come first: one is a BaseEstimator too, and the other may be a torch module.
+_built_in("gradient", _Late("skorch"), "skorch", "NeuralNet")
+_built_in("gradient", _Late("keras"), "keras", "Model")
 _built_in("linear", _Late("linear"), "sklearn", "BaseEstimator")
 _built_in("network", _Late("network"), "sklearn", "MLP*")
 _built_in("network", _Late("network"), "torch", "Module")
@@ -144,3 +147,5 @@ for _function, _names in {
     "BaseThresholdClassifier SelfTrainingClassifier",
 }.items():
     _built_in("composed", _Late("wrappers", _function), "sklearn", _names)
+_built_in("gradient", _Late("keras"), "builtins", "method")  # model.predict
+_built_in("gradient", _Late("jax"), "builtins", "object")  # known by what it returns

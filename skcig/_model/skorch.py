@@ -1,0 +1,67 @@
+"""Calling a skorch net in its module's precision, and leaving that in its mode."""
+
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import is_classifier
+
+from .jax import as_numbers
+from .predictor import Predictor
+from .torch import call_module, evaluating, is_module, placement
+from .trust import library_of
+
+
+def is_skorch(model: Any) -> bool:
+    """Whether ``model`` is a ``skorch.NeuralNet``. It never imports skorch."""
+    names = ((library_of(cls), cls.__name__) for cls in type(model).__mro__)
+    return ("skorch", "NeuralNet") in names
+
+
+def skorch_predictor(net: Any, sample: Any) -> Predictor:
+    """The net's own methods, and its module's output where that comes before a link."""
+    takes_codes = as_numbers(sample).dtype.kind in "iu"
+    if takes_codes:
+        try:
+            _call(net, net.predict, True, sample)
+        except ValueError:
+            takes_codes = False
+    predict = partial(_call, net, net.predict, takes_codes)
+    if not is_classifier(net):
+        return Predictor(value=predict)
+    probability = partial(_call, net, net.predict_proba, takes_codes)
+    probabilities, margin = probability(sample), None
+    with suppress(IndexError, RuntimeError, TypeError):  # only skorch can call it
+        outputs = call_module(net.module_, sample)
+        if outputs.shape != probabilities.shape or not np.allclose(
+            outputs, probabilities, atol=1e-5
+        ):
+            margin = partial(call_module, net.module_)
+    # Whatever its classes_ say, its predict gives the position of a class.
+    classes = np.arange(probabilities.shape[1])
+    return Predictor(classes, probability=probability, margin=margin, label=predict)
+
+
+def _call(
+    net: Any, method: Callable[[Any], Any], takes_codes: bool, X: Any
+) -> NDArray[Any]:
+    import torch
+
+    is_double = placement(net.module_)[1] == torch.float64
+    dtype = np.int64 if takes_codes else np.float64 if is_double else np.float32
+    array = as_numbers(X).astype(dtype)
+    # skorch leaves its modules in evaluation mode, and its loader draws a seed.
+    with ExitStack() as stack, torch.random.fork_rng(devices=[]):
+        for module in filter(is_module, list(vars(net).values())):
+            stack.enter_context(evaluating(module))
+        try:
+            return np.asarray(method(array))
+        except (IndexError, RuntimeError, TypeError) as error:
+            raise ValueError(
+                f"The net's module cannot take rows of shape {array.shape[1:]} as one "
+                f"tensor ({error}). Pass X as for net.predict. If the module has "
+                "several inputs, pass net.module_ instead of the net."
+            ) from error

@@ -1,16 +1,19 @@
 """Networks with kinks, at the default steps, against captum's default of 50.
 
-Errors are against captum's own midpoint rule with many steps. resnet18 needs timm,
-which downloads its weights; it takes some minutes.
+Errors are against captum's own midpoint rule with many steps. resnet18's weights are
+downloaded from Hugging Face, and it takes some minutes.
 """
 
 import resource
 import time
+from collections import OrderedDict
 from functools import partial
 
 import numpy as np
 import torch
 from captum.attr import IntegratedGradients
+from huggingface_hub import hf_hub_download
+from safetensors.torch import load_file
 from sklearn.datasets import load_digits, load_sample_images
 from torch import nn
 
@@ -45,10 +48,7 @@ def digits():
 
 
 def resnet():
-    import timm
-
-    module = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
-    images = crops(32)
+    module, images = resnet18(), crops(32)
     with torch.no_grad():
         target = int(module(torch.tensor(images[:1])).argmax())
     workload = "resnet18, one image of 224 pixels from a grey one"
@@ -98,6 +98,39 @@ def train(module, images, y):
         logits = module(torch.tensor(images[rows]))
         nn.functional.cross_entropy(logits, torch.tensor(y[rows])).backward()
         optimiser.step()
+
+
+class Block(nn.Module):
+    def __init__(self, n_in, n_out):
+        super().__init__()
+        self.conv1 = nn.Conv2d(n_in, n_out, 3, n_out // n_in, 1, bias=False)
+        self.conv2 = nn.Conv2d(n_out, n_out, 3, 1, 1, bias=False)
+        self.bn1, self.bn2 = nn.BatchNorm2d(n_out), nn.BatchNorm2d(n_out)
+        halve = nn.Conv2d(n_in, n_out, 1, 2, bias=False), nn.BatchNorm2d(n_out)
+        self.downsample = nn.Sequential(*halve if n_out > n_in else ())
+
+    def forward(self, x):
+        hidden = self.bn1(self.conv1(x)).relu_()
+        return (self.bn2(self.conv2(hidden)) + self.downsample(x)).relu_()
+
+
+def resnet18():
+    """timm's resnet18.a1_in1k, built here to spare timm and torchvision."""
+    layers = OrderedDict(
+        conv1=nn.Conv2d(3, 64, 7, 2, 3, bias=False),
+        bn1=nn.BatchNorm2d(64),
+        act1=nn.ReLU(inplace=True),
+        maxpool=nn.MaxPool2d(3, 2, 1),
+    )
+    for i, n in enumerate([64, 128, 256, 512], 1):
+        layers[f"layer{i}"] = nn.Sequential(Block(max(n // 2, 64), n), Block(n, n))
+    layers.update(
+        pool=nn.AdaptiveAvgPool2d(1), flatten=nn.Flatten(), fc=nn.Linear(512, 1000)
+    )
+    module = nn.Sequential(layers)
+    weights = hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
+    module.load_state_dict(load_file(weights))
+    return module.eval()
 
 
 def crops(n):

@@ -201,6 +201,7 @@ def integrate_kinked(
     return mean, last_update
 
 
+@cache
 def _fejer(n_steps: int, *, between: bool) -> tuple[Array, Array]:
     """Fejér's rules: nodes at the joints of equal steps in angle, or between them."""
     angles = np.pi / n_steps * np.arange(0.5 if between else 1, n_steps)

@@ -76,7 +76,7 @@ class SmoothEngine(Engine):
         for i in slices(len(starts), self.n_pairs(starts.shape[1])):
             objective = paths.objective.take(i)
             slopes[i] = self.mean_gradients(
-                starts[i], ends[i], objective, paths.n_steps
+                starts[i], ends[i], objective, paths.n_steps, KINKED_TOLERANCE
             )
         return paths.layout.fold((ends - starts) * slopes)
 

@@ -12,7 +12,10 @@ def upgraded(attributes: dict[str, Any], version: int) -> dict[str, Any]:
 
 
 def _from_2(attributes: dict[str, Any]) -> dict[str, Any]:
-    """Format 3 gave the explainers that have an engine more parameters."""
+    """Format 3 added parameters, and readers that take a network's logits as scores."""
+    if "_calling" in attributes:
+        fields = attributes["_calling"]["fields"] | {"opens_frameworks": False}
+        attributes = attributes | {"_calling": stored_record("calling", **fields)}
     return ({"offset": None} if "engine" in attributes else {}) | attributes
 
 

@@ -114,7 +114,10 @@ class Route:
         if settings.witnesses is not None:
             sample = stack_rows(model.schema, sample, settings.witnesses)
         assembler = Assembler(
-            settings.engine, Guessing(settings.guessing), settings.composes
+            settings.engine,
+            Guessing(settings.guessing),
+            settings.composes,
+            model.calling.opens_frameworks,
         )
         with feed.calling(sample):
             X = feed(sample)

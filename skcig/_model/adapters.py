@@ -19,16 +19,19 @@ from .boosters import booster_predictor
 from .jax import call_jax, is_jax_function
 from .keras import call_keras, head_of, keras_model
 from .predictor import Predictor
-from .skorch import is_skorch, skorch_predictor
+from .skorch import skorch_net, skorch_predictor
 from .torch import call_module, is_module
 from .trust import has_sklearn_predict, is_altered, library_of
 
 _LOG_LINK_LOSSES = ("poisson", "gamma")
 
 
-def predictor_of(model: Any, sample: Any, returns: str = "auto") -> Predictor:
+def predictor_of(
+    model: Any, sample: Any, returns: str = "auto", frameworks: bool = True
+) -> Predictor:
     """Find out how to call ``model``, for which ``sample`` is a valid input."""
-    predictor = _predictor_of(model, own_copy(sample), returns)
+    predictor = _from_framework(model, sample, returns) if frameworks else None
+    predictor = predictor or _predictor_of(model, own_copy(sample), returns)
     functions: dict[str, Any] = {
         name: partial(_on_a_copy, function)
         for name, function in vars(predictor).items()
@@ -48,12 +51,6 @@ def _predictor_of(model: Any, sample: Any, returns: str) -> Predictor:
         )
     if (predictor := booster_predictor(model)) is not None:
         return _with_own_methods(predictor, model, sample)
-    if is_skorch(model):
-        return skorch_predictor(model, sample)
-    if (network := keras_model(model)) is not None:
-        return _from_keras(network, sample, returns)
-    if is_jax_function(model, sample):
-        return _from_function(partial(call_jax, model), sample, returns, None)
     if is_module(model):
         return _from_function(partial(call_module, model), sample, returns, "logit")
     if isinstance(model, RegressorMixin):
@@ -78,6 +75,16 @@ def _predictor_of(model: Any, sample: Any, returns: str) -> Predictor:
         "estimator must be a model with predict, a torch module or a callable, got "
         f"{model!r}."
     )
+
+
+def _from_framework(model: Any, sample: Any, returns: str) -> Predictor | None:
+    if (net := skorch_net(model)) is not None:
+        return skorch_predictor(net, sample)
+    if (network := keras_model(model)) is not None:
+        return _from_keras(network, sample, returns)
+    if is_jax_function(model, sample):
+        return _from_function(partial(call_jax, model), sample, returns, None)
+    return None
 
 
 def _from_keras(model: Any, sample: Any, returns: str) -> Predictor:

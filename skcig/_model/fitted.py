@@ -54,6 +54,8 @@ class Calling:
         The model's outputs for the sample, by which a change in it is noticed.
     offset : int or None
         The column that is added to the model's margin.
+    opens_frameworks : bool
+        Whether to look inside skorch, Keras and JAX models, as formats 1 and 2 did not.
     """
 
     optional: Sequence[int] = ()
@@ -65,6 +67,7 @@ class Calling:
     opens_deciders: bool = True
     answers: NDArray[Any] | None = None
     offset: int | None = None
+    opens_frameworks: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +101,9 @@ class FittedModel:
         feed = replace(feed, transform_output=setting)
         with feed.calling(sample):
             final_input = run_steps(anatomy.steps, feed(sample))
-            predictor = predictor_of(anatomy.final, final_input, calling.returns)
+            predictor = predictor_of(
+                anatomy.final, final_input, calling.returns, calling.opens_frameworks
+            )
         if anatomy.deciders:
             predictor = replace(predictor, classes=anatomy.deciders[0][1].classes_)
         if calling.output is not None:

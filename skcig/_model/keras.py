@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .jax import as_numbers, in_batches
+from .batches import INPUT_ERRORS, as_numbers, in_batches, refusal
 from .torch import evaluating, is_module
 
 
@@ -68,12 +68,12 @@ def call_keras(model: Any, head: Callable[[Any], Any] | None, X: Any) -> NDArray
     def call(batch: NDArray[Any]) -> Any:
         try:
             output = forward(model, head, keras.ops.convert_to_tensor(batch))
-        except (IndexError, RuntimeError, TypeError, ValueError) as error:
-            raise ValueError(
-                f"The Keras model cannot take rows of shape {batch.shape[1:]} and "
-                "return one tensor. Pass X as for model.predict, with codes that its "
-                "embeddings know, and a model with one input and one output."
-            ) from error
+        except INPUT_ERRORS as error:
+            advice = (
+                "Pass X as for model.predict, with codes that its embeddings know, and "
+                "a model with one input and one output."
+            )
+            raise refusal(batch, error, advice) from None
         return keras.ops.convert_to_numpy(output)
 
     with predicting(model, gradients=False):

@@ -1,5 +1,6 @@
 """Calling a skorch net in its module's precision, and leaving that in its mode."""
 
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -9,16 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import is_classifier
 
-from .jax import as_numbers
+from .batches import INPUT_ERRORS, as_numbers, refusal
 from .predictor import Predictor
 from .torch import call_module, evaluating, is_module, placement
-from .trust import library_of
 
 
-def is_skorch(model: Any) -> bool:
-    """Whether ``model`` is a ``skorch.NeuralNet``. It never imports skorch."""
-    names = ((library_of(cls), cls.__name__) for cls in type(model).__mro__)
-    return ("skorch", "NeuralNet") in names
+def skorch_net(model: Any) -> Any:
+    """The skorch net that ``model`` is, or is the scoring method of; else None."""
+    skorch, net = sys.modules.get("skorch"), getattr(model, "__self__", model)
+    if skorch is None or not isinstance(net, skorch.NeuralNet):
+        return None
+    method = "predict_proba" if is_classifier(net) else "predict"
+    return net if model is net or model.__name__ == method else None
 
 
 def skorch_predictor(net: Any, sample: Any) -> Predictor:
@@ -34,7 +37,7 @@ def skorch_predictor(net: Any, sample: Any) -> Predictor:
         return Predictor(value=predict)
     probability = partial(_call, net, net.predict_proba, takes_codes)
     probabilities, margin = probability(sample), None
-    with suppress(IndexError, RuntimeError, TypeError):  # only skorch can call it
+    with suppress(*INPUT_ERRORS):  # only skorch can call it
         outputs = call_module(net.module_, sample)
         if outputs.shape != probabilities.shape or not np.allclose(
             outputs, probabilities, atol=1e-5
@@ -59,9 +62,9 @@ def _call(
             stack.enter_context(evaluating(module))
         try:
             return np.asarray(method(array))
-        except (IndexError, RuntimeError, TypeError) as error:
-            raise ValueError(
-                f"The net's module cannot take rows of shape {array.shape[1:]} as one "
-                f"tensor ({error}). Pass X as for net.predict. If the module has "
-                "several inputs, pass net.module_ instead of the net."
-            ) from error
+        except INPUT_ERRORS as error:
+            advice = (
+                "Pass X as for net.predict. If the module has several inputs, pass "
+                "net.module_ instead of the net."
+            )
+            raise refusal(array, error, advice) from None

@@ -66,11 +66,14 @@ class Assembler:
     guessing : Guessing
     composes : bool
         Whether to open meta-estimators.
+    frameworks : bool
+        Whether to read skorch, Keras and JAX models.
     """
 
     engine: str = "auto"
     guessing: Guessing = Guessing.ANY
     composes: bool = True
+    frameworks: bool = True
 
     def model(self, anatomy: Anatomy, readout: Readout, X: Any, name: str = "") -> Part:
         """The part that gives the scores of ``readout`` for input like ``X``."""
@@ -252,6 +255,8 @@ class Assembler:
     def _uses(self, family: str) -> bool:
         if self.engine == "blackbox" and family == "trees":
             return False  # the others still tell how the path and the logits go
+        if family == "gradient":
+            return self.frameworks
         return self.composes or family in (*SMOOTH, "trees")
 
     def _member(self, piece: pieces.Model, X: Any, name: str) -> Part:
@@ -261,7 +266,7 @@ class Assembler:
         Z = run_steps(anatomy.steps, X)
         is_label = method == "predict" and is_classifier(model)
         try:
-            predictor = predictor_of(anatomy.final, Z)
+            predictor = predictor_of(anatomy.final, Z, frameworks=self.frameworks)
             readout = choose_readout(
                 predictor, anatomy.target_transforms, Z, output=_OUTPUTS[method]
             )

@@ -13,7 +13,7 @@ import numpy as np
 from .._chunks import slices
 from .._engines.base import UnsupportedModelError
 from .._engines.quadrature import Pullback
-from .._model.jax import as_numbers
+from .._model.batches import as_numbers
 from .._types import Array, Indices
 from .pieces import Differentiable
 
@@ -24,7 +24,7 @@ _MOST_PATHS, _MOST_CELLS = 16, 2**15
 
 
 class JumpError(UnsupportedModelError):
-    """The output moves with no gradient; ``codes`` are the columns that look like ids."""
+    """The output moves with no gradient. ``codes`` are the flat columns of integers."""
 
     def __init__(self, codes: Indices) -> None:
         super().__init__(
@@ -98,8 +98,10 @@ class _Probe:
         a, b = self._narrowed(first, last, _defect, _HALVINGS)
         slopes = np.abs(a.gradients) + np.abs(b.gradients)
         travel = np.vecdot(slopes, np.abs(b.points - a.points))
-        size = max(first.sizes.max(), last.sizes.max())
-        return bool((_defect(a, b) > travel + self._rounding * size).any())
+        noise = self._rounding * max(first.sizes.max(), last.sizes.max())
+        # Behind a stopped gradient the change is smooth, and shrinks with the stretch.
+        creeps = (travel == 0) & (_defect(a, b) > 0) & (_defect(first, last) > noise)
+        return bool((creeps | (_defect(a, b) > travel + noise)).any())
 
     def has_kinks(self, starts: Array, ends: Array) -> bool:
         """On 1/16 of a stretch a smooth gradient turns 1/16 as far; with kinks, 1/4."""

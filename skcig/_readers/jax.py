@@ -8,7 +8,8 @@ import numpy as np
 
 from .._engines.base import UnsupportedModelError
 from .._engines.quadrature import Pullback
-from .._model.jax import call_jax, is_jax_function, padded_batches
+from .._model.batches import padded_batches
+from .._model.jax import call_jax, is_jax_function
 from .._types import Array
 from .gradients import differentiable
 from .pieces import Differentiable

@@ -61,7 +61,7 @@ def _black_box(
     codes: Indices | None = None,
     **fields: Any,
 ) -> Part:
-    """The columns that ``steps`` or ``model`` take as categories flip, as do ``codes``."""
+    """``codes`` flip, as do the columns that a step or the model takes as levels."""
     encoded = encoded_columns(steps, model, X, guessing, native_categories)
     if codes is not None:
         encoded[codes] = True

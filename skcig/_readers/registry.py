@@ -147,5 +147,6 @@ for _function, _names in {
     "BaseThresholdClassifier SelfTrainingClassifier",
 }.items():
     _built_in("composed", _Late("wrappers", _function), "sklearn", _names)
-_built_in("gradient", _Late("keras"), "builtins", "method")  # model.predict
+for _name in ("skorch", "keras"):
+    _built_in("gradient", _Late(_name), "builtins", "method")  # such as model.predict
 _built_in("gradient", _Late("jax"), "builtins", "object")  # known by what it returns

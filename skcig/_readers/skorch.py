@@ -2,9 +2,11 @@
 
 from typing import Any
 
+from .._model.skorch import skorch_net
 from .pieces import Model
 
 
-def read(net: Any, X: Any) -> Model:
+def read(model: Any, X: Any) -> Model | None:
     """The net's scores are the module's output, be that values, logits or shares."""
-    return Model(net.module_, "decision_function")
+    net = skorch_net(model)
+    return None if net is None else Model(net.module_, "decision_function")

@@ -1,0 +1,71 @@
+"""A table as the batches of numbers that a compiled network takes."""
+
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._chunks import check_abandoned
+from .._inputs import dense
+
+_MOST_CELLS, _MOST_ROWS = 2**17, 4096  # leaving room for far larger activations
+
+#: What the frameworks raise for input that a model cannot take.
+INPUT_ERRORS = (IndexError, RuntimeError, TypeError, ValueError)
+
+
+def refusal(batch: NDArray[Any], error: Exception, advice: str) -> ValueError:
+    """The error for a batch that a network cannot take, with the gist of its own."""
+    # Keras sets the cause in bold, amid a dump of the layer's arguments.
+    cause = re.split(r"\x1b\[[01]m", str(error).rpartition("\x1b[1m")[2])[0]
+    cause = cause.strip().partition("\n")[0].rstrip(".")
+    return ValueError(
+        f"The model cannot take rows of shape {batch.shape[1:]} ({cause}). {advice}"
+    )
+
+
+def as_numbers(X: Any) -> NDArray[Any]:
+    """The array that a network is given for a table."""
+    array = np.asarray(dense(X))
+    try:
+        return array if array.dtype.kind in "iuf" else array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"A network takes numbers only ({error}). Encode the other columns in a "
+            "Pipeline that ends with the network, and pass that."
+        ) from None
+
+
+def in_batches(function: Callable[[Any], Any], array: NDArray[Any]) -> NDArray[Any]:
+    """The function's outputs, joined; in float32 if they come in half precision."""
+    outputs = []
+    for batch in padded_batches(array):
+        check_abandoned()
+        output = np.asarray(function(batch))
+        if len(batch) == 1 and output.shape[:1] != (1,):  # it ends with squeeze()
+            output = output[None]
+        if output.shape[:1] != (len(batch),):
+            raise ValueError(
+                f"The model returns shape {output.shape} for {len(batch)} rows. Its "
+                "first axis must have one entry a row. For a JAX function of one row, "
+                "pass jax.vmap(function)."
+            )
+        is_half = output.dtype.name in ("float16", "bfloat16")
+        outputs.append(output.astype(np.float32) if is_half else output)
+    return np.concatenate(outputs)[: len(array)]
+
+
+def padded_batches(array: NDArray[Any]) -> NDArray[Any]:
+    """The rows in equal batches, along a new first axis, with the last row repeated.
+
+    JAX compiles anew for each shape, so the size of a batch is a power of 8. It is the
+    largest that wastes at most half of the work, but small batches cost little.
+    """
+    n, width = len(array), math.prod(array.shape[1:])
+    most = min(max(2 * n, 64), _MOST_CELLS // width, _MOST_ROWS)
+    size = 8 ** (max(most.bit_length() - 1, 0) // 3)
+    rows = np.minimum(np.arange(n + -n % size), n - 1)
+    return array[rows].reshape(-1, size, *array.shape[1:])

@@ -1,0 +1,105 @@
+import os
+import subprocess
+import sys
+
+import keras
+import numpy as np
+import pytest
+from keras import layers
+
+from skcig import IGExplainer
+from tests.engines.smooth import assert_close
+from tests.frameworks.network import (
+    ROWS,
+    B,
+    V,
+    W,
+    X,
+    check_kinks,
+    check_questions,
+    explainer_of,
+    integral,
+    logits,
+)
+
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:keras")
+
+
+def network(hidden="tanh", head="softmax", last=V, between=()):
+    dense = layers.Dense(8, hidden), layers.Dense(last.shape[1], head, use_bias=False)
+    model = keras.Sequential([keras.Input((4,)), dense[0], *between, dense[1]])
+    dense[0].set_weights([W, B])
+    dense[1].set_weights([last])
+    return model
+
+
+def test_answers_every_question_in_silence(capfd):
+    explainer = explainer_of(network(), target=1)
+    assert explainer.engine_ == "gradient"
+    check_questions(explainer)
+    assert capfd.readouterr() == ("", "")
+
+
+def test_log_odds_come_from_before_a_saturated_sigmoid(capfd):
+    model = network(head="sigmoid", last=30 * V[:, :1])
+    explainer = explainer_of(model.predict, returns="probability")
+    assert explainer.engine_ == "gradient"
+    expected = integral(lambda X: 30 * logits(X)[:, 0])
+    assert_close(explainer.transform(ROWS), expected, 1e-4)
+    assert capfd.readouterr() == ("", "")
+    assert (model.predict(X, verbose=0) == 1).any()
+
+
+def test_is_called_as_it_predicts_and_left_as_it_was():
+    between = layers.Dropout(0.5), layers.BatchNormalization(epsilon=1e-12)
+    model = network("relu", None, V[:, 1:2], between)
+    before = [keras.ops.convert_to_numpy(v).copy() for v in model.variables]
+    explainer = explainer_of(model)
+    check_kinks(explainer)
+    for variable, value in zip(model.variables, before):
+        np.testing.assert_array_equal(keras.ops.convert_to_numpy(variable), value)
+    if keras.backend.backend() == "torch":
+        assert model.training
+        assert all(parameter.grad is None for parameter in model.parameters())
+
+    model.layers[0].set_weights([2 * W, B])
+    with pytest.raises(ValueError, match="refitted or changed"):
+        explainer.explain(ROWS)
+
+
+def test_an_embedded_column_gets_its_credit():
+    inputs, table = keras.Input((2,)), layers.Embedding(3, 1)
+    model = keras.Model(inputs, 3 * inputs[:, :1] + table(inputs[:, 1]))
+    table.set_weights([np.array([[0.0], [5.0], [0.02]])])
+    data = np.column_stack([X[:, 0], np.arange(40) % 3])
+    with pytest.warns(UserWarning, match="moves its output with no gradient"):
+        explainer = IGExplainer(model, baseline=data[:1]).fit(data)
+    expected = np.column_stack([3 * (X[1:3, 0] - X[0, 0]), [5, 0.02]])
+    np.testing.assert_allclose(explainer.transform(data[1:3]), expected, atol=1e-4)
+
+
+def test_errors_say_what_to_pass():
+    a, b = keras.Input((4,)), keras.Input((4,))
+    for model, data, message in [
+        (keras.Sequential([layers.Dense(1)]), X, "no weights yet"),
+        (keras.Model([a, b], a + b), X, "a keras.Model with one input"),
+        (keras.Model(a, [2 * a, 3 * a]), X, r"model\.outputs\[0\]"),
+        (network(), X[:, :3], r"takes rows of shape \(4,\)"),
+        (network(), X.reshape(-1, 2, 2), "Pass X as for model.predict"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            IGExplainer(model).fit(data)
+
+
+if keras.backend.backend() == "torch":
+
+    def test_all_of_this_holds_on_jax():
+        """Keras has one backend in a process."""
+        result = subprocess.run(
+            [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__],
+            env=os.environ | {"KERAS_BACKEND": "jax"},
+            capture_output=True,
+            text=True,
+        )
+        assert result.returncode == 0, result.stdout + result.stderr

@@ -1,0 +1,57 @@
+"""What a network with kinks costs by default, and how it shows its progress."""
+
+import numpy as np
+import pytest
+import torch
+from captum.attr import IntegratedGradients
+from torch import nn
+from tqdm.auto import tqdm
+
+from skcig import IGExplainer
+
+IMAGES = np.random.default_rng(0).random((9, 1, 8, 8), dtype=np.float32)
+ROWS, BLACK = IMAGES[:8], 0 * IMAGES[:1]
+
+
+@pytest.fixture
+def cnn():
+    torch.manual_seed(0)
+    return nn.Sequential(
+        *(nn.Conv2d(1, 8, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Conv2d(8, 8, 3, padding=1), nn.ReLU(), nn.Flatten(), nn.Linear(128, 1)),
+    )
+
+
+def by_captum(module, baseline, **parameters):
+    rows, baseline = torch.tensor(ROWS), torch.tensor(baseline)
+    values = IntegratedGradients(module).attribute(rows, baseline, 0, **parameters)
+    return values.detach().numpy()
+
+
+@pytest.mark.parametrize("baseline", [BLACK, IMAGES[8:]], ids=["black", "real"])
+def test_beats_captums_50_steps_with_about_twice_as_many(cnn, baseline):
+    exact = by_captum(cnn, baseline, n_steps=2000, method="riemann_middle")
+    theirs = np.linalg.norm(by_captum(cnn, baseline) - exact)
+    explainer, sizes = IGExplainer(cnn, baseline=baseline).fit(IMAGES), []
+    cnn.register_forward_hook(lambda _, __, output: sizes.append(len(output)))
+    ours = np.linalg.norm(explainer.explain(ROWS).values - exact)
+    assert ours < theirs
+    assert sum(sizes) < 2.2 * 50 * len(ROWS)
+
+    explainer.set_params(n_steps=400).fit(IMAGES)
+    assert np.linalg.norm(explainer.explain(ROWS).values - exact) < ours / 2
+
+
+@pytest.mark.parametrize("n_steps", [None, 400])
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_the_progress_bar_moves_within_a_row(cnn, monkeypatch, n_steps, n_jobs):
+    shown, rows = [], ROWS[:n_jobs]
+    monkeypatch.setattr(tqdm, "update", lambda bar, n: shown.append(bar.n))
+    explainer = IGExplainer(cnn, baseline=BLACK, n_steps=n_steps, n_jobs=n_jobs)
+    quiet = explainer.fit(IMAGES).transform(rows)
+    np.testing.assert_array_equal(
+        explainer.set_params(verbose=True).transform(rows), quiet
+    )
+    assert shown == sorted(shown)
+    assert any(0.2 < n < 0.8 for n in shown)
+    assert shown[-1] == len(rows)

@@ -81,7 +81,9 @@ def _from_framework(model: Any, sample: Any, returns: str) -> Predictor | None:
     if (net := skorch_net(model)) is not None:
         return skorch_predictor(net, sample)
     if (network := keras_model(model)) is not None:
-        return _from_keras(network, sample, returns)
+        returns = "value" if isinstance(model, RegressorMixin) else returns
+        predictor = _from_keras(network, sample, returns)
+        return replace(predictor, classes=getattr(model, "classes_", predictor.classes))
     if is_jax_function(model, sample):
         return _from_function(partial(call_jax, model), sample, returns, None)
     return None

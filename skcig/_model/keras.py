@@ -10,14 +10,18 @@ from numpy.typing import NDArray
 
 from .batches import INPUT_ERRORS, as_numbers, in_batches, refusal
 from .torch import evaluating, is_module
+from .trust import library_of
 
 
 def keras_model(model: Any) -> Any:
-    """The Keras model that ``model`` is, or is the ``predict`` of; else None."""
-    keras = sys.modules.get("keras")
-    if getattr(model, "__name__", None) == "predict":
+    """The Keras model that ``model`` is, wraps, or is the ``predict`` of; else None."""
+    if (keras := sys.modules.get("keras")) is None:
+        return None
+    if library_of(type(model)) == "keras":  # such as keras.wrappers.SKLearnRegressor
+        model = getattr(model, "model_", model)
+    elif getattr(model, "__name__", None) == "predict":
         model = getattr(model, "__self__", None)
-    return model if keras is not None and isinstance(model, keras.Model) else None
+    return model if isinstance(model, keras.Model) else None
 
 
 def head_of(model: Any) -> Callable[[Any], Any] | None:

@@ -109,9 +109,9 @@ def _built_in(family: str, reader: _Late, library: str, names: str) -> None:
             _ENTRIES.append(Entry(f"{library}.{cls}", reader, family))
 
 
-# These come first: one is a BaseEstimator too, and the other may be a torch module.
+# These come first: each may also be a BaseEstimator, or a torch module.
 _built_in("gradient", _Late("skorch"), "skorch", "NeuralNet")
-_built_in("gradient", _Late("keras"), "keras", "Model")
+_built_in("gradient", _Late("keras"), "keras", "Model SKLBase")
 _built_in("linear", _Late("linear"), "sklearn", "BaseEstimator")
 _built_in("network", _Late("network"), "sklearn", "MLP*")
 _built_in("network", _Late("network"), "torch", "Module")

@@ -75,6 +75,12 @@ def test_a_column_with_no_gradient_gets_its_credit(effect):
     assert explainer.transform(data[2:3])[0, 4] == pytest.approx(0.02, abs=1e-4)
 
 
+def test_a_jump_beyond_the_training_rows_is_reported():
+    explainer = explainer_of(jax.jit(lambda X: X[:, 0] + (X[:, 1] > 10)))
+    with pytest.warns(UserWarning, match="do not add up"):
+        explainer.explain([1, 20, 0, 0])
+
+
 def test_an_unused_column_costs_no_engine():
     explainer = explainer_of(jax.jit(lambda X: X[:, 0] ** 3))
     assert explainer.engine_ == "gradient"

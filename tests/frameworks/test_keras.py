@@ -17,6 +17,7 @@ from tests.frameworks.network import (
     V,
     W,
     X,
+    centred,
     check_kinks,
     check_questions,
     explainer_of,
@@ -24,7 +25,7 @@ from tests.frameworks.network import (
     logits,
 )
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:keras")
+pytestmark = pytest.mark.filterwarnings("ignore:__array__ impl:DeprecationWarning")
 
 
 def network(hidden="tanh", head="softmax", last=V, between=()):
@@ -93,7 +94,26 @@ def test_errors_say_what_to_pass():
             IGExplainer(model).fit(data)
 
 
-if keras.backend.backend() == "torch":
+if keras.backend.backend() == "torch":  # these are the same on any backend
+
+    def test_the_scikit_learn_wrappers_are_opened(capfd):
+        def wrapped(wrapper, model, y):
+            model.compile(loss="mse")
+            fit_kwargs = {"epochs": 0, "verbose": 0}
+            return wrapper(model, warm_start=True, fit_kwargs=fit_kwargs).fit(X, y)
+
+        labels = np.array(list("abc"))[np.arange(40) % 3]
+        classifier = wrapped(keras.wrappers.SKLearnClassifier, network(), labels)
+        regressor = wrapped(
+            keras.wrappers.SKLearnRegressor, network(head=None, last=V[:, 1:2]), X[:, 0]
+        )
+        for model, target, function in [
+            (classifier, "b", centred),
+            (regressor, None, lambda X: logits(X)[:, 1]),
+        ]:
+            values = explainer_of(model, target=target).transform(ROWS)
+            assert_close(values, integral(function), 1e-4)
+        assert capfd.readouterr() == ("", "")
 
     def test_an_explainer_of_format_2_keeps_its_numbers(monkeypatch):
         """It holds its baselines' probabilities, where a new one holds logits."""

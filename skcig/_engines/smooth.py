@@ -76,7 +76,7 @@ class SmoothEngine(Engine):
         for i in slices(len(starts), self.n_pairs(starts.shape[1])):
             objective = paths.objective.take(i)
             slopes[i] = self.mean_gradients(
-                starts[i], ends[i], objective, paths.n_steps, KINKED_TOLERANCE
+                starts[i], ends[i], objective, paths.n_steps
             )
         return paths.layout.fold((ends - starts) * slopes)
 
@@ -87,7 +87,13 @@ class SmoothEngine(Engine):
             objective = Objective(self.score_slopes(segments, objective))
         slopes = np.empty(starts.shape)
         for i in slices(len(first), self.n_pairs(starts.shape[1])):
-            slopes[i] = self.mean_gradients(starts[i], ends[i], objective.take(i))
+            some = starts[i], ends[i], objective.take(i)
+            if self.has_kinks:
+                slopes[i], _ = integrate_kinked(
+                    self._integrand(*some), _SEGMENT_STEPS, KINKED_TOLERANCE
+                )
+            else:
+                slopes[i] = self.mean_gradients(*some)
         return slopes
 
     def n_pairs(self, p: int) -> int:
@@ -100,18 +106,14 @@ class SmoothEngine(Engine):
         ends: Array,
         objective: Objective,
         n_steps: int | None = None,
-        target: float | None = None,
+        target: float = KINKED_TOLERANCE,
     ) -> Array:
-        """The objective's mean gradient from each start to its end.
-
-        ``target`` is how complete a whole path with kinks must be. Segments have none.
-        """
+        """The objective's mean gradient from each start to its end."""
         integrand = self._integrand(starts, ends, objective)
         if n_steps is not None:
             return integrate_fixed(integrand, n_steps)
         if self.has_kinks:
-            n_steps = _SEGMENT_STEPS if target is None else _PATH_STEPS
-            return integrate_kinked(integrand, n_steps, target or KINKED_TOLERANCE)[0]
+            return integrate_kinked(integrand, _PATH_STEPS, target)[0]
         return integrate_smooth(integrand, self.tolerance)
 
     def _integrand(self, starts: Array, ends: Array, objective: Objective) -> Integrand:

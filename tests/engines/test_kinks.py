@@ -4,10 +4,14 @@ import numpy as np
 import pytest
 import torch
 from captum.attr import IntegratedGradients
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import PolynomialFeatures
+from skorch import NeuralNetRegressor
 from torch import nn
 from tqdm.auto import tqdm
 
 from skcig import IGExplainer
+from tests.engines.smooth import assert_close
 
 IMAGES = np.random.default_rng(0).random((9, 1, 8, 8), dtype=np.float32)
 ROWS, BLACK = IMAGES[:8], 0 * IMAGES[:1]
@@ -40,6 +44,21 @@ def test_beats_captums_50_steps_with_about_twice_as_many(cnn, baseline):
 
     explainer.set_params(n_steps=400).fit(IMAGES)
     assert np.linalg.norm(explainer.explain(ROWS).values - exact) < ours / 2
+
+
+def test_behind_a_step_that_mixes_columns():
+    """Each segment of the bent path takes fewer steps than a whole path does."""
+    torch.manual_seed(0)
+    module = nn.Sequential(nn.Linear(3, 16), nn.LeakyReLU(), nn.Linear(16, 1))
+    X = 4 * IMAGES.reshape(-1, 2)[:40] - 2
+    products = PolynomialFeatures(interaction_only=True, include_bias=False).fit(X)
+    net = NeuralNetRegressor(module).initialize()
+    explainer = IGExplainer(make_pipeline(products, net), baseline=X[-1:]).fit(X)
+    exact = IntegratedGradients(
+        lambda x: module(torch.cat([x, x.prod(dim=1, keepdim=True)], dim=1))
+    ).attribute(torch.tensor(X[:8]), torch.tensor(X[-1:]), 0, n_steps=2000)
+    assert explainer.stages_["engine"].iloc[-1] == "torch"
+    assert_close(explainer.transform(X[:8]), exact.numpy(), 1e-2)
 
 
 @pytest.mark.parametrize("n_steps", [None, 400])

@@ -18,7 +18,7 @@ from ..links import Affine
 from ..objective import Objective
 from ..quadrature import Pullback
 from ..smooth import SmoothEngine
-from .integrals import between, to_rows
+from .integrals import in_pairs, to_rows
 from .layers import RELU, Head
 
 _BLOCK = 2**17  # numbers in a block of mean gradients, which should stay in cache
@@ -60,9 +60,8 @@ class NetworkEngine(SmoothEngine):
         n_steps: int | None = None,
         target: float = 0.0,
     ) -> Array:
-        levels = np.concatenate([self.first(starts), self.first(ends)])
-        start, end = np.arange(len(levels)).reshape(2, -1)
-        return between(self.head, levels)(start, end, objective) @ self.first.matrix.T
+        levels = self.first(starts), self.first(ends)
+        return in_pairs(self.head, *levels, objective) @ self.first.matrix.T
 
     def attribute(self, paths: Paths) -> Matrix:
         (n, p), m = paths.rows.shape, paths.baselines.shape[0]

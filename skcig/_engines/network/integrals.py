@@ -27,16 +27,10 @@ def to_rows(
     The function returned maps a slice of m baselines to each path's mean gradient with
     respect to the levels, of shape (m, n, h).
     """
-    depth, n = len(head.layers), len(rows)
-    if depth == 1 and objective.is_linear:
-        gains = objective.contrast @ head.transposed[0]
-        return lambda block: _one_layer(head, rows, gains, baselines[block])
-    if depth == 2 and objective.is_linear and head.activation == RELU:
-        from .two_layers import prepare
-
-        from_levels = prepare(head, rows, objective.contrast)
-        return lambda block: from_levels(baselines[block])
-    integrate = between(head, np.concatenate([rows, baselines]))
+    if (closed := _closed_form(head, rows, objective)) is not None:
+        return lambda block: closed(baselines[block, None])
+    n = len(rows)
+    integrate = _between(head, np.concatenate([rows, baselines]))
 
     def toward(block: slice) -> Array:
         baseline, row = np.divmod(np.arange(block.start * n, block.stop * n), n)
@@ -46,7 +40,29 @@ def to_rows(
     return toward
 
 
-def between(head: Head, levels: Array) -> Integral:
+def in_pairs(head: Head, starts: Array, ends: Array, objective: Objective) -> Array:
+    """The mean gradient from each start to its own end, of shape (n, h)."""
+    if (closed := _closed_form(head, ends, objective)) is not None:
+        return closed(starts[None])[0]
+    start, end = np.arange(2 * len(ends)).reshape(2, -1)
+    return _between(head, np.concatenate([starts, ends]))(start, end, objective)
+
+
+def _closed_form(
+    head: Head, rows: Array, objective: Objective
+) -> Callable[[Array], Array] | None:
+    """From baselines that broadcast with the rows to the mean gradients, if known."""
+    depth = len(head.layers) if objective.is_linear else None
+    if depth == 1:
+        return partial(_one_layer, head, rows, objective.contrast @ head.transposed[0])
+    if depth == 2 and head.activation == RELU:
+        from .two_layers import prepare
+
+        return prepare(head, rows, objective.contrast)
+    return None
+
+
+def _between(head: Head, levels: Array) -> Integral:
     """Prepare the paths between any rows of a table of first-layer levels."""
     if not head.layers:
         return lambda start, end, objective: objective.mean_slope(
@@ -66,8 +82,8 @@ def between(head: Head, levels: Array) -> Integral:
 def _one_layer(head: Head, rows: Array, gains: Array, baselines: Array) -> Array:
     """Each unit's mean derivative is a secant of the activation."""
     function, derivative = head.activation.function, head.activation.derivative
-    run = rows - baselines[:, None]
-    secant = function(rows) - function(baselines)[:, None]
+    run = rows - baselines
+    secant = function(rows) - function(baselines)
     # Over a short run a curve's secant is mostly rounding; a ReLU's stays exact.
     short = run == 0 if head.activation == RELU else np.abs(run) < 1e-5
     if short.any():

@@ -55,7 +55,10 @@ class _Jumps(NamedTuple):
 
 
 def prepare(head: Head, rows: Array, contrast: Array) -> Callable[[Array], Array]:
-    """Map the levels of m baselines to the mean gradients on their paths to n rows."""
+    """Map the levels of baselines to the mean gradients on their paths to n rows.
+
+    The levels have shape (m, 1, h) if the rows share them, and else (m, n, h).
+    """
     layer, (h1, h2) = head.layers[0], head.layers[0].matrix.shape
 
     def levels(first: Array) -> _Levels:
@@ -80,9 +83,8 @@ def prepare(head: Head, rows: Array, contrast: Array) -> Callable[[Array], Array
 
     def toward(baselines: Array) -> Array:
         gradients = np.empty((len(baselines), len(rows), h1))
-        _integrate(
-            *weights, starts, levels(baselines), gains, at_rows, *room, gradients
-        )
+        ends = levels(baselines.reshape(-1, h1))
+        _integrate(*weights, starts, ends, gains, at_rows, *room, gradients)
         return gradients
 
     return toward
@@ -102,10 +104,12 @@ def _integrate(
     spans: Array,
     gradients: Array,
 ) -> None:
+    n_sets = len(ends.first) // len(gradients)
     for row in range(len(starts.first)):
         start, first = starts.first[row], starts.second[row]
-        for baseline in range(len(ends.first)):
-            end, last = ends.first[baseline], ends.second[baseline]
+        for baseline in range(len(gradients)):
+            at = baseline * n_sets + row % n_sets
+            end, last = ends.first[at], ends.second[at]
             n = sort_crossings(start, end, crossings)
             for i in range(n):
                 unit = crossings.order[i]

@@ -12,7 +12,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ._inputs import Schema, check_sample_weight
+from ._inputs import Bundle, Schema, check_sample_weight, is_bundle, unbatched
 from ._migrations import upgraded
 from ._model.changes import Change, Snapshot, stale_error
 from ._model.features import Features, Rows
@@ -106,7 +106,9 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         Returns the table of features and the sample weights.
         """
         self._forget()
-        schema, table = Schema.learn(X)
+        X = unbatched(X, self.estimator)
+        bundle = Bundle.of(X) if is_bundle(X, self.estimator) else None
+        schema, table = Schema.learn(X, bundle=bundle)
         weights = check_sample_weight(sample_weight, table.shape[0])
         if y is not None and np.asarray(y).shape[:1] != weights.shape:
             raise ValueError(
@@ -148,7 +150,7 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         if self._features.n_text_steps:
             return self._features.align(Schema.of_documents().read(X), self.estimator_)
-        table = self._schema.read(X)
+        table = self._schema.read(unbatched(X, self.estimator_))
         validate_data(self, table, reset=False, skip_check_array=True)
         self._schema.check_labels(table)
         return Rows(self._features.checked(self._schema.conform(table, source=X)))

@@ -10,6 +10,7 @@ from ._attribution.baselines import closest_neutral_row, mean_row, zero_row
 from ._attribution.choosing import revised
 from ._attribution.context import Context
 from ._attribution.neutral import Neutrality, Population, warn_if_not_neutral
+from ._model.network import Network
 from ._parameters import check_choice
 from ._path_explainer import PathExplainer
 from ._types import Array, Table
@@ -47,6 +48,8 @@ class IGExplainer(PathExplainer):
         A column that is added to the model's margin.
     returns : {"auto", "value", "logit", "probability"}, default="auto"
         What a callable or module returns.
+    select : key, index or callable, default=None
+        Picks the tensor to explain from a module's structured output.
     smoothing : "auto" or float in [0, 1), default="auto"
         Keeps the logits of probabilities 0 and 1 finite.
     categorical_features : "from_dtype" or array-like, default="from_dtype"
@@ -108,6 +111,7 @@ class IGExplainer(PathExplainer):
         output: str = "auto",
         offset: str | int | None = None,
         returns: str = "auto",
+        select: Any = None,
         smoothing: float | str = "auto",
         categorical_features: Any = "from_dtype",
         engine: str = "auto",
@@ -122,6 +126,7 @@ class IGExplainer(PathExplainer):
         self.output = output
         self.offset = offset
         self.returns = returns
+        self.select = select
         self.smoothing = smoothing
         self.categorical_features = categorical_features
         self.engine = engine
@@ -176,13 +181,25 @@ class IGExplainer(PathExplainer):
                 raise ValueError("baseline has no rows.")
             return rows
         if self.baseline == "zeros":
-            return zero_row(self._schema, self._features.sample)
+            return self._zero_row(training.table)
         route, weights = self._route, training.frequencies
         if self.baseline == "neutral_mean":
             fit = Neutrality.solve(training, route.readout, neutral)
             warn_if_not_neutral([fit], route.readout, Context([], None))
             weights = fit.solution.weights
-        mean = mean_row(self._schema, training.table, weights, route.discrete)
+        discrete, anatomy = route.discrete, self._model.anatomy
+        if isinstance(anatomy.final, Network) and not anatomy.steps:
+            discrete |= anatomy.final.integers
+        mean = mean_row(self._schema, training.table, weights, discrete)
         if self.baseline != "neutral_point":
             return mean
         return closest_neutral_row(route, training, mean, neutral)
+
+    def _zero_row(self, table: Table) -> Table:
+        """Zeros, except in a mask: one of several inputs that is always the same."""
+        row, bundle = zero_row(self._schema, self._features.sample), self._schema.bundle
+        if bundle is not None and len(table) > 1:
+            for run in bundle.runs:
+                if (table[:, run] == table[0, run]).all():
+                    row[0, run] = table[0, run]
+        return row

@@ -12,6 +12,7 @@ import pandas as pd
 from scipy import sparse
 
 from .._inputs import take_columns, take_rows
+from .._inputs.axes import flat_names
 from .._types import Indices, issparse
 
 _CELLS_PER_CHUNK = 2**20
@@ -59,6 +60,7 @@ def feature_positions(key: Any, names: np.ndarray) -> list[int]:
     if pd.api.types.infer_dtype(np.ravel(key), skipna=False) != "string":
         return np.ravel(np.arange(len(names))[key]).tolist()
     known = {name: j for j, name in enumerate(names)}
+    known |= flat_names(list(names))
     wanted = np.ravel(key).tolist()
     for name in wanted:
         if name not in known:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from .. import _storage
+from .._inputs import Bundle
 from .._types import Array, issparse
 from . import _cells, _combining, _grouping, _ranking, _scales
 from ._html import render
@@ -90,6 +91,8 @@ class Explanation:
     _support_errors: Any = None
     # Whether the output is a logarithm, which the name "margin" does not tell.
     _is_log: bool = False
+    # How the features lie in a tuple or dict of inputs.
+    _bundle: Bundle | None = None
 
     def __post_init__(self) -> None:
         names = np.asarray(self.feature_names, dtype=object)
@@ -106,6 +109,27 @@ class Explanation:
     def shape(self) -> tuple[int, ...]:
         """The shape of ``values``."""
         return self.values.shape
+
+    def as_input(self) -> Any:
+        """Return the attributions in the shape and structure of the explained input.
+
+        Returns
+        -------
+        ndarray, CSR matrix, DataFrame, Series, tuple or dict
+            A tuple or dict of inputs gets one of arrays, and a frame gets a frame.
+        """
+        if self._bundle is not None:
+            if list(self.feature_names) != self._bundle.names:
+                raise ValueError(
+                    "Features were selected or grouped, so they no longer have the "
+                    "shape of the input. Call as_input first, or use to_frame."
+                )
+            return self._bundle.pack(self._bundle.split(self.values.copy()))
+        if isinstance(self.data, pd.DataFrame):
+            return _cells.as_frame(self.values, self._index, list(self.data.columns))
+        if isinstance(self.data, pd.Series):
+            return pd.Series(self.values.copy(), self.data.index, name=self.data.name)
+        return self.values.copy()
 
     def to_frame(self) -> pd.DataFrame:
         """Return the attributions with a column per feature and the data's index.

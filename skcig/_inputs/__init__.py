@@ -1,5 +1,6 @@
 """From data as users hold it to validated columns."""
 
+from .bundles import Bundle, is_bundle, unbatched
 from .encoding import Encoding
 from .rows import Distinct, distinct_rows, sample_rows, spaced_rows
 from .schema import Schema, declared_categorical
@@ -19,6 +20,7 @@ from .tables import (
 from .weights import check_sample_weight
 
 __all__ = [
+    "Bundle",
     "Distinct",
     "Encoding",
     "Schema",
@@ -29,6 +31,7 @@ __all__ = [
     "dense",
     "distinct_rows",
     "dtypes_of",
+    "is_bundle",
     "is_documents",
     "is_numeric",
     "missing_columns",
@@ -38,4 +41,5 @@ __all__ = [
     "spaced_rows",
     "take_columns",
     "take_rows",
+    "unbatched",
 ]

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 from .._storage import record
 from .._types import Indices, Mask, Table, issparse
+from .axes import cell_names, flat_names
+from .bundles import Bundle
 from .dtypes import cast, held_dtypes, none_columns, restore, to_numbers
 from .tables import (
     as_table,
@@ -21,6 +23,7 @@ from .tables import (
     infinite_columns,
     is_documents,
     is_numeric,
+    is_tensor,
     take_rows,
 )
 
@@ -46,6 +49,12 @@ class Schema:
         Whether the model needs them undone.
     finite : bool
         Whether infinity is refused. A step inside a model may make one.
+    bundle : Bundle or None
+        If X was a tuple or dict of inputs, how they lie in the table.
+    tensors : bool
+        Whether X came as a torch tensor.
+    names_axes : bool
+        Whether a cell of an image is named x[3, 1]. Formats 1 and 2 numbered them.
     """
 
     template: Any
@@ -55,10 +64,16 @@ class Schema:
     held: dict[int, list[str]] = field(default_factory=dict)
     restores: bool = False
     finite: bool = True
+    bundle: Bundle | None = None
+    tensors: bool = False
+    names_axes: bool = False
 
     @classmethod
-    def learn(cls, X: Any, *, finite: bool = True) -> tuple["Schema", Table]:
+    def learn(
+        cls, X: Any, *, finite: bool = True, bundle: Bundle | None = None
+    ) -> tuple["Schema", Table]:
         """Return the schema of ``X``, and ``X`` as a validated table."""
+        X = X if bundle is None else bundle.flatten(X)[0]
         table = as_table(X)
         _check_shape(table, documents=table.ndim == 1 and is_documents(table))
         row_shape = table.shape[1:]
@@ -70,6 +85,9 @@ class Schema:
             none_columns=none_columns(X if isinstance(X, pd.DataFrame) else table),
             held=held_dtypes(X, table),
             finite=finite,
+            bundle=bundle,
+            tensors=is_tensor(X),
+            names_axes=len(row_shape) > 1,
         )
         schema._check_finite(table)
         return schema, table
@@ -94,6 +112,10 @@ class Schema:
     @cached_property
     def names(self) -> NDArray[np.object_]:
         """Column names as strings; x0, x1, ... where the table has none."""
+        if self.bundle is not None:
+            return np.array(self.bundle.names, dtype=object)
+        if self.names_axes:
+            return np.array(cell_names("x", self.row_shape), dtype=object)
         labels = self.template.columns if self.is_frame else []
         if list(labels) != list(range(len(labels))):
             return np.array([str(label) for label in labels], dtype=object)
@@ -101,6 +123,8 @@ class Schema:
 
     def read(self, X: Any) -> Table:
         """Convert many rows to a 2-D table (or documents), without aligning them."""
+        if self.bundle is not None and isinstance(X, tuple | Mapping):
+            X = self.bundle.flatten(X)[0]
         table = as_table(X)
         if table.ndim > 2 and table.shape[1:] == self.row_shape:
             table = table.reshape(len(table), int(np.prod(self.row_shape)))
@@ -196,6 +220,7 @@ class Schema:
         index = {name: j for j, name in enumerate(names)} | {
             j: j for j in range(len(names))
         }
+        index |= flat_names(names)
         unknown = [key for key in keys if key not in index]
         if unknown:
             raise ValueError(
@@ -207,6 +232,8 @@ class Schema:
     def _as_rows(self, X: Any) -> tuple[Any, bool]:
         if self.is_documents:
             return ([X], True) if isinstance(X, str | bytes) else (X, False)
+        if self.bundle is not None and isinstance(X, tuple | Mapping):
+            return self.bundle.flatten(X)
         if isinstance(X, pd.Series):
             row = X.to_numpy()[None]
             index = [0 if X.name is None else X.name]

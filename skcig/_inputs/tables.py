@@ -33,9 +33,15 @@ def as_table(X: Any) -> Table:
         isinstance(X, list) and X and isinstance(X[0], Mapping)
     ):
         return _clean_frame(pd.DataFrame(X))
-    if hasattr(X, "detach"):  # a torch tensor, on any device
-        X = X.detach().cpu().numpy()
+    if is_tensor(X):  # on any device, and perhaps of a dtype that NumPy lacks
+        X = (X.float() if str(X.dtype).endswith("bfloat16") else X).detach().cpu()
+        X = X.numpy()
     return _clean_array(X)
+
+
+def is_tensor(X: Any) -> bool:
+    """Whether ``X`` is a torch tensor. It never imports torch."""
+    return hasattr(X, "detach")
 
 
 def is_numeric(dtype: Any) -> bool:

@@ -16,6 +16,7 @@ from sklearn.neural_network import MLPClassifier
 
 from .._inputs import dense, own_copy
 from .boosters import booster_predictor
+from .network import Network
 from .predictor import Predictor
 from .torch import call_module, is_module
 from .trust import has_sklearn_predict, is_altered, library_of
@@ -45,6 +46,9 @@ def _predictor_of(model: Any, sample: Any, returns: str) -> Predictor:
         )
     if (predictor := booster_predictor(model)) is not None:
         return _with_own_methods(predictor, model, sample)
+    if isinstance(model, Network):
+        kind = "logit" if is_module(model.model) else _kind_of_method(model.model)
+        return _from_function(model, sample, returns, kind)
     if is_module(model):
         return _from_function(partial(call_module, model), sample, returns, "logit")
     if isinstance(model, RegressorMixin):

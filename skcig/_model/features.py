@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from sklearn import config_context
 from sklearn.feature_extraction.text import TfidfTransformer
 
-from .._inputs import Schema, as_table, sample_rows, take_rows
+from .._inputs import Schema, as_table, sample_rows, take_rows, unbatched
 from .._inputs.spelling import text_levels, warn_of_misspellings
 from .._storage import record
 from .._types import Table
@@ -86,6 +86,7 @@ class Features:
 
     def align(self, X: Any, model: Any) -> Rows:
         """Read one row or many forgivingly, matching columns by name."""
+        X = unbatched(X, model)
         if _has_no_rows(X):
             return Rows(
                 take_rows(self.sample, slice(0)),

@@ -23,6 +23,7 @@ from .anatomy import Anatomy, run_steps
 from .changes import stale_error
 from .features import Features
 from .feed import Feed, working_transform_output
+from .network import as_network
 from .offset import WithOffset, feed_with_offset
 from .pipelines import encoded_columns
 from .predictor import Predictor
@@ -41,6 +42,8 @@ class Calling:
     optional : sequence of int
         Columns that are withheld if the model was not trained on them.
     returns : str
+        The explainer's parameter.
+    select : key, index, callable or None
         The explainer's parameter.
     output : int or None
         The one output to use, of a classifier that has several.
@@ -65,6 +68,7 @@ class Calling:
     opens_deciders: bool = True
     answers: NDArray[Any] | None = None
     offset: int | None = None
+    select: Any = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +102,12 @@ class FittedModel:
         feed = replace(feed, transform_output=setting)
         with feed.calling(sample):
             final_input = run_steps(anatomy.steps, feed(sample))
-            predictor = predictor_of(anatomy.final, final_input, calling.returns)
+            final = as_network(
+                *(anatomy.final, final_input, schema.bundle, calling.select),
+                tensors=schema.tensors,
+            )
+            anatomy = replace(anatomy, final=final)
+            predictor = predictor_of(final, final_input, calling.returns)
         if anatomy.deciders:
             predictor = replace(predictor, classes=anatomy.deciders[0][1].classes_)
         if calling.output is not None:

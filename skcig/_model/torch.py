@@ -81,15 +81,20 @@ def forward(module: Any, inputs: Any) -> Any:
     output = module(inputs)
     if not isinstance(output, torch.Tensor):
         raise TypeError(
-            f"The module returns a {type(output).__name__}, not a tensor. Wrap it in "
-            "a module whose forward returns the one tensor to explain."
+            f"The module returns a {type(output).__name__}, not a tensor. Pass select= "
+            "a key, an index or a function that gives the one tensor to explain."
         )
-    if output.ndim and len(output) == len(inputs):
+    return by_row(output, len(inputs))
+
+
+def by_row(output: Any, n_rows: int) -> Any:
+    """An output tensor, with one entry of its first axis for each row."""
+    if output.ndim and len(output) == n_rows:
         return output
-    if len(inputs) == 1:  # forward ends with squeeze(), which drops a lone row's axis
+    if n_rows == 1:  # forward ends with squeeze(), which drops a lone row's axis
         return output[None]
     raise ValueError(
-        f"The module returns shape {tuple(output.shape)} for {len(inputs)} rows. Its "
+        f"The module returns shape {tuple(output.shape)} for {n_rows} rows. Its "
         "first axis must have one entry a row."
     )
 

@@ -1,9 +1,9 @@
-"""Any PyTorch module, differentiated by autograd."""
+"""Any PyTorch module or function of tensors, differentiated by autograd."""
 
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,17 +13,13 @@ from .._engines.base import Layout, UnsupportedModelError
 from .._engines.quadrature import Pullback
 from .._engines.smooth import KINKED_TOLERANCE, SmoothEngine
 from .._inputs import dense
-from .._model.torch import (
-    batch_size,
-    call_module,
-    evaluating,
-    forward,
-    is_module,
-    placement,
-    to_numpy,
-    to_tensor,
-)
-from .._types import Array, Matrix
+from .._model.columnwise import Columnwise, Lineage
+from .._model.network import Network, flat_rows, is_whole
+from .._model.space import Block
+from .._model.torch import batch_size, is_module, placement, to_numpy
+from .._types import Array, Mask, Matrix
+from .embeddings import Embedder, find_lookups, other_rows
+from .parts import Part
 
 # Autograd's names for operations that are only piecewise smooth. One that is missing
 # here is still integrated to tolerance, but by a rule that is slower for it.
@@ -35,21 +31,48 @@ _KINKED = (
 
 _cudnn_lock = threading.Lock()  # its switch is global
 
+# A column counts as having no gradient if it has none on the sample, nor at this many
+# points around it. Rows wider than this are images, whose pixels are not searched.
+_N_PROBES, _MOST_PROBED = 32, 2000
+_TORCH_ERRORS = (RuntimeError, IndexError, TypeError, ValueError)
 
-def read(model: Any, X: Any) -> "TorchEngine | None":
-    """The engine for a ``torch.nn.Module``; None for any other model."""
-    if not is_module(model):
+
+def read(model: Any, X: Any) -> "TorchEngine | Part | None":
+    """The engine for a module or a Network; None for any other model."""
+    if (network := _network(model, X)) is None:
         return None
     import torch
 
-    row_shape = np.shape(X)[1:]
-    operations = _operations(model, row_shape)
+    try:
+        embedder = _embedder(network, X)
+        operations = _operations(embedder, embedder.transform(embedder.anchor[None]))
+    except _TORCH_ERRORS as error:
+        raise UnsupportedModelError(
+            f"autograd cannot run the module: {error}"
+        ) from error
     has_kinks = any(name.startswith(_KINKED) for name in operations)
-    eps = float(torch.finfo(placement(model)[1]).eps)
+    eps = float(torch.finfo(network.dtype).eps)
     tolerance = float(np.clip(1000 * eps, SmoothEngine.tolerance, 0.05))
-    if has_kinks or _may_use_tf32(model, operations):
+    if has_kinks or _may_use_tf32(network.holder, operations):
         tolerance = max(tolerance, KINKED_TOLERANCE)
-    return TorchEngine(model, row_shape, has_kinks, tolerance, 16 * eps)
+    engine = TorchEngine(embedder, has_kinks, tolerance, 16 * eps)
+    return engine if embedder.is_identity else _embedded(engine, X)
+
+
+def code_columns(model: Any, X: Any) -> Mask:
+    """The columns that a torch model takes as codes, which a black box must flip."""
+    if (network := _network(model, X)) is None:
+        return np.zeros(np.prod(np.shape(X)[1:]), dtype=bool)
+    try:
+        embedder = _embedder(network, X)
+    except _TORCH_ERRORS:
+        return network.integers
+    codes = np.ones(len(embedder.anchor), dtype=bool)
+    codes[embedder.free] = False
+    codes[embedder.owners[len(embedder.free) :]] = True
+    if not len(embedder.owners) and is_module(model):  # it has no gradient at all
+        return network.integers
+    return codes & is_whole(flat_rows(X)) if codes.any() else codes
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,52 +82,122 @@ class TorchEngine(SmoothEngine):
     name = "torch"
     takes_steps = True
 
-    module: Any
-    row_shape: tuple[int, ...]
+    embedder: Embedder
     has_kinks: bool
     tolerance: float
     rounding: float
 
     def batch_size(self, p: int) -> int:
-        return batch_size(self.module, p)
+        return batch_size(self.embedder.network.holder, p)
 
     def scores(self, points: Matrix, layout: Layout) -> Array:
-        n, p = points.shape
-        outputs = [
-            call_module(self.module, dense(points[i]).reshape(-1, *self.row_shape))
-            for i in slices(n, self.batch_size(p))
-        ]
+        import torch
+
+        (n, p), network = points.shape, self.embedder.network
+        with network.evaluating(), torch.no_grad():
+            outputs = [
+                to_numpy(self.embedder.forward(network.tensor(dense(points[i]))))
+                for i in slices(n, self.batch_size(p))
+            ]
         return np.concatenate(outputs, dtype=np.float64).reshape(n, -1)
 
     def linearise(self, points: Array) -> tuple[Array, Pullback]:
-        import torch
-
-        inputs, outputs = _record(self.module, points.reshape(-1, *self.row_shape))
-
-        def pullback(slopes: Array) -> Array:
-            with torch.inference_mode(False), torch.enable_grad():
-                weights = to_tensor(self.module, slopes).reshape(outputs.shape)
-                total = (outputs * weights).sum()
-                # Unlike backward(), this leaves the parameters' gradients alone.
-                (gradient,) = torch.autograd.grad(total, inputs)
-            return to_numpy(gradient).astype(np.float64).reshape(points.shape)
-
-        return to_numpy(outputs).astype(np.float64).reshape(len(points), -1), pullback
+        return linearised(*_record(self.embedder, points))
 
 
-def _record(module: Any, points: Array) -> tuple[Any, Any]:
+def linearised(inputs: Any, outputs: Any) -> tuple[Array, Pullback]:
+    """The scores and the pullback, of two tensors that autograd has joined."""
+    import torch
+
+    def pullback(slopes: Array) -> Array:
+        with torch.inference_mode(False), torch.enable_grad():
+            weights = outputs.new_tensor(np.array(slopes)).reshape(outputs.shape)
+            # Unlike backward(), this leaves the parameters' gradients alone.
+            (gradient,) = torch.autograd.grad((outputs * weights).sum(), inputs)
+        return to_numpy(gradient).astype(np.float64)
+
+    return to_numpy(outputs).astype(np.float64).reshape(len(inputs), -1), pullback
+
+
+def _network(model: Any, X: Any) -> Network | None:
+    if is_module(model):
+        return Network.plain(model, X)
+    return model if isinstance(model, Network) else None
+
+
+def _embedder(network: Network, X: Any) -> Embedder:
+    """Points of the embedded vectors, and of the columns that have a gradient."""
+    anchor, floats = flat_rows(X, slice(1))[0], np.flatnonzero(~network.integers)
+    if len(anchor) > _MOST_PROBED and network.is_plain(X):
+        return Embedder(network, {}, floats, anchor)
+    rows = flat_rows(X)
+    embedder = Embedder(network, find_lookups(network, rows), floats, anchor)
+    if not 0 < len(floats) <= _MOST_PROBED:
+        return embedder
+    rng = np.random.default_rng(0)
+    some = rng.integers(len(rows), size=_N_PROBES)
+    moves = (other_rows(rows[some], rows) - rows[some])[:, floats]
+    points = embedder.transform(rows)
+    probes = points[some]
+    probes[:, : len(floats)] += rng.random(moves.shape) * moves
+    moving = _has_gradient(embedder, probes)[: len(floats)]
+    if not moving.all():
+        moving |= _has_gradient(embedder, points)[: len(floats)]
+    return replace(embedder, free=floats[moving])
+
+
+def _has_gradient(embedder: Embedder, points: Array) -> Mask:
+    """The columns in which the gradient is other than 0 at any of the points."""
+    import torch
+
+    found, rng = np.zeros(points.shape[1], dtype=bool), np.random.default_rng(0)
+    for i in slices(len(points), batch_size(embedder.network.holder, points.shape[1])):
+        inputs, outputs = _record(embedder, points[i])
+        if outputs.requires_grad:
+            # Equal weights would give probabilities, whose sum is 1, no gradient.
+            weights = outputs.new_tensor(rng.normal(size=tuple(outputs.shape)))
+            (slopes,) = torch.autograd.grad(outputs, inputs, weights, allow_unused=True)
+            if slopes is not None:
+                found |= (to_numpy(slopes) != 0).any(axis=0)
+    return found
+
+
+def _embedded(engine: TorchEngine, X: Any) -> Part:
+    """The engine behind its embedder, if the columns that it leaves out do nothing.
+
+    That is a guess, and so is checked on each row that is explained.
+    """
+    embedder, rows = engine.embedder, flat_rows(X)
+    points, owners = embedder.transform(rows), embedder.owners
+    own = engine.scores(points, Layout.plain(len(owners)))
+    real = embedder.network(rows).reshape(own.shape)
+    allowed = engine.tolerance * np.ptp(real) + engine.rounding * np.abs(real).max()
+    if np.abs(own - real).max() > allowed:
+        suspects = np.setdiff1d(np.flatnonzero(np.ptp(rows, axis=0)), embedder.free)
+        raise UnsupportedModelError(
+            f"columns among {suspects[:10].tolist()} move the output in a way that has "
+            "no gradient, as a mask or a comparison does"
+        )
+    is_vector = np.arange(len(owners)) >= len(embedder.free)
+    codes = np.flatnonzero(is_vector & is_whole(rows)[owners])
+    block = Block.of(points, codes, interpolates=True)
+    block = block.after([Columnwise(embedder.transform)], Lineage.of(owners))
+    return Part.of(engine, block, own.shape[1], is_guess=True)
+
+
+def _record(embedder: Embedder, points: Array) -> tuple[Any, Any]:
     """Input and output tensors joined by autograd, whatever the caller's grad mode."""
     import torch
 
+    network = embedder.network
     with (
-        evaluating(module),
+        network.evaluating(),
         torch.inference_mode(False),
         torch.enable_grad(),
-        _differentiable(module),
+        _differentiable(network.holder),
     ):
-        inputs = to_tensor(module, points).requires_grad_()
-        # The clone lets a module work in place on its input.
-        return inputs, forward(module, inputs.clone())
+        inputs = network.tensor(points).requires_grad_()
+        return inputs, embedder.forward(inputs)
 
 
 @contextmanager
@@ -130,19 +223,14 @@ def _may_use_tf32(module: Any, operations: set[str]) -> bool:
     return convolves and device.type == "cuda" and dtype == torch.float32
 
 
-def _operations(module: Any, row_shape: tuple[int, ...]) -> set[str]:
+def _operations(embedder: Embedder, point: Array) -> set[str]:
     """The names of the operations through which the module's gradient flows."""
     import torch
 
-    try:
-        inputs, outputs = _record(module, np.full((2, *row_shape), 0.5))
-        if outputs.requires_grad:  # a quantised layer fails only on the way back
-            with torch.inference_mode(False), torch.enable_grad():
-                torch.autograd.grad(outputs.sum(), inputs, allow_unused=True)
-    except (RuntimeError, IndexError, TypeError, ValueError) as error:
-        raise UnsupportedModelError(
-            f"autograd cannot run the module: {error}"
-        ) from error
+    inputs, outputs = _record(embedder, point.repeat(2, axis=0))
+    if outputs.requires_grad:  # a quantised layer fails only on the way back
+        with torch.inference_mode(False), torch.enable_grad():
+            torch.autograd.grad(outputs.sum(), inputs, allow_unused=True)
     nodes, unvisited = set(), [outputs.grad_fn]
     while unvisited:
         node = unvisited.pop()

@@ -1,0 +1,166 @@
+"""Several arrays with the same rows, as one flat table; and batches, as one X."""
+
+import inspect
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._storage import record
+from .._types import Array
+from .axes import cell_names
+from .tables import as_table, dense, is_numeric, is_tensor
+
+
+@record("bundle")
+@dataclass(frozen=True, eq=False)
+class Bundle:
+    """The form of a tuple or dict of inputs, whose cells lie side by side in a table.
+
+    Attributes
+    ----------
+    keys : list or None
+        Those of a dict; None for a tuple.
+    shapes : list of tuple
+        The shape of one row of each input.
+    dtypes : list of str
+    """
+
+    keys: list[Any] | None
+    shapes: list[tuple[int, ...]]
+    dtypes: list[str]
+
+    @classmethod
+    def of(cls, X: Any) -> "Bundle":
+        keys = list(X) if isinstance(X, Mapping) else None
+        arrays = [_numbers(X[key], key) for key in keys or range(len(X))]
+        return cls(keys, [a.shape[1:] for a in arrays], [a.dtype.name for a in arrays])
+
+    @cached_property
+    def runs(self) -> list[slice]:
+        """The columns of each input."""
+        stops = np.cumsum([0, *map(prod, self.shapes)]).tolist()
+        return list(map(slice, stops, stops[1:]))
+
+    @cached_property
+    def names(self) -> list[str]:
+        stems = self.keys or [f"x{i}" for i in range(len(self.shapes))]
+        return [n for pair in zip(stems, self.shapes) for n in cell_names(*pair)]
+
+    def flatten(self, X: Any) -> tuple[Array, bool]:
+        """The table for inputs of this form, and whether they were a single row."""
+        keys = self.keys or list(range(len(self.shapes)))
+        if isinstance(X, Mapping):
+            fits = self.keys is not None and all(key in X for key in keys)
+        else:
+            fits = self.keys is None and len(X) == len(keys)
+        if not fits:
+            form = (
+                f"a dict of {keys}" if self.keys else f"a tuple of {len(keys)} inputs"
+            )
+            raise ValueError(f"X must be {form}, as it was in fit.")
+        arrays = [_numbers(X[key], key) for key in keys]
+        single = [array.shape for array in arrays] == self.shapes
+        arrays = [array[None] for array in arrays] if single else arrays
+        for key, array, shape in zip(keys, arrays, self.shapes):
+            if array.shape != (expected := (*arrays[0].shape[:1], *shape)):
+                raise ValueError(
+                    f"X[{key!r}] has shape {array.shape}, but must have {expected}. "
+                    "Give each input the same rows, shaped as they were in fit."
+                )
+        flat = [a.reshape(len(a), prod(s)) for a, s in zip(arrays, self.shapes)]
+        return np.hstack(flat, dtype=np.float64), single
+
+    def split(self, table: Any) -> list[Any]:
+        """Each input's part of a row, or of a table, with its own axes."""
+        return [
+            table[..., run].reshape((*table.shape[:-1], *shape))
+            for run, shape in zip(self.runs, self.shapes)
+        ]
+
+    def pack(self, parts: list[Any]) -> Any:
+        """One part for each input, in a tuple or dict."""
+        return tuple(parts) if self.keys is None else dict(zip(self.keys, parts))
+
+
+def is_bundle(X: Any, model: Any) -> bool:
+    """Whether a tuple or dict holds several inputs, not rows or a frame's columns."""
+    if not isinstance(X, tuple | Mapping) or not X:
+        return False
+    parts = list(X.values() if isinstance(X, Mapping) else X)
+    if not all(getattr(part, "ndim", 0) for part in parts):
+        return False
+    if len(_parameters(model, required=True)) > 1:
+        return True
+    if isinstance(X, Mapping):
+        return any(is_tensor(part) or part.ndim > 1 for part in parts)
+    return len({(part.shape, is_tensor(part)) for part in parts}) > 1 or (
+        is_tensor(parts[0]) and callable(model)
+    )
+
+
+def unbatched(X: Any, model: Any) -> Any:
+    """A DataLoader's inputs, joined and without their labels; any other X as it is."""
+    data = sys.modules.get("torch.utils.data")
+    if data is None or not isinstance(X, data.DataLoader):
+        return X
+    batches = [_inputs_of(batch, model) for batch in X]
+    if not batches:
+        raise ValueError("X has no rows: the DataLoader gave no batch.")
+    return _joined(batches)
+
+
+def _inputs_of(batch: Any, model: Any) -> Any:
+    if isinstance(batch, Mapping):
+        named = set(_parameters(model, required=False)) - {"label", "labels"}
+        return {key: batch[key] for key in batch if key in named} or batch
+    if isinstance(batch, list | tuple):
+        n_inputs = len(_parameters(model, required=True))
+        if n_inputs > 1 and is_tensor(batch[0]):
+            return batch[:n_inputs]
+        return (
+            _inputs_of(batch[0], model) if isinstance(batch[0], Mapping) else batch[0]
+        )
+    return batch
+
+
+def _joined(batches: list[Any]) -> Any:
+    import torch
+
+    first = batches[0]
+    if isinstance(first, Mapping):
+        return {key: _joined([batch[key] for batch in batches]) for key in first}
+    if isinstance(first, list | tuple):
+        return tuple(_joined(list(parts)) for parts in zip(*batches))
+    if not is_tensor(first) or len({batch.shape[1:] for batch in batches}) > 1:
+        raise ValueError(
+            "The DataLoader's batches must hold tensors whose rows have one shape. Pad "
+            "all sequences to the same length."
+        )
+    return torch.cat(batches)
+
+
+def _parameters(model: Any, *, required: bool) -> list[str]:
+    """The names of the arguments of a module or function."""
+    try:
+        parameters = inspect.signature(getattr(model, "forward", model)).parameters
+    except (TypeError, ValueError):  # it is not callable, or not written in Python
+        return []
+    return [
+        name
+        for name, p in parameters.items()
+        if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+        and (p.default is p.empty or not required)
+    ]
+
+
+def _numbers(part: Any, key: Any) -> NDArray[Any]:
+    array = np.asarray(dense(as_table(part)))
+    if not is_numeric(array.dtype):
+        raise ValueError(f"X[{key!r}] must hold numbers. Encode it, or leave it out.")
+    return array

@@ -1,0 +1,283 @@
+"""Embeddings, several inputs and structured outputs, against integrals by hand."""
+
+import pickle
+from collections import namedtuple
+from itertools import permutations
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from captum.attr import IntegratedGradients, LayerIntegratedGradients
+from numpy.testing import assert_allclose, assert_array_equal
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+from skcig import CIGExplainer, IGExplainer
+
+rng = np.random.default_rng(0)
+NUMBERS, CODES = rng.normal(size=(40, 2)), rng.integers(6, size=(40, 3))
+MATRIX = np.hstack([NUMBERS, CODES])
+Output = namedtuple("Output", ["hidden", "logits"])
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+class Tabular(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding(18, 4).double()
+        self.head = nn.Sequential(nn.Linear(14, 8), nn.Tanh(), nn.Linear(8, 1)).double()
+
+    def embed(self, codes):
+        return self.table(codes + torch.tensor([0, 6, 12]))
+
+    def score(self, numbers, vectors):
+        return self.head(torch.cat([numbers, vectors.flatten(1)], dim=1))[:, 0]
+
+    def forward(self, numbers, codes):
+        return self.score(numbers, self.embed(codes))
+
+
+class OneMatrix(Tabular):
+    def forward(self, x):
+        return super().forward(x[:, :2], x[:, 2:].long())
+
+
+class OneDict(Tabular):
+    def forward(self, batch):
+        return super().forward(batch["numbers"], batch["codes"])
+
+
+class Masked(Tabular):
+    def forward(self, numbers, codes, mask):
+        return self.score(numbers, self.embed(codes).masked_fill(~mask[..., None], 0))
+
+
+class Calls(nn.Module):
+    def __init__(self, function, *parts):
+        super().__init__()
+        self.function, self.parts = function, nn.ModuleList(parts).double()
+        self.register_buffer("unit", torch.ones(1, dtype=torch.float64))
+
+    def forward(self, x):
+        return self.function(x, *self.parts)
+
+
+def by_hand(model, row, baseline):
+    """The midpoint rule, over the numbers and the embedded vectors."""
+    t = (torch.arange(2000, dtype=torch.float64) + 0.5) / 2000
+    (a, u), (b, v) = (
+        (torch.tensor(x[:2]), model.embed(torch.tensor(x[2:]).long()).detach())
+        for x in (baseline, row)
+    )
+    numbers = (a + t[:, None] * (b - a)).requires_grad_()
+    vectors = (u + t[:, None, None] * (v - u)).requires_grad_()
+    g, h = torch.autograd.grad(model.score(numbers, vectors).sum(), (numbers, vectors))
+    return np.r_[g.mean(0) * (b - a), (h.mean(0) * (v - u)).sum(1)]
+
+
+def expected(model, explainer, n_rows=3):
+    baselines = np.asarray(explainer.baselines_)
+    values = [[by_hand(model, x, b) for b in baselines] for x in MATRIX[:n_rows]]
+    return explainer.baseline_weights_ @ np.array(values)
+
+
+def shapley(function, row, baseline):
+    values, orders = np.zeros(len(row)), list(permutations(range(len(row))))
+    for order in orders:
+        point = baseline.copy()
+        for j in order:
+            values[j] -= function(torch.tensor(point[None])).item()
+            point[j] = row[j]
+            values[j] += function(torch.tensor(point[None])).item()
+    return values / len(orders)
+
+
+@pytest.mark.parametrize(
+    ("cls", "X"),
+    [
+        (OneMatrix, MATRIX),
+        (OneMatrix, pd.DataFrame(MATRIX, columns=list("abcde"))),
+        (Tabular, (NUMBERS, CODES)),
+        (Tabular, {"numbers": torch.tensor(NUMBERS), "codes": torch.tensor(CODES)}),
+        (OneDict, {"numbers": NUMBERS, "codes": CODES}),
+    ],
+)
+@pytest.mark.parametrize("make", [IGExplainer, CIGExplainer])
+def test_each_column_gets_the_integral_over_its_vector(cls, X, make):
+    model = cls()
+    explainer = make(model, **{"n_baselines": 3} if make is CIGExplainer else {}).fit(X)
+    assert explainer.engine_ == "torch"
+    assert np.isin(np.asarray(explainer.baselines_)[:, 2:], range(6)).all()
+    assert_allclose(explainer.transform(X)[:3], expected(model, explainer), atol=1e-6)
+
+
+def test_columns_that_fit_saw_constant_are_credited():
+    model = OneMatrix()
+    explainer = IGExplainer(model).fit(MATRIX[5:6])
+    values = explainer.transform(MATRIX[:3])
+    assert_allclose(values, expected(model, explainer), atol=1e-6)
+
+
+@pytest.mark.parametrize("time_first", [False, True])
+def test_integer_tokens_equal_captum(time_first):
+    def forward(x, table, places, gru):
+        vectors = table(x.T).transpose(0, 1) if time_first else table(x)
+        return gru(vectors + places(torch.arange(3)))[1][0].sum(dim=1)
+
+    parts = nn.Embedding(6, 4), nn.Embedding(3, 4), nn.GRU(4, 3, batch_first=True)
+    model, rows = Calls(forward, *parts), torch.tensor(CODES[:4])
+    values = IGExplainer(model, baseline="zeros").fit(CODES).transform(rows)
+    time_first = False  # the same function, in the form that captum needs
+    theirs = LayerIntegratedGradients(model, parts[0]).attribute(rows, 0 * rows)
+    assert_allclose(values, theirs.sum(dim=2).detach(), atol=1e-6)
+
+
+@pytest.mark.parametrize(("mode", "share"), [("sum", 1), ("mean", 1 / 3)])
+def test_a_bag_is_split_among_its_codes(mode, share):
+    bag = nn.EmbeddingBag(6, 1, mode=mode).double()
+    explainer = IGExplainer(bag, baseline="zeros").fit(CODES)
+    weights = bag.weight.detach().numpy()[:, 0]
+    assert explainer.engine_ == "torch"
+    assert_allclose(explainer.transform(CODES), share * (weights[CODES] - weights[0]))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.EmbeddingBag(6, 1, mode="max").double(),
+        lambda: Calls(lambda x, e: e(x[:, 0] * 6 + x[:, 1]), nn.Embedding(36, 1)),
+        lambda: Calls(lambda x, e: (e(x)[..., 0] * (x > 0)).sum(1), nn.Embedding(6, 1)),
+    ],
+)
+def test_codes_without_a_path_get_their_shapley_values(make):
+    model = make()
+    with pytest.warns(UserWarning, match="black box.*no gradient"):
+        explainer = IGExplainer(model, baseline="zeros").fit(CODES)
+    exact = [shapley(model, row, 0 * row) for row in CODES[:3]]
+    assert_allclose(explainer.transform(CODES[:3]), exact, atol=1e-9)
+
+
+def test_the_black_box_flips_the_codes_in_a_float_matrix():
+    model = Calls(lambda x, e: e(x.long()).prod(dim=1), nn.Embedding(6, 1))
+    X = CODES.astype(float)
+    explainer = IGExplainer(model, baseline=X[9], engine="blackbox").fit(X)
+    assert_allclose(explainer.transform(X[:1])[0], shapley(model, X[0], X[9]))
+
+
+def test_a_column_without_a_gradient_is_never_given_zero():
+    model = Calls(lambda x: x[:, 0] + 0.001 * (x[:, 1] > 50))
+    explainer = IGExplainer(model, baseline="zeros").fit(NUMBERS)
+    assert explainer.engine_ == "torch"
+    assert_allclose(explainer.transform([[2, 1], [2, 60]]), [[2, 0], [2, 0.001]])
+    with pytest.warns(UserWarning, match=r"columns among \[1\]"):
+        explainer.fit(100 * NUMBERS)
+    assert_allclose(explainer.transform([[2, 60]]), [[2, 0.001]])
+
+
+@pytest.mark.parametrize("baseline", ["mean", "zeros"])
+def test_a_constant_mask_is_no_part_of_the_path(baseline):
+    model, X = Masked(), (NUMBERS, CODES, np.ones((40, 3), dtype=bool))
+    explainer = IGExplainer(model, baseline=baseline).fit(X)
+    numbers, codes, mask = explainer.explain(X)[0].as_input()
+    exact = by_hand(model, MATRIX[0], explainer.baselines_[0, :5])
+    assert_allclose(np.r_[numbers, codes], exact, atol=1e-6)
+    assert_array_equal(mask, [0, 0, 0])
+    assert explainer._route.part.space.width == 2 + 3 * 4
+
+
+def test_counts_among_several_inputs_are_integrated():
+    def product(counts, price):
+        return counts.to(price.dtype).sum(dim=1) * price
+
+    X = torch.tensor(CODES), torch.tensor(NUMBERS[:, 0])
+    explainer = IGExplainer(product, baseline="zeros").fit(X)
+    counts, price = explainer.explain(X).as_input()
+    assert explainer.engine_ == "torch"
+    assert_allclose(counts, CODES * NUMBERS[:, :1] / 2)
+    assert_allclose(price, counts.sum(axis=1))
+
+
+def test_a_dict_keeps_its_form_through_a_pickle():
+    X = {"numbers": NUMBERS, "codes": CODES}
+    explainer = pickle.loads(pickle.dumps(IGExplainer(Tabular()).fit(X)))
+    row = explainer.explain({"codes": CODES[1], "numbers": NUMBERS[1]})
+    row = pickle.loads(pickle.dumps(row))
+    assert row.feature_names[[1, 2]].tolist() == ["numbers[1]", "codes[0]"]
+    assert_allclose(row.as_input()["codes"], explainer.transform(X)[1, 2:])
+    with pytest.raises(ValueError, match="selected or grouped"):
+        row["codes[0]"].as_input()
+    with pytest.raises(ValueError, match="must be a dict of"):
+        explainer.explain((NUMBERS, CODES))
+    with pytest.raises(ValueError, match=r"X\['codes'\] has shape \(3, 3\)"):
+        explainer.explain({"numbers": NUMBERS, "codes": CODES[:3]})
+
+
+@pytest.mark.parametrize(
+    ("cls", "X"), [(Tabular, (NUMBERS, CODES)), (OneMatrix, (MATRIX,))]
+)
+def test_a_loader_equals_its_rows_without_their_labels(cls, X):
+    data = TensorDataset(*map(torch.tensor, X), torch.zeros(40))
+    model, loader = cls(), DataLoader(data, batch_size=16)
+    explainer = IGExplainer(model).fit(loader)
+    assert_allclose(explainer.baselines_[0, :2], NUMBERS.mean(axis=0))
+    values = explainer.explain(loader).values[:3]
+    assert_allclose(values, expected(model, explainer), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("wrap", "select"),
+    [
+        (Output, None),
+        (Output, "logits"),
+        (lambda h, y: (h, y), 1),
+        (lambda h, y: {"h": h, "y": y}, "y"),
+        (lambda h, y: [[y]], lambda output: output[0][0]),
+    ],
+)
+def test_select_picks_the_tensor(wrap, select):
+    model = Calls(lambda x: wrap(x, (x**2).sum(dim=1)))
+    explainer = IGExplainer(model, baseline="zeros", select=select).fit(NUMBERS)
+    assert_allclose(explainer.transform(NUMBERS), NUMBERS**2)
+
+
+def test_a_function_of_tensors_gets_autograd_and_evaluation_mode():
+    net = nn.Sequential(nn.Linear(2, 4), nn.Dropout(), nn.Tanh())
+    explainer = IGExplainer(lambda x: net(x).sum(dim=1), baseline="zeros").fit(NUMBERS)
+    values = explainer.transform(NUMBERS)
+    assert explainer.engine_ == "torch"
+    assert net.training
+    net.eval()
+    rival = IntegratedGradients(lambda x: net(x).sum(dim=1))
+    assert_allclose(values, rival.attribute(torch.tensor(NUMBERS).float()), atol=1e-5)
+
+
+def test_a_function_of_arrays_that_uses_torch_still_gets_arrays():
+    def function(X):
+        return torch.from_numpy(X).square().sum(dim=1).numpy()
+
+    explainer = IGExplainer(function, baseline="zeros").fit(torch.tensor(NUMBERS))
+    assert explainer.engine_ == "blackbox"
+    assert_allclose(explainer.transform(NUMBERS), NUMBERS**2)
+
+
+def test_errors_say_what_to_pass_and_leave_the_module_alone():
+    model = Tabular()
+    with pytest.raises(ValueError, match="tuple or dict with a tensor for each"):
+        IGExplainer(model).fit(MATRIX)
+    with pytest.raises(TypeError, match=r"returns a tuple\. Pass select="):
+        IGExplainer(Calls(lambda x: (x, x))).fit(NUMBERS)
+    with pytest.raises(TypeError, match="pass target"):
+        IGExplainer(nn.Linear(2, 2), select=0).fit(NUMBERS)
+    explainer = IGExplainer(model).fit((NUMBERS, CODES))
+    with pytest.raises(ValueError, match="codes that the model knows"):
+        explainer.explain((NUMBERS, CODES + 50))
+    with pytest.raises(ValueError, match="whole numbers"):
+        explainer.explain((NUMBERS, CODES / 2))
+    explainer.explain((NUMBERS, CODES))
+    assert all(m.training and not m._forward_hooks for m in model.modules())
+    assert all(p.grad is None for p in model.parameters())

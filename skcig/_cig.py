@@ -87,6 +87,9 @@ class CIGExplainer(PathExplainer):
     returns : {"auto", "value", "logit", "probability"}, default="auto"
         What a callable or module returns. "auto" reads one column as a value, rows
         that are distributions as probabilities, and anything else as logits.
+    select : key, index or callable, default=None
+        Picks the tensor to explain from a module's tuple, dict or other structured
+        output. None takes its ``logits``.
     smoothing : "auto" or float in [0, 1), default="auto"
         Keeps logits finite for a classifier with no margins behind its probabilities.
         "auto" clips probabilities at or very near 0 and 1, and leaves the others
@@ -186,6 +189,7 @@ class CIGExplainer(PathExplainer):
         output: str = "auto",
         offset: str | int | None = None,
         returns: str = "auto",
+        select: Any = None,
         smoothing: float | str = "auto",
         categorical_features: Any = "from_dtype",
         engine: str = "auto",
@@ -206,6 +210,7 @@ class CIGExplainer(PathExplainer):
         self.output = output
         self.offset = offset
         self.returns = returns
+        self.select = select
         self.smoothing = smoothing
         self.categorical_features = categorical_features
         self.engine = engine

@@ -46,6 +46,7 @@ class PathExplainer(BaseExplainer):
     offset: Any
     output: str
     returns: str
+    select: Any
     smoothing: float | str
     categorical_features: Any
     engine: str
@@ -241,7 +242,8 @@ class PathExplainer(BaseExplainer):
         )
         offset = self._offset_column()
         optional = columns if offset is None else sorted({*columns, offset})
-        self._fit_model(X, table, Calling(optional, self.returns, offset=offset))
+        calling = Calling(optional, self.returns, offset=offset, select=self.select)
+        self._fit_model(X, table, calling)
         if self._model.predictor.is_assumed:
             warnings.warn(
                 "The model returns several columns, which are taken for the logits of "
@@ -371,6 +373,7 @@ class PathExplainer(BaseExplainer):
             feature_names=self.get_feature_names_out(),
             output_name=targets.name(self._route, versus),
             documents=rows.documents,
+            _bundle=self._schema.bundle,
             **{"_is_log": self._route.readout.is_log_margin} | private,
         )
         return explanation[0] if rows.single else explanation

@@ -248,6 +248,7 @@ class DFAXExplainer(BaseExplainer):
             data=self._schema.shaped(table.copy()),
             output_name=groups.name(versus),
             documents=rows.documents,
+            _bundle=self._schema.bundle,
         )
         return explanation[0] if rows.single else explanation
 

@@ -80,6 +80,8 @@ class Assembler:
     def describe(self, piece: Any, X: Any, name: str) -> Part:
         """The part for a description."""
         match piece:
+            case Part():
+                return piece
             case Final():
                 return self._read(piece, X)
             case pieces.Model(columns=None):

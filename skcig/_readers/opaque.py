@@ -17,6 +17,7 @@ from . import pieces
 from .checking import Final
 from .parts import Part, Stage, kind_of
 from .registry import native_categories
+from .torch import code_columns
 
 
 def opaque_model(
@@ -61,6 +62,8 @@ def _black_box(
 ) -> Part:
     """The columns that ``steps`` or ``model`` take as categories flip."""
     encoded = encoded_columns(steps, model, X, guessing, native_categories)
+    if not steps and (codes := code_columns(model, X)).any():
+        encoded, interpolates = encoded | codes, False
     block = Block.of(X, np.flatnonzero(encoded), interpolates=interpolates)
     n_scores = as_scores(function(X), np.shape(X)[0]).shape[1]
     return Part.black_box(function, block, n_scores, **fields)

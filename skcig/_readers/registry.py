@@ -113,6 +113,7 @@ _built_in("linear", _Late("linear"), "sklearn", "BaseEstimator")
 _built_in("network", _Late("network"), "sklearn", "MLP*")
 _built_in("network", _Late("network"), "torch", "Module")
 _built_in("torch", _Late("torch"), "torch", "Module")
+_built_in("torch", _Late("torch"), "skcig", "Network")
 _built_in(
     "kernel",
     _Late("kernel"),

@@ -18,6 +18,7 @@ from ._model.changes import Change, Snapshot, stale_error
 from ._model.features import Features, Rows
 from ._model.fitted import Calling, FittedModel
 from ._model.fitting import fitted_model, is_fitted
+from ._model.words import is_text_pipeline
 from ._storage import FORMAT, check_format, pack, unpack
 from ._types import Array, Table
 
@@ -50,7 +51,7 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         -------
         names : ndarray of shape (n_features,), dtype=object
         """
-        check_is_fitted(self)
+        self._check_has_columns()
         if self._features.n_text_steps:
             return self._features.terms(self.estimator_)
         if input_features is None:
@@ -106,6 +107,12 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         Returns the table of features and the sample weights.
         """
         self._forget()
+        if is_text_pipeline(self.estimator):
+            raise ValueError(
+                f"{type(self).__name__} compares a row with others, column by column, "
+                "and texts of different lengths have no columns in common. Use "
+                "IGExplainer(pipeline), which starts from the same text, masked."
+            )
         X = unbatched(X, self.estimator)
         bundle = Bundle.of(X) if is_bundle(X, self.estimator) else None
         schema, table = Schema.learn(X, bundle=bundle)
@@ -147,7 +154,7 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
 
     def _read(self, X: Any) -> Rows:
         """Read many rows strictly, with scikit-learn's own errors."""
-        check_is_fitted(self)
+        self._check_has_columns()
         if self._features.n_text_steps:
             return self._features.align(Schema.of_documents().read(X), self.estimator_)
         table = self._schema.read(unbatched(X, self.estimator_))
@@ -157,8 +164,16 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
 
     def _align(self, X: Any) -> Rows:
         """Read one row or many forgivingly, matching columns by name."""
-        check_is_fitted(self)
+        self._check_has_columns()
         return self._features.align(X, self.estimator_)
+
+    def _check_has_columns(self) -> None:
+        check_is_fitted(self)
+        if is_text_pipeline(self.estimator_):
+            raise ValueError(
+                "Each text has words of its own, so there is no fixed table of "
+                "features for this method to work on. Call explain."
+            )
 
     def _check_model(self) -> None:
         """Raise if the model has changed since ``fit``."""

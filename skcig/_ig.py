@@ -1,21 +1,34 @@
 """Integrated gradients from the paper's other baselines."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
 
 from ._attribution.attributor import Reference
 from ._attribution.baselines import closest_neutral_row, mean_row, zero_row
 from ._attribution.choosing import revised
 from ._attribution.context import Context
 from ._attribution.neutral import Neutrality, Population, warn_if_not_neutral
+from ._attribution.words import WordAttributor
+from ._explanation.explanation import Explanation
+from ._inputs import Schema
 from ._model.network import Network
+from ._model.words import TextModel, is_text_pipeline
 from ._parameters import check_choice
 from ._path_explainer import PathExplainer
 from ._types import Array, Table
 
-_BASELINES = ("zeros", "mean", "data", "neutral_mean", "neutral_point")
+_BASELINES = ("auto", "zeros", "mean", "data", "neutral_mean", "neutral_point")
+_FOR_WORDS = {
+    "baseline": ["auto", "mask"],
+    "engine": ["auto", "torch"],
+    "returns": ["auto"],
+    "select": [None],
+}
 
 
 class IGExplainer(PathExplainer):
@@ -26,12 +39,14 @@ class IGExplainer(PathExplainer):
 
     Parameters
     ----------
-    estimator : estimator, booster, torch module or callable
+    estimator : estimator, booster, torch module, Hugging Face pipeline or callable
         The model. A fitted one is used as it is, and never changed. An unfitted one
         is cloned and trained in ``fit``.
-    baseline : str or rows, default="mean"
+    baseline : str or rows, default="auto"
         Where the paths start.
 
+        - "auto": "mask" for a Hugging Face pipeline, and "mean" for any other model;
+        - "mask": each text with the mask token in place of all but its special tokens;
         - "zeros": a row of zeros, or the empty document;
         - "mean": each column's mean, or a discrete column's commonest level;
         - "data": every row given to ``fit``, which is Expected Gradients;
@@ -106,7 +121,7 @@ class IGExplainer(PathExplainer):
         self,
         estimator: Any,
         *,
-        baseline: Any = "mean",
+        baseline: Any = "auto",
         target: Any = None,
         output: str = "auto",
         offset: str | int | None = None,
@@ -152,6 +167,13 @@ class IGExplainer(PathExplainer):
         self : IGExplainer
         """
         self._check_common_parameters()
+        if is_text_pipeline(self.estimator):
+            return self._fit_words(X)
+        if isinstance(self.baseline, str) and self.baseline == "mask":
+            raise ValueError(
+                "baseline='mask' needs a Hugging Face pipeline, whose tokenizer knows "
+                "the mask. For a module, pass a row of its tokens as the baseline."
+            )
         if self.baseline is None or np.isscalar(self.baseline):
             check_choice("baseline", self.baseline, _BASELINES)
         training, context = self._fit_population(X, y, sample_weight)
@@ -170,6 +192,63 @@ class IGExplainer(PathExplainer):
         reference = Reference(context, groups, baselines.scores, [neutral], [False])
         self._set_reference(baselines, reference)
         return self._finish_fit()
+
+    def explain(self, X: Any, *, target: Any = None, versus: Any = None) -> Explanation:
+        """Explain one row or many.
+
+        Parameters
+        ----------
+        X : array-like, frame, sparse matrix, documents, Series, dict or str
+            Columns are matched by name. A 1-D array, Series, dict or str is one row.
+        target : label, "predicted" or array-like of shape (n_rows,), default=None
+            The class, or the output, to explain instead of ``self.target``.
+        versus : label or array-like of shape (n_rows,), default=None
+            Explain the target's lead over this class.
+
+        Returns
+        -------
+        explanation : Explanation
+            Its ``values`` add up to ``outputs - base_values``. The features of a
+            Hugging Face pipeline are the words of the texts.
+        """
+        check_is_fitted(self)
+        if not is_text_pipeline(self.estimator_):
+            return super().explain(X, target=target, versus=versus)
+        documents, single = Schema.of_documents().align(X)
+        target = self.target if target is None else target
+        explanation = self._words.explain(
+            documents, target, versus, n_jobs=self.n_jobs, verbose=self.verbose
+        )
+        return explanation[0] if single else explanation
+
+    @property
+    def stages_(self) -> pd.DataFrame:
+        """The parts of the model: the engine of each, and why any is not exact."""
+        check_is_fitted(self)
+        if is_text_pipeline(self.estimator_):
+            return self._words.stage_frame()
+        return super().stages_
+
+    def _fit_words(self, X: Any) -> "IGExplainer":
+        """Each text is its own baseline, so there is nothing to learn from ``X``."""
+        self._forget()
+        for name, allowed in _FOR_WORDS.items():
+            value = getattr(self, name)
+            if not isinstance(value, str | None) or value not in allowed:
+                raise ValueError(
+                    f"For a Hugging Face pipeline, {name} must be one of {allowed}."
+                )
+        Schema.of_documents().align(X)
+        self.estimator_, self.engine_ = self.estimator, "torch"
+        self.classes_ = self._words.model.classes
+        self._words.targets(self.target, 1)
+        self._is_fitted = True
+        return self
+
+    @cached_property
+    def _words(self) -> WordAttributor:
+        model = TextModel(self.estimator_)
+        return WordAttributor(model, model.readout(self.output), self.n_steps)
 
     def _make_rows(self, training: Population, neutral: Array) -> Table:
         if not isinstance(self.baseline, str):

@@ -61,7 +61,7 @@ def mean(explanation: E) -> E:
     table = explanation._table()
     if len(table) == 0:
         raise ValueError("This Explanation has no rows, so it has no mean.")
-    table = table._with(data=None, _before=None, documents=None)
+    table = table._with(data=None, _before=None, documents=None, _word_ends=None)
     row = table._map(lambda totals: np.mean(totals, keepdims=True), TOTALS)._map(
         lambda cells: np.asarray(cells.mean(axis=0)).reshape(1, -1), ("values", *ERRORS)
     )
@@ -80,7 +80,7 @@ def subtract(a: E, b: E) -> E:
         for combine, names in (
             (_difference, ("values", *TOTALS)),
             (_cells.hypot, ERRORS),
-            (_common, ("data", "_before", "documents")),
+            (_common, ("data", "_before", "documents", "_word_ends")),
         )
         for name in names
     }

@@ -32,7 +32,7 @@ def group(table: E, groups: Mapping[str, Collection[str]]) -> E:
         bounds = _cells.hypot(bounds, _scale_columns(errors, is_sum))
         errors = _scale_columns(errors, np.where(is_sum, np.nan, 1))
     return table._map(merge, ("data", "_before"))._with(
-        values=values, feature_names=names, std_errors=errors, _support_errors=bounds
+        _word_ends=None, values=values, feature_names=names, std_errors=errors, _support_errors=bounds
     )
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from . import _cells, _labels
+from . import _cells, _labels, _words
 from ._view import Viewable
 
 _MAX_FEATURES = 10
@@ -111,14 +111,18 @@ def _document(row: Viewable) -> str:
     document = row.documents
     text = document.decode(errors="replace") if type(document) is bytes else document
     text = text[:_MAX_CHARACTERS] + "…" * (len(text) > _MAX_CHARACTERS)
-    words = list(_WORD.finditer(text))
-    shares = _word_shares([word.group() for word in words], row)
-    scale = np.abs(shares).max(initial=0)
+    if row._word_ends is None:
+        found = list(_WORD.finditer(text))
+        shares = _word_shares([word.group() for word in found], row)
+        words = [(*word.span(), share) for word, share in zip(found, shares)]
+    else:
+        words = [word for word in _words.spelled(row) if word[1] <= _MAX_CHARACTERS]
+    scale = max((abs(share) for *_, share in words), default=0)
     pieces, done = [], 0
-    for word, share in zip(words, shares):
+    for start, end, share in words:
         if share:
-            pieces += [escape(text[done : word.start()]), _mark(word[0], share, scale)]
-            done = word.end()
+            pieces += [escape(text[done:start]), _mark(text[start:end], share, scale)]
+            done = end
     pieces.append(escape(text[done:]))
     # The classes stop notebooks from reading the text between two $ as mathematics.
     return (

@@ -81,7 +81,7 @@ def change(before: Any, after: Any, width: int) -> str:
 
 def cells(row: Viewable, columns: np.ndarray, width: int) -> list[str]:
     """Write what one row holds in some of its features, or "" if that is unknown."""
-    if row.data is None:
+    if row.data is None or row._word_ends is not None:
         return [""] * len(columns)
     after = _held(row, row.data, columns)
     before = after if row._before is None else _held(row, row._before, columns)

@@ -8,7 +8,7 @@ import pandas as pd
 
 ERRORS = ("std_errors", "_support_errors")
 TOTALS = ("base_values", "outputs", "residuals")
-PER_CELL = ("values", *ERRORS, "data", "_before")
+PER_CELL = ("values", *ERRORS, "data", "_before", "_word_ends")
 PER_ROW = (*TOTALS, "targets", "documents")
 
 E = TypeVar("E", bound="Viewable")
@@ -39,6 +39,8 @@ class Viewable(Protocol):
     def _before(self) -> Any: ...
     @property
     def _support_errors(self) -> Any: ...
+    @property
+    def _word_ends(self) -> Any: ...
     @property
     def _is_log(self) -> bool: ...
     @property

@@ -11,7 +11,7 @@ import pandas as pd
 from .. import _storage
 from .._inputs import Bundle
 from .._types import Array, issparse
-from . import _cells, _combining, _grouping, _ranking, _scales
+from . import _cells, _combining, _grouping, _ranking, _scales, _words
 from ._html import render
 from ._labels import summary
 from ._shap import to_shap
@@ -93,6 +93,8 @@ class Explanation:
     _is_log: bool = False
     # How the features lie in a tuple or dict of inputs.
     _bundle: Bundle | None = None
+    # Like `data`: if the features are single words, where each ends in its document.
+    _word_ends: Any = None
 
     def __post_init__(self) -> None:
         names = np.asarray(self.feature_names, dtype=object)
@@ -115,9 +117,17 @@ class Explanation:
 
         Returns
         -------
-        ndarray, CSR matrix, DataFrame, Series, tuple or dict
+        ndarray, CSR matrix, DataFrame, Series, tuple, dict or list
             A tuple or dict of inputs gets one of arrays, and a frame gets a frame.
+            A text that is explained word by word gets a Series of its words, in order,
+            and several texts a list of those.
         """
+        if self._word_ends is not None:
+            if not self._is_row:
+                return [row.as_input() for row in self]
+            words = _words.spelled(self)
+            index = [self.documents[start:end] for start, end, _ in words]
+            return pd.Series([value for *_, value in words], index, dtype=float)
         if self._bundle is not None:
             if list(self.feature_names) != self._bundle.names:
                 raise ValueError(
@@ -350,7 +360,11 @@ class Explanation:
             )
         rows = _cells.row_positions(key, len(self))
         batch = self._map(lambda field: _cells.take(field, np.atleast_1d(rows), axis=0))
-        return batch if rows.ndim else batch._map(_cells.drop_row_axis)
+        if rows.ndim:
+            return batch
+        if batch._word_ends is not None:
+            batch = batch._select_features(_words.in_order(batch._word_ends))
+        return batch._map(_cells.drop_row_axis)
 
     def _select_features(self, key: Any) -> "Explanation":
         columns = _cells.feature_positions(key, self.feature_names)
@@ -359,4 +373,4 @@ class Explanation:
             PER_CELL,
             feature_names=self.feature_names[columns],
         )
-        return table[0] if self._is_row else table
+        return table._map(_cells.drop_row_axis) if self._is_row else table

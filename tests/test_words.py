@@ -1,0 +1,161 @@
+"""Hugging Face pipelines, with tiny models that are built here."""
+
+import pickle
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from captum.attr import LayerIntegratedGradients
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import logit
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
+
+from skcig import CIGExplainer, IGExplainer
+
+TOKENS = "[PAD] [UNK] [CLS] [SEP] [MASK] a good bad film not un ##kind ##ly , < !"
+TEXT = "Not good, not unkindly good!"
+WORDS = ["Not", "good", ",", "not", "unkindly", "good", "!"]
+
+
+def tiny_pipeline(labels=("no", "yes"), **config):
+    vocabulary = {token: i for i, token in enumerate(TOKENS.split())}
+    core = Tokenizer(models.WordPiece(vocabulary, unk_token="[UNK]"))
+    core.normalizer = normalizers.Lowercase()
+    core.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    core.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=core, mask_token="[MASK]", pad_token="[PAD]"
+    )
+    torch.manual_seed(0)
+    config = transformers.BertConfig(
+        vocab_size=len(vocabulary),
+        hidden_size=8,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        intermediate_size=16,
+        max_position_embeddings=128,
+        initializer_range=0.5,
+        id2label=dict(enumerate(labels)),
+        **config,
+    )
+    model = transformers.BertForSequenceClassification(config).eval()
+    return transformers.TextClassificationPipeline(
+        model=model, tokenizer=tokenizer, device="cpu"
+    )
+
+
+def by_captum(pipeline, text, score=lambda logits: logits[:, 1] - logits[:, 0]):
+    encoding = pipeline.tokenizer(text, return_tensors="pt")
+    ids, model = encoding["input_ids"], pipeline.model
+    masked = ids.clone()
+    masked[0, 1:-1] = pipeline.tokenizer.mask_token_id
+    values = LayerIntegratedGradients(
+        lambda ids: score(model(ids).logits), model.get_input_embeddings()
+    ).attribute(ids, masked, n_steps=200)
+    return np.bincount(encoding.word_ids()[1:-1], values[0, 1:-1].sum(dim=1).detach())
+
+
+def assert_within(values, exact, share=0.01):
+    assert np.linalg.norm(values - exact) <= share * np.linalg.norm(exact)
+
+
+@pytest.fixture(scope="module")
+def pipeline():
+    return tiny_pipeline()
+
+
+@pytest.fixture(scope="module")
+def explainer(pipeline):
+    return IGExplainer(pipeline).fit([TEXT])
+
+
+@pytest.mark.parametrize("n_steps", [None, 100])
+def test_each_word_gets_captums_credit_for_its_tokens(pipeline, n_steps):
+    row = IGExplainer(pipeline, n_steps=n_steps).fit([TEXT]).explain(TEXT)
+    assert row.as_input().index.tolist() == WORDS
+    assert row.feature_names[5] == "good (2)"
+    assert_within(row.values, by_captum(pipeline, TEXT))
+    scores = {s["label"]: s["score"] for s in pipeline(TEXT, top_k=None)}
+    assert (row.targets, row.output_name) == ("yes", "log-odds")
+    assert row.outputs == pytest.approx(logit(scores["yes"]), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("config", "output", "score"),
+    [
+        ({}, "auto", lambda z: z[:, 2] - z.mean(dim=1)),
+        ({}, "margin", lambda z: z[:, 2]),
+        ({}, "probability", lambda z: z.softmax(dim=1)[:, 2]),
+        (
+            {"problem_type": "multi_label_classification"},
+            "probability",
+            lambda z: z[:, 2].sigmoid(),
+        ),
+    ],
+)
+def test_outputs_of_three_labels(config, output, score):
+    pipeline = tiny_pipeline("abc", **config)
+    explainer = IGExplainer(pipeline, output=output).fit([TEXT])
+    values = explainer.explain(TEXT, target="c").values
+    assert_within(values, by_captum(pipeline, TEXT, score))
+    assert explainer.explain(TEXT).targets == pipeline(TEXT)[0]["label"]
+
+
+def test_texts_of_any_length_are_explained_as_they_are_alone(explainer):
+    texts = ["good film", "", TEXT]
+    explanation = explainer.explain(texts)
+    for text, words in zip(texts, explanation.as_input()):
+        assert words.equals(explainer.explain(text).as_input())
+    assert explanation[2].as_input().index.tolist() == WORDS
+    good = [explanation[i]["good"].values[0] for i in (0, 2)]
+    assert explanation.importance()["good"] == pytest.approx(np.abs(good).sum() / 3)
+    assert explanation.mean().values.sum() == pytest.approx(explanation.values.sum() / 3)
+
+
+def test_a_long_text_is_cut_with_a_warning(pipeline, explainer):
+    with pytest.warns(UserWarning, match="longer than the model's 128 tokens"):
+        row = explainer.explain("good bad " * 70)
+    assert_within(row.values[:126], by_captum(pipeline, "good bad " * 63))
+    assert_array_equal(row.values[126:], np.zeros(14))
+
+
+def test_the_view_shades_each_use_of_a_word_by_its_own_credit(explainer):
+    row = explainer.explain("good < good")
+    shaded = row._repr_html_().split('<span title="')[1:]
+    titles = [float(s.split('"')[0].replace("−", "-")) for s in shaded]
+    assert [s.split(">")[1] for s in shaded] == [
+        f"{word}</span" for word in ("good", "&lt;", "good")
+    ]
+    assert_allclose(titles, row.values, atol=0.01 * np.abs(row.values).max())
+
+
+def test_pickles_keep_their_words(explainer):
+    twin = pickle.loads(pickle.dumps(explainer))
+    explanation = pickle.loads(pickle.dumps(twin.explain(["bad", TEXT])))
+    assert explanation[1].as_input().equals(explainer.explain(TEXT).as_input())
+
+
+def test_the_module_is_left_as_it_was(explainer):
+    pipeline = tiny_pipeline()
+    pipeline.model.train()
+    with torch.inference_mode():
+        row = IGExplainer(pipeline).fit([TEXT]).explain(TEXT)
+    assert_array_equal(row.values, explainer.explain(TEXT).values)
+    assert all(module.training for module in pipeline.model.modules())
+    assert all(p.grad is None for p in pipeline.model.parameters())
+
+
+def test_refusals_say_what_to_do(pipeline, explainer):
+    with pytest.raises(ValueError, match=r"Use IGExplainer\(pipeline\)"):
+        CIGExplainer(pipeline).fit([TEXT])
+    with pytest.raises(ValueError, match="baseline must be one of"):
+        IGExplainer(pipeline, baseline="mean").fit([TEXT])
+    with pytest.raises(ValueError, match="needs a Hugging Face pipeline"):
+        IGExplainer(np.sum, baseline="mask").fit(np.eye(2))
+    with pytest.raises(ValueError, match="Call explain"):
+        explainer.transform([TEXT])
+    with pytest.raises(ValueError, match="each a str"):
+        explainer.explain([[1, 2]])
+    with pytest.warns(UserWarning, match="do not add up"):
+        IGExplainer(pipeline, n_steps=1).fit([TEXT]).explain(TEXT)

@@ -171,8 +171,8 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         if is_text_pipeline(self.estimator_):
             raise ValueError(
-                "Each text has words of its own, so there is no fixed table of "
-                "features for this method to work on. Call explain."
+                "Each text has words of its own, and this method needs columns that "
+                "all rows share. Call explain."
             )
 
     def _check_model(self) -> None:

@@ -26,6 +26,7 @@ _BASELINES = ("auto", "zeros", "mean", "data", "neutral_mean", "neutral_point")
 _FOR_WORDS = {
     "baseline": ["auto", "mask"],
     "engine": ["auto", "torch"],
+    "offset": [None],
     "returns": ["auto"],
     "select": [None],
 }

@@ -13,7 +13,8 @@ def upgraded(attributes: dict[str, Any], version: int) -> dict[str, Any]:
 
 def _from_2(attributes: dict[str, Any]) -> dict[str, Any]:
     """Format 3 gave the explainers that have an engine more parameters."""
-    return ({"offset": None} if "engine" in attributes else {}) | attributes
+    added = {"offset": None, "select": None} if "engine" in attributes else {}
+    return added | attributes
 
 
 def _from_1(attributes: dict[str, Any]) -> dict[str, Any]:

@@ -102,6 +102,19 @@ def test_outputs_of_three_labels(config, output, score):
     assert explainer.explain(TEXT).targets == pipeline(TEXT)[0]["label"]
 
 
+def test_the_pipelines_own_link_is_the_one_explained(pipeline):
+    sigmoids = transformers.TextClassificationPipeline(
+        model=pipeline.model,
+        tokenizer=pipeline.tokenizer,
+        device="cpu",
+        function_to_apply="sigmoid",
+    )
+    row = IGExplainer(sigmoids, output="probability").fit([TEXT]).explain(TEXT)
+    scores = {s["label"]: s["score"] for s in sigmoids(TEXT, top_k=None)}
+    assert row.outputs == pytest.approx(scores["yes"])
+    assert_within(row.values, by_captum(pipeline, TEXT, lambda z: z[:, 1].sigmoid()))
+
+
 def test_texts_of_any_length_are_explained_as_they_are_alone(explainer):
     texts = ["good film", "", TEXT]
     explanation = explainer.explain(texts)
@@ -110,7 +123,9 @@ def test_texts_of_any_length_are_explained_as_they_are_alone(explainer):
     assert explanation[2].as_input().index.tolist() == WORDS
     good = [explanation[i]["good"].values[0] for i in (0, 2)]
     assert explanation.importance()["good"] == pytest.approx(np.abs(good).sum() / 3)
-    assert explanation.mean().values.sum() == pytest.approx(explanation.values.sum() / 3)
+    assert explanation.mean().values.sum() == pytest.approx(
+        explanation.values.sum() / 3
+    )
 
 
 def test_a_long_text_is_cut_with_a_warning(pipeline, explainer):
@@ -118,6 +133,13 @@ def test_a_long_text_is_cut_with_a_warning(pipeline, explainer):
         row = explainer.explain("good bad " * 70)
     assert_within(row.values[:126], by_captum(pipeline, "good bad " * 63))
     assert_array_equal(row.values[126:], np.zeros(14))
+
+
+def test_a_probability_of_a_text_too_long_for_one_batch(pipeline):
+    text = "not good , bad film " * 20
+    row = IGExplainer(pipeline, output="probability").fit([TEXT]).explain(text)
+    exact = by_captum(pipeline, text, lambda z: z.softmax(dim=1)[:, 1])
+    assert_within(row.values, exact)
 
 
 def test_the_view_shades_each_use_of_a_word_by_its_own_credit(explainer):
@@ -153,8 +175,14 @@ def test_refusals_say_what_to_do(pipeline, explainer):
         IGExplainer(pipeline, baseline="mean").fit([TEXT])
     with pytest.raises(ValueError, match="needs a Hugging Face pipeline"):
         IGExplainer(np.sum, baseline="mask").fit(np.eye(2))
-    with pytest.raises(ValueError, match="Call explain"):
-        explainer.transform([TEXT])
+    for call in (
+        lambda: explainer.transform([TEXT]),
+        lambda: explainer.explain_change("good", "bad"),
+        lambda: explainer.explain_loss([TEXT], ["yes"]),
+        lambda: explainer.explain_interactions(TEXT),
+    ):
+        with pytest.raises(ValueError, match="Call explain"):
+            call()
     with pytest.raises(ValueError, match="each a str"):
         explainer.explain([[1, 2]])
     with pytest.warns(UserWarning, match="do not add up"):

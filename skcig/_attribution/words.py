@@ -73,7 +73,9 @@ class WordAttributor:
             name = "probability"
         if versus is not None:
             if not isinstance(self.readout, Classification):
-                raise ValueError("versus needs a model whose classes exclude each other.")
+                raise ValueError(
+                    "versus needs a model whose classes exclude each other."
+                )
             check_rival(self._or_default(target), versus)
             rivals = class_positions(classes, per_row(versus, n, "versus"), "versus")
             name = name.replace("centred logit", "log-odds") + describe_rival(versus)
@@ -116,12 +118,13 @@ class WordAttributor:
         logits, ones = self.model.logits(text), np.ones((1, len(text.spans)))
         targets = logits.argmax(axis=1) if targets is None else targets
         objective = self.readout.objective(targets, rivals)
-        estimate = Estimate(ones, ones)  # of no words
-        if ones.size:
-            layout = Layout.plain(ones.size)
-            paths = Paths(ones, 0 * ones, np.ones(1), objective, layout, self.n_steps)
-            estimate = WordEngine(self.model, text).estimate(paths)
-        base_value = objective(self.model.logits(text, masked=True))[0]
+        if not ones.size:
+            value = objective(logits)[0]
+            return _Result(text, Estimate(ones, ones), value, value, targets[0])
+        engine, layout = WordEngine(self.model, text), Layout.plain(ones.size)
+        paths = Paths(ones, 0 * ones, np.ones(1), objective, layout, self.n_steps)
+        estimate = engine.estimate(paths)
+        base_value = objective(engine.scores(0 * ones, layout))[0]
         return _Result(text, estimate, base_value, objective(logits)[0], targets[0])
 
     def _warn_of_cuts(self, texts: Any) -> None:

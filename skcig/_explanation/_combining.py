@@ -193,7 +193,7 @@ def _no_error(table: Viewable) -> Any:
 
 def _shaped_like(table: E, sources: Sequence[Viewable]) -> E:
     """Give flat rows the shape of images again, if all their sources had it."""
-    shapes = {e.shape if e._is_row else e.shape[1:] for e in sources}
+    shapes = {e._row_shape for e in sources}
     if len(shapes) > 1 or len(shape := shapes.pop()) == 1:
         return table
     return table._map(lambda cells: np.reshape(cells, (len(table), *shape)), PER_CELL)

@@ -2,19 +2,25 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Set
-from typing import Any
+from operator import index
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
+from .._inputs import Bundle, as_table
+from .._inputs.tables import is_tensor
 from .._types import issparse
 from . import _cells
 from ._view import E
 
+#: The name of each group, and its columns.
+Partition: TypeAlias = tuple[list[str], list[list[int]]]
 
-def group(table: E, groups: Mapping[str, Collection[str]]) -> E:
+
+def group(table: E, partition: Partition) -> E:
     """Give each group one column, in an explanation with a row axis."""
-    names, members = _partition(table.feature_names, groups)
+    names, members = partition
 
     def merge(data: Any) -> Any:
         if issparse(data):
@@ -32,13 +38,15 @@ def group(table: E, groups: Mapping[str, Collection[str]]) -> E:
         bounds = _cells.hypot(bounds, _scale_columns(errors, is_sum))
         errors = _scale_columns(errors, np.where(is_sum, np.nan, 1))
     return table._map(merge, ("data", "_before"))._with(
-        _word_ends=None, values=values, feature_names=names, std_errors=errors, _support_errors=bounds
+        values=values,
+        feature_names=names,
+        std_errors=errors,
+        _support_errors=bounds,
+        _word_ends=None,
     )
 
 
-def _partition(
-    names: np.ndarray, groups: Mapping[str, Collection[str]]
-) -> tuple[list[str], list[list[int]]]:
+def by_names(names: np.ndarray, groups: Mapping[str, Collection[str]]) -> Partition:
     """Name every group and leftover feature, and list the columns of each."""
     listed = (sorted(g) if isinstance(g, Set) else g for g in groups.values())
     members = [_cells.feature_positions(group, names) for group in listed]
@@ -51,6 +59,50 @@ def _partition(
     if taken := sorted(set(groups) & set(names[rest])):
         raise ValueError(f"Features outside the groups are named {taken}: rename.")
     return [*groups, *names[rest]], members + [[j] for j in rest]
+
+
+def by_mask(shape: tuple[int, ...], mask: Any) -> Partition:
+    """A group for each integer in a mask, which is broadcast to the shape of a row."""
+    mask = np.asarray(as_table(mask) if is_tensor(mask) else mask)
+    if mask.dtype.kind not in "iu":
+        raise TypeError(
+            "groups must be a dict from names to lists of features, or an array of "
+            "integers that gives each cell of a row its group."
+        )
+    try:
+        cells = np.broadcast_to(mask, shape).ravel()
+    except ValueError:
+        raise ValueError(
+            f"A mask of shape {mask.shape} does not fit rows of shape {shape}. Give it "
+            "an axis of length 1 wherever the groups repeat, as in mask[..., None]."
+        ) from None
+    order = np.argsort(cells, kind="stable")
+    labels, starts = np.unique(cells[order], return_index=True)
+    members = [columns.tolist() for columns in np.split(order, starts[1:])]
+    return [f"group {label}" for label in labels], members
+
+
+def by_axis(inputs: Bundle, axis: int | tuple[int, ...]) -> Partition:
+    """A group for each position on some axes. An input that lacks one is kept whole."""
+    axes = [index(a) for a in np.ravel(axis).tolist()]
+    if not all(-(n := max(map(len, inputs.shapes))) <= a < n for a in axes):
+        shapes = " and ".join(map(str, inputs.shapes))
+        raise ValueError(
+            f"axis={axis} is not among those of a row, whose shape is {shapes}. The "
+            "axis of the rows is not counted."
+        )
+    names, members = [], []
+    for stem, shape, run in zip(inputs.stems, inputs.shapes, inputs.runs):
+        n = len(shape)
+        kept = sorted({a % n for a in axes}) if all(-n <= a < n for a in axes) else []
+        columns = np.arange(run.start, run.stop).reshape(shape)
+        for place in np.ndindex(*(shape[a] for a in kept)):
+            at = dict(zip(kept, place))
+            cell = ", ".join(str(at.get(a, ":")) for a in range(n))
+            names.append(f"{stem}[{cell}]" if kept else stem)
+            cells = columns[tuple(at.get(a, slice(None)) for a in range(n))]
+            members.append(np.ravel(cells).tolist())
+    return names, members
 
 
 def _scale_columns(table: Any, factors: np.ndarray) -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .._inputs.axes import channel_axis
 from .._types import issparse
 from . import _cells
 from ._view import Viewable
@@ -25,16 +26,43 @@ def to_shap(table: Viewable) -> Any:
             "explanation[explanation.importance().nlargest(100).index].to_shap()."
         )
     data, display_data = (None, None) if table.data is None else _code(table.data)
-    has_base, has_errors = table.base_values is not None, table.std_errors is not None
+    has_errors = table.std_errors is not None
     return shap.Explanation(
         # Copies, because some of shap's plots write to what they are given.
         values=_cells.dense(table.values).copy(),
-        base_values=np.array(table.base_values) if has_base else np.zeros(n_rows),
+        base_values=_bases(table),
         data=data,
         display_data=display_data,
         feature_names=list(table.feature_names),
         error_std=_cells.dense(table.std_errors).copy() if has_errors else None,
     )
+
+
+def to_shap_images(table: Viewable, shape: tuple[int, ...]) -> Any:
+    """The same, for flat rows that are images of some shape. Channels come last."""
+    import shap
+
+    if len(shape) != 2 and channel_axis(shape) is None:
+        raise ValueError(
+            f"Rows of shape {shape} are not images, which have a height, a width, and "
+            "maybe 1, 3 or 4 channels before or after."
+        )
+    shape = (1, *shape)[-3:]
+    axis = 1 + (channel_axis(shape) or 0)
+
+    def images(cells: Any) -> np.ndarray:
+        return np.moveaxis(np.array(cells, float).reshape(-1, *shape), axis, 3)
+
+    pixels = images(np.zeros(table.shape) if table.data is None else table.data)
+    if pixels.min(initial=0) < 0 or pixels.max(initial=0) > 1:
+        # shap shows colours as they are, and matplotlib clips them to [0, 1].
+        pixels = (pixels - pixels.min()) / (np.ptp(pixels) or 1)
+    return shap.Explanation(images(table.values), _bases(table), pixels)
+
+
+def _bases(table: Viewable) -> np.ndarray:
+    bases = table.base_values
+    return np.zeros(len(table)) if bases is None else np.array(bases)
 
 
 def _code(data: Any) -> tuple[np.ndarray, np.ndarray | None]:

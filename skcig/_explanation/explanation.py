@@ -1,6 +1,6 @@
 """The result of ``explain``: attributions, and what is needed to read them."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from math import prod
 from typing import Any
@@ -10,11 +10,12 @@ import pandas as pd
 
 from .. import _storage
 from .._inputs import Bundle
+from .._inputs.axes import channel_axis
 from .._types import Array, issparse
 from . import _cells, _combining, _grouping, _ranking, _scales, _words
 from ._html import render
 from ._labels import summary
-from ._shap import to_shap
+from ._shap import to_shap, to_shap_images
 from ._view import PER_CELL, PER_ROW
 
 
@@ -24,7 +25,8 @@ class Explanation:
 
     Integers, slices and masks select rows; a name or a list of names selects features;
     ``explanation[rows, features]`` does both. An integer drops the row axis of every
-    field. ``a - b`` subtracts the attributions, base values and outputs of the same
+    field. The name of one of several inputs selects it, with its own axes.
+    ``a - b`` subtracts the attributions, base values and outputs of the same
     rows, or of two means. See :ref:`reading`.
 
     Parameters
@@ -32,7 +34,7 @@ class Explanation:
     values : ndarray or CSR matrix of shape (n_rows, n_features)
         The attributions. Those of images have the shape of the images.
     feature_names : ndarray of str of shape (n_features,)
-        The input columns, the vocabulary, or one name per pixel.
+        The input columns, the words, or a name such as ``x[3, 1]`` for each cell.
     base_values : ndarray of shape (n_rows,), default=None
         The output at the reference. None for DFAX, whose scores do not add up.
     outputs : ndarray of shape (n_rows,), default=None
@@ -129,7 +131,7 @@ class Explanation:
             index = [self.documents[start:end] for start, end, _ in words]
             return pd.Series([value for *_, value in words], index, dtype=float)
         if self._bundle is not None:
-            if list(self.feature_names) != self._bundle.names:
+            if self._inputs is not self._bundle:
                 raise ValueError(
                     "Features were selected or grouped, so they no longer have the "
                     "shape of the input. Call as_input first, or use to_frame."
@@ -152,8 +154,15 @@ class Explanation:
         table = self._table()
         return _cells.as_frame(table.values, table._index, list(self.feature_names))
 
-    def to_shap(self) -> Any:
+    def to_shap(self, *, image: bool | None = None) -> Any:
         """Convert to the object that shap's plots take.
+
+        Parameters
+        ----------
+        image : bool, default=None
+            True is for ``shap.plots.image``: channels come last, and the pixels are
+            scaled to lie between 0 and 1. False gives flat rows, for the other plots.
+            None is True if a row has three axes, with 1, 3 or 4 channels at one end.
 
         Returns
         -------
@@ -161,7 +170,9 @@ class Explanation:
             Dense, with categories coded as numbers in ``data`` and spelled out in
             ``display_data``. The base values of DFAX scores are 0.
         """
-        converted = to_shap(self._table())
+        table, shape = self._table(), self._row_shape
+        image = channel_axis(shape) is not None if image is None else image
+        converted = to_shap_images(table, shape) if image else to_shap(table)
         return converted[0] if self._is_row else converted
 
     def importance(self, *, signed: bool = False) -> pd.Series:
@@ -211,13 +222,21 @@ class Explanation:
         """
         return _ranking.top_features(self._table(), k, by, present, export)
 
-    def group(self, groups: Mapping[str, Collection[str]]) -> "Explanation":
+    def group(
+        self, groups: Any = None, *, axis: int | tuple[int, ...] | None = None
+    ) -> "Explanation":
         """Add up the attributions of related features.
 
         Parameters
         ----------
-        groups : dict of str to list of str
-            The features in each group. The others are kept, after the groups.
+        groups : dict of str to list of str, or array of int, default=None
+            The features in each group; the others are kept, after the groups. Or a
+            mask, such as superpixels, that is broadcast to the shape of a row: the
+            cells that hold 3 become ``"group 3"``.
+        axis : int or tuple of int, default=None
+            In place of ``groups``: the axes of a row to keep, while the others are
+            added up. The axis of the rows is not counted. One of several inputs that
+            lacks them is added up whole, so ``()`` gives a total for each input.
 
         Returns
         -------
@@ -225,7 +244,15 @@ class Explanation:
             A group of several features has no value of its own in ``data``, and NaN
             in ``std_errors``.
         """
-        grouped = _grouping.group(self._table(), groups)
+        if (groups is None) == (axis is None):
+            raise TypeError("Pass either groups or axis.")
+        if axis is not None:
+            partition = _grouping.by_axis(self._inputs, axis)
+        elif isinstance(groups, Mapping):
+            partition = _grouping.by_names(self.feature_names, groups)
+        else:
+            partition = _grouping.by_mask(self._row_shape, groups)
+        grouped = _grouping.group(self._table(), partition)
         return grouped[0] if self._is_row else grouped
 
     def factors(self) -> Array:
@@ -327,6 +354,18 @@ class Explanation:
         )
 
     @property
+    def _row_shape(self) -> tuple[int, ...]:
+        return self.shape if self._is_row else self.shape[1:]
+
+    @property
+    def _inputs(self) -> Bundle:
+        """The inputs whose cells the features are; just one, if they were selected."""
+        if self._bundle is not None and list(self.feature_names) == self._bundle.names:
+            return self._bundle
+        stem, bracket, _ = str(self.feature_names[0]).rpartition("[")
+        return Bundle([stem if bracket else "x"], [self._row_shape], ["float64"])
+
+    @property
     def _index(self) -> pd.Index:
         return _cells.row_labels(self.data, len(self))
 
@@ -367,6 +406,10 @@ class Explanation:
         return batch._map(_cells.drop_row_axis)
 
     def _select_features(self, key: Any) -> "Explanation":
+        inputs = self._bundle
+        is_input = inputs and isinstance(key, str) and key in inputs.stems
+        if is_input and self._inputs is inputs:
+            return self._select_input(inputs, inputs.stems.index(key))
         columns = _cells.feature_positions(key, self.feature_names)
         table = self._table()._map(
             lambda field: _cells.take(field, columns, axis=1),
@@ -374,3 +417,9 @@ class Explanation:
             feature_names=self.feature_names[columns],
         )
         return table._map(_cells.drop_row_axis) if self._is_row else table
+
+    def _select_input(self, inputs: Bundle, i: int) -> "Explanation":
+        """One of several inputs, with its own axes."""
+        part = self._select_features(inputs.runs[i])
+        shape = (*part.shape[:-1], *(inputs.shapes[i] or (1,)))
+        return part._map(lambda cells: cells.reshape(shape), PER_CELL, _bundle=None)

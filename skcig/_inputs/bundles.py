@@ -47,10 +47,14 @@ class Bundle:
         stops = np.cumsum([0, *map(prod, self.shapes)]).tolist()
         return list(map(slice, stops, stops[1:]))
 
+    @property
+    def stems(self) -> list[str]:
+        """The name of each input."""
+        return list(map(str, self.keys or [f"x{i}" for i in range(len(self.shapes))]))
+
     @cached_property
     def names(self) -> list[str]:
-        stems = self.keys or [f"x{i}" for i in range(len(self.shapes))]
-        return [n for pair in zip(stems, self.shapes) for n in cell_names(*pair)]
+        return [n for pair in zip(self.stems, self.shapes) for n in cell_names(*pair)]
 
     def flatten(self, X: Any) -> tuple[Array, bool]:
         """The table for inputs of this form, and whether they were a single row."""

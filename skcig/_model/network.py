@@ -16,7 +16,15 @@ from numpy.typing import NDArray
 from .._chunks import slices
 from .._inputs import Bundle, dense
 from .._types import Array, Mask, issparse
-from .torch import batch_size, by_row, evaluating, is_module, placement, to_numpy
+from .torch import (
+    batch_size,
+    by_row,
+    evaluating,
+    is_module,
+    on_device,
+    placement,
+    to_numpy,
+)
 
 
 class OutputError(TypeError):
@@ -136,10 +144,7 @@ class Network:
 
     def tensor(self, array: Any, dtype: Any = None) -> Any:
         """A copy of an array on the model's device, by default as its floats."""
-        import torch
-
-        copy = torch.from_numpy(np.array(array, dtype=np.float64, order="C"))
-        return copy.to(device=placement(self.holder)[0], dtype=dtype or self.dtype)
+        return on_device(array, placement(self.holder)[0], dtype or self.dtype)
 
     def tensors(self, rows: Array) -> list[Any]:
         """The model's inputs for some flat rows."""

@@ -37,7 +37,7 @@ def call_module(module: Any, array: Any) -> NDArray[Any]:
     size = batch_size(module, math.prod(array.shape[1:]))
     with evaluating(module), torch.no_grad():
         outputs = [
-            to_numpy(forward(module, to_tensor(module, array[rows])))
+            to_numpy(forward(module, on_device(array[rows], *placement(module))))
             for rows in slices(array.shape[0], size)
         ]
     return np.concatenate(outputs)
@@ -116,11 +116,10 @@ def batch_size(module: Any, row_size: int) -> int:
     return max(1, min(scale * 2**17 // row_size, scale * 4096))
 
 
-def to_tensor(module: Any, array: Any) -> Any:
-    """A copy of ``array`` that the module can take, and may overwrite."""
+def on_device(array: Any, device: Any, dtype: Any) -> Any:
+    """A copy of ``array`` that a module can take, and may overwrite."""
     import torch
 
-    device, dtype = placement(module)
     copy = np.array(dense(array), dtype=np.float64, order="C")
     return torch.from_numpy(copy).to(device=device, dtype=dtype)
 

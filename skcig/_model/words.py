@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,13 @@ from scipy.special import expit, logit
 from .._types import Array, Indices
 from .readouts import Margins, Readout, Regression
 from .torch import evaluating, placement, to_numpy
+
+# The kind of problem that each of a pipeline's `function_to_apply` stands for.
+_KINDS = {
+    "NONE": "regression",
+    "SIGMOID": "multi_label_classification",
+    "SOFTMAX": "single_label_classification",
+}
 
 
 def is_text_pipeline(model: Any) -> bool:
@@ -31,14 +38,14 @@ class Text:
         A batch of this text alone.
     spans : ndarray of shape (n_words, 2)
         Where each word starts and ends in the text, even one that is cut off.
-    owners : ndarray of shape (n_tokens,)
+    owners : tensor of shape (n_tokens,)
         The word that each token is a piece of; -1 for a special token.
     is_cut : bool
     """
 
     inputs: dict[str, Any]
     spans: Indices
-    owners: Indices
+    owners: Any
     is_cut: bool
 
 
@@ -102,6 +109,9 @@ class TextModel:
         """What the pipeline makes of the logits: a softmax, sigmoids, or nothing."""
         kind, n = self.module.config.problem_type, len(self.classes)
         common: dict[str, Any] = {"function": self.logits, "n_scores": n}
+        options = getattr(self.pipeline, "_postprocess_params", {})
+        if told := options.get("function_to_apply"):
+            kind = _KINDS[told.name]
         if kind == "regression":
             if output == "probability":
                 raise ValueError("output='probability' needs a classifier.")
@@ -127,30 +137,19 @@ class TextModel:
             # Some tokenizers count the space before a word as a part of it.
             spans[word] = end - len(document[start:end].lstrip() or " "), end
         places = {word: i for i, word in enumerate(spans)}
-        return Text(
-            {name: torch.tensor([ids], device=device) for name, ids in kept.items()},
-            np.array(list(spans.values()), dtype=np.intp).reshape(-1, 2),
-            np.array([places.get(word, -1) for word in kept.word_ids()]),
-            is_cut,
-        )
+        owners = [places.get(word, -1) for word in kept.word_ids()]
+        with torch.inference_mode(False):  # autograd keeps these for the way back
+            tensor = partial(torch.tensor, device=device)
+            inputs = {name: tensor([ids]) for name, ids in kept.items()}
+            edges = np.array(list(spans.values()), dtype=np.intp).reshape(-1, 2)
+            return Text(inputs, edges, tensor(owners), is_cut)
 
-    def logits(self, text: Text, *, masked: bool = False) -> Array:
-        """The model's own logits, of shape (1, K); or those with every word masked."""
+    def logits(self, text: Text) -> Array:
+        """The model's own logits, of shape (1, K)."""
         import torch
 
         with evaluating(self.module), torch.no_grad():
-            if masked:
-                logits = self.forward(text, self.clocks(np.zeros((1, len(text.spans)))))
-            else:
-                logits = self.module(**text.inputs).logits
-        return to_numpy(logits).astype(np.float64)
-
-    def clocks(self, shares: Array) -> Any:
-        """An array as a tensor for :meth:`forward`."""
-        import torch
-
-        device, dtype = placement(self.module)
-        return torch.tensor(shares, device=device, dtype=dtype)
+            return to_numpy(self.module(**text.inputs).logits).astype(np.float64)
 
     def forward(self, text: Text, clocks: Any) -> Any:
         """The logits with each word's vectors so far from the mask's (0) to their own.
@@ -165,7 +164,7 @@ class TextModel:
         words = self.module.get_input_embeddings().weight
         # Special tokens, whose owner is -1, take this last column, and so stay.
         shares = torch.cat([clocks, clocks.new_ones(len(clocks), 1)], dim=1)
-        shares = shares[:, text.owners.tolist(), None]
+        shares = shares[:, text.owners, None]
 
         def blend(codes: Any, table: Any, look_up: Callable[[Any], Any]) -> Any:
             if table is not words or codes.shape != shares.shape[:2]:

@@ -107,13 +107,26 @@ class Embedder:
             return network.forward(inputs)
 
     def _inputs(self, points: Any) -> Iterator[Any]:
-        network, n = self.network, len(points)
-        for anchor, run in zip(network.tensors(self.anchor[None]), network.bundle.runs):
-            tensor = anchor.reshape(1, -1).repeat(n, 1)
-            start, stop = np.searchsorted(self.free, [run.start, run.stop])
-            if start < stop:
-                tensor[:, self.free[start:stop] - run.start] = points[:, start:stop]
-            yield tensor.reshape(n, *anchor.shape[1:])
+        done = 0
+        for anchor, free in self._templates:
+            tensor = anchor.to(points.device).reshape(1, -1).repeat(len(points), 1)
+            if len(free):
+                tensor[:, free.to(points.device)] = points[:, done : done + len(free)]
+                done += len(free)
+            yield tensor.reshape(len(points), *anchor.shape[1:])
+
+    @cached_property
+    def _templates(self) -> list[tuple[Any, Any]]:
+        """For each input, the anchor and its free cells, kept on the device."""
+        import torch
+
+        network, runs = self.network, self.network.bundle.runs
+        is_free = np.isin(np.arange(len(self.anchor)), self.free)
+        with torch.inference_mode(False):
+            free = [
+                network.tensor(np.flatnonzero(is_free[r]), torch.long) for r in runs
+            ]
+            return list(zip(network.tensors(self.anchor[None]), free))
 
     def _points(self, rows: Array) -> Array:
         calls = _watch(self.network, rows)
@@ -160,7 +173,7 @@ def find_lookups(network: Network, rows: Array) -> dict[int, Lookup]:
 
 
 def other_rows(some: Array, rows: Array) -> Array:
-    """Rows that differ from ``some`` in every cell, by an observed value if any does."""
+    """Rows that differ from ``some`` in every cell, by observed values if possible."""
     low, high = rows.min(axis=0), rows.max(axis=0)
     farthest = np.where(some - low > high - some, low, high)
     return np.where(low < high, farthest, np.where(some >= 1, some - 1, some + 1))

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,14 +10,13 @@ import numpy as np
 
 from .._chunks import slices
 from .._engines.base import Layout, UnsupportedModelError
-from .._engines.quadrature import Pullback
 from .._engines.smooth import KINKED_TOLERANCE, SmoothEngine
-from .._inputs import dense
 from .._model.columnwise import Columnwise, Lineage
 from .._model.network import Network, flat_rows, is_whole
 from .._model.space import Block
 from .._model.torch import batch_size, is_module, placement, to_numpy
-from .._types import Array, Mask, Matrix
+from .._types import Array, Mask
+from .autograd import AutogradEngine
 from .embeddings import Embedder, find_lookups, other_rows
 from .parts import Part
 
@@ -76,47 +75,28 @@ def code_columns(model: Any, X: Any) -> Mask:
 
 
 @dataclass(frozen=True, eq=False)
-class TorchEngine(SmoothEngine):
+class TorchEngine(AutogradEngine):
     """Runs the module itself, on its own device and in its own dtype."""
-
-    name = "torch"
-    takes_steps = True
 
     embedder: Embedder
     has_kinks: bool
     tolerance: float
     rounding: float
 
+    @property
+    def placement(self) -> tuple[Any, Any]:
+        network = self.embedder.network
+        return placement(network.holder)[0], network.dtype
+
     def batch_size(self, p: int) -> int:
         return batch_size(self.embedder.network.holder, p)
 
-    def scores(self, points: Matrix, layout: Layout) -> Array:
-        import torch
+    def evaluating(self) -> AbstractContextManager[None]:
+        return self.embedder.network.evaluating()
 
-        (n, p), network = points.shape, self.embedder.network
-        with network.evaluating(), torch.no_grad():
-            outputs = [
-                to_numpy(self.embedder.forward(network.tensor(dense(points[i]))))
-                for i in slices(n, self.batch_size(p))
-            ]
-        return np.concatenate(outputs, dtype=np.float64).reshape(n, -1)
-
-    def linearise(self, points: Array) -> tuple[Array, Pullback]:
-        return linearised(*_record(self.embedder, points))
-
-
-def linearised(inputs: Any, outputs: Any) -> tuple[Array, Pullback]:
-    """The scores and the pullback, of two tensors that autograd has joined."""
-    import torch
-
-    def pullback(slopes: Array) -> Array:
-        with torch.inference_mode(False), torch.enable_grad():
-            weights = outputs.new_tensor(np.array(slopes)).reshape(outputs.shape)
-            # Unlike backward(), this leaves the parameters' gradients alone.
-            (gradient,) = torch.autograd.grad((outputs * weights).sum(), inputs)
-        return to_numpy(gradient).astype(np.float64)
-
-    return to_numpy(outputs).astype(np.float64).reshape(len(inputs), -1), pullback
+    def forward(self, points: Any) -> Any:
+        with _differentiable(self.embedder.network.holder):
+            return self.embedder.forward(points)
 
 
 def _network(model: Any, X: Any) -> Network | None:

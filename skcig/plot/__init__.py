@@ -10,6 +10,7 @@ from ._explainers import density, reference
 from ._features import beeswarm, dependence
 from ._image import image
 from ._interactions import interactions
+from ._sequence import sequence
 from ._waterfall import waterfall
 
 __all__ = [
@@ -22,5 +23,6 @@ __all__ = [
     "image",
     "interactions",
     "reference",
+    "sequence",
     "waterfall",
 ]

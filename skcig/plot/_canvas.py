@@ -139,6 +139,17 @@ def value_colours() -> Any:
     return colors.ListedColormap(colormaps["plasma"](np.linspace(0.05, 0.85, 256)))
 
 
+def heat_colours(signed: bool) -> Any:
+    """Fade to clear at zero, which suits a light or a dark page."""
+    from matplotlib.colors import LinearSegmentedColormap
+
+    low, high = _labels.NEGATIVE, _labels.POSITIVE if signed else _labels.UNSIGNED
+    stops = [(0.5 * signed, f"{high}00"), (1.0, high)]
+    if signed:
+        stops = [(0.0, low), (0.5, f"{low}00"), *stops]
+    return LinearSegmentedColormap.from_list("heat", stops)
+
+
 def as_table(explanation: Any) -> Explanation:
     """Check an explanation, and give it a row axis and flat features."""
     if not isinstance(explanation, Explanation):

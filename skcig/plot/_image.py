@@ -9,12 +9,11 @@ import numpy as np
 
 from .._explanation import _labels
 from .._explanation.explanation import Explanation
+from .._inputs.axes import channel_axis
 from . import _canvas
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-_CHANNELS = (1, 3, 4)
 
 
 def image(
@@ -56,7 +55,7 @@ def image(
     'DFAX score for class 0'
     """
     row = _canvas.as_row(explanation, "image")
-    own = explanation.shape if explanation._is_row else explanation.shape[1:]
+    own = explanation._row_shape
     shape = _check_shape(own if shape is None else tuple(shape), len(row.values))
     ax = _canvas.axes(ax, width=4.4, height=3.6)
     from matplotlib.colors import LinearSegmentedColormap
@@ -96,7 +95,7 @@ def _draw_picture(ax: Axes, pixels: np.ndarray) -> None:
 def _check_shape(shape: tuple[int, ...], size: int) -> tuple[int, ...]:
     if len(shape) == 1:
         shape = (isqrt(size), isqrt(size))
-    has_channels = len(shape) == 3 and (shape[0] in _CHANNELS or shape[2] in _CHANNELS)
+    has_channels = channel_axis(shape) is not None
     if prod(shape) != size or not (len(shape) == 2 or has_channels):
         raise ValueError(
             f"Cannot draw {size:,} values as an image of shape {shape}. Pass "
@@ -106,8 +105,4 @@ def _check_shape(shape: tuple[int, ...], size: int) -> tuple[int, ...]:
 
 
 def _merge_channels(pixels: np.ndarray) -> np.ndarray:
-    if pixels.ndim == 2:
-        return pixels
-    first, _, last = pixels.shape
-    is_first = first in _CHANNELS and (last not in _CHANNELS or first <= last)
-    return pixels.sum(axis=0 if is_first else 2)
+    return pixels if pixels.ndim == 2 else pixels.sum(axis=channel_axis(pixels.shape))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -80,7 +80,7 @@ def _draw_matrix(table: Interactions, max_display: int | None, ax: Axes | None) 
     ax = _canvas.axes(ax, width=side + 1.2, height=side)
     image = ax.imshow(
         np.ma.masked_array(matrix, np.eye(n, dtype=bool)),
-        _heat_colours(signed),
+        _canvas.heat_colours(signed),
         vmin=-(limit or 1) * signed,
         vmax=limit or 1,
     )
@@ -103,17 +103,6 @@ def _draw_matrix(table: Interactions, max_display: int | None, ax: Axes | None) 
     key.ax.spines[:].set_visible(False)
     key.set_label("mean absolute " * (not signed) + _measure(table))
     return ax
-
-
-def _heat_colours(signed: bool) -> Any:
-    """Fade to clear at zero, which suits a light or a dark page."""
-    from matplotlib.colors import LinearSegmentedColormap
-
-    low, high = _labels.NEGATIVE, _labels.POSITIVE if signed else _labels.UNSIGNED
-    stops = [(0.5 * signed, f"{high}00"), (1.0, high)]
-    if signed:
-        stops = [(0.0, low), (0.5, f"{low}00"), *stops]
-    return LinearSegmentedColormap.from_list("interactions", stops)
 
 
 def _draw_pair(table: Interactions, pair: Sequence[str | int], ax: Axes | None) -> Axes:

@@ -281,3 +281,55 @@ def test_errors_say_what_to_pass_and_leave_the_module_alone():
     explainer.explain((NUMBERS, CODES))
     assert all(m.training and not m._forward_hooks for m in model.modules())
     assert all(p.grad is None for p in model.parameters())
+
+
+def test_one_of_several_inputs_is_selected_and_grouped_with_its_axes():
+    X = {"series": torch.randn(4, 5, 2), "age": torch.randn(4)}
+    explainer = IGExplainer(
+        lambda series, age: series.sum(dim=(1, 2)) + age, baseline="zeros"
+    )
+    explanation = explainer.fit(X).explain(X)
+    assert_allclose(explanation["series"].values, X["series"], atol=1e-6)
+    assert_allclose(explanation[1]["series"].data, X["series"][1])
+    assert_allclose(explanation["age"].values[:, 0], X["age"], atol=1e-6)
+    grouped = explanation.group(axis=1).to_frame()
+    assert list(grouped) == ["series[:, 0]", "series[:, 1]", "age"]
+    assert_allclose(grouped["series[:, 1]"], X["series"][..., 1].sum(1), atol=1e-6)
+    steps = explanation["series"].group(axis=0)
+    assert steps.feature_names[-1] == "series[4, :]"
+
+
+def test_a_change_of_several_inputs_is_integrated_between_their_vectors():
+    model, X = Tabular(), (NUMBERS, CODES)
+    change = (
+        IGExplainer(model)
+        .fit(X)
+        .explain_change((NUMBERS[:2], CODES[:2]), (NUMBERS[2:4], CODES[2:4]))
+    )
+    exact = [by_hand(model, MATRIX[i + 2], MATRIX[i]) for i in range(2)]
+    assert_allclose(np.hstack(change.as_input()), exact, atol=1e-6)
+
+
+def test_the_loss_of_several_inputs_is_integrated_between_their_vectors():
+    model, X = Tabular(), (NUMBERS, CODES)
+    explainer = IGExplainer(model).fit(X)
+    loss = explainer.explain_loss((NUMBERS[:1], CODES[:1]), [3.0])
+    model.head.register_forward_hook(lambda _, inputs, output: (output - 3) ** 2)
+    assert_allclose(loss.values, expected(model, explainer, 1), atol=1e-6)
+
+
+def test_interactions_hold_a_code_by_its_whole_vector():
+    model, row, baseline = Tabular(), MATRIX[0], MATRIX[1]
+    explainer = IGExplainer(model, baseline=(NUMBERS[1], CODES[1])).fit(
+        (NUMBERS, CODES)
+    )
+    matrix = explainer.explain_interactions((NUMBERS[0], CODES[0])).values
+    effects = np.array(
+        [
+            by_hand(model, row, np.where(held, row, baseline))
+            - by_hand(model, np.where(held, baseline, row), baseline)
+            for held in np.eye(5, dtype=bool)
+        ]
+    )
+    pairs = np.triu_indices(5, 1)
+    assert_allclose(matrix[pairs], (effects + effects.T)[pairs] / 4, atol=1e-6)

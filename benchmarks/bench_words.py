@@ -1,9 +1,10 @@
 """One attribution a word from DistilBERT, beside captum's LayerIntegratedGradients.
 
 Both explain the log-odds of a positive review, from the same text with its words
-masked. The errors are against captum with 300 steps.
+masked. The errors are against captum with 300 steps, and the times are the processor's.
 """
 
+import time
 from functools import partial
 
 import numpy as np
@@ -13,7 +14,7 @@ from transformers import pipeline
 
 from skcig import IGExplainer
 
-from .harness import Result, relative_error, stopwatch
+from .harness import Result, relative_error
 
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 REVIEWS = [
@@ -54,6 +55,7 @@ def run():
 
 
 def _timed(workload, name, call, text, exact):
-    answers = []
-    seconds = stopwatch(lambda: answers.append(call(text)))
-    return Result(workload, name, seconds, relative_error(answers[0], exact))
+    start = time.process_time()
+    values = call(text)
+    seconds = time.process_time() - start
+    return Result(workload, name, seconds, relative_error(values, exact))

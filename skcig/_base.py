@@ -12,7 +12,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ._inputs import Bundle, Schema, check_sample_weight, is_bundle, unbatched
+from ._inputs import Schema, check_sample_weight, unbatched
 from ._migrations import upgraded
 from ._model.changes import Change, Snapshot, stale_error
 from ._model.features import Features, Rows
@@ -114,8 +114,7 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
                 "IGExplainer(pipeline), which starts from the same text, masked."
             )
         X = unbatched(X, self.estimator)
-        bundle = Bundle.of(X) if is_bundle(X, self.estimator) else None
-        schema, table = Schema.learn(X, bundle=bundle)
+        schema, table = Schema.learn(X, model=self.estimator)
         weights = check_sample_weight(sample_weight, table.shape[0])
         if y is not None and np.asarray(y).shape[:1] != weights.shape:
             raise ValueError(

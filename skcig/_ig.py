@@ -13,9 +13,8 @@ from ._attribution.baselines import closest_neutral_row, mean_row, zero_row
 from ._attribution.choosing import revised
 from ._attribution.context import Context
 from ._attribution.neutral import Neutrality, Population, warn_if_not_neutral
-from ._attribution.words import WordAttributor
+from ._attribution.words import WordAttributor, read_texts
 from ._explanation.explanation import Explanation
-from ._inputs import Schema
 from ._model.network import Network
 from ._model.words import TextModel, is_text_pipeline
 from ._parameters import check_choice
@@ -23,7 +22,7 @@ from ._path_explainer import PathExplainer
 from ._types import Array, Table
 
 _BASELINES = ("auto", "zeros", "mean", "data", "neutral_mean", "neutral_point")
-_FOR_WORDS = {
+_FOR_WORDS: dict[str, list[str | None]] = {
     "baseline": ["auto", "mask"],
     "engine": ["auto", "torch"],
     "offset": [None],
@@ -215,7 +214,7 @@ class IGExplainer(PathExplainer):
         check_is_fitted(self)
         if not is_text_pipeline(self.estimator_):
             return super().explain(X, target=target, versus=versus)
-        documents, single = Schema.of_documents().align(X)
+        documents, single = read_texts(X)
         target = self.target if target is None else target
         explanation = self._words.explain(
             documents, target, versus, n_jobs=self.n_jobs, verbose=self.verbose
@@ -239,7 +238,7 @@ class IGExplainer(PathExplainer):
                 raise ValueError(
                     f"For a Hugging Face pipeline, {name} must be one of {allowed}."
                 )
-        Schema.of_documents().align(X)
+        read_texts(X)
         self.estimator_, self.engine_ = self.estimator, "torch"
         self.classes_ = self._words.model.classes
         self._words.targets(self.target, 1)
@@ -276,10 +275,8 @@ class IGExplainer(PathExplainer):
         return closest_neutral_row(route, training, mean, neutral)
 
     def _zero_row(self, table: Table) -> Table:
-        """Zeros, except in a mask: one of several inputs that is always the same."""
+        """Zeros, except in a mask, without which the model would see nothing."""
         row, bundle = zero_row(self._schema, self._features.sample), self._schema.bundle
-        if bundle is not None and len(table) > 1:
-            for run in bundle.runs:
-                if (table[:, run] == table[0, run]).all():
-                    row[0, run] = table[0, run]
-        return row
+        if bundle is None:
+            return row
+        return np.where(bundle.constant(np.asarray(table)), table[:1], row)

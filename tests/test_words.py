@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logit
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 
-from skcig import CIGExplainer, IGExplainer
+from skcig import CIGExplainer, Explanation, IGExplainer
 
 TOKENS = "[PAD] [UNK] [CLS] [SEP] [MASK] a good bad film not un ##kind ##ly , < !"
 TEXT = "Not good, not unkindly good!"
@@ -126,6 +126,15 @@ def test_texts_of_any_length_are_explained_as_they_are_alone(explainer):
     assert explanation.mean().values.sum() == pytest.approx(
         explanation.values.sum() / 3
     )
+
+
+def test_explanations_of_different_words_are_joined(explainer):
+    parts = [explainer.explain(X) for X in ("good film", [], ["bad", TEXT])]
+    whole = explainer.explain(["good film", "bad", TEXT])
+    for joined, words in zip(
+        Explanation.concat(parts).as_input(), whole.as_input(), strict=True
+    ):
+        assert joined.equals(words)
 
 
 def test_a_long_text_is_cut_with_a_warning(pipeline, explainer):

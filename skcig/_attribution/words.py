@@ -1,18 +1,19 @@
 """Integrated gradients of texts, from the same texts with every word masked."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from .._chunks import map_chunks
 from .._engines.base import Estimate, Layout, Paths
 from .._explanation._words import WordTable
 from .._explanation.explanation import Explanation
-from .._inputs import dense
+from .._inputs import Schema, dense
 from .._inputs.classes import (
     check_rival,
     class_positions,
@@ -23,11 +24,22 @@ from .._inputs.classes import (
 from .._model.readouts import Classification, Readout
 from .._model.words import Text, TextModel
 from .._readers.words import WordEngine
-from .._types import Indices
+from .._types import Indices, Table
 
 # The residual that needs no warning, as a share of the attributions' total size.
 _MOST_RESIDUAL = 0.02
 _ROUNDING = 1e-5  # of the outputs, in single precision
+
+
+def read_texts(X: Any) -> tuple[Table, bool]:
+    """One text or many, and whether it was one."""
+    if isinstance(X, Mapping):
+        raise ValueError(
+            "X must be a text or a list of texts. Pairs are not supported."
+        )
+    if isinstance(X, list | pd.Series | np.ndarray) and not len(X):
+        return np.empty(0, dtype=object), False
+    return Schema.of_documents().align(X)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +77,7 @@ class WordAttributor:
         return class_positions(classes, per_row(target, n_rows, "target"), "target")
 
     def explain(
-        self, documents: NDArray[np.object_], target: Any, versus: Any, **jobs: Any
+        self, documents: Table, target: Any, versus: Any, **jobs: Any
     ) -> Explanation:
         classes, n = self.model.classes, len(documents)
         targets, rivals, name = self.targets(target, n), None, self.readout.name
@@ -82,8 +94,8 @@ class WordAttributor:
         # A tokenizer keeps its truncation as state, so threads cannot share one.
         texts = np.array(list(map(self.model.read, documents)), dtype=object)
         self._warn_of_cuts(texts)
-        chunks = map_chunks(self._attribute, texts, targets, rivals, size=1, **jobs)
-        results = [result for _, result in chunks]
+        attribute = partial(map_chunks, self._attribute, size=1, **jobs)
+        results = [r for _, r in attribute(texts, targets, rivals)] if n else []
 
         table = WordTable(list(documents), [text.spans for text in texts])
         values = table.of([dense(r.estimate.values)[0] for r in results])

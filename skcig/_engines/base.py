@@ -285,6 +285,11 @@ class Engine(ABC):
     #: The model's own rounding, as a share of :meth:`magnitude`.
     rounding: float = 1e-14
 
+    @property
+    def mismatch(self) -> float:
+        """How far :meth:`scores` may be from the model's, as a share of the spread."""
+        return self.tolerance
+
     @abstractmethod
     def scores(self, points: Matrix, layout: Layout) -> Array:
         """The model's own scale, of shape (n, K), as the engine computes it.

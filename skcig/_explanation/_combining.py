@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .._types import issparse
-from . import _cells, _labels, _scales
+from . import _cells, _labels, _scales, _words
 from ._view import ERRORS, PER_CELL, PER_ROW, TOTALS, E, Viewable
 
 _MAX_NAMED = 5
@@ -37,6 +37,9 @@ def concat(explanations: Sequence[E]) -> E:
     """Join rows. What only some have is dropped, except errors, which are 0 there."""
     if not explanations:
         raise ValueError("There is nothing to join: pass at least one Explanation.")
+    if all(e._word_ends is not None for e in explanations):
+        words = pd.unique(np.concatenate([e.feature_names for e in explanations]))
+        explanations = [_words.with_features(e._table(), words) for e in explanations]
     tables = comparable({f"number {i}": e for i, e in enumerate(explanations)})
     if len({table._before is None for table in tables}) > 1:
         raise ValueError(

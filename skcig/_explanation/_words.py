@@ -9,11 +9,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from .._types import Array, Indices
 from . import _cells
-from ._view import Viewable
+from ._view import PER_CELL, E, Viewable
 
 _REPEAT = re.compile(r" \(\d+\)$")
 
@@ -32,7 +33,7 @@ class WordTable:
                 self._columns.append(features.setdefault(name, len(features)))
         self.names = np.array(list(features), dtype=object)
 
-    def of(self, rows: Sequence[Array]) -> Any:
+    def of(self, rows: Sequence[Array | Indices]) -> Any:
         """The table of one number for each word of each text."""
         stops = np.cumsum([0, *map(len, rows)])
         cells = np.concatenate([[], *rows]), np.array(self._columns, np.intp), stops
@@ -42,6 +43,18 @@ class WordTable:
     def ends(self) -> Any:
         """Where each word ends in its text, which is never at 0."""
         return self.of([places[:, 1] for places in self._spans])
+
+
+def with_features(table: E, names: np.ndarray) -> E:
+    """Some texts with the words of others too, which they hold nowhere."""
+    n, places = (
+        len(table.feature_names),
+        pd.Index(names).get_indexer(table.feature_names),
+    )
+    widen = sparse.csr_array((np.ones(n), (np.arange(n), places)), (n, len(names)))
+    return table._map(
+        lambda cells: sparse.csr_array(cells) @ widen, PER_CELL, feature_names=names
+    )
 
 
 def in_order(ends: Any) -> Indices:

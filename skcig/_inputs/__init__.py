@@ -1,6 +1,6 @@
 """From data as users hold it to validated columns."""
 
-from .bundles import Bundle, is_bundle, unbatched
+from .bundles import Bundle, unbatched
 from .encoding import Encoding
 from .rows import Distinct, distinct_rows, sample_rows, spaced_rows
 from .schema import Schema, declared_categorical
@@ -31,7 +31,6 @@ __all__ = [
     "dense",
     "distinct_rows",
     "dtypes_of",
-    "is_bundle",
     "is_documents",
     "is_numeric",
     "missing_columns",

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._storage import record
-from .._types import Array
+from .._types import Array, Mask
 from .axes import cell_names
 from .tables import as_table, dense, is_numeric, is_tensor
 
@@ -87,6 +87,14 @@ class Bundle:
             for run, shape in zip(self.runs, self.shapes)
         ]
 
+    def constant(self, table: Array) -> Mask:
+        """The columns of masks: inputs with axes that stay the same as others vary."""
+        is_same = (table == table[0]).all(axis=0)
+        masks = np.zeros_like(is_same)
+        for run, shape in zip(self.runs, self.shapes):
+            masks[run] = bool(shape) and is_same[run].all()
+        return masks & ~is_same.all()
+
     def pack(self, parts: list[Any]) -> Any:
         """One part for each input, in a tuple or dict."""
         return tuple(parts) if self.keys is None else dict(zip(self.keys, parts))
@@ -109,10 +117,17 @@ def is_bundle(X: Any, model: Any) -> bool:
 
 
 def unbatched(X: Any, model: Any) -> Any:
-    """A DataLoader's inputs, joined and without their labels; any other X as it is."""
+    """The inputs in a DataLoader or Dataset, without labels; other X as they are.
+
+    A list with an array for each of the model's several arguments becomes a tuple.
+    """
+    if isinstance(X, list) and all(getattr(part, "ndim", 0) for part in X):
+        is_inputs = 1 < len(X) == len(_parameters(model, required=True))
+        return tuple(X) if is_inputs else X
     data = sys.modules.get("torch.utils.data")
-    if data is None or not isinstance(X, data.DataLoader):
+    if data is None or not isinstance(X, data.DataLoader | data.Dataset):
         return X
+    X = X if isinstance(X, data.DataLoader) else data.DataLoader(X, batch_size=256)
     batches = [_inputs_of(batch, model) for batch in X]
     if not batches:
         raise ValueError("X has no rows: the DataLoader gave no batch.")

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .._types import Indices, Mask, Sparse, Table, issparse
+from .._types import Array, Indices, Mask, Sparse, Table, issparse
 from .schema import Schema
 from .tables import columns_of
 
@@ -58,8 +58,7 @@ def hybrids(schema: Schema, table: Table, sets: Mask, donors: Table) -> Table:
         parts = [table.multiply(kept) + donor.multiply(~kept) for kept in sets]
         return type(table)(sparse.vstack(parts, format="csr"))
     pool = stack_rows(schema, table, donors)
-    others = np.column_stack([_other_rows(column, n) for column in columns_of(pool)])
-    rows = np.where(sets[:, None], np.arange(n)[:, None], others)
+    rows = np.where(sets[:, None], np.arange(n)[:, None], _other_rows(_cells(pool), n))
     return gather_cells(pool, rows.reshape(-1, table.shape[1]))
 
 
@@ -79,14 +78,26 @@ def same_cells(a: Table, b: Table) -> Mask:
     return np.column_stack(columns)
 
 
-def _other_rows(column: pd.Series, n: int) -> Indices:
-    """For each of the first ``n`` values, a later row that holds another."""
-    try:
-        codes = pd.factorize(column)[0]
-    except TypeError:  # lists
-        codes = pd.factorize(column.map(repr))[0]
+def _cells(table: Table) -> Array:
+    """Numbers that are equal where the cells of a column are, and NaN if missing."""
+    if isinstance(table, np.ndarray) and table.dtype.kind == "f":
+        return table
+    columns = []
+    for column in columns_of(table):
+        try:
+            codes = pd.factorize(column)[0]
+        except TypeError:  # lists
+            codes = pd.factorize(column.map(repr))[0]
+        columns.append(np.where(codes < 0, np.nan, codes))
+    return np.column_stack(columns)
+
+
+def _other_rows(cells: Array, n: int) -> Indices:
+    """For each cell of the first ``n`` rows, a later row that holds another value."""
     # A missing donor would hide most of what a step does with the column.
-    first = n + np.argmax(codes[n:] >= 0)
-    differs = codes[n:] != codes[first]
-    second = n + np.argmax(differs * (1 + (codes[n:] >= 0)))
-    return np.where(codes[:n] == codes[first], second, first)
+    is_known = ~np.isnan(cells)
+    first = n + np.argmax(is_known[n:], axis=0)
+    donors = np.take_along_axis(cells, first[None], axis=0)
+    is_same = (cells == donors) | (~is_known & np.isnan(donors))
+    second = n + np.argmax(~is_same[n:] * (1 + is_known[n:]), axis=0)
+    return np.where(is_same[:n], second, first)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from .._storage import record
 from .._types import Indices, Mask, Table, issparse
 from .axes import cell_names, flat_names
-from .bundles import Bundle
+from .bundles import Bundle, is_bundle
 from .dtypes import cast, held_dtypes, none_columns, restore, to_numbers
 from .tables import (
     as_table,
@@ -70,9 +70,13 @@ class Schema:
 
     @classmethod
     def learn(
-        cls, X: Any, *, finite: bool = True, bundle: Bundle | None = None
+        cls, X: Any, *, finite: bool = True, model: Any = None
     ) -> tuple["Schema", Table]:
-        """Return the schema of ``X``, and ``X`` as a validated table."""
+        """Return the schema of ``X``, and ``X`` as a validated table.
+
+        Given the ``model``, ``X`` may be a tuple or dict of its inputs.
+        """
+        bundle = Bundle.of(X) if model is not None and is_bundle(X, model) else None
         X = X if bundle is None else bundle.flatten(X)[0]
         table = as_table(X)
         _check_shape(table, documents=table.ndim == 1 and is_documents(table))
@@ -217,9 +221,8 @@ class Schema:
                     f"{len(names)} columns."
                 )
             return np.flatnonzero(keys)
-        index = {name: j for j, name in enumerate(names)} | {
-            j: j for j in range(len(names))
-        }
+        index: dict[Any, int] = {name: j for j, name in enumerate(names)}
+        index |= {j: j for j in range(len(names))}
         index |= flat_names(names)
         unknown = [key for key in keys if key not in index]
         if unknown:

@@ -112,7 +112,8 @@ class Anatomy:
                 return count + (bool(rest) and isinstance(rest[0], TfidfTransformer))
         raise ValueError(
             "X is a sequence of texts, so the model must be a Pipeline that starts "
-            "with a vectorizer. For one column of categories, pass a frame."
+            "with a vectorizer, or a Hugging Face pipeline('text-classification'). "
+            "For one column of categories, pass a frame."
         )
 
 

@@ -112,6 +112,8 @@ class Features:
 
 
 def _has_no_rows(X: Any) -> bool:
+    if isinstance(X, tuple | dict) and X:
+        return all(map(_has_no_rows, X.values() if isinstance(X, dict) else X))
     return X == [] if isinstance(X, list) else getattr(X, "shape", ())[:1] == (0,)
 
 

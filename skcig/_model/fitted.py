@@ -102,12 +102,8 @@ class FittedModel:
         feed = replace(feed, transform_output=setting)
         with feed.calling(sample):
             final_input = run_steps(anatomy.steps, feed(sample))
-            final = as_network(
-                *(anatomy.final, final_input, schema.bundle, calling.select),
-                tensors=schema.tensors,
-            )
+            final, predictor = _opened(anatomy.final, final_input, schema, calling)
             anatomy = replace(anatomy, final=final)
-            predictor = predictor_of(final, final_input, calling.returns)
         if anatomy.deciders:
             predictor = replace(predictor, classes=anatomy.deciders[0][1].classes_)
         if calling.output is not None:
@@ -379,3 +375,17 @@ def _defined(output: NDArray[Any]) -> NDArray[Any]:
     if pd.isna(output).any():
         raise ValueError("The model returned NaN. Check it on these rows.")
     return output
+
+
+def _opened(
+    model: Any, X: Any, schema: Schema, calling: Calling
+) -> tuple[Any, Predictor]:
+    """The model, as a Network if it takes tensors, and its outputs for such an X."""
+    wrap = partial(as_network, model, X, schema.bundle, calling.select)
+    final = wrap(tensors=schema.tensors)
+    try:
+        return final, predictor_of(final, X, calling.returns)
+    except (AttributeError, TypeError):  # as when it calls a method that arrays lack
+        if final is not model or (final := wrap(tensors=True)) is model:
+            raise
+    return final, predictor_of(final, X, calling.returns)

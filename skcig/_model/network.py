@@ -222,7 +222,13 @@ def as_network(
 def flat_rows(X: Any, rows: slice = slice(None)) -> Array:
     """Some rows of an array, a frame or a sparse matrix, as a matrix of floats."""
     some = dense(X.tocsr()[rows]) if issparse(X) else np.asarray(X)[rows]
-    return np.asarray(some, dtype=np.float64).reshape(len(some), -1)
+    try:
+        return np.asarray(some, dtype=np.float64).reshape(len(some), -1)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"A network takes only numbers: {_brief(error)} Encode X first, or put an "
+            "OrdinalEncoder before the module in a Pipeline."
+        ) from None
 
 
 def is_whole(rows: Array) -> Mask:

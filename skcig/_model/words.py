@@ -56,9 +56,9 @@ class TextModel:
     pipeline: Any
 
     def __post_init__(self) -> None:
-        from transformers import TextClassificationPipeline
+        import transformers
 
-        if not isinstance(self.pipeline, TextClassificationPipeline):
+        if not isinstance(self.pipeline, transformers.TextClassificationPipeline):
             raise TypeError(
                 f"A {type(self.pipeline).__name__} cannot be explained. Pass "
                 "pipeline('text-classification', ...), or a torch module and tensors."

@@ -85,7 +85,7 @@ def misses(
     """
     engine, eps = part.engine, max(np.finfo(real.dtype).eps, part.precision)
     errors = np.abs(engine.scores(points, layout) - real)
-    allowed = max(engine.tolerance, 100 * eps) * spread
+    allowed = max(engine.mismatch, 100 * eps) * spread
     doubtful = np.flatnonzero(~(errors <= allowed).all(axis=1))
     missed = np.zeros(len(real), dtype=bool)
     if len(doubtful):

@@ -51,10 +51,11 @@ def read(model: Any, X: Any) -> "TorchEngine | Part | None":
         ) from error
     has_kinks = any(name.startswith(_KINKED) for name in operations)
     eps = float(torch.finfo(network.dtype).eps)
-    tolerance = float(np.clip(1000 * eps, SmoothEngine.tolerance, 0.05))
-    if has_kinks or _may_use_tf32(network.holder, operations):
-        tolerance = max(tolerance, KINKED_TOLERANCE)
-    engine = TorchEngine(embedder, has_kinks, tolerance, 16 * eps)
+    precision = float(np.clip(1000 * eps, SmoothEngine.tolerance, 0.05))
+    if _may_use_tf32(network.holder, operations):
+        precision = max(precision, KINKED_TOLERANCE)
+    tolerance = max(precision, KINKED_TOLERANCE * has_kinks)
+    engine = TorchEngine(embedder, precision, has_kinks, tolerance, 16 * eps)
     return engine if embedder.is_identity else _embedded(engine, X)
 
 
@@ -79,9 +80,15 @@ class TorchEngine(AutogradEngine):
     """Runs the module itself, on its own device and in its own dtype."""
 
     embedder: Embedder
+    precision: float
     has_kinks: bool
     tolerance: float
     rounding: float
+
+    @property
+    def mismatch(self) -> float:
+        """Kinks loosen the integral, but must not hide a column that it leaves out."""
+        return self.precision
 
     @property
     def placement(self) -> tuple[Any, Any]:
@@ -111,6 +118,7 @@ def _embedder(network: Network, X: Any) -> Embedder:
     if len(anchor) > _MOST_PROBED and network.is_plain(X):
         return Embedder(network, {}, floats, anchor)
     rows = flat_rows(X)
+    floats = floats[~network.bundle.constant(rows)[floats]]
     embedder = Embedder(network, find_lookups(network, rows), floats, anchor)
     if not 0 < len(floats) <= _MOST_PROBED:
         return embedder
@@ -151,7 +159,7 @@ def _embedded(engine: TorchEngine, X: Any) -> Part:
     points, owners = embedder.transform(rows), embedder.owners
     own = engine.scores(points, Layout.plain(len(owners)))
     real = embedder.network(rows).reshape(own.shape)
-    allowed = engine.tolerance * np.ptp(real) + engine.rounding * np.abs(real).max()
+    allowed = engine.mismatch * np.ptp(real) + engine.rounding * np.abs(real).max()
     if np.abs(own - real).max() > allowed:
         suspects = np.setdiff1d(np.flatnonzero(np.ptp(rows, axis=0)), embedder.free)
         raise UnsupportedModelError(

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from .._engines.objective import Objective
+from .._engines.quadrature import integrate_smooth
 from .._model.torch import evaluating, placement
 from .._model.words import Text, TextModel
+from .._types import Array
 from .autograd import AutogradEngine
 
 
 @dataclass(frozen=True, eq=False)
 class WordEngine(AutogradEngine):
     """Embedded vectors are linear in these shares, so the path is straight in both."""
-
-    # A step is dear, so panels stop halving once the words are within about 1%.
-    tolerance = 0.1
 
     model: TextModel
     text: Text
@@ -26,6 +26,20 @@ class WordEngine(AutogradEngine):
 
     def batch_size(self, p: int) -> int:
         return self.model.batch_size(self.text)
+
+    def mean_gradients(
+        self,
+        starts: Array,
+        ends: Array,
+        objective: Objective,
+        n_steps: int | None = None,
+        target: float | None = None,
+    ) -> Array:
+        if n_steps is not None:
+            return super().mean_gradients(starts, ends, objective, n_steps)
+        # A step is dear. On DistilBERT, these stop within about 1% of the integral.
+        integrand = self._integrand(starts, ends, objective)
+        return integrate_smooth(integrand, 0.3, error=0.1, n_nodes=12)
 
     def evaluating(self) -> AbstractContextManager[None]:
         return evaluating(self.model.module)

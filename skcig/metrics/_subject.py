@@ -10,7 +10,7 @@ from scipy import sparse
 
 from .._base import BaseExplainer
 from .._explanation.explanation import Explanation
-from .._inputs import Schema
+from .._inputs import Schema, unbatched
 from .._inputs.classes import class_positions, is_predicted, per_row
 from .._masking import Deviation, Response
 from .._model.features import Features
@@ -31,7 +31,8 @@ class Subject:
     def of(cls, estimator: Any, X: Any) -> "Subject":
         if estimator is None or not is_fitted(estimator):
             raise ValueError(f"estimator must be a fitted model, got {estimator!r}.")
-        features, table = Features.learn(*Schema.learn(X), estimator)
+        X = unbatched(X, estimator)
+        features, table = Features.learn(*Schema.learn(X, model=estimator), estimator)
         model = FittedModel.fit(estimator, features, X, table, Calling())
         return cls(estimator, model, table)
 

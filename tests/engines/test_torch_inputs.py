@@ -14,6 +14,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from skcig import CIGExplainer, IGExplainer
+from skcig.metrics import deletion_score
 
 rng = np.random.default_rng(0)
 NUMBERS, CODES = rng.normal(size=(40, 2)), rng.integers(6, size=(40, 3))
@@ -54,7 +55,7 @@ class OneDict(Tabular):
 
 class Masked(Tabular):
     def forward(self, numbers, codes, mask):
-        return self.score(numbers, self.embed(codes).masked_fill(~mask[..., None], 0))
+        return self.score(numbers, self.embed(codes) * mask[..., None])
 
 
 class Calls(nn.Module):
@@ -103,6 +104,7 @@ def shapley(function, row, baseline):
         (OneMatrix, MATRIX),
         (OneMatrix, pd.DataFrame(MATRIX, columns=list("abcde"))),
         (Tabular, (NUMBERS, CODES)),
+        (Tabular, [NUMBERS, CODES]),
         (Tabular, {"numbers": torch.tensor(NUMBERS), "codes": torch.tensor(CODES)}),
         (OneDict, {"numbers": NUMBERS, "codes": CODES}),
     ],
@@ -169,8 +171,9 @@ def test_the_black_box_flips_the_codes_in_a_float_matrix():
     assert_allclose(explainer.transform(X[:1])[0], shapley(model, X[0], X[9]))
 
 
-def test_a_column_without_a_gradient_is_never_given_zero():
-    model = Calls(lambda x: x[:, 0] + 0.001 * (x[:, 1] > 50))
+@pytest.mark.parametrize("bend", [torch.clone, lambda x: (x + 1000).relu() - 1000])
+def test_a_column_without_a_gradient_is_never_given_zero(bend):
+    model = Calls(lambda x: bend(x[:, 0]) + 0.001 * (x[:, 1] > 50))
     explainer = IGExplainer(model, baseline="zeros").fit(NUMBERS)
     assert explainer.engine_ == "torch"
     assert_allclose(explainer.transform([[2, 1], [2, 60]]), [[2, 0], [2, 0.001]])
@@ -180,14 +183,26 @@ def test_a_column_without_a_gradient_is_never_given_zero():
 
 
 @pytest.mark.parametrize("baseline", ["mean", "zeros"])
-def test_a_constant_mask_is_no_part_of_the_path(baseline):
-    model, X = Masked(), (NUMBERS, CODES, np.ones((40, 3), dtype=bool))
+@pytest.mark.parametrize("dtype", [bool, float])
+def test_a_constant_mask_is_no_part_of_the_path(baseline, dtype):
+    model, X = Masked(), (NUMBERS, CODES, np.ones((40, 3), dtype=dtype))
     explainer = IGExplainer(model, baseline=baseline).fit(X)
     numbers, codes, mask = explainer.explain(X)[0].as_input()
     exact = by_hand(model, MATRIX[0], explainer.baselines_[0, :5])
     assert_allclose(np.r_[numbers, codes], exact, atol=1e-6)
     assert_array_equal(mask, [0, 0, 0])
     assert explainer._route.part.space.width == 2 + 3 * 4
+
+
+def test_an_input_that_fit_saw_constant_is_credited_once_it_varies():
+    def score(x, mask):
+        return (x + mask).sum(dim=1)
+
+    X = torch.tensor(NUMBERS), torch.ones(40, 2)
+    for baseline, row in ("zeros", [1.0, 3.0]), ((np.zeros(2), np.r_[1, -1]), [1, 1]):
+        explainer = IGExplainer(score, baseline=baseline).fit(X)
+        x, mask = explainer.explain((NUMBERS[0], np.array(row))).as_input()
+        assert_allclose(np.r_[x, mask], [*NUMBERS[0], 0, 2], atol=1e-9)
 
 
 def test_counts_among_several_inputs_are_integrated():
@@ -225,7 +240,7 @@ def test_a_loader_equals_its_rows_without_their_labels(cls, X):
     model, loader = cls(), DataLoader(data, batch_size=16)
     explainer = IGExplainer(model).fit(loader)
     assert_allclose(explainer.baselines_[0, :2], NUMBERS.mean(axis=0))
-    values = explainer.explain(loader).values[:3]
+    values = explainer.explain(data).values[:3]
     assert_allclose(values, expected(model, explainer), atol=1e-6)
 
 
@@ -256,6 +271,20 @@ def test_a_function_of_tensors_gets_autograd_and_evaluation_mode():
     assert_allclose(values, rival.attribute(torch.tensor(NUMBERS).float()), atol=1e-5)
 
 
+def test_a_function_that_fails_on_arrays_gets_tensors():
+    explainer = IGExplainer(lambda x: x.sin().sum(dim=1), baseline="zeros").fit(NUMBERS)
+    assert explainer.engine_ == "torch"
+    assert_allclose(explainer.transform(NUMBERS), np.sin(NUMBERS))
+
+
+def test_a_deletion_score_of_several_inputs_is_that_of_their_table():
+    several, one = Tabular(), OneMatrix()
+    one.load_state_dict(several.state_dict())
+    values = IGExplainer(one).fit(MATRIX).transform(MATRIX)
+    score = deletion_score(several, (NUMBERS, CODES), values, random_state=0)
+    assert score == pytest.approx(deletion_score(one, MATRIX, values, random_state=0))
+
+
 def test_a_function_of_arrays_that_uses_torch_still_gets_arrays():
     def function(X):
         return torch.from_numpy(X).square().sum(dim=1).numpy()
@@ -273,7 +302,10 @@ def test_errors_say_what_to_pass_and_leave_the_module_alone():
         IGExplainer(Calls(lambda x: (x, x))).fit(NUMBERS)
     with pytest.raises(TypeError, match="pass target"):
         IGExplainer(nn.Linear(2, 2), select=0).fit(NUMBERS)
+    with pytest.raises(ValueError, match="OrdinalEncoder before the module"):
+        IGExplainer(nn.Linear(1, 1)).fit(pd.DataFrame({"job": ["none", "fixed"]}))
     explainer = IGExplainer(model).fit((NUMBERS, CODES))
+    assert explainer.explain((NUMBERS[:0], CODES[:0])).shape == (0, 5)
     with pytest.raises(ValueError, match="codes that the model knows"):
         explainer.explain((NUMBERS, CODES + 50))
     with pytest.raises(ValueError, match="whole numbers"):

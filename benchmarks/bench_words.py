@@ -1,7 +1,7 @@
 """One attribution a word from DistilBERT, beside captum's LayerIntegratedGradients.
 
 Both explain the log-odds of a positive review, from the same text with its words
-masked. The errors are against captum with 300 steps, and the times are the processor's.
+masked. The errors are against captum with 300 steps, and each time is the processor's least of three.
 """
 
 import time
@@ -55,7 +55,9 @@ def run():
 
 
 def _timed(workload, name, call, text, exact):
-    start = time.process_time()
-    values = call(text)
-    seconds = time.process_time() - start
-    return Result(workload, name, seconds, relative_error(values, exact))
+    seconds = []
+    for _ in range(3):
+        start = time.process_time()
+        values = call(text)
+        seconds.append(time.process_time() - start)
+    return Result(workload, name, min(seconds), relative_error(values, exact))

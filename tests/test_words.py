@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from captum.attr import LayerIntegratedGradients
+from captum.attr import IntegratedGradients, LayerIntegratedGradients
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logit
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
@@ -115,6 +115,39 @@ def test_the_pipelines_own_link_is_the_one_explained(pipeline):
     assert_within(row.values, by_captum(pipeline, TEXT, lambda z: z[:, 1].sigmoid()))
 
 
+def test_a_decoder_that_reads_the_text_too_credits_the_same_words(pipeline):
+    sizes = {
+        f"{side}_{name}": size
+        for side in ("encoder", "decoder")
+        for name, size in {"layers": 1, "attention_heads": 2, "ffn_dim": 8}.items()
+    }
+    config = transformers.BartConfig(
+        vocab_size=16, d_model=8, eos_token_id=3, pad_token_id=0, init_std=0.3, **sizes
+    )
+    torch.manual_seed(0)
+    model = transformers.BartForSequenceClassification(config).eval()
+    bart = transformers.TextClassificationPipeline(
+        model=model, tokenizer=pipeline.tokenizer, device="cpu"
+    )
+    row = (
+        IGExplainer(bart, output="margin", target="LABEL_0")
+        .fit([TEXT])
+        .explain("a bad film")
+    )
+
+    def score(vectors):
+        shifted = torch.cat(
+            [table(torch.tensor([[2]] * len(vectors))), vectors[:, :-1]], 1
+        )
+        states = model.model(inputs_embeds=vectors, decoder_inputs_embeds=shifted)[0]
+        return model.classification_head(states[:, -1])[:, 0]
+
+    table = model.get_input_embeddings()
+    ends = table(torch.tensor([[[2, 5, 7, 8, 3]], [[2, 4, 4, 4, 3]]])).detach()
+    exact = IntegratedGradients(score).attribute(*ends, n_steps=200)
+    assert_within(row.values, exact[0, 1:-1].sum(dim=1).detach().numpy())
+
+
 def test_texts_of_any_length_are_explained_as_they_are_alone(explainer):
     texts = ["good film", "", TEXT]
     explanation = explainer.explain(texts)
@@ -175,6 +208,16 @@ def test_the_module_is_left_as_it_was(explainer):
     assert_array_equal(row.values, explainer.explain(TEXT).values)
     assert all(module.training for module in pipeline.model.modules())
     assert all(p.grad is None for p in pipeline.model.parameters())
+
+
+def test_a_model_without_a_gradient_is_refused_and_left_as_it_was():
+    pipeline = tiny_pipeline()
+    pipeline.model.train().classifier.register_forward_pre_hook(
+        lambda _, x: x[0].detach()
+    )
+    with pytest.raises(ValueError, match="ordinary torch model"):
+        IGExplainer(pipeline).fit([TEXT]).explain(TEXT)
+    assert all(module.training for module in pipeline.model.modules())
 
 
 def test_refusals_say_what_to_do(pipeline, explainer):

@@ -21,6 +21,7 @@ from .._inputs.classes import (
     is_predicted,
     per_row,
 )
+from .._model.network import brief
 from .._model.readouts import Classification, Readout
 from .._model.words import Text, TextModel
 from .._readers.words import WordEngine
@@ -135,7 +136,13 @@ class WordAttributor:
             return _Result(text, Estimate(ones, ones), value, value, targets[0])
         engine, layout = WordEngine(self.model, text), Layout.plain(ones.size)
         paths = Paths(ones, 0 * ones, np.ones(1), objective, layout, self.n_steps)
-        estimate = engine.estimate(paths)
+        try:
+            estimate = engine.estimate(paths)
+        except RuntimeError as error:
+            raise ValueError(
+                f"The model's gradient in its words cannot be taken: {brief(error)} "
+                "Pass a pipeline of an ordinary torch model, not a quantised one."
+            ) from None
         base_value = objective(engine.scores(0 * ones, layout))[0]
         return _Result(text, estimate, base_value, objective(logits)[0], targets[0])
 

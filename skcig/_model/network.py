@@ -95,7 +95,7 @@ class Network:
         shapes = ", ".join(str(shape) for shape in inputs.shapes)
         raise ValueError(
             f"The model cannot be called on X, whose rows have shape {shapes}: "
-            f"{_brief(cause)} Pass X as the model takes it, with rows on the first "
+            f"{brief(cause)} Pass X as the model takes it, with rows on the first "
             "axis: one array, or a tuple or dict with a tensor for each argument."
         ) from None
 
@@ -114,7 +114,7 @@ class Network:
             return self._outputs(X)
         except (IndexError, RuntimeError) as error:
             raise ValueError(
-                f"The model cannot be called on these rows: {_brief(error)} Check that "
+                f"The model cannot be called on these rows: {brief(error)} Check that "
                 "X and the baseline hold only codes that the model knows."
             ) from None
 
@@ -226,7 +226,7 @@ def flat_rows(X: Any, rows: slice = slice(None)) -> Array:
         return np.asarray(some, dtype=np.float64).reshape(len(some), -1)
     except (TypeError, ValueError) as error:
         raise ValueError(
-            f"A network takes only numbers: {_brief(error)} Encode X first, or put an "
+            f"A network takes only numbers: {brief(error)} Encode X first, or put an "
             "OrdinalEncoder before the module in a Pipeline."
         ) from None
 
@@ -334,5 +334,6 @@ def _selected(output: Any, select: Any) -> Any:
     )
 
 
-def _brief(error: Exception) -> str:
+def brief(error: Exception) -> str:
+    """The first line of an error, as a sentence."""
     return f"{(str(error) or repr(error)).splitlines()[0].rstrip('.')}."

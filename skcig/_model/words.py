@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -165,12 +166,17 @@ class TextModel:
         # Special tokens, whose owner is -1, take this last column, and so stay.
         shares = torch.cat([clocks, clocks.new_ones(len(clocks), 1)], dim=1)
         shares = shares[:, text.owners, None]
+        uses = count()
 
         def blend(codes: Any, table: Any, look_up: Callable[[Any], Any]) -> Any:
             if table is not words or codes.shape != shares.shape[:2]:
                 return look_up(codes)
+            own = shares.to(table.dtype)
+            if next(uses) and self.module.config.is_encoder_decoder:
+                # The decoder reads the text one place later, after a token of its own.
+                own = torch.cat([torch.ones_like(own[:, :1]), own[:, :-1]], dim=1)
             absent = look_up(codes.new_full((1, 1), self.mask))
-            return torch.lerp(absent, look_up(codes[:1]), shares.to(table.dtype))
+            return torch.lerp(absent, look_up(codes[:1]), own)
 
         inputs = {name: ids.repeat(len(clocks), 1) for name, ids in text.inputs.items()}
         with Lookups(blend):

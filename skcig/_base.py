@@ -12,12 +12,13 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ._inputs import Schema, check_sample_weight
+from ._inputs import Schema, check_sample_weight, unbatched
 from ._migrations import upgraded
 from ._model.changes import Change, Snapshot, stale_error
 from ._model.features import Features, Rows
 from ._model.fitted import Calling, FittedModel
 from ._model.fitting import fitted_model, is_fitted
+from ._model.words import is_text_pipeline
 from ._storage import FORMAT, check_format, pack, unpack
 from ._types import Array, Table
 
@@ -50,7 +51,7 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         -------
         names : ndarray of shape (n_features,), dtype=object
         """
-        check_is_fitted(self)
+        self._check_has_columns()
         if self._features.n_text_steps:
             return self._features.terms(self.estimator_)
         if input_features is None:
@@ -106,7 +107,14 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         Returns the table of features and the sample weights.
         """
         self._forget()
-        schema, table = Schema.learn(X)
+        if is_text_pipeline(self.estimator):
+            raise ValueError(
+                f"{type(self).__name__} compares a row with others, column by column, "
+                "and texts of different lengths have no columns in common. Use "
+                "IGExplainer(pipeline), which starts from the same text, masked."
+            )
+        X = unbatched(X, self.estimator)
+        schema, table = Schema.learn(X, model=self.estimator)
         weights = check_sample_weight(sample_weight, table.shape[0])
         if y is not None and np.asarray(y).shape[:1] != weights.shape:
             raise ValueError(
@@ -145,18 +153,26 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
 
     def _read(self, X: Any) -> Rows:
         """Read many rows strictly, with scikit-learn's own errors."""
-        check_is_fitted(self)
+        self._check_has_columns()
         if self._features.n_text_steps:
             return self._features.align(Schema.of_documents().read(X), self.estimator_)
-        table = self._schema.read(X)
+        table = self._schema.read(unbatched(X, self.estimator_))
         validate_data(self, table, reset=False, skip_check_array=True)
         self._schema.check_labels(table)
         return Rows(self._features.checked(self._schema.conform(table, source=X)))
 
     def _align(self, X: Any) -> Rows:
         """Read one row or many forgivingly, matching columns by name."""
-        check_is_fitted(self)
+        self._check_has_columns()
         return self._features.align(X, self.estimator_)
+
+    def _check_has_columns(self) -> None:
+        check_is_fitted(self)
+        if is_text_pipeline(self.estimator_):
+            raise ValueError(
+                "Each text has words of its own, and this method needs columns that "
+                "all rows share. Call explain."
+            )
 
     def _check_model(self) -> None:
         """Raise if the model has changed since ``fit``."""

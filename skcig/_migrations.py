@@ -16,7 +16,8 @@ def _from_2(attributes: dict[str, Any]) -> dict[str, Any]:
     if "_calling" in attributes:
         fields = attributes["_calling"]["fields"] | {"opens_frameworks": False}
         attributes = attributes | {"_calling": stored_record("calling", **fields)}
-    return ({"offset": None} if "engine" in attributes else {}) | attributes
+    added = {"offset": None, "select": None} if "engine" in attributes else {}
+    return added | attributes
 
 
 def _from_1(attributes: dict[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .._types import issparse
-from . import _cells, _labels, _scales
+from . import _cells, _labels, _scales, _words
 from ._view import ERRORS, PER_CELL, PER_ROW, TOTALS, E, Viewable
 
 _MAX_NAMED = 5
@@ -37,6 +37,9 @@ def concat(explanations: Sequence[E]) -> E:
     """Join rows. What only some have is dropped, except errors, which are 0 there."""
     if not explanations:
         raise ValueError("There is nothing to join: pass at least one Explanation.")
+    if all(e._word_ends is not None for e in explanations):
+        words = pd.unique(np.concatenate([e.feature_names for e in explanations]))
+        explanations = [_words.with_features(e._table(), words) for e in explanations]
     tables = comparable({f"number {i}": e for i, e in enumerate(explanations)})
     if len({table._before is None for table in tables}) > 1:
         raise ValueError(
@@ -61,7 +64,7 @@ def mean(explanation: E) -> E:
     table = explanation._table()
     if len(table) == 0:
         raise ValueError("This Explanation has no rows, so it has no mean.")
-    table = table._with(data=None, _before=None, documents=None)
+    table = table._with(data=None, _before=None, documents=None, _word_ends=None)
     row = table._map(lambda totals: np.mean(totals, keepdims=True), TOTALS)._map(
         lambda cells: np.asarray(cells.mean(axis=0)).reshape(1, -1), ("values", *ERRORS)
     )
@@ -80,7 +83,7 @@ def subtract(a: E, b: E) -> E:
         for combine, names in (
             (_difference, ("values", *TOTALS)),
             (_cells.hypot, ERRORS),
-            (_common, ("data", "_before", "documents")),
+            (_common, ("data", "_before", "documents", "_word_ends")),
         )
         for name in names
     }
@@ -193,7 +196,7 @@ def _no_error(table: Viewable) -> Any:
 
 def _shaped_like(table: E, sources: Sequence[Viewable]) -> E:
     """Give flat rows the shape of images again, if all their sources had it."""
-    shapes = {e.shape if e._is_row else e.shape[1:] for e in sources}
+    shapes = {e._row_shape for e in sources}
     if len(shapes) > 1 or len(shape := shapes.pop()) == 1:
         return table
     return table._map(lambda cells: np.reshape(cells, (len(table), *shape)), PER_CELL)

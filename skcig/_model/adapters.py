@@ -18,6 +18,7 @@ from .._inputs import dense, own_copy
 from .boosters import booster_predictor
 from .jax import call_jax, is_jax_function
 from .keras import call_keras, head_of, keras_model
+from .network import Network
 from .predictor import Predictor
 from .skorch import skorch_net, skorch_predictor
 from .torch import call_module, is_module
@@ -51,6 +52,9 @@ def _predictor_of(model: Any, sample: Any, returns: str) -> Predictor:
         )
     if (predictor := booster_predictor(model)) is not None:
         return _with_own_methods(predictor, model, sample)
+    if isinstance(model, Network):
+        kind = "logit" if is_module(model.model) else _kind_of_method(model.model)
+        return _from_function(model, sample, returns, kind)
     if is_module(model):
         return _from_function(partial(call_module, model), sample, returns, "logit")
     if isinstance(model, RegressorMixin):

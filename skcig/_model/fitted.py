@@ -23,6 +23,7 @@ from .anatomy import Anatomy, run_steps
 from .changes import stale_error
 from .features import Features
 from .feed import Feed, working_transform_output
+from .network import as_network
 from .offset import WithOffset, feed_with_offset
 from .pipelines import encoded_columns
 from .predictor import Predictor
@@ -41,6 +42,8 @@ class Calling:
     optional : sequence of int
         Columns that are withheld if the model was not trained on them.
     returns : str
+        The explainer's parameter.
+    select : key, index, callable or None
         The explainer's parameter.
     output : int or None
         The one output to use, of a classifier that has several.
@@ -68,6 +71,7 @@ class Calling:
     answers: NDArray[Any] | None = None
     offset: int | None = None
     opens_frameworks: bool = True
+    select: Any = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,9 +105,8 @@ class FittedModel:
         feed = replace(feed, transform_output=setting)
         with feed.calling(sample):
             final_input = run_steps(anatomy.steps, feed(sample))
-            predictor = predictor_of(
-                anatomy.final, final_input, calling.returns, calling.opens_frameworks
-            )
+            final, predictor = _opened(anatomy.final, final_input, schema, calling)
+            anatomy = replace(anatomy, final=final)
         if anatomy.deciders:
             predictor = replace(predictor, classes=anatomy.deciders[0][1].classes_)
         if calling.output is not None:
@@ -375,3 +378,17 @@ def _defined(output: NDArray[Any]) -> NDArray[Any]:
     if pd.isna(output).any():
         raise ValueError("The model returned NaN. Check it on these rows.")
     return output
+
+
+def _opened(
+    model: Any, X: Any, schema: Schema, calling: Calling
+) -> tuple[Any, Predictor]:
+    """The model, as a Network if it takes tensors, and its outputs for such an X."""
+    wrap = partial(as_network, model, X, schema.bundle, calling.select)
+    final, how = wrap(tensors=schema.tensors), (calling.returns, calling.opens_frameworks)
+    try:
+        return final, predictor_of(final, X, *how)
+    except (AttributeError, TypeError):  # as when it calls a method that arrays lack
+        if final is not model or (final := wrap(tensors=True)) is model:
+            raise
+    return final, predictor_of(final, X, *how)

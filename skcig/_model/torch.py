@@ -37,7 +37,7 @@ def call_module(module: Any, array: Any) -> NDArray[Any]:
     size = batch_size(module, math.prod(array.shape[1:]))
     with evaluating(module), torch.no_grad():
         outputs = [
-            to_numpy(forward(module, to_tensor(module, array[rows])))
+            to_numpy(forward(module, on_device(array[rows], *placement(module))))
             for rows in slices(array.shape[0], size)
         ]
     return np.concatenate(outputs)
@@ -81,15 +81,20 @@ def forward(module: Any, inputs: Any) -> Any:
     output = module(inputs)
     if not isinstance(output, torch.Tensor):
         raise TypeError(
-            f"The module returns a {type(output).__name__}, not a tensor. Wrap it in "
-            "a module whose forward returns the one tensor to explain."
+            f"The module returns a {type(output).__name__}, not a tensor. Pass select= "
+            "a key, an index or a function that gives the one tensor to explain."
         )
-    if output.ndim and len(output) == len(inputs):
+    return by_row(output, len(inputs))
+
+
+def by_row(output: Any, n_rows: int) -> Any:
+    """An output tensor, with one entry of its first axis for each row."""
+    if output.ndim and len(output) == n_rows:
         return output
-    if len(inputs) == 1:  # forward ends with squeeze(), which drops a lone row's axis
+    if n_rows == 1:  # forward ends with squeeze(), which drops a lone row's axis
         return output[None]
     raise ValueError(
-        f"The module returns shape {tuple(output.shape)} for {len(inputs)} rows. Its "
+        f"The module returns shape {tuple(output.shape)} for {n_rows} rows. Its "
         "first axis must have one entry a row."
     )
 
@@ -111,11 +116,10 @@ def batch_size(module: Any, row_size: int) -> int:
     return max(1, min(scale * 2**17 // row_size, scale * 4096))
 
 
-def to_tensor(module: Any, array: Any) -> Any:
-    """A copy of ``array`` that the module can take, and may overwrite."""
+def on_device(array: Any, device: Any, dtype: Any) -> Any:
+    """A copy of ``array`` that a module can take, and may overwrite."""
     import torch
 
-    device, dtype = placement(module)
     copy = np.array(dense(array), dtype=np.float64, order="C")
     return torch.from_numpy(copy).to(device=device, dtype=dtype)
 

@@ -18,6 +18,7 @@ from . import pieces
 from .checking import Final
 from .parts import Part, Stage, kind_of
 from .registry import native_categories
+from .torch import code_columns
 
 
 def opaque_model(
@@ -65,6 +66,8 @@ def _black_box(
     encoded = encoded_columns(steps, model, X, guessing, native_categories)
     if codes is not None:
         encoded[codes] = True
+    if not steps and (looked_up := code_columns(model, X)).any():
+        encoded, interpolates = encoded | looked_up, False
     block = Block.of(X, np.flatnonzero(encoded), interpolates=interpolates)
     n_scores = as_scores(function(X), np.shape(X)[0]).shape[1]
     return Part.black_box(function, block, n_scores, **fields)

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._storage import record
-from .._types import Array, Mask
+from .._types import Array, Mask, issparse
 from .axes import cell_names
 from .tables import as_table, dense, is_numeric, is_tensor
 
@@ -102,7 +102,7 @@ class Bundle:
 
 def is_bundle(X: Any, model: Any) -> bool:
     """Whether a tuple or dict holds several inputs, not rows or a frame's columns."""
-    if not isinstance(X, tuple | Mapping) or not X:
+    if not isinstance(X, tuple | Mapping) or issparse(X) or not X:  # DOK is a dict
         return False
     parts = list(X.values() if isinstance(X, Mapping) else X)
     if not all(getattr(part, "ndim", 0) for part in parts):

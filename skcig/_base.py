@@ -1,6 +1,5 @@
 """What all explainers share: the rule for fitted models, reading X, and pickles."""
 
-import warnings
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -21,6 +20,7 @@ from ._model.fitting import fitted_model, is_fitted
 from ._model.words import is_text_pipeline
 from ._storage import FORMAT, check_format, pack, unpack
 from ._types import Array, Table
+from ._warnings import warn
 
 
 class BaseExplainer(TransformerMixin, BaseEstimator):
@@ -133,12 +133,10 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         self._model = model.with_answers()
         self._calling = self._model.calling
         if self._model.feed.names is not None:
-            warnings.warn(
+            warn(
                 "X does not have valid feature names, but the model was fitted with "
                 "feature names. Check that X holds the model's own columns, in its "
-                "order, and that no step before the explainer has transformed them.",
-                UserWarning,
-                stacklevel=4,
+                "order, and that no step before the explainer has transformed them."
             )
         if self._model.classes is not None:
             self.classes_ = self._model.classes

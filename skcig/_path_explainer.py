@@ -1,6 +1,5 @@
 """What CIG and IG share: integrating from a weighted reference, and checking it."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
@@ -33,6 +32,7 @@ from ._model.fitted import Calling
 from ._model.fitting import is_fitted
 from ._parameters import check_choice, check_jobs, check_number, draw_seed
 from ._types import Array, Indices, Mask, Table
+from ._warnings import warn
 
 
 class PathExplainer(BaseExplainer):
@@ -245,12 +245,10 @@ class PathExplainer(BaseExplainer):
         calling = Calling(optional, self.returns, offset=offset, select=self.select)
         self._fit_model(X, table, calling)
         if self._model.predictor.is_assumed:
-            warnings.warn(
+            warn(
                 "The model returns several columns, which are taken for the logits of "
                 "classes. Say what they are with returns='logit', 'value' or "
-                "'probability'.",
-                UserWarning,
-                stacklevel=3,
+                "'probability'."
             )
         self._route, scores = choose_route(
             self._model, settings, table, frequencies, clips=clips

@@ -1,6 +1,5 @@
 """All that a path explainer learned in ``fit``, and the attribution of rows with it."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,6 +12,7 @@ from .._model.changes import stale_error
 from .._model.fitted import differ
 from .._storage import record
 from .._types import Array, Indices, Table
+from .._warnings import warn
 from .context import Context, members
 from .integrator import Integrator, Sampling
 from .neutral import Population
@@ -135,7 +135,7 @@ class Attributor:
                 f"{message} The limit is {_REFUSE_ABOVE_CALLS:.0e} a call."
             )
         if n_calls > _WARN_ABOVE_CALLS:
-            warnings.warn(message, UserWarning, stacklevel=5)
+            warn(message)
 
     def warn_of_residuals(self, result: Attributions) -> None:
         """Warn if the sums miss the real model's output by more than rounding."""
@@ -151,13 +151,11 @@ class Attributor:
                 "The model's output for a row may depend on the other rows, on "
                 "the index, or on the order of a category's levels."
             )
-        warnings.warn(
+        warn(
             f"For {missed.sum()} of {len(missed)} rows, the "
             f"{self.route.part.name} engine's "
             "attributions do not add up to the model's output: the largest residual is "
-            f"{residuals[missed].max():.3g}. {advice}",
-            UserWarning,
-            stacklevel=5,
+            f"{residuals[missed].max():.3g}. {advice}"
         )
 
     def warn_of_errors(self, result: Attributions) -> None:
@@ -184,11 +182,9 @@ class Attributor:
             if error < size
             else "their size or more"
         )
-        warnings.warn(
+        warn(
             f"The attributions are approximate, with an estimated error of {share}: "
-            f"see std_errors in the result of explain. {advice}.",
-            UserWarning,
-            stacklevel=5,
+            f"see std_errors in the result of explain. {advice}."
         )
 
     @cached_property

@@ -1,6 +1,5 @@
 """Settling, in ``fit``, how a model is read, and telling the user what came of it."""
 
-import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +8,7 @@ from .._inputs import take_rows
 from .._inputs.mixing import stack_rows
 from .._model.fitted import FittedModel
 from .._types import Array, Table
+from .._warnings import warn
 from .route import Route, Settings
 
 ENGINES = (
@@ -68,12 +68,10 @@ def reopen_route(model: FittedModel, settings: Settings, engine: str) -> Route:
     if route.part.name != engine and engine == "blackbox":  # it has a reader since
         return Route.open(model, replace(settings, engine=engine))
     if route.part.name != engine:
-        warnings.warn(
+        warn(
             f"The explainer was fitted with the {engine} engine, but now gets the "
             f"{route.part.name} one, so its numbers may differ. If the model has "
-            "a reader of your own, register it in this process too.",
-            UserWarning,
-            stacklevel=2,
+            "a reader of your own, register it in this process too."
         )
     return route
 
@@ -99,4 +97,4 @@ def _report(route: Route) -> None:
         where = "" if route.part.name == "blackbox" else f" for {first.describe()}"
         more = f" So it is for {n_more} more: see stages_." if n_more else ""
         message = f"The black box is used{where}, because {first.reason}.{more}"
-        warnings.warn(message, UserWarning, stacklevel=5)
+        warn(message)

@@ -1,6 +1,5 @@
 """The neutral value, and the weights that make some rows average to it."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +22,7 @@ from .._reference import (
     neutral_weights,
 )
 from .._types import Array, Indices, Table
+from .._warnings import warn
 from .context import Context
 from .route import Route
 
@@ -278,7 +278,7 @@ def warn_if_not_neutral(
             "against the value reached; see diagnostics_."
         )
     if messages:
-        warnings.warn(" ".join(messages), NeutralityWarning, stacklevel=3)
+        warn(" ".join(messages), NeutralityWarning)
 
 
 def _format(natural: Array, readout: Readout) -> str:

@@ -1,6 +1,5 @@
 """Integrated gradients of texts, from the same texts with every word masked."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -26,6 +25,7 @@ from .._model.readouts import Classification, Readout
 from .._model.words import Text, TextModel
 from .._readers.words import WordEngine
 from .._types import Indices, Table
+from .._warnings import warn
 
 # The residual that needs no warning, as a share of the attributions' total size.
 _MOST_RESIDUAL = 0.02
@@ -148,12 +148,10 @@ class WordAttributor:
 
     def _warn_of_cuts(self, texts: Any) -> None:
         if n_cut := sum(text.is_cut for text in texts):
-            warnings.warn(
+            warn(
                 f"{n_cut} of {len(texts)} texts are longer than the model's "
                 f"{self.model.limit} tokens, and are cut as truncation=True cuts them. "
-                "The words that it does not read get 0.",
-                UserWarning,
-                stacklevel=4,
+                "The words that it does not read get 0."
             )
 
 
@@ -162,10 +160,8 @@ def _warn_of_residuals(explanation: Explanation) -> None:
     allowed = _MOST_RESIDUAL * abs(explanation.values).sum(axis=1)
     allowed += _ROUNDING * (1 + np.abs(explanation.outputs))
     if (missed := ~(residuals <= allowed)).any():
-        warnings.warn(
+        warn(
             f"For {missed.sum()} of {len(missed)} texts, the attributions do not add "
             "up to the model's output: the largest residual is "
-            f"{residuals[missed].max():.3g}. Raise n_steps, or leave it at None.",
-            UserWarning,
-            stacklevel=4,
+            f"{residuals[missed].max():.3g}. Raise n_steps, or leave it at None."
         )

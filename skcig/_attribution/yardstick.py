@@ -1,6 +1,5 @@
 """The reference that held-out rows give, against which ``score`` measures."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -9,6 +8,7 @@ import numpy as np
 from .._inputs import dense, take_rows
 from .._reference import NeutralityWarning, Support, UnreachableError
 from .._types import Array, Table
+from .._warnings import warn
 from .attributor import Attributor, Reference
 from .context import members
 from .herding import Herding
@@ -80,12 +80,11 @@ def _yardstick(
             by_class=centre is not None,
         )
     except UnreachableError:
-        warnings.warn(
+        warn(
             "The held-out rows cannot be weighted to the training rows' neutral value, "
             "so the score is rough. If the data is sorted, shuffle the folds: "
             "cv=KFold(5, shuffle=True, random_state=0).",
             NeutralityWarning,
-            stacklevel=4,
         )
         weights = plain_weights(held_out, readout, neutral, quantile)
         support = held_out.merged(weights * (weights > 1e-6 * weights.max()))

@@ -1,6 +1,5 @@
 """The groups of rows that DFAX contrasts: classes, or high and low predictions."""
 
-import warnings
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -23,6 +22,7 @@ from .._inputs.classes import (
 from .._masking import Deviation, Response
 from .._model.fitted import FittedModel
 from .._types import Indices, Table
+from .._warnings import warn
 
 if TYPE_CHECKING:
     from .._density import Profile
@@ -164,14 +164,13 @@ class Sides(Groups):
             )
             if strict:
                 raise ValueError(f"{message} Fit on rows whose predictions differ.")
-            warnings.warn(f"{message} Every score will be 0.", stacklevel=4)
+            warn(f"{message} Every score will be 0.")
         elif counts.min() < _FEW_ROWS:
             side = "above" if counts.argmin() == _HIGH else "below"
-            warnings.warn(
+            warn(
                 f"Fewer than {_FEW_ROWS} training rows (counting sample weights as "
                 f"frequencies) are predicted {side} the mean, so the scores are "
-                "unreliable. Fit on more rows.",
-                stacklevel=4,
+                "unreliable. Fit on more rows."
             )
 
     def position(self, target: Any) -> int:

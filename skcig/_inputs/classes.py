@@ -1,6 +1,5 @@
 """Class labels as users give them, and their positions among the classes."""
 
-import warnings
 from numbers import Integral
 from typing import Any
 
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import column_or_1d
 
 from .._types import Array, Indices
+from .._warnings import warn
 
 _FEW_ROWS = 10
 
@@ -108,12 +108,10 @@ def check_class_sizes(classes: NDArray[Any], counts: Array, *, strict: bool) -> 
         )
         if strict:
             raise ValueError(f"{message} Fit on rows of two predicted classes or more.")
-        warnings.warn(f"{message} Every score will be 0.", UserWarning, stacklevel=4)
+        warn(f"{message} Every score will be 0.")
     elif few := classes[counts < _FEW_ROWS].tolist():
-        warnings.warn(
+        warn(
             f"Fewer than {_FEW_ROWS} training rows (counting sample weights as "
             f"frequencies) are predicted as each of the classes {few}, so their scores "
-            "are unreliable. Fit on more rows.",
-            UserWarning,
-            stacklevel=4,
+            "are unreliable. Fit on more rows."
         )

@@ -1,12 +1,12 @@
 """Levels that differ from those of ``fit`` only in case or spaces."""
 
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
 from .._types import Table
+from .._warnings import warn
 from .tables import take_columns
 
 _MOST_LEVELS = 10_000  # a column with more is free text, or an identifier
@@ -43,13 +43,11 @@ def warn_of_misspellings(
                 for a, b in pairs[:3]
             ]
     if examples:
-        warnings.warn(
+        warn(
             "X has levels that differ only in case or spaces: "
             f"{'; '.join(examples[:6])}. "
             "They are explained as the model predicts them, which is as unseen levels "
-            "unless it cleans them itself.",
-            UserWarning,
-            stacklevel=5,
+            "unless it cleans them itself."
         )
 
 

@@ -1,6 +1,5 @@
 """The user's fitted model, ready to be called on tables."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -18,6 +17,7 @@ from .._inputs import Schema, dense, own_copy, sample_rows, take_rows
 from .._inputs.classes import class_positions, is_predicted
 from .._storage import record
 from .._types import Array, Mask, Table, issparse
+from .._warnings import warn
 from .adapters import predictor_of
 from .anatomy import Anatomy, run_steps
 from .changes import stale_error
@@ -148,12 +148,10 @@ class FittedModel:
             model = cls.open(estimator, features, calling)
             model._answers(model.sample)
             if own is not None:
-                warnings.warn(
+                warn(
                     "The model answers differently once X is converted to plain pandas "
                     "dtypes, so `outputs` may not be its predictions for your frame. "
-                    "In a polars frame, replace NaN by null: X.fill_nan(None).",
-                    UserWarning,
-                    stacklevel=5,
+                    "In a polars frame, replace NaN by null: X.fill_nan(None)."
                 )
         return model
 
@@ -385,7 +383,10 @@ def _opened(
 ) -> tuple[Any, Predictor]:
     """The model, as a Network if it takes tensors, and its outputs for such an X."""
     wrap = partial(as_network, model, X, schema.bundle, calling.select)
-    final, how = wrap(tensors=schema.tensors), (calling.returns, calling.opens_frameworks)
+    final, how = (
+        wrap(tensors=schema.tensors),
+        (calling.returns, calling.opens_frameworks),
+    )
     try:
         return final, predictor_of(final, X, *how)
     except (AttributeError, TypeError):  # as when it calls a method that arrays lack

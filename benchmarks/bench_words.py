@@ -1,7 +1,7 @@
 """One attribution a word from DistilBERT, beside captum's LayerIntegratedGradients.
 
 Both explain the log-odds of a positive review, from the same text with its words
-masked. The errors are against captum with 300 steps, and each time is the processor's least of three.
+masked. The errors are against captum with 300 steps.
 """
 
 import time

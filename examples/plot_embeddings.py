@@ -2,8 +2,8 @@
 A tabular network with embeddings
 =================================
 
-A PyTorch network scores loans from two tensors: scaled numbers, and integer codes that go
-through embeddings. Each code gets one attribution, like any other column.
+A PyTorch network scores loans from two tensors: scaled numbers, and integer codes that
+go through embeddings. Each code gets one attribution, like any other column.
 """
 
 # %%

@@ -2,8 +2,9 @@
 Which words make a review positive?
 ===================================
 
-DistilBERT, fine-tuned on film reviews, is explained word by word. Each review is compared
-with itself with every word masked. The first run downloads the model, which is 270 MB.
+DistilBERT, fine-tuned on film reviews, is explained word by word. Each review is
+compared with itself with every word masked. The first run downloads the model, which is
+270 MB.
 """
 
 # %%

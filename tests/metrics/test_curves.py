@@ -94,8 +94,9 @@ def test_model_is_called_in_batches(wine):
         return model.predict_proba(rows)
 
     metrics.deletion_curve(counting, X, values)
-    assert len(sizes) < 5
-    assert max(sizes) == len(X) * 14
+    *probes, masked = sizes
+    assert masked == len(X) * 14
+    assert sum(probes) < 4 * len(X)
 
 
 def test_raw_frame_keeps_its_dtypes():

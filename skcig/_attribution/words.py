@@ -20,7 +20,7 @@ from .._inputs.classes import (
     is_predicted,
     per_row,
 )
-from .._model.network import brief
+from .._model.batches import gist
 from .._model.readouts import Classification, Readout
 from .._model.words import Text, TextModel
 from .._readers.words import WordEngine
@@ -140,7 +140,7 @@ class WordAttributor:
             estimate = engine.estimate(paths)
         except RuntimeError as error:
             raise ValueError(
-                f"The model's gradient in its words cannot be taken: {brief(error)} "
+                f"The model's gradient in its words cannot be taken: {gist(error)}. "
                 "Pass a pipeline of an ordinary torch model, not a quantised one."
             ) from None
         base_value = objective(engine.scores(0 * ones, layout))[0]

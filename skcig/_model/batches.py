@@ -1,4 +1,4 @@
-"""A table as the batches of numbers that a compiled network takes."""
+"""A table as the batches of numbers that a network takes."""
 
 import math
 import re
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from .._chunks import check_abandoned
 from .._inputs import dense
+from .._types import Array, Mask, issparse
 
 _MOST_CELLS, _MOST_ROWS = 2**17, 4096  # leaving room for far larger activations
 
@@ -17,13 +18,18 @@ _MOST_CELLS, _MOST_ROWS = 2**17, 4096  # leaving room for far larger activations
 INPUT_ERRORS = (IndexError, RuntimeError, TypeError, ValueError)
 
 
-def refusal(batch: NDArray[Any], error: Exception, advice: str) -> ValueError:
-    """The error for a batch that a network cannot take, with the gist of its own."""
+def gist(error: Exception) -> str:
+    """One line of a framework's error."""
     # Keras sets the cause in bold, amid a dump of the layer's arguments.
     cause = re.split(r"\x1b\[[01]m", str(error).rpartition("\x1b[1m")[2])[0]
-    cause = cause.strip().partition("\n")[0].rstrip(".")
+    return cause.strip().partition("\n")[0].rstrip(".") or repr(error)
+
+
+def refusal(batch: NDArray[Any], error: Exception, advice: str) -> ValueError:
+    """The error for a batch that a network cannot take."""
+    shape = batch.shape[1:]
     return ValueError(
-        f"The model cannot take rows of shape {batch.shape[1:]} ({cause}). {advice}"
+        f"The model cannot take rows of shape {shape} ({gist(error)}). {advice}"
     )
 
 
@@ -37,6 +43,17 @@ def as_numbers(X: Any) -> NDArray[Any]:
             f"A network takes numbers only ({error}). Encode the other columns in a "
             "Pipeline that ends with the network, and pass that."
         ) from None
+
+
+def flat_rows(X: Any, rows: slice = slice(None)) -> Array:
+    """Some rows of an array, a frame or a sparse matrix, as a matrix of floats."""
+    some = as_numbers((X.tocsr() if issparse(X) else np.asarray(X))[rows])
+    return some.astype(np.float64, copy=False).reshape(len(some), -1)
+
+
+def is_whole(rows: Array) -> Mask:
+    """The columns that hold only whole numbers."""
+    return (rows == np.round(rows)).all(axis=0)
 
 
 def in_batches(function: Callable[[Any], Any], array: NDArray[Any]) -> NDArray[Any]:

@@ -14,8 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._chunks import slices
-from .._inputs import Bundle, dense
-from .._types import Array, Mask, issparse
+from .._inputs import Bundle
+from .._types import Array, Mask
+from .batches import flat_rows, gist, is_whole
 from .keras import keras_model
 from .torch import (
     batch_size,
@@ -96,7 +97,7 @@ class Network:
         shapes = ", ".join(str(shape) for shape in inputs.shapes)
         raise ValueError(
             f"The model cannot be called on X, whose rows have shape {shapes}: "
-            f"{brief(cause)} Pass X as the model takes it, with rows on the first "
+            f"{gist(cause)}. Pass X as the model takes it, with rows on the first "
             "axis: one array, or a tuple or dict with a tensor for each argument."
         ) from None
 
@@ -115,7 +116,7 @@ class Network:
             return self._outputs(X)
         except (IndexError, RuntimeError) as error:
             raise ValueError(
-                f"The model cannot be called on these rows: {brief(error)} Check that "
+                f"The model cannot be called on these rows: {gist(error)}. Check that "
                 "X and the baseline hold only codes that the model knows."
             ) from None
 
@@ -222,23 +223,6 @@ def as_network(
     return model
 
 
-def flat_rows(X: Any, rows: slice = slice(None)) -> Array:
-    """Some rows of an array, a frame or a sparse matrix, as a matrix of floats."""
-    some = dense(X.tocsr()[rows]) if issparse(X) else np.asarray(X)[rows]
-    try:
-        return np.asarray(some, dtype=np.float64).reshape(len(some), -1)
-    except (TypeError, ValueError) as error:
-        raise ValueError(
-            f"A network takes only numbers: {brief(error)} Encode X first, or put an "
-            "OrdinalEncoder before the module in a Pipeline."
-        ) from None
-
-
-def is_whole(rows: Array) -> Mask:
-    """The columns that hold only whole numbers."""
-    return (rows == np.round(rows)).all(axis=0)
-
-
 def _with_gradient(function: Any, X: Any) -> Network | None:
     """A function that takes tensors, unless it is written for arrays after all."""
     import torch
@@ -335,8 +319,3 @@ def _selected(output: Any, select: Any) -> Any:
         f"The model returns a {type(output).__name__}{keys}{failed}. Pass select= a "
         "key, an index or a function that gives the one tensor to explain."
     )
-
-
-def brief(error: Exception) -> str:
-    """The first line of an error, as a sentence."""
-    return f"{(str(error) or repr(error)).splitlines()[0].rstrip('.')}."

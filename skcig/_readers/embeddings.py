@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from .._engines.links import runs
-from .._model.network import Network, flat_rows
+from .._model.batches import flat_rows
+from .._model.network import Network
 from .._model.torch import to_numpy
 from .._types import Array, Indices
 

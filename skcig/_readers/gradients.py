@@ -13,7 +13,7 @@ import numpy as np
 from .._chunks import slices
 from .._engines.base import UnsupportedModelError
 from .._engines.quadrature import Pullback
-from .._model.batches import as_numbers
+from .._model.batches import flat_rows, is_whole
 from .._types import Array, Indices
 from .pieces import Differentiable
 
@@ -37,7 +37,7 @@ class JumpError(UnsupportedModelError):
 def differentiable(linearise: Linearise, X: Any, dtype: Any) -> Differentiable:
     """The piece for a function, once its gradient has been tried between rows of X."""
     probe = _Probe(linearise, dtype)
-    rows = as_numbers(X).astype(np.float64).reshape(np.shape(X)[0], -1)
+    rows = flat_rows(X)
     n = int(np.clip(_MOST_CELLS // rows.shape[1], 2, _MOST_PATHS))
     starts, ends = np.split(rows[np.linspace(0, len(rows) - 1, 2 * n).astype(int)], 2)
     ends = np.where((starts == ends).all(axis=1, keepdims=True), starts / 2, ends)
@@ -49,7 +49,7 @@ def differentiable(linearise: Linearise, X: Any, dtype: Any) -> Differentiable:
     high = np.where(low < high, high, low == 0)
     alone = np.where(flat, low, starts), np.where(flat, high, starts)
     if (flat.any() and probe.jumps(*alone)) or probe.jumps(starts, ends):
-        raise JumpError(np.flatnonzero(flat & (rows == rows.round()).all(axis=0)))
+        raise JumpError(np.flatnonzero(flat & is_whole(rows)))
     return Differentiable(linearise, not probe.has_kinks(starts, ends), dtype)
 
 

@@ -11,8 +11,9 @@ import numpy as np
 from .._chunks import slices
 from .._engines.base import Layout, UnsupportedModelError
 from .._engines.smooth import KINKED_TOLERANCE, SmoothEngine
+from .._model.batches import INPUT_ERRORS, flat_rows, is_whole
 from .._model.columnwise import Columnwise, Lineage
-from .._model.network import Network, flat_rows, is_whole
+from .._model.network import Network
 from .._model.space import Block
 from .._model.torch import batch_size, is_module, placement, to_numpy
 from .._types import Array, Mask
@@ -33,7 +34,6 @@ _cudnn_lock = threading.Lock()  # its switch is global
 # A column counts as having no gradient if it has none on the sample, nor at this many
 # points around it. Rows wider than this are images, whose pixels are not searched.
 _N_PROBES, _MOST_PROBED = 32, 2000
-_TORCH_ERRORS = (RuntimeError, IndexError, TypeError, ValueError)
 
 
 def read(model: Any, X: Any) -> "TorchEngine | Part | None":
@@ -45,7 +45,7 @@ def read(model: Any, X: Any) -> "TorchEngine | Part | None":
     try:
         embedder = _embedder(network, X)
         operations = _operations(embedder, embedder.transform(embedder.anchor[None]))
-    except _TORCH_ERRORS as error:
+    except INPUT_ERRORS as error:
         raise UnsupportedModelError(
             f"autograd cannot run the module: {error}"
         ) from error
@@ -65,7 +65,7 @@ def code_columns(model: Any, X: Any) -> Mask:
         return np.zeros(np.prod(np.shape(X)[1:]), dtype=bool)
     try:
         embedder = _embedder(network, X)
-    except _TORCH_ERRORS:
+    except INPUT_ERRORS:
         return network.integers
     codes = np.ones(len(embedder.anchor), dtype=bool)
     codes[embedder.free] = False

@@ -302,7 +302,7 @@ def test_errors_say_what_to_pass_and_leave_the_module_alone():
         IGExplainer(Calls(lambda x: (x, x))).fit(NUMBERS)
     with pytest.raises(TypeError, match="pass target"):
         IGExplainer(nn.Linear(2, 2), select=0).fit(NUMBERS)
-    with pytest.raises(ValueError, match="OrdinalEncoder before the module"):
+    with pytest.raises(ValueError, match="Encode the other columns"):
         IGExplainer(nn.Linear(1, 1)).fit(pd.DataFrame({"job": ["none", "fixed"]}))
     explainer = IGExplainer(model).fit((NUMBERS, CODES))
     assert explainer.explain((NUMBERS[:0], CODES[:0])).shape == (0, 5)

@@ -52,6 +52,11 @@ class NetworkEngine(SmoothEngine):
     def after(self, affine: Affine) -> "NetworkEngine":
         return replace(self, first=affine.then(self.first))
 
+    def n_pairs(self, p: int) -> int:
+        """The levels at both ends stay in cache."""
+        most = _BLOCK // (2 * len(self.first.offset))
+        return max(1, min(most, super().n_pairs(p)))
+
     def mean_gradients(
         self,
         starts: Array,

@@ -21,6 +21,7 @@ from .boosters import (
     booster_is_fitted,
     booster_library,
 )
+from .statsmodels import matrix_columns
 from .torch import is_module
 
 
@@ -174,7 +175,12 @@ def _names(model: Any, schema: Schema) -> Any:
     """The column names that a model was trained on, if it was given any.
 
     A wrapper takes them from its first member, and older LightGBM makes some up.
+    statsmodels goes by position, so it is content with other names.
     """
+    if (trained := matrix_columns(model)) is not None:
+        return (
+            trained if schema.is_frame and set(trained) <= set(schema.names) else None
+        )
     names = getattr(model, "feature_names_in_", None)
     if names is None or not (
         hasattr(model, "estimator") or hasattr(model, "estimators")

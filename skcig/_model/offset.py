@@ -1,6 +1,6 @@
 """A model with a column of the table added to its margin, such as a log exposure."""
 
-import inspect
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -14,8 +14,9 @@ from .boosters import booster_library, native_booster
 from .feed import Feed
 from .outputs import choose_readout
 from .predictor import Predictor
-from .readouts import Margins, Readout, Regression
-from .trust import is_altered, library_of
+from .readouts import Margins, Readout
+from .statsmodels import is_glm, matrix_columns
+from .trust import is_altered
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,15 +41,16 @@ class WithOffset:
 
     @cached_property
     def predictor(self) -> Predictor:
-        if _is_glm(self.anatomy.final):
+        predict: Callable[[Table], Any] = self._prediction
+        margin: Callable[[Table], Any] = self._margin
+        if is_glm(self.anatomy.final):
             predict = self._predict_glm
-            return Predictor(value=predict, margin=partial(predict, which="linear"))
-        _ = self._readout  # refuses a model that has no place for one offset
+            margin = partial(self._predict_glm, which="linear")
+        else:
+            _ = self._readout  # refuses a model that has no place for one offset
         if self.own.classes is None:
-            return Predictor(value=self._prediction, margin=self._margin)
-        return Predictor(
-            self.own.classes, probability=self._prediction, margin=self._margin
-        )
+            return Predictor(value=predict, margin=margin)
+        return Predictor(self.own.classes, probability=predict, margin=margin)
 
     @cached_property
     def intercept(self) -> float:
@@ -77,9 +79,8 @@ class WithOffset:
             raise ValueError(f"The offset {name!r} must hold numbers.") from error
         if not np.isfinite(values).all():
             raise ValueError(
-                f"The offset {name!r} is missing or infinite in some rows. If it "
-                "is the "
-                "logarithm of an exposure, leave out the rows with no exposure."
+                f"The offset {name!r} is missing or infinite in some rows. If it is "
+                "the logarithm of an exposure, leave out the rows with no exposure."
             )
         return values
 
@@ -109,15 +110,17 @@ class WithOffset:
     @cached_property
     def _readout(self) -> Readout:
         """Holds the booster's link, as its own outputs show it."""
-        readout = choose_readout(
-            self.own, (), self._input(self.sample), output="margin"
-        )
-        is_known = isinstance(readout, Regression) and readout.method == "predict"
-        if readout.n_scores > 1 or not (is_known or isinstance(readout, Margins)):
+        X = self._input(self.sample)
+        readout = choose_readout(self.own, (), X, output="margin")
+        is_known = isinstance(readout, Margins)
+        if self.own.value is not None:  # it has a link that is known, or none at all
+            is_margin = np.array_equal(self.own.value(X), readout.function(X))
+            is_known = readout.method == "predict" or is_margin
+        if readout.n_scores > 1 or not is_known:
             raise ValueError(
-                "offset needs a model with one margin a row, and a link from "
-                "that to its "
-                "prediction: a regressor of one output, or a classifier of two classes."
+                "offset needs a model with one margin a row, and a link from that to "
+                "its prediction: a regressor of one output, or a classifier of two "
+                "classes."
             )
         return readout
 
@@ -126,32 +129,20 @@ def feed_with_offset(feed: Feed, anatomy: Anatomy, column: int) -> Feed:
     """The feed of the model itself, which must be one that can take an offset."""
     model = anatomy.final
     is_wrapped = anatomy.target_transforms or anatomy.deciders or is_altered(model)
-    if not _is_glm(model) and (is_wrapped or booster_library(model) is None):
+    if not is_glm(model) and (is_wrapped or booster_library(model) is None):
         raise ValueError(
-            "offset needs an XGBoost, LightGBM or CatBoost model, alone or at "
-            "the end of "
-            f"a Pipeline, or a generalised linear model of statsmodels; got a "
+            "offset needs an XGBoost, LightGBM or CatBoost model, alone or at the end "
+            "of a Pipeline, or a generalised linear model of statsmodels; got a "
             f"{'wrapped ' if is_wrapped else ''}{type(model).__name__}. For any other, "
             "pass a function that adds the offset itself."
         )
-    if not _is_glm(model) or anatomy.steps or hasattr(model.model, "formula"):
+    names, trained = feed.schema.names, matrix_columns(anatomy.first)
+    if trained is None or (feed.schema.is_frame and set(trained) <= set(names)):
         return feed
-    # Without a formula, statsmodels takes columns by position and withholds none.
-    names, trained = feed.schema.names.tolist(), model.model.exog_names
-    n = model.model.exog.shape[1]
-    if feed.schema.is_frame and set(trained[:n]) <= set(names):
-        columns = np.array([names.index(name) for name in trained[:n]])
-    else:
-        columns = feed.columns[(feed.columns != column) | (len(feed.columns) == n)]
-    if len(columns) != n:
+    columns = feed.columns[feed.columns != column]
+    if len(columns) != len(trained):
         raise ValueError(
-            f"The model was trained on the columns {trained[:n]}, but beside the "
-            f"offset X has {feed.schema.names[columns].tolist()}."
+            f"The model was trained on the columns {trained}, but beside the offset X "
+            f"has {names[columns].tolist()}."
         )
     return replace(feed, columns=columns)
-
-
-def _is_glm(model: Any) -> bool:
-    if library_of(type(model)) != "statsmodels" or not hasattr(model, "model"):
-        return False
-    return {"offset", "which"} <= set(inspect.signature(model.model.predict).parameters)

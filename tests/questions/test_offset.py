@@ -155,3 +155,40 @@ def test_what_cannot_take_an_offset_is_refused():
         fit(lgbm()[0], offset=OFFSET)
     with pytest.raises(ValueError, match="'exposure' is missing"):
         fit(lgbm()[0]).explain(FRAME.assign(exposure=np.nan))
+
+
+@pytest.mark.parametrize("output", ["auto", "margin"])
+def test_a_regressor_with_no_link(output):
+    xgb = xgboost.XGBRegressor(n_estimators=5).fit(OWN, COUNTS, base_margin=OFFSET)
+    lgbm = lightgbm.LGBMRegressor(n_estimators=5, verbose=-1)
+    lgbm.fit(OWN, COUNTS, init_score=OFFSET)
+    cat = catboost.CatBoostRegressor(**CAT).fit(OWN, COUNTS, baseline=OFFSET)
+    for model, expected in [
+        (xgb, xgb.predict(OWN, base_margin=OFFSET)),
+        (lgbm, lgbm.predict(OWN) + OFFSET),
+        (cat, cat.predict(catboost.Pool(OWN, baseline=OFFSET))),
+    ]:
+        explainer = IGExplainer(model, offset="exposure", output=output).fit(FRAME)
+        explanation = explainer.explain(FRAME)
+        assert explainer.stages_["exact"].all()
+        assert_allclose(explanation.outputs, expected, atol=1e-4)
+        assert_allclose(explanation.values[:, 1], OFFSET - OFFSET.mean(), atol=1e-5)
+
+
+def test_a_binomial_glm_has_a_log_loss():
+    y = COUNTS > 4
+    model = sm.GLM(y, OWN, sm.families.Binomial(), offset=OFFSET).fit()
+    explainer = IGExplainer(model, offset="exposure", returns="probability").fit(FRAME)
+    p = model.fittedvalues
+    losses = explainer.explain_loss(FRAME, y.astype(int)).outputs
+    assert_allclose(losses, -np.log(np.where(y, p, 1 - p)), rtol=1e-6)
+
+
+def test_a_glm_gets_its_columns_by_name_and_never_the_offset():
+    model = sm.Poisson(COUNTS, sm.add_constant(OWN), offset=OFFSET).fit(disp=False)
+    with pytest.raises(ValueError, match=r"trained on the columns \['const'"):
+        IGExplainer(model, offset="exposure").fit(FRAME)
+    turned = OWN.assign(const=1.0)
+    with pytest.warns(UserWarning, match="trained with an offset"):
+        explanation = IGExplainer(model).fit(turned).explain(turned)
+    assert_allclose(explanation.outputs, model.predict(sm.add_constant(OWN)))

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
 from ._attribution.attributor import Attributor, Reference
-from ._attribution.change import attribute_change, check_pairs
+from ._attribution.change import attribute_change, check_labels, check_pairs
 from ._attribution.choosing import ENGINES, choose_route, reopen_route
 from ._attribution.context import Context
 from ._attribution.interactions import check_size, matrices
-from ._attribution.loss import Outcomes
+from ._attribution.loss import Outcomes, check_order
 from ._attribution.neutral import Population
 from ._attribution.results import Attributions, gather
 from ._attribution.route import Route, Settings
@@ -30,8 +30,9 @@ from ._inputs import Schema, check_sample_weight, declared_categorical, dense
 from ._model.features import Rows
 from ._model.fitted import Calling
 from ._model.fitting import is_fitted
+from ._model.statsmodels import has_offset
 from ._parameters import check_choice, check_jobs, check_number, draw_seed
-from ._types import Array, Indices, Mask, Table
+from ._types import Array, Indices, Mask, Table, issparse
 from ._warnings import warn
 
 
@@ -121,6 +122,7 @@ class PathExplainer(BaseExplainer):
         """
         old, new = self._align(before), self._align(after)
         check_pairs(old.table, new.table)
+        check_labels(before, after)
         targets = self._targets(new.table, target, versus)
         result, targets = self._gather(
             self._change_chunk, targets, old.table, new.table
@@ -137,7 +139,7 @@ class PathExplainer(BaseExplainer):
         ----------
         X : as in :meth:`explain`
         y : array-like of shape (n_rows,) or (n_rows, n_outputs)
-            The true outcomes.
+            The true outcomes, in the order of the rows.
         loss : str, default="auto"
             "squared_error", "absolute_error" or "poisson" (the deviance) for a
             regressor, and "log_loss" for a classifier. "auto" is the first or the last
@@ -153,12 +155,16 @@ class PathExplainer(BaseExplainer):
         """
         rows, target = self._align(X), self.target if target is None else target
         self._check_model()
+        check_order(X, y)
         y = [y] if rows.single and np.size(y) > 1 and np.ndim(y) == 1 else y
         outcomes = Outcomes.read(self._route, y, loss, target, rows.table.shape[0])
         outcomes.check(self._route, self._reference.scores, rows.table)
         groups = self._groups(self._attributor.for_losses, rows.table)
         result, _ = self._gather(self._loss_chunk, outcomes, groups, rows.table)
-        return self._explanation(rows, result, outcomes, None, _is_log=False)
+        errors = self._support_errors(rows.table, like=result.values)
+        return self._explanation(
+            rows, result, outcomes, None, _is_log=False, _support_errors=errors
+        )
 
     def explain_interactions(
         self, X: Any, features: Any = None, *, target: Any = None, versus: Any = None
@@ -244,6 +250,11 @@ class PathExplainer(BaseExplainer):
         optional = columns if offset is None else sorted({*columns, offset})
         calling = Calling(optional, self.returns, offset=offset, select=self.select)
         self._fit_model(X, table, calling)
+        if has_offset(self._model.anatomy.final):
+            warn(
+                "The model was trained with an offset or an exposure, and is explained "
+                "without it. Put the offset in a column of X, and pass offset=."
+            )
         if self._model.predictor.is_assumed:
             warn(
                 "The model returns several columns, which are taken for the logits of "
@@ -376,11 +387,19 @@ class PathExplainer(BaseExplainer):
         )
         return explanation[0] if rows.single else explanation
 
-    def _support_errors(self, table: Table) -> Array | None:
-        """The usual error of each cell that comes from having few baselines."""
+    def _support_errors(self, table: Table, like: Any = None) -> Array | None:
+        """The usual error of each cell that comes from having few baselines.
+
+        Attributions in other units, ``like``, are taken to err by the same share.
+        """
         errors, context = self._reference.errors, self._reference.context
-        if errors is None or not errors.any():
+        if errors is None or not errors.any() or issparse(like):
             return None
+        if like is not None:
+            usual = np.linalg.norm(errors, axis=0) / np.linalg.norm(errors)
+            share = self.diagnostics_["support_error"].max()
+            sizes = share * np.linalg.norm(like, axis=1)
+            return self._schema.shaped(np.outer(sizes, usual))
         if len(errors) > 1 and not self._schema.is_sparse:
             return self._schema.shaped(errors[context.known_codes(table)])
         usual = self._schema.shaped(np.sqrt((errors**2).mean(axis=0, keepdims=True)))

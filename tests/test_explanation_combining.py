@@ -238,3 +238,12 @@ def test_a_pickle_without_the_newer_fields_opens():
     old = object.__new__(Explanation)
     old.__setstate__(state)
     assert old[:2].top(2, export=True).equals(EXPLANATION[:2].top(2, export=True))
+
+
+def test_the_same_rows_pair_up_though_one_side_lost_its_labels():
+    frame = pd.DataFrame({"a": [5.0, 1.0, 2.0]}, index=[2, 0, 1])
+    explainer = IGExplainer(lambda X: X["a"] ** 2).fit(frame)
+    labelled, plain = explainer.explain(frame), explainer.explain(frame.to_numpy())
+    assert not (labelled - plain).values.any()
+    with pytest.raises(ValueError, match="of a change and some are not"):
+        labelled - explainer.explain_change(frame, frame + 1)

@@ -18,20 +18,24 @@ from .targets import Targets
 
 
 def check_pairs(before: Table, after: Table) -> None:
-    """Rows pair up by position, so their labels must not say otherwise."""
+    """Rows pair up by position."""
     if before.shape[0] != after.shape[0]:
         raise ValueError(
             f"before has {before.shape[0]} rows and after has {after.shape[0]}, "
             "but each row needs its pair. To compare periods with different rows, "
             "subtract their means: explain(after).mean() - explain(before).mean()."
         )
+
+
+def check_labels(before: Any, after: Any) -> None:
+    """The labels of the user's own frames must not suggest other pairs."""
     if isinstance(before, pd.DataFrame) and isinstance(after, pd.DataFrame):
-        old, new = before.index, after.index
-        if not old.equals(new) and old.isin(new).all() and new.isin(old).all():
+        old, new = before.index.to_flat_index(), after.index.to_flat_index()
+        if not old.equals(new) and (old.isin(new) & (old != new)).any():
             raise ValueError(
-                "before and after have the same index in another order. Pair the rows "
-                "by label with after.loc[before.index], or by position with "
-                "reset_index(drop=True) on both."
+                "before and after have the same labels in other places of their index. "
+                "Pair the rows by label with before.align(after, 'inner', axis=0), or "
+                "by position with reset_index(drop=True) on both."
             )
 
 

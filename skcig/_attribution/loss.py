@@ -9,7 +9,7 @@ import pandas as pd
 from .._engines.links import Blocks, Link, Logits, series
 from .._engines.losses import BinaryLogProbabilities, LogProbabilities, Loss
 from .._engines.objective import Objective
-from .._inputs import dense
+from .._inputs import dense, is_reordered
 from .._inputs.classes import class_positions, split_target
 from .._model.readouts import (
     Margins,
@@ -90,6 +90,15 @@ class Outcomes(Targets):
         return _NAMES[self.loss]
 
 
+def check_order(X: Any, y: Any) -> None:
+    """Outcomes go by position, so they must not be those of the rows, reordered."""
+    if is_reordered(X, y):
+        raise ValueError(
+            "X and y have the same index in another order. Pair them by label with "
+            "y.loc[X.index], or by position with y.to_numpy()."
+        )
+
+
 def _check_loss(loss: str, readout: Readout) -> str:
     check_choice("loss", loss, ("auto", *_NAMES))
     if isinstance(readout, Regression) and readout.method == "predict":
@@ -101,9 +110,8 @@ def _check_loss(loss: str, readout: Readout) -> str:
         return "squared_error" if loss == "auto" else loss
     if not isinstance(readout, Probabilistic | SeveralOutputs):
         raise ValueError(
-            "A loss needs predictions or probabilities, but the explainer has "
-            "only the "
-            f"model's {readout.name}. Fit it with output='auto', or calibrate the "
+            "A loss needs predictions or probabilities, but the explainer has only "
+            f"the model's {readout.name}. Fit it with output='auto', or calibrate the "
             "model."
         )
     if loss not in ("auto", "log_loss"):

@@ -41,11 +41,7 @@ def concat(explanations: Sequence[E]) -> E:
         words = pd.unique(np.concatenate([e.feature_names for e in explanations]))
         explanations = [_words.with_features(e._table(), words) for e in explanations]
     tables = comparable({f"number {i}": e for i, e in enumerate(explanations)})
-    if len({table._before is None for table in tables}) > 1:
-        raise ValueError(
-            "Some of these explanations are of a change and some are not, so their "
-            "base values mean different things. Join each kind on its own."
-        )
+    _check_kinds(tables)
     joined = {}
     for name in PER_CELL + PER_ROW:
         parts = [getattr(table, name) for table in tables]
@@ -77,13 +73,15 @@ def subtract(a: E, b: E) -> E:
     """Subtract row from row, keeping the data that the two have in common."""
     first, second = comparable({"the first": a, "the second": b})
     second = _paired(first, second)
-    _check_targets(first, second)
+    _check_kinds([first, second])
+    if _scales.unit(first) != "log loss":  # whose targets are the true classes
+        _check_targets(first, second)
     fields = {
         name: combine(getattr(first, name), getattr(second, name))
         for combine, names in (
             (_difference, ("values", *TOTALS)),
             (_cells.hypot, ERRORS),
-            (_common, ("data", "_before", "documents", "_word_ends")),
+            (_common, ("targets", "data", "_before", "documents", "_word_ends")),
         )
         for name in names
     }
@@ -134,6 +132,11 @@ def _paired(first: E, second: E) -> E:
     ours, theirs = first._index.to_flat_index(), second._index.to_flat_index()
     if len(first) == 1 or not are_labelled or ours.equals(theirs):
         return second
+    is_numbered = any(
+        index.equals(pd.RangeIndex(len(ours))) for index in (ours, theirs)
+    )
+    if is_numbered and _cells.are_equal(first.data, second.data).all():
+        return second  # an array or a polars frame was given those numbers for labels
     if len(extra := ours[~ours.isin(theirs)]):
         cause = f"only the first explanation has the labels {_some(extra)}"
     elif not (ours.is_unique and theirs.is_unique):
@@ -141,6 +144,14 @@ def _paired(first: E, second: E) -> E:
     else:
         return second[theirs.get_indexer(ours)]
     raise ValueError(f"The rows do not pair up: {cause}. {advice}")
+
+
+def _check_kinds(tables: Sequence[Viewable]) -> None:
+    if len({table._before is None for table in tables}) > 1:
+        raise ValueError(
+            "Some of these explanations are of a change and some are not, so their "
+            "base values mean different things. Combine each kind on its own."
+        )
 
 
 def _check_targets(first: Viewable, second: Viewable) -> None:

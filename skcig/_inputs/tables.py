@@ -39,6 +39,14 @@ def as_table(X: Any) -> Table:
     return _clean_array(X)
 
 
+def is_reordered(first: Any, second: Any) -> bool:
+    """Whether two of pandas' objects have the same row labels in different orders."""
+    if not all(isinstance(each, pd.DataFrame | pd.Series) for each in (first, second)):
+        return False
+    ours, theirs = first.index.to_flat_index(), second.index.to_flat_index()
+    return not ours.equals(theirs) and set(ours) == set(theirs)
+
+
 def is_tensor(X: Any) -> bool:
     """Whether ``X`` is a torch tensor. It never imports torch."""
     return hasattr(X, "detach")
@@ -196,7 +204,13 @@ def _clean_frame(frame: pd.DataFrame) -> pd.DataFrame:
 def _clean_array(X: Any) -> NDArray[Any]:
     # NumPy would turn the numbers of a mixed list, too, into fixed-width strings.
     has_dtype = hasattr(X, "__array__")
-    array = np.asarray(X) if has_dtype else np.array(X, dtype=object)
+    try:
+        array = np.asarray(X) if has_dtype else np.array(X, dtype=object)
+    except ValueError as error:
+        raise ValueError(
+            "The items of X differ in shape, so they are not rows. If they are the "
+            "inputs of a network, pass them as a tuple."
+        ) from error
     if array.ndim == 0 and not np.isscalar(X) and not has_dtype and X is not None:
         raise TypeError(
             f"X is a {type(X).__name__}, whose rows cannot be read. Pass the "

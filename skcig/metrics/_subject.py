@@ -10,13 +10,14 @@ from scipy import sparse
 
 from .._base import BaseExplainer
 from .._explanation.explanation import Explanation
-from .._inputs import Schema, unbatched
+from .._inputs import Schema, is_reordered, unbatched
 from .._inputs.classes import class_positions, is_predicted, per_row
 from .._masking import Deviation, Response
 from .._model.features import Features
 from .._model.fitted import Calling, FittedModel
 from .._model.fitting import is_fitted
 from .._types import Indices, Mask, Matrix, Table, issparse
+from .._warnings import warn
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +106,7 @@ class Question:
             )
         if np.isnan(values.data if issparse(values) else values).any():
             raise ValueError("attributions contains NaN, which cannot be ranked.")
+        _check_rows(given, self.subject.table)
         values = _in_order(values.reshape(n_rows, n_features), given, schema)
         if (against := self._against(given if is_explanation else None)).any():
             signs = sparse.diags_array(np.where(against, -1.0, 1.0), format="csr")
@@ -137,6 +139,15 @@ def _check_output(explanation: Any, output: int | None) -> None:
         raise ValueError(
             f"The Explanation is of another output than target={output}. Explain that "
             "one, or pass the index of its own as target."
+        )
+
+
+def _check_rows(given: Any, table: Table) -> None:
+    frame = given.data if isinstance(given, Explanation) else given
+    if is_reordered(frame, table):
+        warn(
+            "The attributions have the index of X in another order, but are matched "
+            "with its rows by position. Pass X in the order in which it was explained."
         )
 
 

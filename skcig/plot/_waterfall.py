@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._explanation import _labels, _scales
+from .._explanation import _cells, _labels, _scales
 from .._explanation.explanation import Explanation
 from . import _canvas
 
@@ -147,6 +147,9 @@ def waterfall(
 def _steps(row: Explanation, max_display: int | None) -> list[_Step]:
     """List steps that add up to the output less the base value."""
     shown = _canvas.largest(row.values, max_display)
+    if row._before is not None:  # most features stay as they were
+        stayed = _cells.are_equal(row._before, row.data).ravel() & (row.values == 0)
+        shown = shown[~stayed[shown]]
     errors = np.full(row.shape, np.nan) if row.std_errors is None else row.std_errors
     steps = [
         _Step(label, row.values[j], errors[j], is_feature=True)

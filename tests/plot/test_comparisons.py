@@ -84,7 +84,7 @@ def test_a_change_reads_from_and_to():
         "log-odds before",
         "debt = 0.50001 → 0.5",
         "age = 30",
-        "job = none",
+        "1 other feature",
         "log-odds after",
     ]
     assert texts(plot.bar(change[1]).get_yticklabels())[:2] == [

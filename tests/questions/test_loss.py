@@ -1,7 +1,9 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
+from lightgbm import LGBMClassifier
 from numpy.testing import assert_allclose
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import Ridge
@@ -154,3 +156,34 @@ def test_outcomes_and_losses_that_do_not_fit(model, y, loss, message):
     }[model]
     with pytest.raises(ValueError, match=message):
         IGExplainer(model).fit(X).explain_loss(X[:2], y, loss)
+
+
+def test_outcomes_in_another_order_are_refused():
+    frame, y = credit()
+    explainer = IGExplainer(credit_logistic()).fit(frame)
+    with pytest.raises(ValueError, match="same index in another order"):
+        explainer.explain_loss(frame[:9], pd.Series(y[:9])[::-1])
+
+
+def test_cohorts_of_different_outcomes_can_be_compared():
+    frame, y = credit()
+    losses = IGExplainer(credit_logistic()).fit(frame).explain_loss(frame, y)
+    first = np.asarray(y == y[0])
+    gap = losses[first].mean() - losses[~first].mean()
+    expected = losses.outputs[first].mean() - losses.outputs[~first].mean()
+    assert gap.outputs == pytest.approx(expected)
+    assert gap.targets is None
+
+
+def test_reasons_that_a_small_support_gets_wrong_are_more_often_close():
+    frame, y = credit()
+    model = LGBMClassifier(n_estimators=20, verbose=-1).fit(frame, y)
+    few, full = (
+        CIGExplainer(model, **settings)
+        .fit(frame[:600])
+        .explain_loss(frame[-100:], y[-100:])
+        .top(1, export=True)
+        for settings in ({"n_baselines": 16}, {"support": "full"})
+    )
+    is_wrong = few["feature"] != full["feature"]
+    assert few["close"][is_wrong].mean() > 2 * few["close"][~is_wrong].mean()

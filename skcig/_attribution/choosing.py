@@ -38,7 +38,9 @@ def choose_route(
     route = revised(Route.open(model, settings), table)
     _report(route)
     scores = route.scores(table)
-    if clips and route.part.can_be_certain:
+    # A network is certain only by rounding, which tells nothing about other rows.
+    is_network = route.part.name in ("torch", "gradient")
+    if clips and route.part.can_be_certain and not is_network:
         floors = route.readout.floors_for(scores[frequencies > 0], frequencies.sum())
         settings = replace(route.settings, floors=floors)
         route = replace(

@@ -165,7 +165,9 @@ def _joined(batches: list[Any]) -> Any:
 
 
 def _parameters(model: Any, *, required: bool) -> list[str]:
-    """The names of the arguments of a module or function."""
+    """The names of the arguments of a module or function; or of Keras's inputs."""
+    if isinstance(inputs := getattr(model, "inputs", None), list):
+        return [str(getattr(each, "name", each)) for each in inputs]
     try:
         parameters = inspect.signature(getattr(model, "forward", model)).parameters
     except (TypeError, ValueError):  # it is not callable, or not written in Python

@@ -16,13 +16,14 @@ from sklearn.neural_network import MLPClassifier
 
 from .._inputs import dense, own_copy
 from .boosters import booster_predictor
-from .jax import call_jax, is_jax_function
+from .jax import call_jax, is_jax_function, takes_codes
 from .keras import call_keras, head_of, keras_model
 from .network import Network
 from .predictor import Predictor
 from .skorch import skorch_net, skorch_predictor
+from .statsmodels import is_result
 from .torch import call_module, is_module
-from .trust import has_sklearn_predict, is_altered, library_of
+from .trust import has_sklearn_predict, is_altered
 
 _LOG_LINK_LOSSES = ("poisson", "gamma")
 
@@ -89,7 +90,9 @@ def _from_framework(model: Any, sample: Any, returns: str) -> Predictor | None:
         predictor = _from_keras(network, sample, returns)
         return replace(predictor, classes=getattr(model, "classes_", predictor.classes))
     if is_jax_function(model, sample):
-        return _from_function(partial(call_jax, model), sample, returns, None)
+        dtype = np.int64 if takes_codes(model, sample) else None
+        function = partial(call_jax, model, dtype=dtype)
+        return _from_function(function, sample, returns, None)
     return None
 
 
@@ -138,10 +141,7 @@ def _as_classes(predict: Callable[[Any], Any], classes: Any, X: Any) -> Any:
 
 def _linear_predictor(model: Any) -> Callable[[Any], Any] | None:
     """The margin of a statsmodels result whose prediction has been through a link."""
-    if (
-        library_of(type(model)) != "statsmodels"
-        or np.ndim(getattr(model, "params", 0)) != 1
-    ):
+    if not is_result(model) or np.ndim(getattr(model, "params", 0)) != 1:
         return None
     if "which" not in inspect.signature(model.model.predict).parameters:
         return None

@@ -23,7 +23,7 @@ from .anatomy import Anatomy, run_steps
 from .changes import stale_error
 from .features import Features
 from .feed import Feed, working_transform_output
-from .network import as_network
+from .network import as_network, logits_of
 from .offset import WithOffset, feed_with_offset
 from .pipelines import encoded_columns
 from .predictor import Predictor
@@ -58,7 +58,8 @@ class Calling:
     offset : int or None
         The column that is added to the model's margin.
     opens_frameworks : bool
-        Whether to look inside skorch, Keras and JAX models, as formats 1 and 2 did not.
+        Whether to look inside skorch, Keras and JAX models, and before a module's last
+        sigmoid or softmax, as formats 1 and 2 did not.
     """
 
     optional: Sequence[int] = ()
@@ -388,8 +389,12 @@ def _opened(
         (calling.returns, calling.opens_frameworks),
     )
     try:
-        return final, predictor_of(final, X, *how)
+        predictor = predictor_of(final, X, *how)
     except (AttributeError, TypeError):  # as when it calls a method that arrays lack
         if final is not model or (final := wrap(tensors=True)) is model:
             raise
-    return final, predictor_of(final, X, *how)
+        predictor = predictor_of(final, X, *how)
+    lacks_logits = predictor.classes is not None and predictor.margin is None
+    if lacks_logits and calling.opens_frameworks and (logits := logits_of(final, X)):
+        return logits, predictor_of(logits, X, "logit")
+    return final, predictor

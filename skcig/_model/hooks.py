@@ -1,13 +1,14 @@
-"""Watching and replacing the embedding lookups of a model while it runs.
+"""Watching a torch model while it runs: its embedding lookups, and its last link.
 
-The hook is one of torch's function modes. It belongs to the calling thread and not to
-the module, so other threads do not see it and an error cannot leave it behind.
+The hooks are torch's function modes. They belong to the calling thread and not to the
+module, so other threads do not see them and an error cannot leave them behind.
 """
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
@@ -39,6 +40,38 @@ class Lookups(TorchFunctionMode):
                 vectors.sum(dim=1) if kwargs["mode"] == "sum" else vectors.mean(dim=1)
             )
         return func(*args, **kwargs)
+
+
+class LastLink(TorchFunctionMode):
+    """Within this context, what went into the latest sigmoid or softmax is kept."""
+
+    _LINKS = (
+        *(torch.sigmoid, Tensor.sigmoid, torch.special.expit),
+        *(torch.softmax, Tensor.softmax, functional.softmax),
+    )
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.latest: tuple[Tensor, Tensor] | None = None
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        output = func(*args, **(kwargs or {}))
+        if args and func in self._LINKS:
+            self.latest = args[0], output
+        return output
+
+    def logits_of(self, output: Tensor) -> Tensor:
+        """The link's input, if ``output`` is its output, perhaps reshaped."""
+        if self.latest is not None:
+            logits, linked = self.latest
+            if (linked.data_ptr(), linked.numel()) == (
+                output.data_ptr(),
+                output.numel(),
+            ):
+                return logits.reshape(output.shape)
+        raise ValueError("The model does not always end in a sigmoid or a softmax.")
 
 
 def _is_plain_bag(codes: Tensor, options: dict[str, Any]) -> bool:

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from .._inputs import own_copy
@@ -34,7 +35,17 @@ def is_jax_function(model: Any, sample: Any) -> bool:
     return bool(gives_jax(lambda X: jax.numpy.asarray(as_numbers(X))))
 
 
-def call_jax(function: Callable[[Any], Any], X: Any) -> NDArray[Any]:
+def takes_codes(function: Callable[[Any], Any], sample: Any) -> bool:
+    """Whether the function is given integers, and needs them so, as an index does."""
+    if as_numbers(sample).dtype.kind in "iu":
+        try:
+            call_jax(function, sample, np.float64)
+        except ValueError:
+            return True
+    return False
+
+
+def call_jax(function: Callable[[Any], Any], X: Any, dtype: Any = None) -> NDArray[Any]:
     """The function's output for the rows of an array, a frame or a sparse matrix."""
     import jax
 
@@ -54,4 +65,4 @@ def call_jax(function: Callable[[Any], Any], X: Any) -> NDArray[Any]:
             )
         return output
 
-    return in_batches(call, as_numbers(X))
+    return in_batches(call, np.asarray(as_numbers(X), dtype))

@@ -100,14 +100,23 @@ def predicting(model: Any, *, gradients: bool) -> AbstractContextManager[Any]:
     return stack
 
 
-def _check_structure(model: Any, row_shape: tuple[int, ...]) -> None:
+def has_embeddings(model: Any) -> bool:
+    """Whether it has an Embedding layer at any depth, which names its weight so."""
+    return any(weight.name == "embeddings" for weight in model.weights)
+
+
+def check_built(model: Any) -> None:
     if not model.built:  # calling it would give it random weights
         raise ValueError("The Keras model has no weights yet. Fit or load it first.")
+
+
+def _check_structure(model: Any, row_shape: tuple[int, ...]) -> None:
     inputs, outputs = (getattr(model, name, ()) for name in ("inputs", "outputs"))
     if len(inputs) > 1:
         raise ValueError(
-            f"The Keras model has {len(inputs)} inputs. Pass a keras.Model with one "
-            "input, which slices it and calls this model on the parts."
+            f"The Keras model has {len(inputs)} inputs. On the torch backend, pass X "
+            "as a list or dict. On any other, pass a keras.Model with one input, which "
+            "slices it and calls this model on the parts."
         )
     if len(outputs) > 1:
         raise ValueError(

@@ -12,12 +12,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import expit, softmax
 
 from .._chunks import slices
 from .._inputs import Bundle
 from .._types import Array, Mask
 from .batches import flat_rows, gist, is_whole
-from .keras import keras_model
+from .keras import check_built, has_embeddings, keras_model
 from .torch import (
     batch_size,
     by_row,
@@ -52,6 +53,8 @@ class Network:
         Whether each input is an argument, or their tuple or dict is the only one.
     select : key, index, callable or None
         The explainer's parameter.
+    before_link : bool
+        Whether the output is taken from before the model's last sigmoid or softmax.
     """
 
     model: Any
@@ -61,6 +64,7 @@ class Network:
     dtypes: tuple[Any, ...]
     spreads: bool = True
     select: Any = None
+    before_link: bool = False
 
     @classmethod
     def plain(cls, module: Any, X: Any) -> "Network":
@@ -160,6 +164,12 @@ class Network:
 
     def forward(self, tensors: list[Any]) -> Any:
         """The tensor to explain, with one entry of its first axis for each row."""
+        if self.before_link:
+            from .hooks import LastLink
+
+            with LastLink() as link:
+                output = replace(self, before_link=False).forward(tensors)
+            return link.logits_of(output)
         inputs = self.bundle.pack(tensors)
         if not self.spreads:
             output = self.model(inputs)
@@ -207,20 +217,45 @@ def as_network(
         and "torch" in sys.modules
     )
     is_asked = bundle is not None or select is not None
-    if keras_model(model) is not None and not is_asked:  # it has a reader of its own
-        return model
-    if is_module(model) or (is_function and is_asked):
+    if (keras := keras_model(model)) is not None:
+        check_built(keras)
+        is_bare = not hasattr(model, "model_")  # a wrapper has classes of its own
+        if is_module(keras) and is_bare and (is_asked or has_embeddings(keras)):
+            return Network.find(keras, X, bundle, select)
+    elif is_module(model) or (is_function and is_asked):
         network = Network.find(model, X, bundle, select)
         return model if network.is_plain(X) else network
     if is_asked:
         what = "select" if bundle is None else "A tuple or dict of inputs"
         raise ValueError(
-            f"{what} needs a torch module or a function of tensors. For any other "
-            "model pass one table, and a function that returns one array."
+            f"{what} needs a torch module or a function of tensors; for a skorch net, "
+            "pass net.module_. For any other model pass one table, and a function that "
+            "returns one array."
         )
-    if is_function and (tensors or _modules_in(model) or _names_torch(model)):
+    if (
+        keras is None
+        and is_function
+        and (tensors or _modules_in(model) or _names_torch(model))
+    ):
         return _with_gradient(model, X) or model
     return model
+
+
+def logits_of(model: Any, X: Any) -> Network | None:
+    """A module or Network without its last sigmoid or softmax, if it ends in one.
+
+    Probabilities round to 0 and 1 in single precision, and their logits do not.
+    """
+    if not isinstance(model, Network) and not is_module(model):
+        return None
+    network = model if isinstance(model, Network) else Network.plain(model, X)
+    before = replace(network, before_link=True)
+    try:
+        logits = flat_rows(before(X))
+    except ValueError:
+        return None
+    linked = expit(logits) if logits.shape[1] == 1 else softmax(logits, axis=1)
+    return before if np.allclose(linked, flat_rows(network(X)), atol=1e-2) else None
 
 
 def _with_gradient(function: Any, X: Any) -> Network | None:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from sklearn.base import is_classifier
 
 from .batches import INPUT_ERRORS, as_numbers, refusal
+from .network import Network, as_network, logits_of
 from .predictor import Predictor
 from .torch import call_module, evaluating, is_module, placement
 
@@ -24,25 +25,34 @@ def skorch_net(model: Any) -> Any:
     return net if model is net or model.__name__ == method else None
 
 
+def scoring_module(net: Any, X: Any) -> Any:
+    """The net's module, as if explained alone; None if only skorch can call it.
+
+    Of a tuple of outputs skorch predicts from the first.
+    """
+    for select in (None, 0):
+        with suppress(*INPUT_ERRORS):
+            module = as_network(net.module_, X, None, select, tensors=False)
+            return (is_classifier(net) and logits_of(module, X)) or module
+    return None
+
+
 def skorch_predictor(net: Any, sample: Any) -> Predictor:
     """The net's own methods, and its module's output where that comes before a link."""
-    takes_codes = as_numbers(sample).dtype.kind in "iu"
-    if takes_codes:
-        try:
-            _call(net, net.predict, True, sample)
-        except ValueError:
-            takes_codes = False
+    module = scoring_module(net, sample)
+    takes_codes = isinstance(module, Network) and bool(module.integers.all())
     predict = partial(_call, net, net.predict, takes_codes)
     if not is_classifier(net):
         return Predictor(value=predict)
     probability = partial(_call, net, net.predict_proba, takes_codes)
-    probabilities, margin = probability(sample), None
-    with suppress(*INPUT_ERRORS):  # only skorch can call it
-        outputs = call_module(net.module_, sample)
-        if outputs.shape != probabilities.shape or not np.allclose(
+    probabilities = probability(sample)
+    margin = partial(call_module, module) if is_module(module) else module
+    if margin is not None:
+        outputs = margin(sample)
+        if outputs.shape == probabilities.shape and np.allclose(
             outputs, probabilities, atol=1e-5
         ):
-            margin = partial(call_module, net.module_)
+            margin = None
     # Whatever its classes_ say, its predict gives the position of a class.
     classes = np.arange(probabilities.shape[1])
     return Predictor(classes, probability=probability, margin=margin, label=predict)
@@ -64,7 +74,8 @@ def _call(
             return np.asarray(method(array))
         except INPUT_ERRORS as error:
             advice = (
-                "Pass X as for net.predict. If the module has several inputs, pass "
-                "net.module_ instead of the net."
+                "Pass X as for net.predict, as one array, with codes that its "
+                "embeddings know. If the module has several inputs, pass net.module_ "
+                "instead of the net, and X as a tuple or dict."
             )
             raise refusal(array, error, advice) from None

@@ -160,7 +160,7 @@ class TextModel:
         """
         import torch
 
-        from .lookups import Lookups
+        from .hooks import Lookups
 
         words = self.module.get_input_embeddings().weight
         # Special tokens, whose owner is -1, take this last column, and so stay.

@@ -92,7 +92,7 @@ class Embedder:
         network = self.network
         if self.is_identity:
             return network.forward([x.clone() for x in network.bundle.split(points)])
-        from .._model.lookups import Lookups
+        from .._model.hooks import Lookups
 
         places, sizes = count(), [k.owners.size * k.size for k in self.lookups.values()]
         columns = dict(zip(self.lookups, runs([len(self.free), *sizes])[1:]))
@@ -196,7 +196,7 @@ def _watch(
     """The codes and vectors of each lookup. Unless ``valid``, only the codes count."""
     import torch
 
-    from .._model.lookups import Lookups
+    from .._model.hooks import Lookups
 
     calls = []
 

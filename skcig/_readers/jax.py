@@ -9,9 +9,9 @@ import numpy as np
 from .._engines.base import UnsupportedModelError
 from .._engines.quadrature import Pullback
 from .._model.batches import padded_batches
-from .._model.jax import call_jax, is_jax_function
+from .._model.jax import call_jax, is_jax_function, takes_codes
 from .._types import Array
-from .gradients import differentiable
+from .gradients import JumpError, differentiable
 from .pieces import Differentiable
 
 
@@ -19,6 +19,8 @@ def read(model: Any, X: Any) -> Differentiable | None:
     """The piece for a function of JAX's arrays; None for any other model."""
     if not is_jax_function(model, X):
         return None
+    if takes_codes(model, X):
+        raise JumpError(np.arange(np.prod(np.shape(X)[1:])))
     is_double = call_jax(model, X).dtype == np.float64
     linearise = linearised(model, np.shape(X)[1:])
     return differentiable(linearise, X, np.float64 if is_double else np.float32)

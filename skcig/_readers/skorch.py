@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from .._model.skorch import skorch_net
+from .._model.skorch import scoring_module, skorch_net
 from .pieces import Model
 
 
 def read(model: Any, X: Any) -> Model | None:
     """The net's scores are the module's output, be that values, logits or shares."""
     net = skorch_net(model)
-    return None if net is None else Model(net.module_, "decision_function")
+    module = None if net is None else scoring_module(net, X)
+    return None if module is None else Model(module, "decision_function")

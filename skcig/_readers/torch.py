@@ -14,6 +14,7 @@ from .._engines.smooth import KINKED_TOLERANCE, SmoothEngine
 from .._model.batches import INPUT_ERRORS, flat_rows, is_whole
 from .._model.columnwise import Columnwise, Lineage
 from .._model.network import Network
+from .._model.skorch import scoring_module, skorch_net
 from .._model.space import Block
 from .._model.torch import batch_size, is_module, placement, to_numpy
 from .._types import Array, Mask
@@ -61,6 +62,8 @@ def read(model: Any, X: Any) -> "TorchEngine | Part | None":
 
 def code_columns(model: Any, X: Any) -> Mask:
     """The columns that a torch model takes as codes, which a black box must flip."""
+    if (net := skorch_net(model)) is not None:
+        model = scoring_module(net, X)
     if (network := _network(model, X)) is None:
         return np.zeros(np.prod(np.shape(X)[1:]), dtype=bool)
     try:

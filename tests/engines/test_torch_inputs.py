@@ -1,5 +1,6 @@
 """Embeddings, several inputs and structured outputs, against integrals by hand."""
 
+import copy
 import pickle
 from collections import namedtuple
 from itertools import permutations
@@ -365,3 +366,26 @@ def test_interactions_hold_a_code_by_its_whole_vector():
     )
     pairs = np.triu_indices(5, 1)
     assert_allclose(matrix[pairs], (effects + effects.T)[pairs] / 4, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "link",
+    [
+        lambda z: z.sigmoid(),
+        lambda z: nn.Sigmoid()(z[:, None]).squeeze(),
+        lambda z: nn.functional.softmax(torch.stack([0 * z, z], dim=1), dim=1),
+    ],
+)
+def test_log_odds_are_read_before_a_link_that_saturates(link):
+    weights, rows = torch.tensor([30.0, -4.0]), torch.tensor([[0.1, 0.2], [2.0, -1.0]])
+    model = Calls(lambda x: link(x.float() @ weights))
+    explainer = IGExplainer(model, baseline="zeros", returns="probability").fit(rows)
+    stored = copy.deepcopy(explainer)
+    np.testing.assert_allclose(stored.transform(rows), rows * weights, rtol=1e-5)
+
+
+def test_a_sigmoid_that_is_not_the_last_step_stays():
+    model, rows = Calls(lambda x: x[:, 0].sigmoid() / 2), torch.tensor([[0.0], [2.0]])
+    explainer = IGExplainer(model, baseline="zeros", returns="probability").fit(rows)
+    expected = model(rows).logit()
+    np.testing.assert_allclose(explainer.transform(rows)[1], expected.diff(), rtol=1e-4)

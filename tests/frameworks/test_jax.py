@@ -115,3 +115,18 @@ def test_a_function_of_numpy_is_left_alone():
 def test_errors_say_what_to_pass(function, data, message):
     with pytest.raises((TypeError, ValueError), match=message):
         IGExplainer(function, returns="logit").fit(data)
+
+
+def test_integers_stay_integers_where_they_index():
+    table, codes = jnp.array([0.0, 5.0, 0.02]), np.arange(40).reshape(20, 2) % 3
+    with pytest.warns(UserWarning, match="moves its output with no gradient"):
+        explainer = IGExplainer(lambda X: table[X].sum(axis=1), baseline="zeros")
+        explainer.fit(codes)
+    np.testing.assert_allclose(explainer.transform(codes), table[codes], atol=1e-6)
+
+
+def test_a_sigmoid_is_not_clipped_to_the_training_rows():
+    function = jax.jit(lambda X: jax.nn.sigmoid(X @ jnp.array([4.0, 2, 1, 1])))
+    explainer = IGExplainer(function, baseline="zeros", returns="probability")
+    values = explainer.fit(0.1 * X).explain(np.ones(4)).values
+    np.testing.assert_allclose(values, [4, 2, 1, 1], rtol=1e-3)

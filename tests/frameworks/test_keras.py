@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
 from functools import partial
 
 import keras
@@ -12,6 +13,7 @@ from skcig import IGExplainer
 from skcig._model.fitted import Calling
 from tests.engines.smooth import assert_close
 from tests.frameworks.network import (
+    BASELINE,
     ROWS,
     B,
     V,
@@ -75,8 +77,10 @@ def test_an_embedded_column_gets_its_credit():
     model = keras.Model(inputs, 3 * inputs[:, :1] + table(inputs[:, 1]))
     table.set_weights([np.array([[0.0], [5.0], [0.02]])])
     data = np.column_stack([X[:, 0], np.arange(40) % 3])
-    with pytest.warns(UserWarning, match="moves its output with no gradient"):
+    on_torch = keras.backend.backend() == "torch"
+    with nullcontext() if on_torch else pytest.warns(UserWarning, match="no gradient"):
         explainer = IGExplainer(model, baseline=data[:1]).fit(data)
+    assert explainer.engine_ == ("torch" if on_torch else "blackbox")
     expected = np.column_stack([3 * (X[1:3, 0] - X[0, 0]), [5, 0.02]])
     np.testing.assert_allclose(explainer.transform(data[1:3]), expected, atol=1e-4)
 
@@ -114,6 +118,14 @@ if keras.backend.backend() == "torch":  # these are the same on any backend
             values = explainer_of(model, target=target).transform(ROWS)
             assert_close(values, integral(function), 1e-4)
         assert capfd.readouterr() == ("", "")
+
+    def test_several_inputs_come_as_a_list():
+        a, b = keras.Input((2,)), keras.Input((2,))
+        model = keras.Model([a, b], network()(layers.Concatenate()([a, b])))
+        rows, baseline = (np.split(each, 2, axis=1) for each in (ROWS, BASELINE))
+        explainer = IGExplainer(model, baseline=baseline, target=1)
+        values = explainer.fit(np.split(X, 2, axis=1)).explain(rows).values
+        assert_close(values, integral(centred), 1e-4)
 
     def test_an_explainer_of_format_2_keeps_its_numbers(monkeypatch):
         """It holds its baselines' probabilities, where a new one holds logits."""

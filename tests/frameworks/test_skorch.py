@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from captum.attr import LayerIntegratedGradients
 from sklearn.compose import make_column_transformer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
@@ -102,3 +103,20 @@ def test_errors_say_what_to_pass():
         IGExplainer(classifier()).fit(X[:, :3])
     with pytest.raises(ValueError, match="Encode the other columns"):
         IGExplainer(classifier()).fit(pd.DataFrame({"a": ["text"]}))
+
+
+@pytest.mark.parametrize("link", [nn.Identity(), nn.Softmax(dim=1)])
+def test_integer_codes_get_captums_numbers(link):
+    torch.manual_seed(0)
+    body = nn.Sequential(nn.Embedding(9, 2), nn.Flatten(), nn.Tanh(), nn.Linear(6, 3))
+    criterion = nn.CrossEntropyLoss if isinstance(link, nn.Identity) else nn.NLLLoss
+    net = NeuralNetClassifier(nn.Sequential(body, link), criterion=criterion)
+    codes = torch.randint(9, (40, 3))
+    explainer = IGExplainer(net.initialize(), target=1, output="margin")
+    explainer.fit(codes.numpy())
+    commonest = codes.mode(dim=0).values[None]
+    np.testing.assert_array_equal(explainer.baselines_, commonest)
+    theirs = LayerIntegratedGradients(body, body[0]).attribute(codes, commonest, 1)
+    assert_close(explainer.transform(codes.numpy()), theirs.sum(dim=2).detach(), 1e-4)
+    with pytest.raises(ValueError, match="codes that the model knows"):
+        explainer.explain([9, 0, 0])

@@ -54,6 +54,8 @@ class Integrator:
         Whose frequencies are their weights.
     points, weights
         What the paths start from: the baselines, or else their mean.
+    largest_score : float
+        Of the baselines, in size. Rounding is in proportion to it.
     centre : ndarray of shape (K,) or None
         If the baselines are to be made neutral in one class at a time, the neutral
         value on the constrained scale.
@@ -63,6 +65,7 @@ class Integrator:
     baselines: Population
     points: Matrix
     weights: Array
+    largest_score: float
     centre: Array | None = None
 
     @classmethod
@@ -80,17 +83,14 @@ class Integrator:
             (weights[rows], route.points(part)[0])
             for rows, part in route.chunks(baselines.table)
         )
+        largest = float(np.abs(baselines.scores).max())
         if condense and centre is None and route.needs_only_the_mean:
             mean = np.atleast_2d(sum(w @ points for w, points in parts))
-            return cls(
-                route,
-                baselines,
-                sparse.csr_array(mean) if is_sparse else mean,
-                np.ones(1),
-            )
+            mean = sparse.csr_array(mean) if is_sparse else mean
+            return cls(route, baselines, mean, np.ones(1), largest)
         blocks = [points for _, points in parts]
         points = sparse.vstack(blocks, format="csr") if is_sparse else np.vstack(blocks)
-        return cls(route, baselines, points, weights, centre)
+        return cls(route, baselines, points, weights, largest, centre)
 
     def paths(self, rows: Points, objective: Objective) -> Paths:
         return self.route.paths(rows, objective, self.points, self.weights)
@@ -122,7 +122,7 @@ class Integrator:
         if own_errors is not None:
             result = replace(result, step_errors=np.sqrt(squared_norms(own_errors)))
         allowed = allowed_residuals(
-            self.route, result, rows, objective, self._largest_score
+            self.route, result, rows, objective, self.largest_score
         )
         return replace(result, allowed=allowed)
 
@@ -169,12 +169,13 @@ class Integrator:
             yield self, np.arange(len(objective.contrast))
             return
         contrasts, which = np.unique(objective.contrast, axis=0, return_inverse=True)
+        gaps = contrasts @ self._gaps.T
         for k, some in members(which.ravel()).items():
-            support = neutral_subset(self.weights, self._gaps @ contrasts[k])
+            support = neutral_subset(self.weights, gaps[k])
             baselines = self.baselines.take(support.rows)
             baselines = replace(baselines, frequencies=support.weights)
-            points = self.points[support.rows]
-            yield Integrator(self.route, baselines, points, support.weights), some
+            starts = self.points[support.rows], support.weights
+            yield Integrator(self.route, baselines, *starts, self.largest_score), some
 
     @cached_property
     def _gaps(self) -> Array:
@@ -198,10 +199,6 @@ class Integrator:
         return not any(
             self.route.misses(self.route.locate(part)).any() for _, part in parts
         )
-
-    @cached_property
-    def _largest_score(self) -> float:
-        return float(np.abs(self.baselines.scores).max())
 
     def _sample(
         self, paths: Paths, scores: Array, totals: Array, sampling: Sampling

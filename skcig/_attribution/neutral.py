@@ -45,7 +45,7 @@ class Population:
         return Population(table, self.scores[rows], self.frequencies[rows])
 
     def mean(self, values: Array) -> Array:
-        return np.average(values, axis=0, weights=self.frequencies)
+        return self.frequencies @ values / self.frequencies.sum()
 
     def merged(self, weights: NDArray[Any]) -> Support:
         """The distinct rows that have weight, in canonical order."""

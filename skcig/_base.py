@@ -12,12 +12,12 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ._inputs import Schema, check_sample_weight, unbatched
+from ._libraries.transformers import is_text_pipeline
 from ._migrations import upgraded
 from ._model.changes import Change, Snapshot, stale_error
 from ._model.features import Features, Rows
 from ._model.fitted import Calling, FittedModel
 from ._model.fitting import fitted_model, is_fitted
-from ._model.words import is_text_pipeline
 from ._storage import FORMAT, check_format, pack, unpack
 from ._types import Array, Table
 from ._warnings import warn

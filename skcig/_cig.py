@@ -8,7 +8,6 @@ import pandas as pd
 
 from ._attribution.attributor import Reference
 from ._attribution.context import Context, members
-from ._attribution.herding import Choice, Herding, is_by_class
 from ._attribution.integrator import Sampling
 from ._attribution.neutral import (
     Neutrality,
@@ -19,6 +18,7 @@ from ._attribution.neutral import (
     unreachable,
     warn_if_not_neutral,
 )
+from ._attribution.support import Choice, Herding, is_by_class
 from ._attribution.targets import Targets
 from ._attribution.training import TrainingOutputs
 from ._model.readouts import Probabilistic

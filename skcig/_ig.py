@@ -15,8 +15,8 @@ from ._attribution.context import Context
 from ._attribution.neutral import Neutrality, Population, warn_if_not_neutral
 from ._attribution.words import WordAttributor, read_texts
 from ._explanation.explanation import Explanation
-from ._model.network import Network
-from ._model.words import TextModel, is_text_pipeline
+from ._libraries.torch.network import Network
+from ._libraries.transformers import TextModel, is_text_pipeline
 from ._parameters import check_choice
 from ._path_explainer import PathExplainer
 from ._types import Array, Table

@@ -27,10 +27,10 @@ from ._chunks import map_chunks, rows_per_chunk
 from ._explanation.explanation import Explanation
 from ._explanation.interactions import Interactions
 from ._inputs import Schema, check_sample_weight, declared_categorical, dense
+from ._libraries.statsmodels import has_offset
 from ._model.features import Rows
 from ._model.fitted import Calling
 from ._model.fitting import is_fitted
-from ._model.statsmodels import has_offset
 from ._parameters import check_choice, check_jobs, check_number, draw_seed
 from ._types import Array, Indices, Mask, Table, issparse
 from ._warnings import warn

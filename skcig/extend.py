@@ -15,7 +15,7 @@ from ._engines.trees.arrays import Tree
 from ._ig import IGExplainer
 from ._inputs import dense
 from ._model.columnwise import Columnwise
-from ._readers.pieces import (
+from ._reading.pieces import (
     Beside,
     Chain,
     Differentiable,
@@ -26,7 +26,7 @@ from ._readers.pieces import (
     Sum,
     Trees,
 )
-from ._readers.registry import register
+from ._reading.registry import register
 
 __all__ = [
     "Beside",

@@ -3,6 +3,8 @@ import os
 from hypothesis import settings
 
 os.environ.setdefault("MPLBACKEND", "Agg")
+# Keras would look for TensorFlow. test_keras.py runs itself again on JAX.
+os.environ.setdefault("KERAS_BACKEND", "torch")
 # The workers of `pytest -n` inherit this. With a pool each, they fight over the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 

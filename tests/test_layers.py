@@ -10,7 +10,7 @@ import skcig
 ROOT = Path(skcig.__file__).parent
 ORDER = """
     _types _warnings _storage _migrations _parameters _jit _inputs _chunks _reference
-    _density _engines _model _readers _explanation _attribution _masking _base
+    _density _engines _model _reading _libraries _readers _explanation _attribution _masking _base
     _path_explainer _cig _ig _dfax _explain extend metrics plot
 """.split()  # noqa: SIM905
 

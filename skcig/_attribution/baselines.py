@@ -16,7 +16,7 @@ from .._inputs import (
     spaced_rows,
     take_columns,
 )
-from .._readers.registry import SMOOTH
+from .._reading.registry import SMOOTH
 from .._types import Array, Indices, Mask, Table, issparse
 from .neutral import Population
 from .route import Route

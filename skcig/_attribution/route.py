@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from .._chunks import rows_per_chunk, slices
 from .._engines.base import Cuts, Engine, Layout, Paths
-from .._engines.beside import Linked
+from .._engines.composed.beside import Linked
 from .._engines.objective import Objective
 from .._inputs import dense, missing_columns, take_rows
 from .._inputs.mixing import hybrids, separating_sets, stack_rows
@@ -22,9 +22,9 @@ from .._model.pipelines import Guessing
 from .._model.readouts import Readout
 from .._model.space import Outputs
 from .._model.trust import is_library_model
-from .._readers.assemble import MOST_COLUMNS, Assembler
-from .._readers.checking import misses
-from .._readers.parts import Part, Stage
+from .._reading.assemble import MOST_COLUMNS, Assembler
+from .._reading.checking import misses
+from .._reading.parts import Part, Stage
 from .._storage import record
 from .._types import Array, Indices, Mask, Matrix, Table
 

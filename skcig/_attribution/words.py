@@ -20,9 +20,9 @@ from .._inputs.classes import (
     is_predicted,
     per_row,
 )
-from .._model.batches import gist
+from .._libraries.batches import gist
+from .._libraries.transformers import Text, TextModel
 from .._model.readouts import Classification, Readout
-from .._model.words import Text, TextModel
 from .._readers.words import WordEngine
 from .._types import Indices, Table
 from .._warnings import warn

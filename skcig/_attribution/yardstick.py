@@ -11,11 +11,11 @@ from .._types import Array, Table
 from .._warnings import warn
 from .attributor import Attributor, Reference
 from .context import members
-from .herding import Herding
 from .integrator import Integrator
 from .neutral import Neutrality, Population, plain_weights
 from .results import Attributions
 from .route import Route
+from .support import Herding
 from .targets import Targets
 
 _N_PROBES = 64

@@ -15,14 +15,14 @@ from sklearn.linear_model import GammaRegressor, PoissonRegressor
 from sklearn.neural_network import MLPClassifier
 
 from .._inputs import dense, own_copy
+from .._libraries.jax import call_jax, is_jax_function, takes_codes
+from .._libraries.keras import call_keras, head_of, keras_model
+from .._libraries.skorch import skorch_net, skorch_predictor
+from .._libraries.statsmodels import is_result
+from .._libraries.torch.modules import call_module, is_module
+from .._libraries.torch.network import Network
 from .boosters import booster_predictor
-from .jax import call_jax, is_jax_function, takes_codes
-from .keras import call_keras, head_of, keras_model
-from .network import Network
 from .predictor import Predictor
-from .skorch import skorch_net, skorch_predictor
-from .statsmodels import is_result
-from .torch import call_module, is_module
 from .trust import has_sklearn_predict, is_altered
 
 _LOG_LINK_LOSSES = ("poisson", "gamma")

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from .._libraries.torch.modules import is_module
 from .boosters import booster_library, training_stamp
-from .torch import is_module
 from .trust import is_library_model
 
 _MOST_PARTS = 64  # a longer list, such as a forest's, is watched as a whole

@@ -13,6 +13,8 @@ from sklearn.compose import ColumnTransformer
 from sklearn.utils import _safe_indexing
 
 from .._inputs import Schema, as_table, missing_columns, own_copy
+from .._libraries.statsmodels import matrix_columns
+from .._libraries.torch.modules import is_module
 from .._types import Indices, Table
 from .anatomy import Anatomy, run_steps
 from .boosters import (
@@ -21,8 +23,6 @@ from .boosters import (
     booster_is_fitted,
     booster_library,
 )
-from .statsmodels import matrix_columns
-from .torch import is_module
 
 
 @dataclass(frozen=True, eq=False)

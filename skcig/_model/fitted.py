@@ -15,6 +15,7 @@ from sklearn.utils import _safe_indexing
 from .._chunks import map_chunks, rows_per_chunk
 from .._inputs import Schema, dense, own_copy, sample_rows, take_rows
 from .._inputs.classes import class_positions, is_predicted
+from .._libraries.torch.network import as_network, logits_of
 from .._storage import record
 from .._types import Array, Mask, Table, issparse
 from .._warnings import warn
@@ -23,7 +24,6 @@ from .anatomy import Anatomy, run_steps
 from .changes import stale_error
 from .features import Features
 from .feed import Feed, working_transform_output
-from .network import as_network, logits_of
 from .offset import WithOffset, feed_with_offset
 from .pipelines import encoded_columns
 from .predictor import Predictor

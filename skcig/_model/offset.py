@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._inputs import dense, take_columns
+from .._libraries.statsmodels import is_glm, matrix_columns
 from .._types import Array, Table
 from .anatomy import Anatomy, run_steps
 from .boosters import booster_library, native_booster
@@ -15,7 +16,6 @@ from .feed import Feed
 from .outputs import choose_readout
 from .predictor import Predictor
 from .readouts import Margins, Readout
-from .statsmodels import is_glm, matrix_columns
 from .trust import is_altered
 
 

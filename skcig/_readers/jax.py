@@ -8,11 +8,11 @@ import numpy as np
 
 from .._engines.base import UnsupportedModelError
 from .._engines.quadrature import Pullback
-from .._model.batches import padded_batches
-from .._model.jax import call_jax, is_jax_function, takes_codes
+from .._libraries.batches import padded_batches
+from .._libraries.jax import call_jax, is_jax_function, takes_codes
+from .._reading.gradients import JumpError, differentiable
+from .._reading.pieces import Differentiable
 from .._types import Array
-from .gradients import JumpError, differentiable
-from .pieces import Differentiable
 
 
 def read(model: Any, X: Any) -> Differentiable | None:

@@ -8,11 +8,11 @@ import numpy as np
 
 from .._engines.base import UnsupportedModelError
 from .._engines.quadrature import Pullback
-from .._model.keras import forward, head_of, input_dtype, keras_model, predicting
+from .._libraries.keras import forward, head_of, input_dtype, keras_model, predicting
+from .._reading.gradients import Linearise, differentiable
+from .._reading.pieces import Differentiable
 from .._types import Array
-from .gradients import Linearise, differentiable
 from .jax import linearised
-from .pieces import Differentiable
 
 
 def read(model: Any, X: Any) -> dict[str, Differentiable] | None:

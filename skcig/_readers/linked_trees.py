@@ -1,6 +1,6 @@
 """Trees whose predictions pass through a link that only their reader knows."""
 
-from .._engines.compose import Linked
+from .._engines.composed.build import Linked
 
 
 class LinkedTrees(Linked):

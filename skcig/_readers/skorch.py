@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from .._model.skorch import scoring_module, skorch_net
-from .pieces import Model
+from .._libraries.skorch import scoring_module, skorch_net
+from .._reading.pieces import Model
 
 
 def read(model: Any, X: Any) -> Model | None:

@@ -7,10 +7,10 @@ from typing import Any
 
 from .._engines.objective import Objective
 from .._engines.quadrature import integrate_smooth
-from .._model.torch import evaluating, placement
-from .._model.words import Text, TextModel
+from .._libraries.torch.autograd import AutogradEngine
+from .._libraries.torch.modules import evaluating, placement
+from .._libraries.transformers import Text, TextModel
 from .._types import Array
-from .autograd import AutogradEngine
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,7 +19,7 @@ from sklearn.svm import SVC, SVR, NuSVC, NuSVR
 from skcig import IGExplainer
 from skcig._engines.base import UnsupportedModelError
 from skcig._engines.links import Affine, Elementwise
-from skcig._readers.kernel import read as read_kernel
+from skcig._libraries.sklearn.kernel import read as read_kernel
 from tests import oracles
 from tests.engines.smooth import assert_close, by_differences, gaps, paths_between
 

@@ -16,7 +16,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from skcig import CIGExplainer, IGExplainer
 from skcig._engines.links import IDENTITY, Affine, Elementwise, Softmax
 from skcig._engines.network import sigmoids, walk
-from skcig._readers.network import read as read_network
+from skcig._libraries.sklearn.network import read as read_network
 from tests import datasets, oracles
 from tests.engines.smooth import (
     assert_close,
@@ -275,7 +275,7 @@ def test_other_models_are_passed_over():
 
 def test_the_readers_import_neither_numba_nor_torch():
     code = (
-        "import sys; from skcig._readers import kernel, network, torch\n"
+        "import sys; from skcig._libraries.sklearn import kernel, network\n"
         "network.read(len, None); kernel.read(len, None)\n"
         "torch.read(len, None)\n"
         "assert not {'numba', 'torch'} & set(sys.modules)"

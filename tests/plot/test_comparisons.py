@@ -9,9 +9,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from skcig import plot
+from tests.explanation.test_explanation import COUNTS, FRAME, LAYOUTS, VALUES, additive
+from tests.explanation.test_interactions import INTERACTIONS, MATRICES
 from tests.plot.test_explanations import EXPLANATION, SCORES, steps, texts
-from tests.test_explanation import COUNTS, FRAME, LAYOUTS, VALUES, additive
-from tests.test_interactions_result import INTERACTIONS, MATRICES
 
 FORMULA = r"$\bad{$"
 

@@ -14,7 +14,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from skcig import Explanation, plot
-from tests.test_explanation import COUNTS, FRAME, LAYOUTS, NAMES, VALUES, additive
+from tests.explanation.test_explanation import (
+    COUNTS,
+    FRAME,
+    LAYOUTS,
+    NAMES,
+    VALUES,
+    additive,
+)
 
 EXPLANATION = additive(VALUES, FRAME)
 SCORES = Explanation(values=VALUES, feature_names=NAMES, output_name="DFAX score")

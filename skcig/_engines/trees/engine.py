@@ -10,10 +10,10 @@ from scipy import sparse
 from ..._chunks import slices
 from ..._types import Array, Indices, Mask, Matrix, Sparse, issparse
 from ..base import Engine, Layout, Member, Paths, Segments
+from ..composed.segments import pairs_by_segments
 from ..lanes import has_avx512
 from ..links import Affine
 from ..objective import Objective
-from ..segments import pairs_by_segments
 from .arrays import Forest, column_uses, mixed, rounding_noise, side_by_side
 from .buffers import BLOCK, Block, Pairs, empty_scratch, every_path, in_blocks, lanes_of
 from .crossings import walk

@@ -28,7 +28,7 @@ from xgboost import XGBRegressor
 from skcig import IGExplainer
 from skcig._engines.base import Layout
 from skcig._engines.trees import engine, linked
-from skcig._readers.registry import entries_for
+from skcig._reading.registry import entries_for
 from tests.oracles import shapley, staircase
 
 REGRESSORS = {

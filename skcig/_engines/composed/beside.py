@@ -1,0 +1,276 @@
+"""Engines under a link, and engines side by side."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from operator import or_
+
+import numpy as np
+import pandas as pd
+
+from ..._inputs import dense
+from ..._types import Array, Indices, Mask, Matrix
+from ..base import Cuts, Engine, Estimate, Layout, Levels, Member, Paths, Segments
+from ..links import Link, runs
+from ..objective import Objective
+from .segments import attribute_by_segments, estimate_by_segments, pairs_by_segments
+from .steps import Transformer, transform
+
+# Stands in where only the kind of an objective matters.
+PLAIN = Objective(np.empty((0, 0)))
+
+
+class Composed(Engine):
+    """An engine that is as rough as the roughest of its ``parts``."""
+
+    def _inherit(self, *parts: Engine) -> None:
+        for name in (
+            "tolerance",
+            "rounding",
+            "is_sampled",
+            "may_bend",
+            "takes_steps",
+            "is_opaque",
+        ):
+            object.__setattr__(self, name, max(getattr(part, name) for part in parts))
+        object.__setattr__(self, "cost", sum(part.cost for part in parts))
+        object.__setattr__(self, "shares_jumps", parts[-1].shares_jumps)
+
+
+@dataclass(frozen=True, eq=False)
+class Linked(Composed):
+    """An engine's scores, through a link."""
+
+    engine: Engine
+    link: Link
+
+    def __post_init__(self) -> None:
+        self._inherit(self.engine)
+
+    def scores(self, points: Matrix, layout: Layout) -> Array:
+        return self.link(self.engine.scores(points, layout))
+
+    def attribute(self, paths: Paths) -> Matrix:
+        if self._defeats_quadrature(paths.objective):
+            return attribute_by_segments(self, paths)
+        return self.engine.attribute(self._before_link(paths))
+
+    def estimate(self, paths: Paths) -> Estimate:
+        if self._defeats_quadrature(paths.objective):
+            return estimate_by_segments(self, paths)
+        return self.engine.estimate(self._before_link(paths))
+
+    def pairs(self, paths: Paths) -> Matrix:
+        if self._defeats_quadrature(paths.objective):
+            return pairs_by_segments(self, paths)
+        return self.engine.pairs(self._before_link(paths))
+
+    def effect_of(self, feature: int, paths: Paths) -> Array:
+        if self._defeats_quadrature(paths.objective):
+            return super().effect_of(feature, paths)
+        return self.engine.effect_of(feature, self._before_link(paths))
+
+    def per_path(self, paths: Paths) -> Array:
+        return self.engine.per_path(self._before_link(paths))
+
+    def slopes(self, segments: Segments, objective: Objective) -> Array:
+        return self.engine.slopes(segments, objective.after(self.link))
+
+    def magnitude(self, points: Matrix, layout: Layout) -> Array:
+        scores = self.engine.scores(points, layout)
+        step = max(self.rounding, 1e-9)
+        error, outputs = step * self.engine.magnitude(points, layout), self.link(scores)
+        signs = (-1) ** np.arange(scores.shape[1])
+        changes = [
+            self.link(scores + s * error) - outputs for s in (1, -1, signs, -signs)
+        ]
+        return np.abs(outputs) + np.abs(changes).max(axis=0) / step
+
+    def n_calls(self, paths: Paths) -> int:
+        return self.engine.n_calls(paths)
+
+    def cuts(self, objective: Objective) -> Cuts:
+        cuts = self.engine.cuts(objective.after(self.link))
+        return cuts | Cuts.COUPLING if self._defeats_quadrature(objective) else cuts
+
+    def roughness(self, objective: Objective) -> int:
+        return self.engine.roughness(objective.after(self.link))
+
+    def crossings(self, segments: Segments) -> tuple[Indices, Array]:
+        return self.engine.crossings(segments)
+
+    def entangles(self, segments: Segments) -> Mask:
+        return self.engine.entangles(segments)
+
+    def bends(self, points: Array, layout: Layout) -> Array:
+        return self.engine.bends(points, layout)
+
+    def unlinked(self) -> tuple[Engine, Link]:
+        return self.engine, self.link
+
+    def _before_link(self, paths: Paths) -> Paths:
+        return replace(paths, objective=paths.objective.after(self.link))
+
+    def _defeats_quadrature(self, objective: Objective) -> bool:
+        integrates = self.engine.has_gradient and not self.engine.is_affine
+        return integrates and not (self.link.is_smooth and objective.is_smooth)
+
+
+@dataclass(frozen=True, eq=False)
+class Beside(Composed, Transformer):
+    """The scores of several members, each on the path that it would follow alone.
+
+    ``fused`` is the same model as one chain, if all the members are steps before trees
+    or linear models. Their crossings can then be merged in time order.
+    """
+
+    members: tuple[Member, ...]
+    fused: Engine | None = None
+
+    def __post_init__(self) -> None:
+        self._inherit(
+            *sorted((m.engine for m in self.members), key=lambda e: -e.shares_jumps)
+        )
+
+    def scores(self, points: Matrix, layout: Layout) -> Array:
+        return np.hstack(
+            [
+                m.engine.scores(m.select(points), layout.take(m.columns))
+                for m in self.members
+            ]
+        )
+
+    def transform(self, points: Array, layout: Layout) -> tuple[Array, Levels]:
+        levels: dict[int, pd.Index] = {}
+        parts = []
+        for member, run in zip(self.members, runs(self._widths)):
+            own = member.select(points), layout.take(member.columns)
+            part, own_levels = transform(member.engine, *own)
+            parts.append(part)
+            levels |= {run.start + k: values for k, values in own_levels.items()}
+        return np.hstack(parts), levels
+
+    def attribute(self, paths: Paths) -> Matrix:
+        terms = paths.objective.terms(self._widths)
+        if terms is None:
+            return attribute_by_segments(self.fused or self, paths)
+        return self._sum(lambda engine, own: engine.attribute(own), paths, terms)
+
+    def pairs(self, paths: Paths) -> Matrix:
+        terms = paths.objective.terms(self._widths)
+        if terms is None:
+            return pairs_by_segments(self.fused or self, paths)
+        return self._sum(lambda engine, own: engine.pairs(own), paths, terms)
+
+    def effect_of(self, feature: int, paths: Paths) -> Array:
+        terms = paths.objective.terms(self._widths)
+        if terms is None:
+            return super().effect_of(feature, paths)
+        return self._sum(
+            lambda engine, own: engine.effect_of(feature, own), paths, terms
+        )
+
+    def estimate(self, paths: Paths) -> Estimate:
+        terms = paths.objective.terms(self._widths)
+        if terms is None:
+            return estimate_by_segments(self.fused or self, paths)
+        total = Estimate(np.zeros((paths.rows.shape[0], paths.layout.n_features)))
+        for member, term in zip(self.members, terms):
+            if term.contrast.any():
+                total += member.engine.estimate(_paths_of(member, paths, term))
+            elif member.engine.may_err(term):
+                # Whether there are errors must not depend on the rows' targets.
+                zeros = np.zeros(total.values.shape)
+                total += Estimate(zeros, zeros)
+        return total
+
+    def slopes(self, segments: Segments, objective: Objective) -> Array:
+        if objective.terms(self._widths) is None:
+            if self.fused:
+                return self.fused.slopes(segments, objective)
+            objective = Objective(self.score_slopes(segments, objective))
+        slopes = np.zeros(segments.starts.shape)
+        for member, term in zip(self.members, objective.terms(self._widths) or ()):
+            chosen = np.flatnonzero(term.contrast.any(axis=1))
+            if len(chosen):
+                own = _segments_of(member, segments)
+                slopes[chosen[:, None], member.columns] += member.engine.slopes(
+                    own.take(chosen), term.take(chosen)
+                )
+        return slopes
+
+    def magnitude(self, points: Matrix, layout: Layout) -> Array:
+        return np.hstack(
+            [
+                m.engine.magnitude(m.select(points), layout.take(m.columns))
+                for m in self.members
+            ]
+        )
+
+    def n_calls(self, paths: Paths) -> int:
+        return sum(
+            m.engine.n_calls(_paths_of(m, paths, paths.objective)) for m in self.members
+        )
+
+    def cuts(self, objective: Objective) -> Cuts:
+        terms, cuts = objective.terms(self._widths), Cuts.NONE
+        if terms is None and self.fused:
+            return self.fused.cuts(objective)
+        if terms is None:
+            terms = [Objective(np.empty((0, width))) for width in self._widths]
+            cuts = Cuts.COUPLING
+        return reduce(
+            or_, (m.engine.cuts(t) for m, t in zip(self.members, terms)), cuts
+        )
+
+    def roughness(self, objective: Objective) -> int:
+        alone = max(member.engine.roughness(PLAIN) for member in self.members)
+        return min(alone + (not objective.is_smooth), 2)
+
+    def crossings(self, segments: Segments) -> tuple[Indices, Array]:
+        found = (m.engine.crossings(_segments_of(m, segments)) for m in self.members)
+        which, times = map(np.concatenate, zip(*found))
+        return which, times
+
+    def entangles(self, segments: Segments) -> Mask:
+        found = [m.engine.entangles(_segments_of(m, segments)) for m in self.members]
+        return np.logical_or.reduce(found)
+
+    def bends(self, points: Array, layout: Layout) -> Array:
+        return np.hstack(
+            [
+                m.engine.bends(points[:, m.columns], layout.take(m.columns))
+                for m in self.members
+            ]
+        )
+
+    def _sum(
+        self,
+        ask: Callable[[Engine, Paths], Matrix],
+        paths: Paths,
+        terms: list[Objective],
+    ) -> Array:
+        values = np.zeros((paths.rows.shape[0], paths.layout.n_features))
+        for member, term in zip(self.members, terms):
+            if term.contrast.any():
+                values += dense(ask(member.engine, _paths_of(member, paths, term)))
+        return values
+
+    @cached_property
+    def _widths(self) -> tuple[int, ...]:
+        return tuple(member.n_scores for member in self.members)
+
+
+def _paths_of(member: Member, paths: Paths, objective: Objective) -> Paths:
+    return replace(
+        paths,
+        rows=member.select(paths.rows),
+        baselines=member.select(paths.baselines),
+        objective=objective,
+        layout=paths.layout.take(member.columns),
+    )
+
+
+def _segments_of(member: Member, segments: Segments) -> Segments:
+    points = segments.points.take(member.columns, axis=1)
+    return replace(segments, points=points, layout=segments.layout.take(member.columns))

@@ -1,0 +1,113 @@
+"""Building engines out of engines: side by side, under a link, and in series.
+
+The functions :func:`beside`, :func:`linked` and :func:`chain` simplify as they
+build. Links move outward, and linear models and trees merge into one of their
+kind. What is left is exact where the objective is a sum over the members, or follows
+from one engine's scores. Anything else is cut into segments.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import or_
+
+import numpy as np
+
+from ..._types import Array
+from ..base import Cuts, Engine, Layout, Member, Segments
+from ..links import IDENTITY, Affine, Blocks, Link, links_in, runs, series
+from ..objective import Objective
+from .beside import Beside, Linked
+from .chain import Chain, Joint
+from .steps import MIXED
+
+
+@dataclass(frozen=True, eq=False)
+class _ModelLink(Link):
+    """A model of other models' scores, such as the last of a stack."""
+
+    engine: Engine
+    layout: Layout
+
+    @property
+    def is_smooth(self) -> bool:
+        return False
+
+    def __call__(self, scores: Array) -> Array:
+        return self.engine.scores(np.ascontiguousarray(scores), self.layout)
+
+    def mean_slope(self, start: Array, end: Array, contrast: Array) -> Array:
+        return self.engine.slopes(
+            Segments.between(start, end, self.layout), Objective(contrast)
+        )
+
+
+def linked(engine: Engine, link: Link) -> Engine:
+    """The engine for ``link`` of an engine's scores."""
+    engine, inner = engine.unlinked()
+    link = series(inner, link)
+    first, *rest = links_in(link) or [IDENTITY]
+    if isinstance(first, Affine) and (folded := engine.then(first)):
+        engine, link = folded, series(*rest)
+    return engine if link is IDENTITY else Linked(engine, link)
+
+
+def beside(members: Sequence[Member], p: int) -> Engine:
+    """The engine, on points of p columns, for the scores of all the members."""
+    engines, links = zip(*(member.engine.unlinked() for member in members))
+    widths = tuple(engine.n_scores or 0 for engine in engines)
+    if len(set(map(type, engines))) > 1 or not all(widths):
+        return Beside(tuple(members))
+    bare = [
+        Member(e, m.columns, width) for e, m, width in zip(engines, members, widths)
+    ]
+    link: Link = IDENTITY
+    if any(own is not IDENTITY for own in links):
+        link = Blocks(links, widths, tuple(member.n_scores for member in members))
+    if merged := engines[0].merged(bare, p):
+        return linked(merged, link)
+    fused = _fused(bare, p)
+    return Beside(tuple(members), fused and linked(fused, link))
+
+
+def _fused(members: Sequence[Member], p: int) -> Chain | None:
+    """Chains side by side as one: all their first stages, and then all the rest."""
+    chains = [member.engine for member in members if isinstance(member.engine, Chain)]
+    widths = [len(chain.joint.sources) for chain in chains]
+    if not chains:
+        return None
+    seconds = [
+        Member(chain.second, np.r_[run], member.n_scores)
+        for chain, member, run in zip(chains, members, runs(widths))
+    ]
+    second = beside(seconds, sum(widths))
+    if isinstance(second, Beside) and not second.fused:
+        return None
+    firsts, sources, mixes = [], [], np.zeros(p, dtype=bool)
+    for chain, member, width in zip(chains, members, widths):
+        own = chain.joint.sources
+        firsts.append(Member(chain.first, member.columns, width))
+        sources.append(np.where(own == MIXED, MIXED, member.columns[own]))
+        mixes[member.columns] |= chain.joint.mixes
+    joint = Joint(
+        np.concatenate(sources),
+        np.concatenate([chain.joint.flips for chain in chains]),
+        np.concatenate([chain.joint.spreads for chain in chains]),
+        mixes,
+        reduce(or_, (chain.joint.cuts for chain in chains)),
+    )
+    return Chain(Beside(tuple(firsts)), joint, second)
+
+
+def chain(first: Engine, joint: Joint, second: Engine) -> Engine:
+    """The engine for ``second`` of the columns that ``first`` makes."""
+    second, link = second.unlinked()
+    if (affine := first.as_affine()) and (whole := second.after(affine)):
+        return linked(whole, link)
+    if Cuts.COUPLING in joint.cuts:  # the first stage is made of models
+        if affine := second.as_affine():
+            return linked(first, series(affine, link))
+        if (joint.sources == MIXED).all():
+            layout = joint.layout(Layout.plain(1), {})
+            return linked(first, series(_ModelLink(second, layout), link))
+    return linked(Chain(first, joint, second), link)

@@ -1,0 +1,190 @@
+"""Engines in series, joined by the chain rule on the segments of a path."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..._chunks import rows_per_chunk, slices
+from ..._inputs import dense
+from ..._types import Array, Indices, Mask, Matrix
+from ..base import Cuts, Engine, Estimate, Layout, Levels, Paths, Segments
+from ..blackbox import BlackBoxEngine
+from ..blackbox.lines import Lines
+from ..objective import Objective, repeated
+from .beside import PLAIN, Composed
+from .segments import attribute_by_segments, estimate_by_segments, pairs_by_segments
+from .steps import MIXED, Transformer, transform
+
+
+@dataclass(frozen=True, eq=False)
+class Joint:
+    """The q columns that one stage hands to the next.
+
+    Attributes
+    ----------
+    sources : ndarray of shape (q,)
+        The one column of the stage's input behind each, or MIXED.
+    flips : ndarray of shape (q,)
+        Those that are discrete.
+    spreads : ndarray of shape (q,)
+        The size of a typical difference in each.
+    mixes : ndarray of shape (p,)
+        The stage's inputs that reach a mixed column.
+    cuts : Cuts
+        What the stage does to a straight path.
+    """
+
+    sources: Indices
+    flips: Mask
+    spreads: Array
+    mixes: Mask
+    cuts: Cuts
+
+    def layout(self, before: Layout, levels: Levels) -> Layout:
+        """A column keeps its source's owner, and a mixed one is its own."""
+        is_mixed = self.sources == MIXED
+        fresh = before.n_features + np.arange(len(is_mixed))
+        features, owners = np.unique(
+            np.where(is_mixed, fresh, before.owners[self.sources]), return_inverse=True
+        )
+        flips = self.flips | (~is_mixed & before.flips[self.sources])
+        mixed = np.flatnonzero(is_mixed | np.isin(self.sources, before.mixed))
+        return Layout(owners, len(features), flips, levels, tuple(mixed.tolist()))
+
+
+@dataclass(frozen=True, eq=False)
+class Chain(Composed):
+    """One stage and then another, joined by the chain rule on each segment."""
+
+    first: Engine
+    joint: Joint
+    second: Engine
+
+    def __post_init__(self) -> None:
+        self._inherit(self.first, self.second)
+        object.__setattr__(self, "shares_jumps", True)
+        if Cuts.BENDS in self.joint.cuts and MIXED in self.joint.sources:
+            object.__setattr__(self, "may_bend", True)
+
+    def scores(self, points: Matrix, layout: Layout) -> Array:
+        width = max(points.shape[1], len(self.joint.sources))
+        parts = slices(points.shape[0], rows_per_chunk(width))
+        return np.vstack(
+            [self.second.scores(*self._forward(points[i], layout)) for i in parts]
+        )
+
+    def attribute(self, paths: Paths) -> Matrix:
+        return attribute_by_segments(self, paths)
+
+    def estimate(self, paths: Paths) -> Estimate:
+        return estimate_by_segments(self, paths)
+
+    def pairs(self, paths: Paths) -> Matrix:
+        return pairs_by_segments(self, paths)
+
+    def slopes(self, segments: Segments, objective: Objective) -> Array:
+        middle = np.flatnonzero(segments.middle)
+        # Flips are players only as long as each keeps to columns of its own.
+        is_tangled = self.entangles(segments.take(middle))
+        if not is_tangled.any():
+            return self._by_chain_rule(segments, objective)
+        tangled, slopes = middle[is_tangled], np.empty(segments.starts.shape)
+        slopes[tangled] = self._around_flips(
+            segments.take(tangled), objective.take(tangled)
+        )
+        others = np.delete(np.arange(len(slopes)), tangled)
+        if len(others):
+            slopes[others] = self._by_chain_rule(
+                segments.take(others), objective.take(others)
+            )
+        return slopes
+
+    def magnitude(self, points: Matrix, layout: Layout) -> Array:
+        return self.second.magnitude(*self._forward(points, layout))
+
+    @property
+    def n_scores(self) -> int | None:
+        return self.second.n_scores
+
+    def cuts(self, objective: Objective) -> Cuts:
+        return self.joint.cuts | self.second.cuts(objective)
+
+    def roughness(self, objective: Objective) -> int:
+        own = Cuts.COUPLING in self.joint.cuts and self.first.roughness(PLAIN)
+        return min(own + self.second.roughness(objective), 2)
+
+    def crossings(self, segments: Segments) -> tuple[Indices, Array]:
+        return self.first.crossings(segments)
+
+    def entangles(self, segments: Segments) -> Mask:
+        flips = Lines.between(segments.starts, segments.ends, segments.layout).flips
+        tangled: Any = (
+            flips & (self.joint.mixes | (not self.second.shares_jumps))
+        ).any(axis=1)
+        # What a step mixes was only guessed, so look at what it does on these segments.
+        rest = np.flatnonzero(~tangled & flips.any(axis=1))
+        if len(rest) and self.is_opaque:
+            some = segments.take(rest)
+            points, layout = self._forward(some.points, some.layout)
+            outputs = replace(some, points=points, layout=layout)
+            tangled[rest] = self.second.entangles(outputs)
+            if isinstance(self.first, Transformer):
+                tangled[rest] |= self.first.strays(some, outputs)
+        return tangled
+
+    def bends(self, points: Array, layout: Layout) -> Array:
+        if not self.may_bend:
+            return super().bends(points, layout)
+        outputs, after = self._forward(points, layout)
+        own = (self.joint.sources == MIXED) & (Cuts.BENDS in self.joint.cuts)
+        return np.hstack(
+            [
+                outputs[:, own] / self.joint.spreads[own],
+                self.second.bends(outputs, after),
+            ]
+        )
+
+    def _forward(self, points: Matrix, layout: Layout) -> tuple[Array, Layout]:
+        outputs, levels = transform(self.first, dense(points), layout)
+        return outputs, self.joint.layout(layout, levels)
+
+    def _by_chain_rule(self, segments: Segments, objective: Objective) -> Array:
+        points, layout = self._forward(segments.points, segments.layout)
+        outputs = replace(
+            segments, points=self._steadied(points, segments.first), layout=layout
+        )
+        slopes = self.second.slopes(outputs, objective)
+        if isinstance(self.first, Transformer):
+            return self.first.pull_back(segments, outputs, slopes)
+        return self.first.slopes(segments, Objective(slopes))
+
+    def _steadied(self, points: Array, first: Indices) -> Array:
+        """Hold still the mixed columns that move by rounding alone.
+
+        Such a move across a split would have a slope without bound.
+        """
+        for k in np.flatnonzero(self.joint.sources == MIXED):
+            column, origin = points[:, k], np.arange(len(points))
+            with np.errstate(invalid="ignore"):
+                move = np.abs(column[first + 1] - column[first])
+            origin[first[move < 1e-12 * self.joint.spreads[k]] + 1] = 0
+            points[:, k] = column[np.maximum.accumulate(origin)]
+        return points
+
+    def _around_flips(self, segments: Segments, objective: Objective) -> Array:
+        """Slopes on middle segments: glide half-way, share the flips, and glide on."""
+        n, p = segments.starts.shape
+        lines = Lines.between(segments.starts, segments.ends, segments.layout)
+        points = lines.at(
+            repeated(n, 4), np.tile([0, 0.5, 0.5, 1], n), np.tile(np.arange(4) > 1, n)
+        )
+        keys, is_middle = segments.keys.repeat(3), np.tile([False, True, False], n)
+        first = np.flatnonzero(np.arange(4 * n) % 4 < 3)
+        thirds = Segments(points, first, is_middle, keys, segments.layout)
+        glides = self._by_chain_rule(
+            thirds.take(np.flatnonzero(~is_middle)), objective.take(repeated(n, 2))
+        )
+        whole = BlackBoxEngine(lambda points, _: self.scores(points, segments.layout))
+        flips = whole.slopes(thirds.take(np.flatnonzero(is_middle)), objective)
+        return np.where(lines.flips, flips, glides.reshape(n, 2, p).mean(axis=1))

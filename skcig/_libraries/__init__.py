@@ -1,0 +1,1 @@
+"""All that is known of each library, imported when one of its models turns up."""

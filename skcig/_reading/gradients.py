@@ -1,0 +1,125 @@
+"""Whether a framework's gradient tells all that its function does, and has kinks.
+
+A lookup, a cast or a rounding moves the output with no gradient. Both that and a kink
+survive when a path is halved again and again, while all that is smooth dies away.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .._chunks import slices
+from .._engines.base import UnsupportedModelError
+from .._engines.quadrature import Pullback
+from .._libraries.batches import flat_rows, is_whole
+from .._types import Array, Indices
+from .pieces import Differentiable
+
+Linearise: TypeAlias = Callable[[Array], tuple[Array, Pullback]]
+
+_HALVINGS = 12  # many more would leave a stretch within single precision's rounding
+_MOST_PATHS, _MOST_CELLS = 16, 2**15
+
+
+class JumpError(UnsupportedModelError):
+    """The output moves with no gradient. ``codes`` are the flat columns of integers."""
+
+    def __init__(self, codes: Indices) -> None:
+        super().__init__(
+            "a column moves its output with no gradient, as through an embedding, a "
+            "cast or a rounding"
+        )
+        self.codes = codes
+
+
+def differentiable(linearise: Linearise, X: Any, dtype: Any) -> Differentiable:
+    """The piece for a function, once its gradient has been tried between rows of X."""
+    probe = _Probe(linearise, dtype)
+    rows = flat_rows(X)
+    n = int(np.clip(_MOST_CELLS // rows.shape[1], 2, _MOST_PATHS))
+    starts, ends = np.split(rows[np.linspace(0, len(rows) - 1, 2 * n).astype(int)], 2)
+    ends = np.where((starts == ends).all(axis=1, keepdims=True), starts / 2, ends)
+
+    # Among all the columns, a small jump can hide behind the others' curves. So those
+    # with no gradient also cross their range alone, or leave their only value.
+    flat = ~probe.at(np.vstack([starts, ends])).gradients.any(axis=0)
+    low, high = rows.min(axis=0), rows.max(axis=0)
+    high = np.where(low < high, high, low == 0)
+    alone = np.where(flat, low, starts), np.where(flat, high, starts)
+    if (flat.any() and probe.jumps(*alone)) or probe.jumps(starts, ends):
+        raise JumpError(np.flatnonzero(flat & is_whole(rows)))
+    return Differentiable(linearise, not probe.has_kinks(starts, ends), dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class _Ends:
+    """One end of each of some stretches, with a fixed mix of the scores there."""
+
+    points: Array
+    values: Array
+    sizes: Array
+    gradients: Array
+
+    def where(self, kept: Any, other: "_Ends") -> "_Ends":
+        pairs = zip(vars(self).values(), vars(other).values())
+        return _Ends(*(np.where(kept, own.T, theirs.T).T for own, theirs in pairs))
+
+
+def _defect(a: _Ends, b: _Ends) -> Array:
+    """The change in value that the gradients at both ends do not account for."""
+    expected = np.vecdot(a.gradients + b.gradients, b.points - a.points) / 2
+    return np.abs(b.values - a.values - expected)
+
+
+def _turn(a: _Ends, b: _Ends) -> Array:
+    return np.linalg.norm(b.gradients - a.gradients, axis=1)
+
+
+@dataclass(frozen=True)
+class _Probe:
+    linearise: Linearise
+    dtype: Any
+
+    def at(self, points: Array) -> _Ends:
+        points, parts = points.astype(self.dtype), []
+        for i in slices(len(points), _MOST_CELLS // points.shape[1]):
+            scores, pullback = self.linearise(points[i])
+            mix = np.random.default_rng(0).normal(size=scores.shape[1])
+            weights = np.tile(mix, (len(scores), 1)).astype(self.dtype)
+            parts.append((scores @ mix, np.abs(scores) @ abs(mix), pullback(weights)))
+        columns = (np.concatenate(part, dtype=np.float64) for part in zip(*parts))
+        return _Ends(points.astype(np.float64), *columns)
+
+    def jumps(self, starts: Array, ends: Array) -> bool:
+        """Whether some short stretch changes by more than all its gradients could."""
+        first, last = self.at(starts), self.at(ends)
+        a, b = self._narrowed(first, last, _defect, _HALVINGS)
+        slopes = np.abs(a.gradients) + np.abs(b.gradients)
+        travel = np.vecdot(slopes, np.abs(b.points - a.points))
+        noise = self._rounding * max(first.sizes.max(), last.sizes.max())
+        # Behind a stopped gradient the change is smooth, and shrinks with the stretch.
+        creeps = (travel == 0) & (_defect(a, b) > 0) & (_defect(first, last) > noise)
+        return bool((creeps | (_defect(a, b) > travel + noise)).any())
+
+    def has_kinks(self, starts: Array, ends: Array) -> bool:
+        """On 1/16 of a stretch a smooth gradient turns 1/16 as far; with kinks, 1/4."""
+        wide = self._narrowed(self.at(starts), self.at(ends), _turn, _HALVINGS - 4)
+        a, b = self._narrowed(*wide, _turn, 4)
+        noise = self._rounding * np.linalg.norm(a.gradients, axis=1).max()
+        return bool((_turn(a, b) > _turn(*wide) / 8 + noise).any())
+
+    @property
+    def _rounding(self) -> float:
+        return 100 * float(np.finfo(self.dtype).eps)
+
+    def _narrowed(
+        self, a: _Ends, b: _Ends, measure: Callable[[_Ends, _Ends], Array], times: int
+    ) -> tuple[_Ends, _Ends]:
+        """Halve each stretch so many times, keeping the half that measures more."""
+        for _ in range(times):
+            middle = self.at((a.points + b.points) / 2)
+            is_first = measure(a, middle) >= measure(middle, b)
+            a, b = a.where(is_first, middle), middle.where(is_first, b)
+        return a, b

@@ -1,0 +1,73 @@
+"""Black boxes, for the parts of a model that can only be called."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from .._inputs import own_copy
+from .._inputs.classes import class_positions
+from .._libraries.torch.engine import code_columns
+from .._model.anatomy import Anatomy, run_steps
+from .._model.outputs import as_scores
+from .._model.pipelines import Guessing, encoded_columns
+from .._model.space import Block
+from .._types import Indices
+from . import pieces
+from .checking import Final
+from .parts import Part, Stage, kind_of
+from .registry import native_categories
+
+
+def opaque_model(
+    steps: Sequence[Any], final: Final, X: Any, guessing: Guessing, **fields: Any
+) -> Part:
+    """Some steps and the model after them, as one black box."""
+
+    def function(X: Any) -> Any:
+        return final.function(run_steps(steps, X))
+
+    return _black_box(function, steps, final.model, X, guessing, **fields)
+
+
+def opaque_member(piece: pieces.Model, X: Any, name: str, guessing: Guessing) -> Part:
+    """One method of a member, as a black box."""
+    inner, reason = Anatomy.of(piece.estimator), f"only its {piece.method} is known"
+    stages = (Stage(name, kind_of(piece.estimator), "blackbox", reason),)
+    function = partial(call_member, piece)
+    return _black_box(function, inner.steps, inner.final, X, guessing, stages=stages)
+
+
+def call_member(piece: pieces.Model, X: Any) -> Any:
+    """What a piece stands for, by the member's own method."""
+    model = piece.estimator
+    output = getattr(model, piece.method)(own_copy(X))
+    if piece.method == "predict" and is_classifier(model):
+        output = class_positions(model.classes_, output, "The member's prediction")
+    output = as_scores(output, np.shape(X)[0])
+    is_binary = piece.method == "predict_proba" and output.shape[1] == 2
+    return output[:, 1:] if is_binary else output
+
+
+def _black_box(
+    function: Callable[[Any], Any],
+    steps: Sequence[Any],
+    model: Any,
+    X: Any,
+    guessing: Guessing,
+    *,
+    interpolates: bool = False,
+    codes: Indices | None = None,
+    **fields: Any,
+) -> Part:
+    """``codes`` flip, as do the columns that a step or the model takes as levels."""
+    encoded = encoded_columns(steps, model, X, guessing, native_categories)
+    if codes is not None:
+        encoded[codes] = True
+    if not steps and (looked_up := code_columns(model, X)).any():
+        encoded, interpolates = encoded | looked_up, False
+    block = Block.of(X, np.flatnonzero(encoded), interpolates=interpolates)
+    n_scores = as_scores(function(X), np.shape(X)[0]).shape[1]
+    return Part.black_box(function, block, n_scores, **fields)

@@ -1,0 +1,204 @@
+"""A part of a model once it has been read: an engine, its columns, and its stages."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .._engines.base import Cuts, Engine, Layout, Levels, Member
+from .._engines.blackbox import BlackBoxEngine
+from .._engines.composed import build as compose
+from .._engines.composed.chain import Joint
+from .._engines.composed.steps import MIXED, Step
+from .._engines.links import Link
+from .._inputs import Encoding, dense
+from .._model.columnwise import Lineage
+from .._model.outputs import as_scores
+from .._model.pipelines import width
+from .._model.space import Block, Outputs, Space
+from .._types import Array, Indices, Mask, Matrix
+from .mixing import between_rows
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A row of ``stages_``. ``objection`` marks a reason that deserves a warning."""
+
+    name: str
+    model: str
+    engine: str
+    reason: str = ""
+    objection: bool = False
+
+    def describe(self) -> str:
+        return f"the {self.model} {self.name!r}" if self.name else f"this {self.model}"
+
+
+def kind_of(model: Any) -> str:
+    """The name of a model's class, or of a function."""
+    return getattr(model, "__name__", type(model).__name__)
+
+
+def stages_of(
+    names: Sequence[str], steps: Sequence[Any], engine: str, reason: str = ""
+) -> tuple[Stage, ...]:
+    return tuple(
+        Stage(n, kind_of(step), engine, reason) for n, step in zip(names, steps)
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """An engine, on the points that ``space`` makes of the part's input.
+
+    Attributes
+    ----------
+    engine : Engine
+    space : Space
+    sources : ndarray of shape (n_scores,)
+        The column of a point that each score passes on, or MIXED.
+    name : str
+        For ``engine_``.
+    stages : tuple of Stage
+    is_guess : bool
+        Whether something in it was inferred, and must be checked on other rows.
+    can_be_certain : bool
+        Whether, as probabilities, its scores can be exactly 0 or 1.
+    precision : float
+        The machine epsilon of the least precise step that the engine stands in for.
+    """
+
+    engine: Engine
+    space: Space
+    sources: Indices
+    name: str
+    stages: tuple[Stage, ...] = ()
+    is_guess: bool = False
+    can_be_certain: bool = True
+    precision: float = 0.0
+
+    @classmethod
+    def of(cls, engine: Engine, block: Block, n_scores: int, **fields: Any) -> "Part":
+        """One engine on one block."""
+        return cls(
+            engine, Space((block,)), np.full(n_scores, MIXED), engine.name, **fields
+        )
+
+    @classmethod
+    def black_box(
+        cls, function: Callable[[Any], Any], block: Block, n_scores: int, **fields: Any
+    ) -> "Part":
+        def scores(points: Matrix, layout: Layout) -> Array:
+            X = Encoding(block.encoding.schema, layout.levels).decode(
+                points, layout.flips
+            )
+            with between_rows():
+                scores = as_scores(function(X), points.shape[0]).astype(np.float64)
+                if not np.isfinite(scores).all():
+                    raise ValueError("it returned NaN or infinity")
+            return scores
+
+        return cls.of(BlackBoxEngine(scores), block, n_scores, **fields)
+
+    @classmethod
+    def beside(cls, parts: Sequence["Part"]) -> "Part":
+        """The scores of all, where equal blocks are shared."""
+        shared = {block.key: block for part in parts for block in part.space.blocks}
+        space = Space(tuple(shared.values()))
+        places = dict(zip(shared, (np.r_[run] for run in space.runs)))
+        members, sources = [], []
+        for part in parts:
+            columns = np.concatenate([places[block.key] for block in part.space.blocks])
+            members.append(Member(part.engine, columns, part.n_scores))
+            sources.append(
+                np.where(part.sources == MIXED, MIXED, columns[part.sources])
+            )
+        return cls(
+            compose.beside(members, space.width),
+            space,
+            np.concatenate(sources),
+            "composed",
+            tuple(stage for part in parts for stage in part.stages),
+            any(part.is_guess for part in parts),
+            any(part.can_be_certain for part in parts),
+            max(part.precision for part in parts),
+        )
+
+    @property
+    def n_scores(self) -> int:
+        return len(self.sources)
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether its points are the columns of its input."""
+        return len(self.space.blocks) == 1 and not self.space.blocks[0].steps
+
+    def locate(self, X: Any) -> tuple[Matrix, Layout]:
+        """The points for an input of the part."""
+        points, levels = self.space.points(Outputs(X), {})
+        discrete = np.zeros(width(X), dtype=bool)
+        return points, replace(self.space.layout(discrete), levels=levels)
+
+    def scores(self, X: Any) -> Array:
+        return self.engine.scores(*self.locate(X))
+
+    def linked(self, link: Link, n_scores: int) -> "Part":
+        engine = compose.linked(self.engine, link)
+        return replace(self, engine=engine, sources=np.full(n_scores, MIXED))
+
+    def after(self, steps: Sequence[Any], lineage: Lineage) -> "Part":
+        """The same part, behind column-wise steps."""
+        blocks = tuple(block.after(steps, lineage) for block in self.space.blocks)
+        return replace(self, space=Space(blocks))
+
+    def then(self, later: "Part", Z: Any, mixes: Mask, cuts: Cuts) -> "Part":
+        """This part followed by another, to which it hands ``Z`` for the sample."""
+        encoding = Encoding.of(Z, finite=False)
+        flips = later.space.categories(self.n_scores)
+        flips[list(encoding.levels)] = True
+        joint = Joint(self.sources, flips, _spreads(encoding, Z), mixes, cuts)
+        return Part(
+            compose.chain(self.engine, joint, later._on_input(encoding)),
+            self.space,
+            np.full(later.n_scores, MIXED),
+            "composed",
+            self.stages + later.stages,
+            self.is_guess or later.is_guess,
+            later.can_be_certain,
+            max(self.precision, later.precision),
+        )
+
+    def _on_input(self, encoding: Encoding) -> Engine:
+        """An engine that runs the column-wise steps too, as the path no longer can."""
+        if self.is_direct:
+            return self.engine
+
+        def transform(points: Array, layout: Layout, *_: Any) -> tuple[Array, Levels]:
+            X = Encoding(encoding.schema, layout.levels).decode(points, layout.flips)
+            with between_rows():
+                outputs, levels = self.space.points(Outputs(X), {})
+            return np.array(dense(outputs)), levels
+
+        nothing = np.zeros(len(encoding.schema.names), dtype=bool)
+        blocks = tuple(
+            replace(block, interpolates=False) for block in self.space.blocks
+        )
+        layout = Space(blocks).layout(nothing)
+        joint = Joint(
+            layout.owners, layout.flips, np.ones(self.space.width), nothing, Cuts.BENDS
+        )
+        return compose.chain(Step(transform, layout.owners), joint, self.engine)
+
+
+def _spreads(encoding: Encoding, Z: Any) -> Array:
+    """Each column's typical difference, which outliers leave alone."""
+    values = dense(encoding.encode(encoding.schema.read(Z))[0])
+    spreads = np.ones(values.shape[1])
+    for k, column in enumerate(values.T):
+        distinct = np.unique(column[np.isfinite(column)])
+        if len(distinct):
+            spreads[k] = (
+                np.ptp(np.quantile(distinct, [0.25, 0.75])) or abs(distinct[0]) or 1
+            )
+    return spreads

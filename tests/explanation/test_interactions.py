@@ -1,0 +1,107 @@
+"""The Interactions class, on matrices that are written out here."""
+
+import pickle
+import pickletools
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+from skcig import Interactions
+from skcig._explanation import _cells
+from tests.explanation.test_explanation import COUNTS, FRAME, NAMES
+
+MATRICES = np.array(
+    [
+        [[9.0, -1.0, 2.0], [-1.0, 8.0, 0.0], [2.0, 0.0, -7.0]],
+        [[1.0, 0.0, 0.0], [0.0, 1.0, 0.0], [0.0, 0.0, 1.0]],
+        [[2.0, 0.5, 1.0], [0.5, 0.0, -6.0], [1.0, -6.0, 1.0]],
+    ]
+)
+INTERACTIONS = Interactions(
+    values=MATRICES,
+    feature_names=NAMES,
+    data=FRAME,
+    output_name="log-odds",
+    targets=np.full(3, "bad"),
+)
+DATA = {
+    "frame": FRAME,
+    "array": COUNTS,
+    "sparse": sparse.csr_array(COUNTS),
+    "images": COUNTS.reshape(3, 1, 3),
+    "none": None,
+}
+
+
+@pytest.fixture(params=DATA)
+def interactions(request):
+    return replace(INTERACTIONS, data=DATA[request.param])
+
+
+def test_importance_is_the_mean_absolute_matrix(monkeypatch):
+    monkeypatch.setattr(_cells, "_CELLS_PER_CHUNK", 18)
+    importance = INTERACTIONS.importance()
+    assert list(importance.index) == list(importance.columns) == NAMES
+    assert_allclose(importance, abs(MATRICES).mean(axis=0))
+    assert_array_equal(INTERACTIONS[2].importance(), abs(MATRICES[2]))
+
+
+def test_top_lists_each_pair_once_with_the_users_values(monkeypatch):
+    monkeypatch.setattr(_cells, "_CELLS_PER_CHUNK", 18)
+    assert INTERACTIONS.top(2).fillna("?").to_numpy().tolist() == [
+        ["ann", 1, "age", "job", 30, "none", 2],
+        ["ann", 2, "age", "debt", 30, 0.5, -1],
+        ["cy", 1, "debt", "job", 2, "?", -6],
+        ["cy", 2, "age", "job", 0, "?", 1],
+    ]
+
+
+def test_one_feature_or_no_rows_have_no_pairs():
+    assert Interactions(values=[[1.0]], feature_names=["a"]).top(1).shape == (0, 7)
+    assert INTERACTIONS[:0].top(1).shape == (0, 7)
+
+
+def test_rows_are_selected_as_in_an_explanation(interactions):
+    for key in (slice(None, None, 2), [0, 2], pd.Series([True, False, True])):
+        assert_array_equal(interactions[key], MATRICES[[0, 2]])
+    row = interactions[-1]
+    assert_array_equal(row.values, MATRICES[2])
+    assert row.targets == "bad"
+    assert row.top(3).iloc[:, 1:].equals(interactions[2:].top(3).iloc[:, 1:])
+    assert [each.values[0, 0] for each in interactions] == [9, 1, 2]
+
+
+def test_the_repr_names_the_quantity_and_the_size():
+    assert repr(INTERACTIONS) == (
+        "<Interactions in the log-odds of 'bad': 3 rows, 3 features>"
+    )
+    assert "one row" in repr(INTERACTIONS[0])
+
+
+@pytest.mark.parametrize("key", [slice(None), 2])
+def test_a_pickle_holds_only_public_names(interactions, key):
+    stored = pickle.dumps(interactions[key])
+    assert pickle.loads(stored).top(3).equals(interactions[key].top(3))
+    words = [arg for _, arg, _ in pickletools.genops(stored) if isinstance(arg, str)]
+    assert not [w for w in words if w.startswith(("skcig.", "pandas", "scipy"))]
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda i: replace(i, values=MATRICES[:, :2]), ValueError, r"\(n_rows, 3, 3\)"),
+        (lambda i: replace(i, data=FRAME[:2]), ValueError, "3 rows, but data"),
+        (lambda i: i.top(0), ValueError, "k must"),
+        (lambda i: i["age", "job"], IndexError, "Only rows"),
+        (lambda i: i[0][0], IndexError, "single row"),
+        (lambda i: len(i[0]), TypeError, "single row"),
+        (lambda i: i.__setstate__({"format": 99}), ValueError, "Upgrade skcig"),
+    ],
+)
+def test_bad_arguments_are_named(call, error, message):
+    with pytest.raises(error, match=message):
+        call(INTERACTIONS)

@@ -1,0 +1,132 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+
+from skcig import CIGExplainer, IGExplainer
+from tests.engines.smooth import assert_close
+from tests.libraries.network import (
+    BASELINE,
+    ROWS,
+    B,
+    V,
+    W,
+    X,
+    check_kinks,
+    check_questions,
+    explainer_of,
+    integral,
+    logits,
+)
+
+
+def network(X):
+    return jnp.tanh(X @ W + B) @ V
+
+
+def test_answers_every_question_by_its_gradient():
+    explainer = explainer_of(network, returns="logit", target=1)
+    assert explainer.engine_ == "gradient"
+    assert explainer.stages_["exact"].all()
+    check_questions(explainer)
+
+
+def test_kinks_are_found_and_integrated():
+    function = jax.jit(lambda X: jax.nn.relu(X @ W + B) @ V[:, 1])
+    explainer = explainer_of(function)
+    check_kinks(explainer)
+
+
+def test_cig_on_a_frame_with_threads():
+    frame = pd.DataFrame(X, columns=list("abcd"))
+    function = jax.jit(lambda X: network(X)[:, 0])
+    explainer = CIGExplainer(function, n_baselines=4, n_jobs=2).fit(frame)
+    paths = [
+        integral(lambda X: logits(X)[:, 0], baseline=baseline[None])
+        for baseline in np.asarray(explainer.baselines_)
+    ]
+    expected = np.tensordot(explainer.baseline_weights_, paths, 1)
+    assert_close(explainer.transform(frame[:3]), expected, 1e-4)
+
+
+def test_rows_keep_their_axes():
+    function = jax.jit(lambda images: (images[:, 0] * images[:, 1]).sum(axis=1))
+    images = X.reshape(-1, 2, 2)
+    explainer = IGExplainer(function, baseline=0 * images[:1]).fit(images)
+    halves = np.repeat(images[:3].prod(axis=1, keepdims=True) / 2, 2, axis=1)
+    assert_close(explainer.explain(images[:3]).values, halves, 1e-5)
+
+
+@pytest.mark.parametrize(
+    "effect",
+    [
+        lambda c: jnp.array([0.0, 5.0, 0.02])[c.astype(int)],
+        lambda c: 0.02 * (c > 1),
+        lambda c: 0.01 * jax.lax.stop_gradient(c),
+    ],
+    ids=["lookup", "comparison", "stopped gradient"],
+)
+def test_a_column_with_no_gradient_gets_its_credit(effect):
+    function = jax.jit(lambda X: network(X[:, :4])[:, 0] + effect(X[:, 4]))
+    data = np.column_stack([X, np.arange(40) % 3])
+    with pytest.warns(UserWarning, match="moves its output with no gradient"):
+        explainer = IGExplainer(function, baseline=data[:1]).fit(data)
+    assert explainer.transform(data[2:3])[0, 4] == pytest.approx(0.02, abs=1e-4)
+
+
+def test_a_jump_beyond_the_training_rows_is_reported():
+    explainer = explainer_of(jax.jit(lambda X: X[:, 0] + (X[:, 1] > 10)))
+    with pytest.warns(UserWarning, match="do not add up"):
+        explainer.explain([1, 20, 0, 0])
+
+
+def test_an_unused_column_costs_no_engine():
+    explainer = explainer_of(jax.jit(lambda X: X[:, 0] ** 3))
+    assert explainer.engine_ == "gradient"
+    assert_close(
+        explainer.transform(ROWS), (ROWS**3 - BASELINE**3) * [1, 0, 0, 0], 1e-5
+    )
+
+
+def test_a_function_that_jax_cannot_trace_goes_to_the_black_box():
+    with pytest.warns(UserWarning, match="JAX cannot differentiate it"):
+        explainer = explainer_of(lambda X: jnp.asarray(np.asarray(X) @ W[:, 0]))
+    assert_close(explainer.transform(ROWS), (ROWS - BASELINE) * W[:, 0], 1e-4)
+
+
+def test_a_function_of_numpy_is_left_alone():
+    def function(X):
+        assert isinstance(X, np.ndarray)
+        return X[:, 0]
+
+    assert explainer_of(function).engine_ == "blackbox"
+
+
+@pytest.mark.parametrize(
+    ("function", "data", "message"),
+    [
+        (lambda X: (network(X), X), X, r"lambda X: f\(X\)\[0\]"),
+        (lambda x: jnp.sum(x**2), X, r"jax\.vmap"),
+        (jax.jit(network), X[:, :3], r"rows of shape \(3,\)"),
+        (jax.jit(network), pd.DataFrame({"a": ["text"]}), "numbers only"),
+    ],
+)
+def test_errors_say_what_to_pass(function, data, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        IGExplainer(function, returns="logit").fit(data)
+
+
+def test_integers_stay_integers_where_they_index():
+    table, codes = jnp.array([0.0, 5.0, 0.02]), np.arange(40).reshape(20, 2) % 3
+    with pytest.warns(UserWarning, match="moves its output with no gradient"):
+        explainer = IGExplainer(lambda X: table[X].sum(axis=1), baseline="zeros")
+        explainer.fit(codes)
+    np.testing.assert_allclose(explainer.transform(codes), table[codes], atol=1e-6)
+
+
+def test_a_sigmoid_is_not_clipped_to_the_training_rows():
+    function = jax.jit(lambda X: jax.nn.sigmoid(X @ jnp.array([4.0, 2, 1, 1])))
+    explainer = IGExplainer(function, baseline="zeros", returns="probability")
+    values = explainer.fit(0.1 * X).explain(np.ones(4)).values
+    np.testing.assert_allclose(values, [4, 2, 1, 1], rtol=1e-3)

@@ -1,0 +1,153 @@
+import os
+import subprocess
+import sys
+from contextlib import nullcontext
+from functools import partial
+
+import keras
+import numpy as np
+import pytest
+from keras import layers
+
+from skcig import IGExplainer
+from skcig._model.fitted import Calling
+from tests.engines.smooth import assert_close
+from tests.libraries.network import (
+    BASELINE,
+    ROWS,
+    B,
+    V,
+    W,
+    X,
+    centred,
+    check_kinks,
+    check_questions,
+    explainer_of,
+    integral,
+    logits,
+)
+
+pytestmark = pytest.mark.filterwarnings("ignore:__array__ impl:DeprecationWarning")
+
+
+def network(hidden="tanh", head="softmax", last=V, between=()):
+    dense = layers.Dense(8, hidden), layers.Dense(last.shape[1], head, use_bias=False)
+    model = keras.Sequential([keras.Input((4,)), dense[0], *between, dense[1]])
+    dense[0].set_weights([W, B])
+    dense[1].set_weights([last])
+    return model
+
+
+def test_answers_every_question_in_silence(capfd):
+    explainer = explainer_of(network(), target=1)
+    assert explainer.engine_ == "gradient"
+    check_questions(explainer)
+    assert capfd.readouterr() == ("", "")
+
+
+def test_log_odds_come_from_before_a_saturated_sigmoid(capfd):
+    model = network(head="sigmoid", last=30 * V[:, :1])
+    explainer = explainer_of(model.predict, returns="probability")
+    assert explainer.engine_ == "gradient"
+    expected = integral(lambda X: 30 * logits(X)[:, 0])
+    assert_close(explainer.transform(ROWS), expected, 1e-4)
+    assert capfd.readouterr() == ("", "")
+    assert (model.predict(X, verbose=0) == 1).any()
+
+
+def test_is_called_as_it_predicts_and_left_as_it_was():
+    between = layers.Dropout(0.5), layers.BatchNormalization(epsilon=1e-12)
+    model = network("relu", None, V[:, 1:2], between)
+    before = [keras.ops.convert_to_numpy(v).copy() for v in model.variables]
+    explainer = explainer_of(model)
+    check_kinks(explainer)
+    for variable, value in zip(model.variables, before):
+        np.testing.assert_array_equal(keras.ops.convert_to_numpy(variable), value)
+    if keras.backend.backend() == "torch":
+        assert model.training
+        assert all(parameter.grad is None for parameter in model.parameters())
+
+    model.layers[0].set_weights([2 * W, B])
+    with pytest.raises(ValueError, match="refitted or changed"):
+        explainer.explain(ROWS)
+
+
+def test_an_embedded_column_gets_its_credit():
+    inputs, table = keras.Input((2,)), layers.Embedding(3, 1)
+    model = keras.Model(inputs, 3 * inputs[:, :1] + table(inputs[:, 1]))
+    table.set_weights([np.array([[0.0], [5.0], [0.02]])])
+    data = np.column_stack([X[:, 0], np.arange(40) % 3])
+    on_torch = keras.backend.backend() == "torch"
+    with nullcontext() if on_torch else pytest.warns(UserWarning, match="no gradient"):
+        explainer = IGExplainer(model, baseline=data[:1]).fit(data)
+    assert explainer.engine_ == ("torch" if on_torch else "blackbox")
+    expected = np.column_stack([3 * (X[1:3, 0] - X[0, 0]), [5, 0.02]])
+    np.testing.assert_allclose(explainer.transform(data[1:3]), expected, atol=1e-4)
+
+
+def test_errors_say_what_to_pass():
+    a, b = keras.Input((4,)), keras.Input((4,))
+    for model, data, message in [
+        (keras.Sequential([layers.Dense(1)]), X, "no weights yet"),
+        (keras.Model([a, b], a + b), X, "a keras.Model with one input"),
+        (keras.Model(a, [2 * a, 3 * a]), X, r"model\.outputs\[0\]"),
+        (network(), X[:, :3], r"takes rows of shape \(4,\)"),
+        (network(), X.reshape(-1, 2, 2), "Pass X as for model.predict"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            IGExplainer(model).fit(data)
+
+
+if keras.backend.backend() == "torch":  # these are the same on any backend
+
+    def test_the_scikit_learn_wrappers_are_opened(capfd):
+        def wrapped(wrapper, model, y):
+            model.compile(loss="mse")
+            fit_kwargs = {"epochs": 0, "verbose": 0}
+            return wrapper(model, warm_start=True, fit_kwargs=fit_kwargs).fit(X, y)
+
+        labels = np.array(list("abc"))[np.arange(40) % 3]
+        classifier = wrapped(keras.wrappers.SKLearnClassifier, network(), labels)
+        regressor = wrapped(
+            keras.wrappers.SKLearnRegressor, network(head=None, last=V[:, 1:2]), X[:, 0]
+        )
+        for model, target, function in [
+            (classifier, "b", centred),
+            (regressor, None, lambda X: logits(X)[:, 1]),
+        ]:
+            values = explainer_of(model, target=target).transform(ROWS)
+            assert_close(values, integral(function), 1e-4)
+        assert capfd.readouterr() == ("", "")
+
+    def test_several_inputs_come_as_a_list():
+        a, b = keras.Input((2,)), keras.Input((2,))
+        model = keras.Model([a, b], network()(layers.Concatenate()([a, b])))
+        rows, baseline = (np.split(each, 2, axis=1) for each in (ROWS, BASELINE))
+        explainer = IGExplainer(model, baseline=baseline, target=1)
+        values = explainer.fit(np.split(X, 2, axis=1)).explain(rows).values
+        assert_close(values, integral(centred), 1e-4)
+
+    def test_an_explainer_of_format_2_keeps_its_numbers(monkeypatch):
+        """It holds its baselines' probabilities, where a new one holds logits."""
+        with monkeypatch.context() as patch:
+            as_then = partial(Calling, opens_frameworks=False)
+            patch.setattr("skcig._path_explainer.Calling", as_then)
+            old = explainer_of(network(), target=1)
+        state = old.__getstate__() | {"format": 2}
+        del state["attributes"]["_calling"]["fields"]["opens_frameworks"]
+        loaded = IGExplainer.__new__(IGExplainer)
+        loaded.__setstate__(state)
+        before, after = old.explain(ROWS), loaded.explain(ROWS)
+        assert loaded.engine_ == "torch"
+        np.testing.assert_array_equal(after.values, before.values)
+        np.testing.assert_array_equal(after.base_values, before.base_values)
+
+    def test_all_of_this_holds_on_jax():
+        """Keras has one backend in a process."""
+        result = subprocess.run(
+            [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__],
+            env=os.environ | {"KERAS_BACKEND": "jax"},
+            capture_output=True,
+            text=True,
+        )
+        assert result.returncode == 0, result.stdout + result.stderr

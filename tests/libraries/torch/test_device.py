@@ -1,0 +1,55 @@
+"""Paths stay on the module's device, as far as that can be seen without a GPU."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+from skcig import IGExplainer
+from skcig._engines.objective import Objective
+from skcig._libraries.torch.engine import TorchEngine, _embedder
+from skcig._libraries.torch.network import Network
+from tests.libraries.torch.test_inputs import MATRIX, Calls
+
+
+class Copies(TorchFunctionMode):
+    """Counts the numbers that are sent to a device, or from torch to NumPy."""
+
+    count = 0
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        is_upload = func is torch.Tensor.to and "device" in (kwargs or {})
+        if is_upload or func is torch.Tensor.numpy:
+            self.count += args[0].numel()
+        return func(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize(("output", "per_step"), [("margin", 0), ("probability", 3)])
+def test_more_steps_copy_no_more_than_their_scores(output, per_step):
+    module = nn.Sequential(nn.Linear(500, 3), nn.Tanh())
+    X, counts = np.random.default_rng(0).normal(size=(2, 500)), []
+    for n_steps in 100, 400:
+        explainer = IGExplainer(module, output=output, n_steps=n_steps).fit(X)
+        with Copies() as copies:
+            explainer.explain(X[0])
+        counts.append(copies.count)
+    # The error's check doubles the steps. A node has a time and a weight; under a link
+    # its scores come down, and their slopes go up.
+    assert counts[1] - counts[0] == 3 * 300 * (2 + 2 * per_step)
+
+
+def test_a_rule_runs_on_a_device_that_cannot_be_read():
+    """A tensor on the meta device has no values, so a copy to the host would raise."""
+    module = Calls(
+        lambda x, table: x[:, :2].prod(dim=1) * table(x[:, 2:].long()).sum(dim=(1, 2)),
+        nn.Embedding(6, 4),
+    )
+    embedder = _embedder(Network.find(module, MATRIX), MATRIX)
+    points = embedder.transform(MATRIX[:4])
+    module.to("meta")
+    engine = TorchEngine(embedder, 1e-9, False, 1e-9, 0)
+    integrand = engine._integrand(points[:2], points[2:], Objective(np.ones((2, 1))))
+    times = np.tile(np.linspace(0, 1, 5000), (2, 1))
+    sums = integrand.apply(np.arange(2), times, times[:1], pytest.fail)
+    assert (sums.device.type, sums.shape) == ("meta", (2, 1, 14))

@@ -1,0 +1,273 @@
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from copy import deepcopy
+
+import numpy as np
+import pytest
+import torch
+from captum.attr import IntegratedGradients
+from scipy import sparse
+from torch import nn
+
+from skcig import CIGExplainer, IGExplainer
+from skcig._engines.base import UnsupportedModelError
+from skcig._engines.links import Softmax
+from skcig._libraries.sklearn.network import read as read_network
+from skcig._libraries.torch.engine import read as read_torch
+from skcig._libraries.torch.modules import call_module, is_module
+from tests.engines.smooth import assert_close, gaps, paths_between, uneven_weights
+
+rng = np.random.default_rng(0)
+ROWS, BASELINES = rng.normal(size=(3, 4)), rng.normal(size=(2, 4))
+IMAGES, BACKDROPS = rng.normal(size=(3, 1, 8, 8)), rng.normal(size=(2, 1, 8, 8))
+SECOND = (0.0, 1.0, 0.0)
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+class Apply(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+def perceptron(activation):
+    return nn.Sequential(
+        nn.Linear(4, 16), activation(), nn.Linear(16, 8), activation(), nn.Linear(8, 3)
+    ).double()
+
+
+def convolutional(activation, pool):
+    return nn.Sequential(
+        nn.Conv2d(1, 4, 3), activation(), pool(2), nn.Flatten(), nn.Linear(36, 3)
+    ).double()
+
+
+def attribute(module, rows=ROWS, baselines=BASELINES, n_steps=None, link=None):
+    paths = paths_between(rows, baselines, SECOND, link, n_steps)
+    return read_torch(module, rows).attribute(paths)
+
+
+def by_captum(
+    module, rows=ROWS, baselines=BASELINES, n_steps=64, method="gausslegendre"
+):
+    values = [
+        IntegratedGradients(module).attribute(
+            torch.tensor(rows), torch.tensor(b[None]), 1, n_steps=n_steps, method=method
+        )
+        for b in baselines
+    ]
+    flat = torch.stack(values).detach().numpy().reshape(len(baselines), len(rows), -1)
+    return np.tensordot(uneven_weights(len(baselines)), flat, 1)
+
+
+# Captum rounds its nodes and weights to float32, which limits the agreement.
+@pytest.mark.parametrize("activation", [nn.Tanh, nn.GELU, nn.SiLU])
+def test_a_smooth_network_equals_captum(activation):
+    module = perceptron(activation)
+    values = attribute(module)
+    assert_close(values, by_captum(module), 1e-6)
+    expected = gaps(lambda X: call_module(module, X)[:, 1], ROWS, BASELINES)
+    assert_close(values.sum(axis=1), expected, 1e-9)
+
+
+def test_a_smooth_convolutional_network_equals_captum():
+    module = convolutional(nn.Softplus, nn.AvgPool2d)
+    values = attribute(module, IMAGES, BACKDROPS)
+    assert_close(values, by_captum(module, IMAGES, BACKDROPS), 1e-6)
+
+
+def test_a_kinked_convolutional_network_equals_captum():
+    module = convolutional(nn.ReLU, nn.MaxPool2d)
+    fixed = attribute(module, IMAGES, BACKDROPS, n_steps=50)
+    assert_close(fixed, by_captum(module, IMAGES, BACKDROPS, 50), 1e-6)
+    fine = by_captum(module, IMAGES, BACKDROPS, 4000, "riemann_middle")
+    assert_close(attribute(module, IMAGES, BACKDROPS), fine, 1e-2)
+
+
+def test_exact_under_a_link():
+    module = perceptron(nn.Tanh)
+    expected = by_captum(nn.Sequential(module, nn.Softmax(dim=1)))
+    assert_close(attribute(module, link=Softmax()), expected, 1e-6)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_runs_in_the_modules_dtype_to_the_stated_tolerance(dtype):
+    module = perceptron(nn.Tanh).to(dtype)
+    exact = attribute(deepcopy(module).double())
+    assert_close(attribute(module), exact, read_torch(module, ROWS).tolerance)
+    expected = np.float16 if dtype == torch.float16 else np.float32
+    assert call_module(module, ROWS).dtype == expected
+
+
+@pytest.mark.parametrize("activation", [nn.Tanh, nn.LeakyReLU])
+def test_a_row_does_not_depend_on_its_batch_or_on_sparsity(activation):
+    module = perceptron(activation)
+    together = attribute(module)
+    assert_close(attribute(module, ROWS[2:]), together[2:], 1e-12)
+    ends = map(sparse.csr_matrix, (ROWS, BASELINES))
+    assert_close(attribute(module, *ends), together, 1e-12)
+
+
+def test_batches_are_bounded():
+    module, sizes = perceptron(nn.Tanh), []
+    module.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+    attribute(module, ROWS.repeat(20, axis=0), BASELINES.repeat(20, axis=0))
+    call_module(module, np.zeros((10_000, 4)))
+    assert max(sizes) <= 4096
+
+
+def test_gradient_and_scores_of_a_known_function():
+    engine = read_torch(Apply(lambda x: (x**2).sum(dim=1).squeeze()), ROWS)
+    assert_close(engine.scores(ROWS[:1], ROWS), [[(ROWS[0] ** 2).sum()]], 1e-6)
+    assert_close(engine.gradient(ROWS, np.full((3, 1), 3.0)), 6 * ROWS, 1e-6)
+
+
+def stateful():
+    module = nn.Sequential(
+        nn.SiLU(inplace=True),
+        nn.Linear(4, 8),
+        nn.BatchNorm1d(8),
+        nn.Dropout(),
+        nn.Tanh(),
+        nn.Linear(8, 3),
+    ).double()
+    module[4].eval()
+    module[1].bias.requires_grad_(False)
+    module[5].weight.grad = torch.ones_like(module[5].weight)
+    return module
+
+
+def state_of(module):
+    return (
+        [part.training for part in module.modules()],
+        [value.tolist() for value in module.state_dict().values()],
+        [p.requires_grad for p in module.parameters()],
+        [None if p.grad is None else p.grad.tolist() for p in module.parameters()],
+    )
+
+
+@pytest.mark.parametrize("mode", [nullcontext, torch.no_grad, torch.inference_mode])
+def test_the_module_and_the_rows_are_left_as_they_were(mode):
+    module, rows = stateful(), ROWS.copy()
+    before, expected = state_of(module), attribute(deepcopy(module).eval())
+    with mode():
+        values = attribute(module, rows)
+        call_module(module, rows)
+    assert state_of(module) == before
+    np.testing.assert_array_equal(rows, ROWS)
+    np.testing.assert_array_equal(values, expected)
+
+
+def test_threads_can_share_a_module_in_training_mode():
+    module = stateful()
+    before, expected = state_of(module), attribute(module)
+    with ThreadPoolExecutor(4) as pool:
+        for values in pool.map(attribute, [module] * 24):
+            assert_close(values, expected, 1e-12)
+    assert state_of(module) == before
+
+
+def test_a_module_that_raises_is_left_as_it_was():
+    module = stateful()
+    before = state_of(module)
+    with pytest.raises(RuntimeError, match="shapes"):
+        call_module(module, np.zeros((2, 7)))
+    assert state_of(module) == before
+
+
+@pytest.mark.parametrize(
+    "function", [torch.Tensor.detach, lambda x: torch.from_numpy(x.numpy())]
+)
+def test_a_module_without_a_gradient_is_refused(function):
+    module = nn.Sequential(Apply(function), nn.Linear(4, 1))
+    with pytest.raises(UnsupportedModelError, match=r"gradient|autograd"):
+        read_torch(module, ROWS)
+
+
+def test_an_output_that_is_not_one_tensor_is_named():
+    with pytest.raises(TypeError, match="returns a tuple"):
+        call_module(Apply(lambda x: (x, x)), ROWS)
+    with pytest.raises(ValueError, match="one entry a row"):
+        call_module(Apply(torch.sum), ROWS)
+
+
+def test_other_models_are_passed_over():
+    assert not is_module(np.sum)
+    assert read_torch(np.sum, ROWS) is None
+
+
+def test_a_plain_stack_takes_the_exact_engine():
+    module = nn.Sequential(
+        nn.Flatten(),
+        nn.Sequential(nn.Linear(64, 9), nn.Linear(9, 8, bias=False), nn.Identity()),
+        nn.ReLU(),
+        nn.Dropout(),
+        nn.Linear(8, 3),
+        nn.ReLU(),
+    ).double()
+    nn.init.constant_(module[4].bias, 0.05)
+    paths = paths_between(IMAGES, BACKDROPS, SECOND)
+    engine = read_network(module, IMAGES)
+    assert (engine.name, engine.tolerance) == ("network", 1e-9)
+    scores = engine.scores(paths.rows, paths.layout)
+    assert_close(scores, call_module(module, IMAGES), 1e-12)
+    fine = by_captum(module.eval(), IMAGES, BACKDROPS, 4000, "riemann_middle")
+    assert_close(engine.attribute(paths), fine, 2e-3)
+
+
+def test_a_stack_that_may_do_something_else_is_left_to_autograd():
+    class Residual(nn.Sequential):
+        def forward(self, x):
+            return x + super().forward(x)
+
+    class Doubled(nn.Linear):
+        def forward(self, x):
+            return 2 * super().forward(x)
+
+    hooked, patched = perceptron(nn.ReLU), perceptron(nn.ReLU)
+    hooked[2].register_forward_hook(lambda _, inputs, output: -output)
+    patched.forward = torch.sin
+    others = [Residual(nn.Linear(4, 4)), Doubled(4, 1), perceptron(nn.LeakyReLU)]
+    for module in [hooked, patched, *others]:
+        assert read_network(module, ROWS) is None
+    assert read_network(nn.Linear(8, 1), IMAGES) is None
+
+
+@pytest.mark.parametrize(
+    ("activation", "pool", "n_steps"),
+    [(nn.Tanh, nn.AvgPool2d, None), (nn.ReLU, nn.MaxPool2d, 300)],
+)
+def test_explainer_equals_captum_on_images(activation, pool, n_steps):
+    module = convolutional(activation, pool)
+    explainer = IGExplainer(
+        module, baseline=BACKDROPS[:1], target=1, returns="value", n_steps=n_steps
+    ).fit(IMAGES)
+    assert explainer.engine_ == "torch"
+    expected = by_captum(module, IMAGES, BACKDROPS[:1], n_steps or 64)
+    assert_close(explainer.transform(IMAGES), expected, 1e-6)
+    assert explainer.explain(IMAGES).values.shape == IMAGES.shape
+    assert module.training
+
+
+@pytest.mark.parametrize(
+    ("activation", "engine", "tolerance"),
+    [(nn.ReLU, "network", 1e-5), (nn.GELU, "torch", 1e-4), (nn.ELU, "torch", 5e-3)],
+)
+def test_explainer_is_complete_for_a_float32_classifier(activation, engine, tolerance):
+    module, X = (
+        perceptron(activation).float(),
+        np.random.default_rng(1).normal(size=(100, 4)),
+    )
+    explainer = CIGExplainer(module, n_baselines=8).fit(X)
+    result = explainer.explain(ROWS, target=2, versus=0)
+    assert explainer.engine_ == engine
+    logits = call_module(module, ROWS)
+    totals = result.base_values + result.values.sum(axis=1)
+    assert_close(totals, logits[:, 2] - logits[:, 0], tolerance)

@@ -1,0 +1,281 @@
+"""The user's own object has the last word, and ambiguity gets a warning."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import torch
+from catboost import CatBoostClassifier
+from lightgbm import LGBMClassifier, LGBMRegressor
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit, logit
+from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import StackingRegressor, VotingClassifier, VotingRegressor
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import FixedThresholdClassifier
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from xgboost import XGBClassifier
+
+from skcig import CIGExplainer, DFAXExplainer, IGExplainer
+from skcig._libraries.sklearn import linear
+from tests.oracles import staircase
+
+rng = np.random.default_rng(0)
+X = rng.normal(size=(600, 3))
+y = X[:, 0] + X[:, 1] * X[:, 2] + rng.normal(0, 0.5, 600)
+QUIET = {"thread_count": 1, "silent": True, "allow_writing_files": False}
+
+pytestmark = pytest.mark.filterwarnings("ignore:The black box is used")
+
+
+def corrected(p, X, everywhere):
+    odds = p * [1, 0.1]
+    odds /= odds.sum(axis=1, keepdims=True)
+    return np.where(everywhere | (np.asarray(X)[:, 2:] > 6), odds, p)
+
+
+def subclassed(model, everywhere):
+    class Corrected(type(model)):
+        def predict_proba(self, X, **options):
+            return corrected(super().predict_proba(X, **options), X, everywhere)
+
+    model.__class__ = Corrected
+    return model
+
+
+def patched(model, everywhere):
+    original = model.predict_proba
+    model.predict_proba = lambda X: corrected(original(X), X, everywhere)
+    return model
+
+
+CLASSIFIERS = [
+    make_pipeline(StandardScaler(), LogisticRegression()),
+    LogisticRegression(),
+    LGBMClassifier(n_estimators=5, n_jobs=1, verbose=-1),
+    CatBoostClassifier(iterations=5, **QUIET),
+    CalibratedClassifierCV(LogisticRegression(), cv=2),
+]
+
+
+@pytest.mark.parametrize("nested", [False, True], ids=["alone", "in a vote"])
+@pytest.mark.parametrize("everywhere", [True, False], ids=["everywhere", "rarely"])
+@pytest.mark.parametrize("alter", [subclassed, patched])
+@pytest.mark.parametrize("model", CLASSIFIERS, ids=lambda m: type(m).__name__)
+def test_probabilities_are_the_models_own(model, alter, everywhere, nested):
+    if nested:
+        model = VotingClassifier(
+            [("a", model), ("b", LogisticRegression())], voting="soft"
+        )
+        alter(model.fit(X, y > 0).estimators_[0], everywhere)
+    else:
+        model = alter(clone(model).fit(X, y > 0), everywhere)
+    rows = np.array([[0.5, 0.1, 0.2], [0.3, 0.2, 7.0]])
+    explanation = IGExplainer(model, baseline=X[:2]).fit(X).explain(rows)
+    assert_allclose(
+        expit(explanation.outputs), model.predict_proba(rows)[:, 1], atol=1e-9
+    )
+    assert_allclose(explanation.residuals, 0, atol=1e-9)
+    function = lambda X: logit(model.predict_proba(X)[:, 1])  # noqa: E731
+    expected = staircase(function, rows[1], X[:2], [0.5, 0.5], n_steps=2001)
+    assert_allclose(explanation.values[1], expected, atol=0.03 * np.abs(expected).max())
+
+
+class Shifted(LGBMRegressor):
+    def predict(self, X):
+        return super().predict(X) + X[:, 2]
+
+
+def test_a_subclass_that_drops_the_keyword_for_margins():
+    model = Shifted(n_estimators=3, verbose=-1).fit(X[:, [0, 0, 0]] * [1, 0, 0], y)
+    values = IGExplainer(model, baseline=[0, 0, 0]).fit(X).transform(X[:3])
+    assert_allclose(values[:, 1:], X[:3, 1:] * [0, 1], atol=1e-9)
+
+
+class Lenient(XGBClassifier):
+    def predict(self, X, **options):
+        if options:
+            return super().predict(X, **options)
+        return (self.predict_proba(X)[:, 1] > 0.2).astype(int)
+
+
+@pytest.mark.parametrize("explainer", [CIGExplainer, DFAXExplainer])
+@pytest.mark.parametrize("name", ["catboost", "xgboost"])
+def test_labels_are_those_of_the_models_predict(name, explainer):
+    labels = (y > 0).astype(int)
+    if name == "catboost":
+        model = CatBoostClassifier(iterations=10, **QUIET).fit(X, labels)
+        model.set_probability_threshold(0.2)
+    else:
+        model = Lenient(n_estimators=5, n_jobs=1).fit(X, labels)
+    targets = explainer(model, target="predicted").fit(X).explain(X).targets
+    assert_array_equal(targets, model.predict(X))
+    assert (targets != (model.predict_proba(X)[:, 1] > 0.5)).any()
+
+
+class Tempered(torch.nn.Module):
+    temperature = 5.0
+
+    def train(self, mode=True):
+        self.temperature = 5.0 if mode else 1.0
+        return super().train(mode)
+
+    def forward(self, X):
+        return X.sum(dim=1) / self.temperature
+
+
+def test_a_module_is_explained_as_after_its_own_eval():
+    module = Tempered()
+    explanation = IGExplainer(module, baseline="zeros").fit(X).explain(X[:3])
+    assert_allclose(explanation.values, X[:3], atol=1e-5)
+    assert module.training and module.temperature == 5
+
+
+def test_a_module_with_no_backward_pass_goes_to_the_black_box():
+    class Opaque(torch.autograd.Function):
+        @staticmethod
+        def forward(context, X):
+            return X * X
+
+    class Squares(torch.nn.Module):
+        def forward(self, X):
+            return Opaque.apply(X).sum(dim=1)
+
+    explainer = IGExplainer(Squares(), baseline="zeros").fit(X)
+    assert explainer.engine_ == "blackbox"
+    assert_allclose(explainer.transform(X[:3]), X[:3] ** 2, atol=1e-4)
+
+
+def test_a_difference_is_not_hidden_by_a_large_intercept():
+    class Wavy(Ridge):
+        def predict(self, X):
+            return super().predict(X) + 0.05 * np.sin(X[:, 2])
+
+    model = Wavy().fit(X[:, [0, 1, 1]] * [1, 1, 0], 1e9 + y)
+    values = IGExplainer(model, baseline="zeros").fit(X).transform(X[:3])
+    assert_allclose(values[:, 2], 0.05 * np.sin(X[:3, 2]), atol=1e-4)
+
+
+RARE = np.arange(600) == 1  # in none of the samples that are probed
+CHANGES = {
+    "a step replaced": lambda m: m.set_params(scaler=MinMaxScaler().fit(X)),
+    "a step refitted": lambda m: m[0].fit(X + 1e-9),
+    "a step changed in place": lambda m: np.add(m[0].mean_, 1e-9, out=m[0].mean_),
+    "refitted for one row": lambda m: m[1].fit(m[0].transform(X), (y > 0) ^ RARE),
+    "patched": lambda m: patched(m[1], everywhere=False),
+}
+
+
+@pytest.mark.parametrize("stored", [False, True])
+@pytest.mark.parametrize("explainer", [CIGExplainer, DFAXExplainer])
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+def test_any_change_after_fit_is_noticed(change, explainer, stored):
+    steps = [
+        ("scaler", StandardScaler()),
+        ("tree", DecisionTreeClassifier(random_state=0)),
+    ]
+    explainer = explainer(Pipeline(steps).fit(X, y > 0)).fit(X)
+    explainer = pickle.loads(pickle.dumps(explainer)) if stored else explainer
+    change(explainer.estimator_)
+    with pytest.raises(ValueError, match="stale"):
+        explainer.explain(X[:2])
+
+
+def test_a_change_in_a_member_is_noticed_and_a_harmless_one_is_not():
+    members = [("tree", DecisionTreeRegressor()), ("ridge", Ridge())]
+    model = VotingRegressor(members).fit(X, y)
+    explainer = CIGExplainer(model).fit(X)
+    expected = explainer.transform(X[:2])
+    model.set_params(n_jobs=2, verbose=True)
+    assert_array_equal(explainer.transform(X[:2]), expected)
+    model.estimators_[0].fit(X, y + RARE)
+    with pytest.raises(ValueError, match="stale"):
+        explainer.transform(X[:2])
+
+
+def test_a_bound_method_tells_its_kind_and_a_function_is_asked():
+    model = Ridge().fit(X, np.column_stack([y, X[:, 2]]))
+    explanation = CIGExplainer(model.predict, target=1).fit(X).explain(X[:3])
+    assert explanation.output_name == "prediction"
+    assert_allclose(explanation.outputs, model.predict(X[:3])[:, 1])
+    with pytest.warns(UserWarning, match="returns="):
+        CIGExplainer(lambda X: model.predict(X), target=1).fit(X)
+
+
+def test_probabilities_that_do_not_add_up_are_one_for_each_label():
+    explainer = IGExplainer(
+        lambda X: expit(X * [1, 2, 3]),
+        baseline="zeros",
+        returns="probability",
+        target=1,
+    )
+    assert_allclose(explainer.fit(X).transform(X[:3]), X[:3] * [0, 2, 0], atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "kind", [sm.Poisson, lambda y, X: sm.GLM(y, X, sm.families.Poisson())]
+)
+def test_the_margin_of_statsmodels_is_the_linear_predictor(kind):
+    result = kind(rng.poisson(np.exp(X[:, 0] / 2)), X).fit(disp=False)
+    explainer = IGExplainer(result, baseline="zeros", output="margin").fit(X)
+    assert_allclose(explainer.transform(X[:3]), X[:3] * result.params, atol=1e-9)
+    outputs = explainer.set_params(output="auto").fit(X).explain(X[:3]).outputs
+    assert_allclose(outputs, result.predict(X[:3]))
+
+
+def test_a_model_that_needs_no_fit_is_trained_all_the_same():
+    process = GaussianProcessRegressor(alpha=0.3, optimizer=None)
+    outputs = IGExplainer(process).fit(X[:80], y[:80]).explain(X[:3]).outputs
+    assert_allclose(outputs, clone(process).fit(X[:80], y[:80]).predict(X[:3]))
+
+
+def test_a_threshold_around_a_fitted_model_is_fitted():
+    model = LogisticRegression().fit(X, y > 0)
+    wrapped = CIGExplainer(
+        FixedThresholdClassifier(model, threshold=0.2), target="predicted"
+    ).fit(X)
+    targets = wrapped.explain(X).targets
+    assert_array_equal(targets, model.predict_proba(X)[:, 1] >= 0.2)
+
+
+@pytest.mark.parametrize("kind", [VotingRegressor, StackingRegressor])
+def test_weights_reach_the_members_of_an_unfitted_ensemble(kind):
+    model, weights = kind([("a", Ridge()), ("b", Ridge(alpha=99))]), 1 + 9 * (y > 0)
+    explainer = IGExplainer(model).fit(X, y, sample_weight=weights)
+    expected = clone(model).fit(X, y, sample_weight=weights).predict(X[:3])
+    assert_allclose(explainer.explain(X[:3]).outputs, expected)
+
+
+@pytest.mark.parametrize("dtype", [object, "str", "category"])
+@pytest.mark.parametrize("explainer", [CIGExplainer, DFAXExplainer])
+def test_a_level_in_another_spelling_gets_one_warning(explainer, dtype):
+    data = pd.DataFrame({"size": X[:, 0], "town": np.where(y > 0, "North", "South")})
+    columns = make_column_transformer(
+        (OneHotEncoder(handle_unknown="ignore"), ["town"]), remainder="passthrough"
+    )
+    data = data.astype({"town": dtype})
+    explainer = explainer(make_pipeline(columns, LogisticRegression())).fit(
+        data, X[:, 0] > 0
+    )
+    rows = data[:3].assign(town=["north ", "NORTH", "East"])
+    with pytest.warns(
+        UserWarning, match="'town' has 'NORTH' where fit saw 'North'"
+    ) as caught:
+        values = explainer.explain(rows).values
+    assert len(caught) == 1
+    assert_allclose(values, explainer.explain(rows.assign(town="East")).values)
+
+
+def test_a_reader_that_fails_leads_to_the_black_box(monkeypatch):
+    monkeypatch.setattr(
+        linear, "read", lambda model, X: model.moved_in_a_later_release_
+    )
+    with pytest.warns(UserWarning, match="does not know this release.*moved_in"):
+        assert CIGExplainer(Ridge()).fit(X, y).engine_ == "blackbox"

@@ -1,0 +1,264 @@
+"""Steps of the user's own, and of other libraries, before any model."""
+
+import category_encoders as ce
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import skrub
+from feature_engine import discretisation, encoding, imputation, outliers, selection
+from numpy.testing import assert_allclose
+from sklearn.base import BaseEstimator, TransformerMixin, clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.decomposition import PCA
+from sklearn.ensemble import VotingRegressor
+from sklearn.impute import KNNImputer, SimpleImputer
+from sklearn.kernel_approximation import Nystroem, RBFSampler
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.neural_network import MLPRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    Normalizer,
+    PolynomialFeatures,
+    StandardScaler,
+)
+
+from skcig import IGExplainer
+from tests.composed import through_a_step
+from tests.oracles import shapley, staircase
+from tests.reading.data import FRAME, TWO, X, booster, encoded, error, explain, y
+
+LEVELS = {name: np.unique(FRAME[name]) for name in ("kind", "town")}
+CODES = FRAME.assign(
+    **{n: np.searchsorted(v, FRAME[n]) for n, v in LEVELS.items()}
+).to_numpy()
+DISCRETE = FRAME.columns.isin(list(LEVELS))
+
+
+def as_frame(codes):
+    frame = pd.DataFrame(codes, columns=FRAME.columns)
+    return frame.assign(**{n: v[frame[n].astype(int)] for n, v in LEVELS.items()})
+
+
+def add_ratios(X):
+    return X.assign(ratio=X["a"] / X["b"], other=X["c"] / (X["d"] - 0.99))
+
+
+class AddRatios(TransformerMixin, BaseEstimator):
+    def fit(self, X, y=None):
+        return self
+
+    def transform(self, X):
+        return add_ratios(X).drop(columns="d")
+
+
+@pytest.mark.parametrize(
+    "step",
+    [FunctionTransformer(add_ratios), AddRatios(), None],
+    ids=["function", "class", "PCA"],
+)
+def test_trees_after_a_step_that_mixes_a_raw_frame(step):
+    steps = (
+        (step, encoded(booster(30, regressor=True))[0]) if step else (encoded(PCA(5)),)
+    )
+    model = make_pipeline(*clone(steps), booster(30, regressor=True)).fit(FRAME, y)
+    data, codes = FRAME, CODES
+    if step is None:  # the path is straight after the imputer
+        data, codes = FRAME.dropna(), CODES[FRAME["b"].notna()]
+    explainer, values = explain(model, data, n_rows=2, n_baselines=8)
+    assert explainer.engine_ == ("composed" if step else "trees")
+    function = lambda A: model[:-1].transform(as_frame(A))  # noqa: E731
+    expected = [
+        through_a_step(
+            function,
+            model[-1].booster_.predict,
+            x,
+            codes[-8:],
+            discrete=DISCRETE,
+            n_steps=128,
+        )
+        for x in codes[:2]
+    ]
+    assert error(values, expected) < (0.015 if step else 1e-4)
+
+
+@pytest.mark.parametrize(
+    "final",
+    [Ridge(), MLPRegressor(hidden_layer_sizes=(8,), activation="tanh", random_state=0)],
+    ids=["linear", "network"],
+)
+@pytest.mark.parametrize(
+    "step",
+    [
+        PolynomialFeatures(3),
+        Normalizer(),
+        Nystroem(random_state=0),
+        RBFSampler(random_state=0),
+        KNNImputer(),
+    ],
+    ids=lambda step: type(step).__name__,
+)
+def test_smooth_models_after_a_mixing_step_agree_with_a_fine_staircase(step, final):
+    data = FRAME[list("abcd")].to_numpy() if isinstance(step, KNNImputer) else X
+    data = data[np.argsort(~np.isnan(data[:, 1]), kind="stable")]
+    model = clone(make_pipeline(step, StandardScaler(), final)).fit(data, y)
+    explainer, values = explain(model, data, n_rows=1)
+    assert explainer.stages_["engine"].tolist()[:2] == ["segments", "columnwise"]
+    expected = staircase(
+        model.predict, data[0], data[-8:], np.full(8, 1 / 8), n_steps=501
+    )
+    assert error(values[0], expected) < (0.015 if data is X else 0.1)
+
+
+def test_a_ratio_that_stands_still_credits_both_its_sides():
+    ratio = FunctionTransformer(lambda X: np.column_stack([X[:, 0] / X[:, 1], X[:, 2]]))
+    model = make_pipeline(ratio, StandardScaler(), Ridge()).fit(X, y)
+    explainer = IGExplainer(model, baseline=[1, 1, 1, 1]).fit(X)
+    credit = np.log(3) * model[-1].coef_[0] / model[1].scale_[0]
+    assert error(explainer.explain([3, 3, 1, 1]).values, [credit, -credit, 0, 0]) < 1e-4
+
+
+def test_a_ratio_that_is_missing_and_then_imputed():
+    data = FRAME[list("abcd")]
+    ratio = FunctionTransformer(lambda X: X.assign(a=X["a"] / X["b"]))
+    model = make_pipeline(ratio, SimpleImputer(), Ridge()).fit(data, y)
+    rows, baselines = data.to_numpy()[:12], data.to_numpy()[-8:]
+    assert np.isnan(rows).any()
+    explainer, values = explain(model, data, n_rows=12)
+    assert explainer.engine_ == "composed"
+
+    def predict(points):
+        return model.predict(pd.DataFrame(points, columns=data.columns))
+
+    weights = np.full(8, 1 / 8)
+    expected = [staircase(predict, x, baselines, weights, n_steps=101) for x in rows]
+    assert error(values, np.array(expected)) < 0.015
+
+
+def test_a_path_along_the_edge_of_a_jump_gets_nothing_from_it():
+    flag = FunctionTransformer(lambda X: np.column_stack([X[:, 0] >= X[:, 1], X[:, 2]]))
+    model = make_pipeline(flag, Ridge()).fit(X, y)
+    values = (
+        IGExplainer(model, baseline=[1, 1, 1, 1]).fit(X).explain([3, 3, 2, 1]).values
+    )
+    assert_allclose(values, [0, 0, model[-1].coef_[1], 0], atol=1e-12)
+
+
+@pytest.mark.parametrize("fill", [np.inf, np.nan])
+def test_a_denominator_of_zero(fill):
+    def ratio(X):
+        return X.assign(ratio=(X["a"] / X["d"]).replace(np.inf, fill))
+
+    data = FRAME[["a", "c", "d"]].assign(d=np.floor(FRAME["d"] - 1))
+    model = make_pipeline(FunctionTransformer(ratio), booster(regressor=True)).fit(
+        data, y
+    )
+    explainer, values = explain(model, data, n_rows=20)
+    assert explainer.engine_ == "composed"
+    assert np.abs(values).max() < 2 * np.ptp(y)
+
+
+def test_folds_that_each_have_the_step_agree_with_folds_that_share_it():
+    data, step = FRAME[list("abcd")], FunctionTransformer(add_ratios)
+    inside = CalibratedClassifierCV(
+        make_pipeline(step, booster()), method="isotonic", cv=2
+    )
+    outside = make_pipeline(
+        step, CalibratedClassifierCV(booster(), method="isotonic", cv=2)
+    )
+    values = [explain(model.fit(data, TWO), data)[1] for model in (inside, outside)]
+    assert error(*values) < 1e-4
+
+
+def test_members_with_and_without_the_step_each_follow_their_own_path():
+    bent = make_pipeline(AddRatios(), encoded(booster(regressor=True)))
+    model = VotingRegressor([("bent", bent), ("straight", encoded(Ridge()))]).fit(
+        FRAME, y
+    )
+    alone = [explain(member, FRAME)[1] for member in model.estimators_]
+    assert_allclose(explain(model, FRAME)[1], np.mean(alone, axis=0), atol=1e-10)
+
+
+def test_a_polars_frame_goes_through_a_mixing_step():
+    data = FRAME[list("abcd")].fillna(2)
+    native = FunctionTransformer(
+        lambda X: X.with_columns(r=pl.col("a") / pl.col("b")).to_numpy()
+    )
+    twin = FunctionTransformer(lambda X: X.assign(r=X["a"] / X["b"]).to_numpy())
+    values = [
+        explain(make_pipeline(step, Ridge()).fit(table, y), table)[1]
+        for step, table in ((native, pl.from_pandas(data)), (twin, data))
+    ]
+    assert_allclose(*values)
+
+
+TEXT = ["kind", "town"]
+COLUMN_WISE = {
+    "cast": FunctionTransformer(lambda X: X.astype(dict.fromkeys(TEXT, "category"))),
+    "rename and drop": FunctionTransformer(
+        lambda X: X.drop(columns=TEXT).rename(columns=str.upper)
+    ),
+    "logarithms": FunctionTransformer(lambda X: np.log(X[["d", "a", "b"]])),
+    "ce.TargetEncoder": ce.TargetEncoder(),
+    "ce.OneHotEncoder": ce.OneHotEncoder(),
+    "ce.BinaryEncoder": ce.BinaryEncoder(),
+    "ce.CatBoostEncoder": ce.CatBoostEncoder(),
+    "feature-engine": make_pipeline(
+        imputation.AddMissingIndicator(),
+        imputation.MeanMedianImputer(),
+        outliers.Winsorizer(variables=["a"]),
+        discretisation.EqualWidthDiscretiser(variables=["c"]),
+        encoding.OneHotEncoder(variables=["town"]),
+        encoding.MeanEncoder(),
+        selection.DropFeatures(["d"]),
+    ),
+    "skrub": skrub.TableVectorizer(),
+}
+
+
+@pytest.mark.parametrize("step", COLUMN_WISE.values(), ids=COLUMN_WISE)
+def test_column_wise_steps_keep_the_exact_engine(step):
+    model = make_pipeline(clone(step), booster(regressor=True)).fit(FRAME, y)
+    explainer, values = explain(model, FRAME, 2, 3, categorical_features=list("abcd"))
+    assert explainer.engine_ == "trees" and explainer.stages_["exact"].all()
+    function = lambda A: model.predict(as_frame(A))  # noqa: E731
+    expected = [shapley(function, x, CODES[-3:], np.full(3, 1 / 3)) for x in CODES[:2]]
+    assert_allclose(values, expected, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("final", "engine"), [("classifier", "trees"), (LogisticRegression(), "linear")]
+)
+def test_skrubs_tabular_pipeline(final, engine):
+    data = FRAME.assign(
+        day=pd.date_range("2020", periods=400, freq="17h"),
+        title=[f"{kind} grade {i % 60}" for i, kind in enumerate(FRAME["kind"])],
+    )
+    model = skrub.tabular_pipeline(final).fit(data, TWO)
+    explainer = IGExplainer(model, baseline=data[-1:]).fit(data)
+    assert explainer.engine_ == engine
+    for name in ("title", "day", "a"):
+        row = data[-1:].assign(**{name: data[name].iloc[3]})
+        gap = np.diff(model.decision_function(pd.concat([data[-1:], row])))
+        assert_allclose(
+            explainer.transform(row)[0], gap * (data.columns == name), atol=1e-5
+        )
+
+
+@pytest.mark.parametrize(
+    "encoder",
+    [
+        ce.TargetEncoder(cols=["a", "c"]),
+        encoding.MeanEncoder(variables=["a", "c"], ignore_format=True),
+    ],
+)
+def test_integer_codes_that_another_library_encodes_are_discrete(encoder):
+    data = np.floor(3 * FRAME[["a", "c"]]).astype(int)
+    model = make_pipeline(encoder, booster(regressor=True)).fit(data, y * data["c"])
+    function = lambda A: model.predict(pd.DataFrame(A, columns=["a", "c"]))  # noqa: E731
+    expected = shapley(
+        function, data.to_numpy()[0], data.to_numpy()[-8:], np.full(8, 1 / 8)
+    )
+    assert_allclose(explain(model, data)[1][0], expected, atol=1e-10)
+    assert IGExplainer(model).fit(data).baselines_.isin(range(10)).all(axis=None)

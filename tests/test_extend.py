@@ -1,0 +1,165 @@
+"""Models that skcig does not know, described by their users."""
+
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.ensemble import VotingRegressor
+from sklearn.linear_model import Ridge
+
+from skcig import extend
+from skcig._reading import registry
+from skcig.extend import (
+    Beside,
+    Chain,
+    Columnwise,
+    Differentiable,
+    Linear,
+    Link,
+    Model,
+    Passthrough,
+    Sum,
+    Tree,
+    Trees,
+)
+from tests.oracles import staircase
+from tests.reading.data import X, error, explain, y
+
+
+@pytest.fixture(autouse=True)
+def own_registry(monkeypatch):
+    monkeypatch.setattr(registry, "_ENTRIES", list(registry._ENTRIES))
+
+
+class Formula(RegressorMixin, BaseEstimator):
+    def __init__(self, function):
+        self.function = function
+
+    def fit(self, X, y):
+        self.fitted_ = True
+        return self
+
+    def predict(self, X):
+        return self.function(X)
+
+
+def described(function, description):
+    extend.register(Formula, lambda model, X: description)
+    return Formula(function).fit(X, y)
+
+
+def stump(column, low=1.0, high=3.0):
+    return Tree(
+        [1, -1, -1], [2, -1, -1], [column] * 3, [2.0] * 3, [0] * 3, [0, low, high]
+    )
+
+
+def steps(X, column):
+    return np.where(X[:, column] <= 2, 1.0, 3.0)
+
+
+def waves(X):
+    return np.sin(X).sum(axis=1)
+
+
+def linearise(X):
+    return waves(X), lambda weights: np.cos(X) * weights[:, None]
+
+
+W, RIDGE = np.array([1.0, -2.0, 0.5, 0.0]), Ridge().fit(X[:, :2], y)
+CASES = {
+    "linear": (lambda X: X @ W + 3, Linear(W, 3)),
+    "trees": (lambda X: 1 + steps(X, 0) + steps(X, 2), Trees([stump(0), stump(2)], 1)),
+    "gradient": (waves, Differentiable(linearise)),
+    "columnwise": (
+        lambda X: X[:, ::-1] ** 2 @ W,
+        Chain([Columnwise(lambda X: X[:, ::-1] ** 2, [3, 2, 1, 0]), Linear(W)]),
+    ),
+    "link": (
+        lambda X: np.exp(X @ W),
+        Chain([Linear(W), Link(np.exp, elementwise=True, smooth=True)]),
+    ),
+    "sum": (
+        lambda X: 2 * steps(X, 1) - RIDGE.predict(X[:, :2]),
+        Sum([Trees([stump(1)]), Model(RIDGE, columns=[0, 1])], [2, -1]),
+    ),
+    "product": (
+        lambda X: steps(X, 1) * waves(X),
+        Chain(
+            [
+                Beside([Trees([stump(1)]), Differentiable(linearise)]),
+                Link(lambda S: S[:, :1] * S[:, 1:]),
+            ]
+        ),
+    ),
+    "passthrough": (
+        lambda X: waves(np.column_stack([X, X @ W])),
+        Chain([Beside([Passthrough(), Linear(W)]), Differentiable(linearise)]),
+    ),
+}
+
+
+@pytest.mark.parametrize(("function", "description"), CASES.values(), ids=CASES)
+def test_a_description_gives_the_integrated_gradients(function, description):
+    model = described(function, description)
+    explainer, values = explain(model)
+    assert "blackbox" not in set(explainer.stages_["engine"])
+    expected = [
+        staircase(function, x, X[-8:], np.full(8, 1 / 8), n_steps=2001) for x in X[:3]
+    ]
+    assert error(values, expected) < 1e-3
+    assert extend.check_reader(model, X).equals(explainer.stages_)
+
+
+def test_a_described_model_is_read_inside_other_models():
+    model = VotingRegressor(
+        [("own", described(*CASES["trees"])), ("ridge", Ridge())]
+    ).fit(X, y)
+    assert explain(model)[0].stages_["engine"].tolist() == [
+        "composed",
+        "trees",
+        "linear",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("description", "message"),
+    [
+        (Linear(2 * W), "differs from the model"),
+        (Linear(W[:3]), "do not fit its input"),
+        (Linear(np.eye(4)), "parameters give 4"),
+        (Trees([stump(7)]), "column that X lacks"),
+        (Trees([Tree([0], [0], [0], [0.0], [0], [0.0])]), "one parent"),
+        ({"predict_proba": Linear(W)}, "does not describe predict"),
+    ],
+)
+def test_a_wrong_description_goes_to_the_black_box(description, message):
+    model = described(lambda X: X @ W, description)
+    with pytest.warns(UserWarning, match=message):
+        _, values = explain(model)
+    assert_allclose(values, W * (X[:3] - X[-8:].mean(axis=0)), atol=1e-10)
+    with pytest.raises(AssertionError, match=message):
+        extend.check_reader(model, X)
+
+
+def test_the_check_finds_credit_in_the_wrong_column_and_a_rare_difference():
+    swapped = Chain([Columnwise(lambda X: X, [1, 0, 2, 3]), Linear(W)])
+    with pytest.raises(AssertionError, match="not its attributions"):
+        extend.check_reader(described(lambda X: X @ W, swapped), X)
+    rare = described(lambda X: X @ W + (X[:, 3] > 5), Linear(W))
+    with pytest.raises(AssertionError, match=r"1 rows of X.*\[2\]"):
+        extend.check_reader(rare, X + 9 * np.outer(np.arange(400) == 2, [0, 0, 0, 1]))
+
+
+def test_a_stored_explainer_keeps_its_engine_or_says_that_it_cannot():
+    model = Formula(waves).fit(X, y)
+    black_box, values = explain(model)
+    stored = pickle.dumps(black_box)
+    extend.register(Formula, lambda model, X: Differentiable(linearise))
+    np.testing.assert_array_equal(pickle.loads(stored).transform(X[:3]), values)
+    stored = pickle.dumps(explain(model)[0])
+    del registry._ENTRIES[0]
+    with pytest.warns(UserWarning, match="register it in this process"):
+        pickle.loads(stored).transform(X[:3])

@@ -14,6 +14,7 @@ from .._chunks import map_chunks, rows_per_chunk, slices
 from .._explanation.explanation import Explanation
 from .._inputs import check_sample_weight, declared_categorical, take_rows
 from .._inputs.classes import split_target
+from .._inputs.labels import by_name, check_paired
 from .._masking import Masking
 from .._model.fitted import Calling, FittedModel
 from .._model.fitting import is_fitted
@@ -192,6 +193,7 @@ class DFAXExplainer(BaseExplainer):
                 raise ValueError("fit used kernel='sinne', so call fit again first.")
             table = self._read(X).table
             weights = check_sample_weight(sample_weight, table.shape[0])
+            self._check_order(X, y, sample_weight)
             self._check_model()
         else:
             table, weights = self._start(X, y, sample_weight)
@@ -238,6 +240,9 @@ class DFAXExplainer(BaseExplainer):
         """
         rows = self._align(X)
         table, target = rows.table, self.target if target is None else target
+        if not rows.single:
+            check_paired(X, target, "target")
+            check_paired(X, versus, "versus")
         groups = self._checked_groups()
         rivals = None if versus is None else groups.rivals(table, target, versus)
         targets = groups.targets(table, target)
@@ -250,7 +255,7 @@ class DFAXExplainer(BaseExplainer):
             documents=rows.documents,
             _bundle=self._schema.bundle,
         )
-        return explanation[0] if rows.single else explanation
+        return explanation._of_rows(X, rows.single)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Measure the insertion area less the deletion area; higher is better.
@@ -274,6 +279,8 @@ class DFAXExplainer(BaseExplainer):
         """
         table = self._read(X).table
         weights = check_sample_weight(sample_weight, table.shape[0])
+        check_paired(X, sample_weight, "sample_weight")
+        check_paired(X, y if self.estimator_ is None else None, "y")
         groups = self._checked_groups()
         targets = groups.judged(table, self.target, y)
         rng, gains = np.random.default_rng(0), []
@@ -310,6 +317,7 @@ class DFAXExplainer(BaseExplainer):
             )
         check_jobs(self.n_jobs)
         table, weights = self._fit_inputs(X, y, sample_weight)
+        self._check_order(X, y, sample_weight)
         setting = self.categorical_features
         discrete = declared_categorical(self._schema, table, setting)
         if self.estimator_ is not None:
@@ -324,12 +332,20 @@ class DFAXExplainer(BaseExplainer):
         self._profile = Profile.empty(classes, discrete, table)
         return table, weights
 
+    def _check_order(self, X: Any, y: Any, sample_weight: Any) -> None:
+        """Warn if what goes with the training rows has their labels, reordered."""
+        is_used = self.estimator is None or not is_fitted(self.estimator)
+        check_paired(X, y if is_used else None, "y", fitting=True)
+        check_paired(X, sample_weight, "sample_weight", fitting=True)
+
     def _absorb(self, batch: Batch) -> None:
         """Add rows to the state, which changes only once nothing can fail."""
         from .._density import Gaussian, Sinne
 
+        names = getattr(self, "feature_names_in_", None)
+        bandwidth = by_name(names, self.bandwidth, "bandwidth")
         kernel = (
-            Gaussian(self.bandwidth_quantile, self.bandwidth, self.n_jobs)
+            Gaussian(self.bandwidth_quantile, bandwidth, self.n_jobs)
             if self.kernel == "gaussian"
             else Sinne(self.n_estimators, self.max_samples, self.random_state)
         )

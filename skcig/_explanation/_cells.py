@@ -5,7 +5,7 @@ All of them have a row per explained row and a column per feature.
 
 from collections.abc import Sequence
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,9 +13,14 @@ from scipy import sparse
 
 from .._inputs import take_columns, take_rows
 from .._inputs.axes import flat_names
+from .._inputs.labels import is_mask, labels_of, selected
 from .._types import Indices, issparse
 
 _CELLS_PER_CHUNK = 2**20
+
+#: The labels of the user's rows, where ``data`` has no index, as for a Series of texts.
+#: False if they had none, whatever index ``data`` was given. None if ``data`` tells.
+NotedLabels: TypeAlias = pd.Index | Literal[False] | None
 
 
 def dense(table: Any) -> np.ndarray:
@@ -28,6 +33,14 @@ def column(table: Any, position: int) -> pd.Series:
     if isinstance(table, pd.DataFrame):
         return table.iloc[:, position].infer_objects()
     return pd.Series(dense(table[:, [position]])[:, 0]).infer_objects()
+
+
+def has_values(data: Any, position: int) -> bool:
+    """Tell whether a feature has values of its own. A group has "" in every row."""
+    if data is None:
+        return False
+    cells = column(data, position)
+    return not (len(cells) and cells.dtype.kind == "O" and cells.isin([""]).all())
 
 
 def as_frame(table: Any, index: pd.Index, columns: list[str]) -> pd.DataFrame:
@@ -45,8 +58,31 @@ def row_labels(data: Any, n_rows: int) -> pd.Index:
     return data.index if isinstance(data, pd.DataFrame) else pd.RangeIndex(n_rows)
 
 
-def row_positions(key: Any, n_rows: int) -> Any:
+def given_index(data: Any, noted: NotedLabels) -> pd.Index | None:
+    """Return the labels that the user's rows had, or None if they had none."""
+    if noted is None:
+        return data.index if isinstance(data, pd.DataFrame) else None
+    return None if noted is False else noted
+
+
+def note_labels(X: Any, data: Any) -> NotedLabels:
+    """Say what ``data`` does not tell of the labels of ``X``, which has many rows."""
+    if (labels := labels_of(X)) is None:
+        return False
+    return None if isinstance(data, pd.DataFrame) else labels
+
+
+def take_labels(noted: NotedLabels, rows: Any) -> NotedLabels:
+    """Keep the noted labels of some rows."""
+    return noted[np.atleast_1d(rows)] if isinstance(noted, pd.Index) else noted
+
+
+def row_positions(key: Any, n_rows: int, labels: pd.Index | None) -> Any:
     """Find the position of one row, or those of several."""
+    if is_mask(key):
+        key = selected(labels, key)
+    elif isinstance(key, pd.Index) and key.dtype.kind in "iu" and labels is not None:
+        _check_positions(key, labels)
     if not isinstance(key, slice):
         key = np.asarray(key) if np.size(key) else np.arange(0)
     rows = np.arange(n_rows)[key]
@@ -55,8 +91,22 @@ def row_positions(key: Any, n_rows: int) -> Any:
     return rows
 
 
+def _check_positions(key: pd.Index, labels: pd.Index) -> None:
+    """Refuse an index, such as ``X[X.a > 1].index``, whose labels are other rows'."""
+    if labels.dtype.kind in "iu" and not labels.hasnans:
+        is_own_label = np.asarray(labels) == np.arange(len(labels))
+        if key.isin(labels).all() and not key.isin(np.flatnonzero(is_own_label)).all():
+            raise IndexError(
+                "Integers select rows by position, but this Index holds the labels of "
+                "other rows. Select by label with X.index.isin(index), where X is "
+                "what was explained, or by position with index.to_numpy()."
+            )
+
+
 def feature_positions(key: Any, names: np.ndarray) -> list[int]:
     """Find features by name, or by anything that indexes an array."""
+    if is_mask(key):
+        key = selected(pd.Index(names), key)
     if pd.api.types.infer_dtype(np.ravel(key), skipna=False) != "string":
         return np.ravel(np.arange(len(names))[key]).tolist()
     known = {name: j for j, name in enumerate(names)}
@@ -114,13 +164,23 @@ def stack(tables: Sequence[Any]) -> Any:
     return np.concatenate(tables)
 
 
-def hypot(first: Any, second: Any) -> Any:
-    """Combine two independent errors, of which None stands for no error."""
+def add_errors(first: Any, second: Any, *, independent: bool) -> Any:
+    """Give the error of a sum, or else a bound on it. None stands for no error."""
     if first is None or second is None:
         return second if first is None else first
     if issparse(first) and issparse(second):
-        return (first.power(2) + second.power(2)).sqrt()
-    return spread(np.hypot(dense(compact(first)), dense(compact(second))), first.shape)
+        return (
+            (first.power(2) + second.power(2)).sqrt() if independent else first + second
+        )
+    add = np.hypot if independent else np.add
+    return spread(add(dense(compact(first)), dense(compact(second))), first.shape)
+
+
+def scale(table: Any, factor: float) -> Any:
+    """Multiply numbers, without writing out a repeated row."""
+    if is_repeated(table):
+        return spread(table[:1] * factor, table.shape)
+    return table * factor
 
 
 def are_equal(first: Any, second: Any) -> np.ndarray:

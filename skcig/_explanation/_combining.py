@@ -1,16 +1,20 @@
-"""Join, average and subtract explanations, once they are known to be comparable."""
+"""Join, average, add and subtract explanations, once they prove comparable."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from .._inputs.labels import check_paired
 from .._types import issparse
-from . import _cells, _labels, _scales, _words
+from . import _cells, _labels, _scales, _summary, _words
 from ._view import ERRORS, PER_CELL, PER_ROW, TOTALS, E, Viewable
 
 _MAX_NAMED = 5
+_AND = "&"  # between the digests of several references
+_SHOWN = ("data", "_before", "documents", "_word_ends")
 
 
 def comparable(explanations: Mapping[str, E], *, exactly: bool = True) -> list[E]:
@@ -49,10 +53,11 @@ def concat(explanations: Sequence[E]) -> E:
             parts = [_no_error(t) if p is None else p for t, p in zip(tables, parts)]
         is_complete = all(part is not None for part in parts)
         joined[name] = _cells.stack(parts) if is_complete else None
+    joined |= {"_reference": _mixed(tables), "_row_labels": _joined_labels(tables)}
     return _shaped_like(tables[0]._with(**joined), explanations)
 
 
-def mean(explanation: E) -> E:
+def mean(explanation: E, sample_weight: Any) -> E:
     """Average the rows into one.
 
     Errors are averaged too. The rows share their baselines, so those need not cancel.
@@ -60,34 +65,95 @@ def mean(explanation: E) -> E:
     table = explanation._table()
     if len(table) == 0:
         raise ValueError("This Explanation has no rows, so it has no mean.")
-    table = table._with(data=None, _before=None, documents=None, _word_ends=None)
-    row = table._map(lambda totals: np.mean(totals, keepdims=True), TOTALS)._map(
-        lambda cells: np.asarray(cells.mean(axis=0)).reshape(1, -1), ("values", *ERRORS)
+    weights = _summary.row_weights(table, sample_weight)
+    targets: Any = (
+        [] if table.targets is None else np.asarray(table.targets)[weights > 0]
     )
-    is_shared = table.targets is not None and len(pd.unique(table.targets)) == 1
-    row = row._with(targets=table.targets[:1] if is_shared else None)
+    row = table._with(**dict.fromkeys(_SHOWN), _row_labels=None)
+    row = row._map(lambda t: np.average(t, weights=weights, keepdims=True), TOTALS)
+    row = row._map(lambda c: _summary.average(c, weights)[None], ("values", *ERRORS))
+    row = row._with(targets=targets[:1] if len(set(targets)) == 1 else None)
     return _shaped_like(row, [explanation])[0]
 
 
+def multiply(explanation: E, factor: float) -> E:
+    """Scale the attributions, and all that is in their units."""
+    if not np.isfinite(factor):
+        raise ValueError(f"An Explanation cannot be multiplied by {factor}.")
+    return explanation._map(
+        lambda numbers: _cells.scale(numbers, factor), ("values", *TOTALS)
+    )._map(lambda errors: _cells.scale(errors, abs(factor)), ERRORS)
+
+
+def add(a: E, b: E) -> E:
+    """Add row to row. Each may have a reference of its own, as fold models do."""
+    first, second = _matched(a, b)
+    ours, theirs = _references(first), _references(second)
+    # The same baselines err the same way in both, so averaging does not shrink that.
+    independent = bool(ours and theirs) and ours.isdisjoint(theirs)
+    return _sum(first, second, independent, like=(a, b))
+
+
 def subtract(a: E, b: E) -> E:
-    """Subtract row from row, keeping the data that the two have in common."""
+    """Subtract row from row, if both start from the same reference."""
+    first, second = _matched(a, b)
+    ours, theirs = _references(first), _references(second)
+    if ours and theirs and ours != theirs:
+        raise ValueError(
+            "The explanations start from different baselines, so their difference "
+            "would blame features that did not change. For two models, explain the "
+            "second with explainer.for_model(other). For two sets of rows, explain "
+            "both with one explainer."
+        )
+    difference = _sum(first, multiply(second, -1), independent=True, like=(a, b))
+    return difference._with(
+        output_name=_scales.DIFFERENCE + (a.output_name or "output")
+    )
+
+
+def _matched(a: E, b: E) -> tuple[E, E]:
+    """Two explanations as tables whose cells correspond."""
     first, second = comparable({"the first": a, "the second": b})
-    second = _paired(first, second)
     _check_kinds([first, second])
+    second = _paired(first, second)
     if _scales.unit(first) != "log loss":  # whose targets are the true classes
         _check_targets(first, second)
+    return first, second
+
+
+def _sum(first: E, second: E, independent: bool, like: tuple[E, E]) -> E:
+    """Add two matched tables, keeping the data that they have in common."""
     fields = {
         name: combine(getattr(first, name), getattr(second, name))
         for combine, names in (
-            (_difference, ("values", *TOTALS)),
-            (_cells.hypot, ERRORS),
-            (_common, ("targets", "data", "_before", "documents", "_word_ends")),
+            (_plus, ("values", *TOTALS)),
+            (partial(_cells.add_errors, independent=independent), ERRORS),
+            (_common, ("targets", *_SHOWN)),
         )
         for name in names
     }
-    name = _scales.DIFFERENCE + (a.output_name or "output")
-    difference = _shaped_like(first._with(output_name=name, **fields), [a, b])
-    return difference[0] if a._is_row and b._is_row else difference
+    total = first._with(_reference=_mixed([first, second]), **fields)
+    total = _shaped_like(total, like)
+    return total[0] if all(e._is_row for e in like) else total
+
+
+def _references(table: Viewable) -> set[str]:
+    """The digests of the references behind it, if known. A change has none."""
+    is_known = table._reference is not None and not table._is_change
+    return set(str(table._reference).split(_AND)) if is_known else set()
+
+
+def _mixed(tables: Sequence[Viewable]) -> str | None:
+    """The reference of a sum or a join, which equals that of others of the same mix."""
+    references = [_references(table) for table in tables]
+    return _AND.join(sorted(set().union(*references))) if all(references) else None
+
+
+def _joined_labels(tables: Sequence[Viewable]) -> _cells.NotedLabels:
+    first, *rest = indexes = [table._given_index for table in tables]
+    if first is None or any(index is None for index in indexes):
+        return False
+    return None if all(t._row_labels is None for t in tables) else first.append(rest)
 
 
 def _scale(explanation: Viewable, exactly: bool) -> str:
@@ -120,7 +186,7 @@ def _in_order(table: E, features: np.ndarray, first: str, own: str) -> E:
 
 
 def _paired(first: E, second: E) -> E:
-    """Put the second's rows in the first's order: by label, if both have labels."""
+    """Pair the rows by position, or by label where their data show that to be right."""
     advice = "To compare different rows, subtract their means: a.mean() - b.mean()."
     if len(first) != len(second):
         raise ValueError(
@@ -128,26 +194,35 @@ def _paired(first: E, second: E) -> E:
             f"{_labels.count(len(first), 'row')}, and the second {len(second):,}. "
             + advice
         )
-    are_labelled = all(isinstance(e.data, pd.DataFrame) for e in (first, second))
-    ours, theirs = first._index.to_flat_index(), second._index.to_flat_index()
-    if len(first) == 1 or not are_labelled or ours.equals(theirs):
+    ours, theirs = first._given_index, second._given_index
+    if len(first) == 1 or ours is None or theirs is None or ours.equals(theirs):
         return second
-    is_numbered = any(
-        index.equals(pd.RangeIndex(len(ours))) for index in (ours, theirs)
+    flat, others = ours.to_flat_index(), theirs.to_flat_index()
+    if others.is_unique and flat.isin(others).all():
+        for candidate in (second[others.get_indexer(flat)], second):
+            if _have_same_rows(first, candidate):
+                return candidate
+    check_paired(
+        ours,
+        pd.DataFrame(index=theirs),
+        "the second",
+        rows_name="The first explanation",
+        cure="Pair them by label by explaining X2.loc[X1.index], or by position by "
+        f"explaining both after reset_index(drop=True). {advice}",
     )
-    if is_numbered and _cells.are_equal(first.data, second.data).all():
-        return second  # an array or a polars frame was given those numbers for labels
-    if len(extra := ours[~ours.isin(theirs)]):
-        cause = f"only the first explanation has the labels {_some(extra)}"
-    elif not (ours.is_unique and theirs.is_unique):
-        cause = "their labels differ in order, and some repeat"
-    else:
-        return second[theirs.get_indexer(ours)]
-    raise ValueError(f"The rows do not pair up: {cause}. {advice}")
+    return second
+
+
+def _have_same_rows(first: Viewable, second: Viewable) -> bool:
+    name = "data" if isinstance(first.data, pd.DataFrame) else "documents"
+    ours, theirs = getattr(first, name), getattr(second, name)
+    if ours is None or theirs is None:
+        return False
+    return bool(_cells.are_equal(ours, theirs).all())
 
 
 def _check_kinds(tables: Sequence[Viewable]) -> None:
-    if len({table._before is None for table in tables}) > 1:
+    if len({table._is_change for table in tables}) > 1:
         raise ValueError(
             "Some of these explanations are of a change and some are not, so their "
             "base values mean different things. Combine each kind on its own."
@@ -171,12 +246,12 @@ def _check_targets(first: Viewable, second: Viewable) -> None:
     )
 
 
-def _difference(first: Any, second: Any) -> Any:
+def _plus(first: Any, second: Any) -> Any:
     if first is None or second is None:
         return None
     if issparse(first) and issparse(second):
-        return first - second
-    return _cells.dense(first) - _cells.dense(second)
+        return first + second
+    return _cells.dense(first) + _cells.dense(second)
 
 
 def _common(first: Any, second: Any) -> Any:

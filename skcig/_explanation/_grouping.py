@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Set
+from functools import partial
 from operator import index
 from typing import Any, TypeAlias
 
@@ -22,11 +23,6 @@ def group(table: E, partition: Partition) -> E:
     """Give each group one column, in an explanation with a row axis."""
     names, members = partition
 
-    def merge(data: Any) -> Any:
-        if issparse(data):
-            return _cells.sum_columns(abs(data), members)
-        return _cells.keep_lone_columns(data, members, "").set_axis(names, axis=1)
-
     values, errors, bounds = (
         None if cells is None else _cells.sum_columns(cells, members)
         for cells in (table.values, table.std_errors, table._support_errors)
@@ -35,15 +31,32 @@ def group(table: E, partition: Partition) -> E:
         # The error of a sum depends on covariances, which are not kept. The sum of
         # the errors only bounds it, which is enough to flag close calls.
         is_sum = np.array([len(columns) > 1 for columns in members])
-        bounds = _cells.hypot(bounds, _scale_columns(errors, is_sum))
+        bounds = _cells.add_errors(
+            bounds, _scale_columns(errors, is_sum), independent=True
+        )
         errors = _scale_columns(errors, np.where(is_sum, np.nan, 1))
+    merge = partial(group_data, partition=partition)
     return table._map(merge, ("data", "_before"))._with(
         values=values,
         feature_names=names,
         std_errors=errors,
         _support_errors=bounds,
         _word_ends=None,
+        _row_labels=labels_once_framed(table.data, table._row_labels),
     )
+
+
+def group_data(data: Any, partition: Partition) -> Any:
+    """Keep the values of lone features. Dense data become a frame."""
+    names, members = partition
+    if issparse(data):
+        return _cells.sum_columns(abs(data), members)
+    return _cells.keep_lone_columns(data, members, "").set_axis(names, axis=1)
+
+
+def labels_once_framed(data: Any, noted: _cells.NotedLabels) -> _cells.NotedLabels:
+    """Note that the index which grouping gives to an array is not the user's."""
+    return False if _cells.given_index(data, noted) is None else noted
 
 
 def by_names(names: np.ndarray, groups: Mapping[str, Collection[str]]) -> Partition:

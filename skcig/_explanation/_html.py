@@ -39,7 +39,7 @@ def _totals(row: Viewable) -> str:
         return ""
     scale = np.abs(row.values).max(initial=0)
     base, output = (_labels.amount(v, scale) for v in (row.base_values, row.outputs))
-    if row._before is not None:
+    if row._is_change:
         return f"<div>From {base} before the change to <b>{output}</b> after it</div>"
     return f"<div>From the base value {base} to the output <b>{output}</b></div>"
 

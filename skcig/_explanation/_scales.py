@@ -38,10 +38,12 @@ def is_one_sided(explanation: Viewable) -> bool:
 def require_log(explanation: Viewable) -> None:
     """Refuse to read attributions as factors, unless they are logarithms."""
     if not is_log(explanation):
+        cure = "Fit the explainer with output='logit'"
+        if unit(explanation) != "probability":
+            cure += " for a classifier, or output='margin' for a model with a log link"
         raise ValueError(
             "Factors need a log or logit scale, but this Explanation is of the "
-            f"{unit(explanation)}, which is on neither. Explain a classifier's "
-            "log-odds, or a model that has a log link with output='margin'."
+            f"{unit(explanation)}, which is on neither. {cure}."
         )
 
 

@@ -6,6 +6,8 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 import pandas as pd
 
+from ._cells import NotedLabels
+
 ERRORS = ("std_errors", "_support_errors")
 TOTALS = ("base_values", "outputs", "residuals")
 PER_CELL = ("values", *ERRORS, "data", "_before", "_word_ends")
@@ -43,6 +45,14 @@ class Viewable(Protocol):
     def _word_ends(self) -> Any: ...
     @property
     def _is_log(self) -> bool: ...
+    @property
+    def _is_change(self) -> bool: ...
+    @property
+    def _reference(self) -> str | None: ...
+    @property
+    def _row_labels(self) -> NotedLabels: ...
+    @property
+    def _given_index(self) -> pd.Index | None: ...
     @property
     def shape(self) -> tuple[int, ...]: ...
     @property

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from math import prod
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,9 @@ import pandas as pd
 from .. import _storage
 from .._inputs import Bundle
 from .._inputs.axes import channel_axis
+from .._inputs.labels import by_name, check_paired
 from .._types import Array, issparse
-from . import _cells, _combining, _grouping, _ranking, _scales, _words
+from . import _cells, _combining, _grouping, _ranking, _scales, _summary, _words
 from ._html import render
 from ._labels import summary
 from ._shap import to_shap, to_shap_images
@@ -26,8 +28,9 @@ class Explanation:
     Integers, slices and masks select rows; a name or a list of names selects features;
     ``explanation[rows, features]`` does both. An integer drops the row axis of every
     field. The name of one of several inputs selects it, with its own axes.
-    ``a - b`` subtracts the attributions, base values and outputs of the same
-    rows, or of two means. See :ref:`reading`.
+    A pandas mask selects by label. ``a + b``, ``a - b`` and ``0.3 * a`` act on the
+    attributions, base values and outputs of the same rows, or of two means. See
+    :ref:`reading`.
 
     Parameters
     ----------
@@ -97,10 +100,25 @@ class Explanation:
     _bundle: Bundle | None = None
     # Like `data`: if the features are single words, where each ends in its document.
     _word_ends: Any = None
+    # Whether a change is explained. Unlike `_before`, this outlasts a mean.
+    _is_change: bool = False
+    # A digest of the baselines and their weights, or None if they are unknown.
+    _reference: str | None = None
+    _row_labels: _cells.NotedLabels = None
+
+    # Above NumPy's scalars, so that `np.float64(2) * a` is ours; below its arrays.
+    __array_priority__ = -1
 
     def __post_init__(self) -> None:
         names = np.asarray(self.feature_names, dtype=object)
         object.__setattr__(self, "feature_names", names)
+        if self._before is not None:
+            object.__setattr__(self, "_is_change", True)
+        if isinstance(self.data, pd.DataFrame):
+            for name in ("values", "std_errors", *PER_ROW):
+                if isinstance(given := getattr(self, name), pd.Series | pd.DataFrame):
+                    check_paired(self.data, given, name, rows_name="data")
+                    object.__setattr__(self, name, given.to_numpy())
         if not issparse(self.values):
             object.__setattr__(self, "values", np.asarray(self.values, dtype=float))
         if len(names) not in (prod(self.shape), prod(self.shape[1:])):
@@ -175,11 +193,15 @@ class Explanation:
         converted = to_shap_images(table, shape) if image else to_shap(table)
         return converted[0] if self._is_row else converted
 
-    def importance(self, *, signed: bool = False) -> pd.Series:
+    def importance(
+        self, sample_weight: Any = None, *, signed: bool = False
+    ) -> pd.Series:
         """Average each feature's attributions over the rows.
 
         Parameters
         ----------
+        sample_weight : array-like of shape (n_rows,), default=None
+            Frequencies: a weight of 2 is a row given twice.
         signed : bool, default=False
             Average the attributions themselves, not their absolute values.
 
@@ -188,9 +210,33 @@ class Explanation:
         Series of shape (n_features,)
             Indexed by feature, in the order of ``feature_names``.
         """
-        values = self._table().values
-        means = np.ravel((values if signed else abs(values)).mean(axis=0))
+        table = self._table()
+        weights = _summary.row_weights(table, sample_weight)
+        means = _summary.average(table.values if signed else abs(table.values), weights)
         return pd.Series(means, index=list(self.feature_names), name="importance")
+
+    def summary(self, by: Any = None, sample_weight: Any = None) -> pd.DataFrame:
+        """Give each feature's mean attribution and importance, with 95% intervals.
+
+        The intervals are for the sampling of the rows. They leave out the errors of
+        the model and of the explainer, and are NaN for fewer than two rows.
+
+        Parameters
+        ----------
+        by : str or array-like of shape (n_rows,), default=None
+            The cohorts, at most 1,000: a feature's name, or a label for each row.
+            Missing values are a cohort too.
+        sample_weight : array-like of shape (n_rows,), default=None
+            Frequencies: a weight of 2 is a row given twice.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``mean``, ``mean_low``, ``mean_high``, ``importance`` (the mean
+            absolute attribution), ``importance_low`` and ``importance_high``. Indexed
+            by ``feature``, or by ``cohort`` and ``feature``.
+        """
+        return _summary.summarise(self._table(), by, sample_weight)
 
     def top(
         self, k: int, *, by: str = "auto", present: bool = False, export: bool = False
@@ -251,6 +297,8 @@ class Explanation:
         elif isinstance(groups, Mapping):
             partition = _grouping.by_names(self.feature_names, groups)
         else:
+            if isinstance(groups, pd.Series):
+                groups = by_name(self.feature_names, groups, "groups")
             partition = _grouping.by_mask(self._row_shape, groups)
         grouped = _grouping.group(self._table(), partition)
         return grouped[0] if self._is_row else grouped
@@ -267,15 +315,20 @@ class Explanation:
         _scales.require_log(self)
         return np.exp(_cells.dense(self.values))
 
-    def mean(self) -> "Explanation":
+    def mean(self, sample_weight: Any = None) -> "Explanation":
         """Average the rows, to explain the mean output.
+
+        Parameters
+        ----------
+        sample_weight : array-like of shape (n_rows,), default=None
+            Frequencies: a weight of 2 is a row given twice.
 
         Returns
         -------
         Explanation
             A single row, with no ``data``, and no target unless all rows share one.
         """
-        return _combining.mean(self)
+        return _combining.mean(self, sample_weight)
 
     @staticmethod
     def concat(explanations: Iterable["Explanation"]) -> "Explanation":
@@ -307,6 +360,30 @@ class Explanation:
         if not isinstance(other, Explanation):
             return NotImplemented
         return _combining.subtract(self, other)
+
+    def __add__(self, other: "Explanation") -> "Explanation":
+        if not isinstance(other, Explanation):
+            return NotImplemented
+        return _combining.add(self, other)
+
+    def __radd__(self, other: int) -> "Explanation":
+        is_start_of_sum = isinstance(other, Real) and other == 0
+        return self if is_start_of_sum else NotImplemented
+
+    def __mul__(self, factor: float) -> "Explanation":
+        if not isinstance(factor, Real):
+            return NotImplemented
+        return _combining.multiply(self, float(factor))
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: float) -> "Explanation":
+        if not isinstance(divisor, Real):
+            return NotImplemented
+        return self * (1 / float(divisor))
+
+    def __neg__(self) -> "Explanation":
+        return self * -1
 
     def __getitem__(self, key: Any) -> "Explanation":
         if isinstance(key, tuple) and len(key) == 2 and not isinstance(key[0], str):
@@ -343,6 +420,7 @@ class Explanation:
         self.__dict__["_support_errors"] = _cells.spread(
             self._support_errors, self.shape
         )
+        self.__dict__["_is_change"] = self._is_change or self._before is not None
 
     @property
     def _is_row(self) -> bool:
@@ -368,6 +446,17 @@ class Explanation:
     @property
     def _index(self) -> pd.Index:
         return _cells.row_labels(self.data, len(self))
+
+    @property
+    def _given_index(self) -> pd.Index | None:
+        """The labels that the user's rows had, by which other things are paired."""
+        return _cells.given_index(self.data, self._row_labels)
+
+    def _of_rows(self, X: Any, single: bool) -> "Explanation":
+        """Finish the explanation of the user's ``X``: one row, or labelled as it is."""
+        if single:
+            return self[0]
+        return self._with(_row_labels=_cells.note_labels(X, self.data))
 
     def _with(self, **given: Any) -> "Explanation":
         return replace(self, **given)
@@ -397,8 +486,11 @@ class Explanation:
                 "This Explanation is already a single row. Select features by name, "
                 "or index its values."
             )
-        rows = _cells.row_positions(key, len(self))
-        batch = self._map(lambda field: _cells.take(field, np.atleast_1d(rows), axis=0))
+        rows = _cells.row_positions(key, len(self), self._given_index)
+        batch = self._map(
+            lambda field: _cells.take(field, np.atleast_1d(rows), axis=0),
+            _row_labels=_cells.take_labels(self._row_labels, rows),
+        )
         if rows.ndim:
             return batch
         if batch._word_ends is not None:

@@ -121,7 +121,7 @@ class Interactions:
                 "Only rows can be selected, with an integer, a slice or a 1-D array. "
                 "For a pair of features, index values or importance()."
             )
-        rows = _cells.row_positions(key, len(self))
+        rows = _cells.row_positions(key, len(self), _cells.given_index(self.data, None))
         batch: dict[str, Any] = {
             n: take_rows(f, np.atleast_1d(rows)) for n, f in self._fields().items()
         }

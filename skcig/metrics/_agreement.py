@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 
 from .._chunks import rows_per_chunk, slices
+from .._explanation.explanation import Explanation
 from .._inputs import dense
+from .._inputs.labels import check_paired
 from .._parameters import check_number
 from .._types import Array, Mask, issparse
 
@@ -18,7 +20,8 @@ def agreement(a: Any, b: Any, *, k: int = 5) -> pd.Series:
     ----------
     a, b : Explanation, frame, array or sparse matrix of shape (n_rows, n_features)
         The attributions; shap's explanations will do too. If both name their
-        features, they are matched by name.
+        features, they are matched by name. Rows go by position, and are refused if
+        their labels disagree.
     k : int, default=5
         How many of each row's largest absolute attributions to compare.
 
@@ -74,10 +77,28 @@ def _matched(a: Any, b: Any) -> tuple[Any, Any]:
             "The explanations must cover the same rows and features, but have shapes "
             f"{first.shape} and {second.shape}."
         )
+    check_paired(
+        _rows(a),
+        _rows(b),
+        "b",
+        rows_name="a",
+        cure="Pair them by label with b.loc[a.index], on their to_frame() if they are "
+        "Explanations, or by position with np.asarray(b).",
+    )
     return first, second
 
 
+def _rows(explanation: Any) -> pd.DataFrame | None:
+    """A frame with the labels of the rows, if they have any."""
+    if not isinstance(explanation, Explanation):
+        return explanation if isinstance(explanation, pd.DataFrame) else None
+    labels = explanation._given_index
+    return None if labels is None else pd.DataFrame(index=labels)
+
+
 def _read(explanation: Any) -> tuple[Any, pd.Index | None]:
+    if isinstance(explanation, pd.Series):  # one row, or importances
+        explanation = explanation.to_frame().T
     names = getattr(explanation, "feature_names", getattr(explanation, "columns", None))
     values = (
         explanation.values if hasattr(explanation, "feature_names") else explanation

@@ -161,8 +161,8 @@ def test_bad_combinations_are_named():
     relabelled = additive(VALUES, FRAME.set_axis(["ann", "bo", "di"]))
     for message, call in {
         "has 3 rows, and the second 2.*mean": lambda: EXPLANATION - EXPLANATION[:2],
-        r"labels \['cy'\]": lambda: EXPLANATION - relabelled,
-        "some repeat": lambda: EXPLANATION[[0, 0, 1]] - EXPLANATION[[0, 1, 1]],
+        "different labels.*'cy'": lambda: EXPLANATION - relabelled,
+        "in another order": lambda: EXPLANATION[[0, 0, 1]] - EXPLANATION[[0, 1, 1]],
         "'bad' against 'ok'": lambda: (
             EXPLANATION - replace(EXPLANATION, targets=np.array(["bad", "ok", "bad"]))
         ),
@@ -255,3 +255,79 @@ def test_the_same_rows_pair_up_though_one_side_lost_its_labels():
     assert not (labelled - plain).values.any()
     with pytest.raises(ValueError, match="of a change and some are not"):
         labelled - explainer.explain_change(frame, frame + 1)
+
+
+def test_sums_and_multiples_keep_the_layout_and_add_up(explanation):
+    other = replace(explanation, base_values=np.zeros(3), outputs=VALUES.sum(axis=1))
+    mixed = sum(w * e for w, e in zip(np.array([0.25, 0.75]), [explanation, other]))
+    for total, factor, base in [
+        (mixed, 1, 2.5),
+        ((explanation + other) / 4, 0.5, 2.5),
+        (-explanation, -1, -10),
+    ]:
+        assert type(total.values) is type(explanation.values)
+        assert_allclose(flat(total), factor * VALUES)
+        assert_allclose(total.outputs, base + factor * VALUES.sum(axis=1))
+        assert_allclose(total.base_values, base)
+        assert total.top(3)["value"].equals(explanation.top(3)["value"])
+        if explanation.std_errors is not None:
+            assert_allclose(dense(total.std_errors), abs(factor * VALUES) / 10)
+    assert (2 * explanation[1] + explanation[1]).outputs == 3 * 11.5
+
+
+def test_only_numbers_scale_and_only_explanations_add():
+    for call in (lambda e: e * e, lambda e: e + 1, lambda e: 1 + e, lambda e: 1 / e):
+        with pytest.raises(TypeError):
+            call(EXPLANATION)
+    with pytest.raises(ValueError, match="multiplied by nan"):
+        EXPLANATION * np.nan
+    assert_array_equal(np.ones(3) - EXPLANATION, 1 - VALUES)
+
+
+def from_reference(digest, **fields):
+    errors = np.broadcast_to(1.0, VALUES.shape)
+    return replace(EXPLANATION, _reference=digest, _support_errors=errors, **fields)
+
+
+def test_averaging_shrinks_the_error_only_across_references():
+    a, b = from_reference("a"), from_reference("b")
+    assert_allclose(((a + a) / 2)._support_errors, 1)
+    assert_allclose(((a + b) / 2)._support_errors, 0.5**0.5)
+
+
+@pytest.mark.parametrize(
+    "derive",
+    [
+        lambda e: e,
+        lambda e: e[1],
+        lambda e: e[["age"]],
+        lambda e: e.mean(),
+        lambda e: e.group({"both": ["age", "job"]}),
+        lambda e: (e + e) / 2,
+        lambda e: e - e,
+        lambda e: Explanation.concat([e, e]),
+        lambda e: Explanation.concat([e, from_reference("c")]),
+        lambda e: e + from_reference("c"),
+        lambda e: pickle.loads(pickle.dumps(e)),
+    ],
+)
+def test_a_difference_needs_one_reference(derive):
+    a, twin, b, unknown = (derive(from_reference(r)) for r in ("a", "a", "b", None))
+    assert not (a - twin).values.any()
+    assert not (a - unknown).values.any()
+    with pytest.raises(ValueError, match=r"explainer.for_model\(other\)"):
+        a - b
+
+
+def test_changes_have_no_reference_and_their_mean_is_still_a_change():
+    a, b = (from_reference(r, _before=FRAME).mean() for r in "ab")
+    assert not (a - b).values.any()
+    assert "before the change" in a._repr_html_()
+    for combine in [*COMBINATIONS, lambda a, b: a + b]:
+        with pytest.raises(ValueError, match="of a change and some are not"):
+            combine(pickle.loads(pickle.dumps(a)), EXPLANATION.mean())
+
+
+def test_a_probability_names_the_output_that_has_factors():
+    with pytest.raises(ValueError, match=r"output='logit'\.$"):
+        replace(EXPLANATION, output_name="probability").factors()

@@ -82,7 +82,7 @@ def test_an_integer_drops_the_row_axis(explanation, row):
         slice(None, None, 2),
         [0, 2],
         np.array([True, False, True]),
-        pd.Series([True, False, True], index=list("xyz")),
+        pd.Series([True, False, True]),
     ],
 )
 def test_slices_masks_and_arrays_select_rows(explanation, key):

@@ -28,6 +28,15 @@ def dense(table: Any) -> np.ndarray:
     return table.toarray() if issparse(table) else np.asarray(table)
 
 
+def exact(table: Any) -> np.ndarray:
+    """The same, without turning a frame's integers into floats, which lose digits."""
+    is_mixed = isinstance(table, pd.DataFrame) and any(
+        not isinstance(dtype, np.dtype) or dtype != table.dtypes.iloc[0]
+        for dtype in set(table.dtypes)
+    )
+    return table.to_numpy(object) if is_mixed else dense(table)
+
+
 def column(table: Any, position: int) -> pd.Series:
     """Return one column, with a numeric dtype if it holds only numbers."""
     if isinstance(table, pd.DataFrame):
@@ -185,7 +194,7 @@ def scale(table: Any, factor: float) -> Any:
 
 def are_equal(first: Any, second: Any) -> np.ndarray:
     """Compare cell by cell. Two missing values are equal."""
-    ours, theirs = (np.array(dense(table), dtype=object) for table in (first, second))
+    ours, theirs = (np.array(exact(table), dtype=object) for table in (first, second))
     for cells in (ours, theirs):
         cells[pd.isna(cells)] = None
     return ours == theirs

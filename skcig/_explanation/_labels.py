@@ -1,6 +1,7 @@
 """The words, numbers and colours that plots and HTML views put beside attributions."""
 
 import sys
+from collections.abc import Callable
 from math import floor, isfinite, log10
 from numbers import Integral, Real
 from typing import Any
@@ -54,6 +55,12 @@ def with_minus(text: str) -> str:
 
 
 def cell(value: Any, digits: int = 4) -> str:
+    """Write one of the user's values, for a plot or a page."""
+    text = plain_cell(value, digits)
+    return with_minus(text) if isinstance(value, Real) else text
+
+
+def plain_cell(value: Any, digits: int = 4) -> str:
     """Write one of the user's values. Years and codes get no thousands separator."""
     if pd.isna(value) is True:
         return "missing"
@@ -62,21 +69,27 @@ def cell(value: Any, digits: int = 4) -> str:
     if isinstance(value, bool) or not isinstance(value, Real):
         return str(value)
     number = float(value)
-    if isinstance(value, Integral) or 10 ** (digits - 1) <= abs(number) < 1e15:
+    is_whole = number.is_integer() or abs(number) >= 10 ** (digits - 1)
+    if isinstance(value, Integral) or (is_whole and abs(number) < 1e15):
         whole = round(value)
-        text = f"{whole:,}" if abs(number) >= 10_000 else str(whole)
-    else:
-        text = f"{number:.{digits}g}"
-    return with_minus(text)
+        return f"{whole:,}" if abs(number) >= 10_000 else str(whole)
+    return f"{number:.{digits}g}"
+
+
+def told_apart(
+    before: Any, after: Any, write: Callable[[Any, int], str]
+) -> tuple[str, str]:
+    """Write two values with as many digits as it takes to tell them apart."""
+    for digits in range(4, 18):
+        old, new = write(before, digits), write(after, digits)
+        if old != new:
+            break
+    return old, new
 
 
 def change(before: Any, after: Any, width: int) -> str:
-    """Write "from → to", with as many digits as it takes to tell the two apart."""
-    for digits in range(4, 18):
-        old, new = cell(before, digits), cell(after, digits)
-        if old != new:
-            break
-    return f"{shorten(old, width)} → {shorten(new, width)}"
+    """Write "from → to"."""
+    return " → ".join(shorten(text, width) for text in told_apart(before, after, cell))
 
 
 def cells(row: Viewable, columns: np.ndarray, width: int) -> list[str]:

@@ -1,17 +1,18 @@
 """Each row's strongest features, as a frame to read or one to store."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from .._inputs import take_rows
 from .._types import Array, Indices, Mask
 from . import _cells, _scales
+from ._export import data_of, storable, value_columns, with_plain_dtypes
 from ._view import Viewable
+from ._wording import Phrase, Wording, named_features
 
 _STRENGTHS: dict[str, Callable[[Array], Array]] = {
     "abs": np.abs,
@@ -56,15 +57,15 @@ def check_count(k: int) -> None:
         raise ValueError(f"k must be a positive integer, got {k!r}.")
 
 
-def data_of(data: Any, chunk: slice, shape: tuple[int, ...]) -> np.ndarray:
-    """Return some rows of ``data`` as an array, or NaN of this shape if it is None."""
-    if data is None:
-        return np.full(shape, np.nan)
-    return _cells.dense(take_rows(data, chunk))
-
-
 def top_features(
-    table: Viewable, k: int, by: str, present: bool, export: bool
+    table: Viewable,
+    k: int,
+    *,
+    by: str,
+    present: bool,
+    exclude: Any,
+    wording: Mapping[str, Phrase] | None,
+    export: bool,
 ) -> pd.DataFrame:
     """Do the work of ``Explanation.top``, for one that has a row axis."""
     check_count(k)
@@ -74,7 +75,9 @@ def top_features(
         raise ValueError(f"by must be one of {['auto', *_STRENGTHS]}, got {by!r}.")
     if present and table.data is None:
         raise ValueError("present=True needs data, and this Explanation has none.")
-    index = _storable(table._index) if export else table._index
+    excluded = [] if exclude is None else named_features(table, exclude)
+    phrases = None if wording is None else Wording.read(table, wording)
+    index = storable(table._index) if export else table._index
 
     def reasons(chunk: slice) -> pd.DataFrame:
         values = _cells.dense(table.values[chunk])
@@ -82,25 +85,33 @@ def top_features(
             data_of(table.data, chunk, values.shape),
             _STRENGTHS[by](values),
         )
+        strength[:, excluded] = -np.inf
         if present:
-            strength = np.where(_cells.is_present(data), strength, -np.inf)
+            strength[~_cells.is_present(data)] = -np.inf
         ranking = Ranking.of(strength, k)
         cells = ranking.rows, ranking.columns
-        frame = pd.DataFrame(
-            {
-                "row": index[chunk][ranking.rows].to_flat_index(),
-                "rank": ranking.ranks,
-                "feature": table.feature_names[ranking.columns],
-                **(_by_type(data[cells]) if export else {"value": data[cells]}),
-                "attribution": values[cells],
-            }
-        )
+        columns = {
+            "row": index[chunk][ranking.rows].to_flat_index(),
+            "rank": ranking.ranks,
+            "feature": table.feature_names[ranking.columns],
+            **value_columns(data[cells], "value", export),
+        }
+        before = np.full(len(ranking.rows), None)
+        if table._is_change:
+            before = data_of(table._before, chunk, values.shape)[cells]
+            columns |= value_columns(before, "before", export)
+        columns["attribution"] = values[cells]
         if export:
-            frame["close"] = ranking.close_calls(strength, _errors(table, chunk))
-        return frame
+            columns["close"] = ranking.close_calls(strength, _errors(table, chunk))
+        if phrases is not None:
+            old, new = (pd.Series(v, dtype=v.dtype) for v in (before, data[cells]))
+            columns["text"] = np.array(phrases.texts(ranking.columns, new, old), object)
+        return pd.DataFrame(columns)
 
     frame = pd.concat(map(reasons, _cells.row_chunks(table.shape)), ignore_index=True)
-    return frame.astype({"feature": "string"}) if export else frame.infer_objects()
+    if not export:
+        return with_plain_dtypes(frame)
+    return frame.astype({n: "string" for n in ("feature", "text") if n in frame})
 
 
 def _errors(table: Viewable, chunk: slice) -> Array:
@@ -110,32 +121,3 @@ def _errors(table: Viewable, chunk: slice) -> Array:
         if errors is not None:
             total = np.hypot(total, np.nan_to_num(_cells.dense(errors[chunk])))
     return total
-
-
-def _by_type(values: np.ndarray) -> dict[str, pd.Series]:
-    """Split the user's values into a column of numbers and one of text."""
-    cells = pd.Series(values, dtype=values.dtype).astype(object)
-    is_number = np.array(
-        [isinstance(cell, Real) and not isinstance(cell, bool) for cell in cells], bool
-    )
-    labels = _as_text(cells.mask(is_number))
-    # A group of features has "" for a value, which a CSV file would read as missing.
-    return {
-        "number": cells.where(is_number).astype(np.float64),
-        "label": labels.replace("", pd.NA),
-    }
-
-
-def _storable(index: pd.Index) -> pd.Index:
-    """Keep labels that files and databases have a type for, and spell out the rest."""
-    labels = pd.Series(index.to_flat_index().astype(object)).infer_objects()
-    if labels.dtype.kind in "bifM":
-        return pd.Index(labels)
-    return pd.Index(_as_text(labels))
-
-
-def _as_text(cells: pd.Series) -> pd.Series:
-    def spell(cell: Any) -> str:
-        return ", ".join(map(str, cell)) if isinstance(cell, tuple) else str(cell)
-
-    return cells.astype(object).map(spell, na_action="ignore").astype("string")

@@ -57,6 +57,11 @@ def with_features(table: E, names: np.ndarray) -> E:
     )
 
 
+def as_written(feature: str) -> str:
+    """The word itself, without the count of its uses."""
+    return _REPEAT.sub("", feature)
+
+
 def in_order(ends: Any) -> Indices:
     """The features of one text, as it is read."""
     ends = np.ravel(_cells.dense(ends))
@@ -69,6 +74,6 @@ def spelled(row: Viewable) -> list[tuple[int, int, float]]:
     words = []
     for j in in_order(row._word_ends):
         end = int(row._word_ends[j])
-        start = end - len(_REPEAT.sub("", row.feature_names[j]))
+        start = end - len(as_written(row.feature_names[j]))
         words.append((start, end, row.values[j]))
     return words

@@ -239,7 +239,14 @@ class Explanation:
         return _summary.summarise(self._table(), by, sample_weight)
 
     def top(
-        self, k: int, *, by: str = "auto", present: bool = False, export: bool = False
+        self,
+        k: int,
+        *,
+        by: str = "auto",
+        present: bool = False,
+        exclude: Any = None,
+        wording: Mapping[str, str | Callable[[Any], str]] | None = None,
+        export: bool = False,
     ) -> pd.DataFrame:
         """List the strongest reasons for each row.
 
@@ -254,6 +261,13 @@ class Explanation:
         present : bool, default=False
             Keep to features that are neither zero nor missing in the row, such as
             the words that a document contains.
+        exclude : str or list of str, default=None
+            Features that are never listed. The attributions stay as they are.
+        wording : dict of str to str or callable, default=None
+            Adds a ``text`` column. Each feature or group maps to a format string, with
+            ``{value}`` and in a change ``{before}``, or to a function of the value.
+            The others, and phrases that need a missing value, get a plain text such
+            as "name = value".
         export : bool, default=False
             Give each column one type, so that the frame can be saved as it is, and
             flag close calls.
@@ -265,8 +279,17 @@ class Explanation:
             ``feature``, ``value`` and ``attribution``. With ``export``, ``number`` and
             ``label`` replace ``value``, and ``close`` is true where the lead over the
             next feature, listed or not, is within the reference's and engine's error.
+            A change also has ``before``, or ``number_before`` and ``label_before``.
         """
-        return _ranking.top_features(self._table(), k, by, present, export)
+        return _ranking.top_features(
+            self._table(),
+            k,
+            by=by,
+            present=present,
+            exclude=exclude,
+            wording=wording,
+            export=export,
+        )
 
     def group(
         self, groups: Any = None, *, axis: int | tuple[int, ...] | None = None

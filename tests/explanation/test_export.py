@@ -136,3 +136,19 @@ def test_close_calls_match_a_plain_sort_in_any_container_and_chunking(monkeypatc
             explanation, values=container(values), std_errors=container(errors)
         )
         assert twin.top(3, export=True)["close"].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    "dtype", ["int64", "uint64", "Int64", "int64[pyarrow]", object]
+)
+@pytest.mark.parametrize("rows", [slice(None), 0])
+def test_a_long_integer_keeps_its_digits(dtype, rows):
+    long = 1700000000123456789
+    frame = pd.DataFrame({"id": pd.array([long], dtype), "share": 0.5}, [long])
+    fields = {"_before": frame.assign(id=frame["id"] + 1)}
+    change = additive(np.array([[2.0, 1]]), frame, list(frame), **fields)[rows]
+    assert change.top(2)["value"].tolist() == [long, 0.5]
+    first = change.top(2, export=True, wording={"id": "{value}"}).iloc[0]
+    assert (first["row"], first["label"], first["text"]) == (long, str(long), str(long))
+    assert first["label_before"] == str(long + 1)
+    assert pd.isna(first["number"])

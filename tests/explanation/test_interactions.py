@@ -3,6 +3,7 @@
 import pickle
 import pickletools
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -105,3 +106,69 @@ def test_a_pickle_holds_only_public_names(interactions, key):
 def test_bad_arguments_are_named(call, error, message):
     with pytest.raises(error, match=message):
         call(INTERACTIONS)
+
+
+def test_exported_pairs_have_one_type_a_column(interactions, tmp_path):
+    pairs = interactions.top(2, export=True)
+    types = ["int64", "string", "string", *["float64", "string"] * 2, "float64"]
+    assert pairs.dtypes.iloc[1:].map(str).tolist() == types
+    pairs.to_parquet(tmp_path / "pairs.parquet")
+    assert pd.read_parquet(tmp_path / "pairs.parquet").equals(pairs)
+    if interactions.data is FRAME:
+        assert pairs.loc[0, ["first_number", "second_label"]].tolist() == [30, "none"]
+
+
+def test_a_group_takes_its_own_pairs_into_its_diagonal(interactions):
+    groups = {"means": ["job", "debt"]}
+    assert_array_equal(interactions.group(groups).values[2], [[-11, 1.5], [1.5, 2]])
+    row = interactions[2].group(groups)
+    assert row.feature_names.tolist() == ["means", "age"]
+    assert row.top(2)["interaction"].tolist() == [1.5]
+
+
+def some_lines(named):
+    """The same matrices, as the lines of some features and written out whole."""
+    rng, names = np.random.default_rng(0), list("abcdef")
+    pairs, totals = rng.normal(size=(4, 6, 6)).round(), rng.normal(size=(4, 6))
+    pairs += pairs.transpose(0, 2, 1)
+    lines = Interactions._of_lines(named, pairs[:, named], totals, feature_names=names)
+    for i, j in np.ndindex(6, 6):
+        pairs[:, i, j] *= i != j and (i in named or j in named)
+    pairs += np.eye(6) * (totals - pairs.sum(axis=2))[:, None]
+    return lines, Interactions(values=pairs, feature_names=names)
+
+
+@pytest.mark.parametrize("named", [[3], [4, 1], [5, 0, 2], [1, 0, 2, 3, 4, 5]])
+def test_a_few_lines_act_as_the_whole_matrices(named):
+    lines, whole = some_lines(named)
+    lines = pickle.loads(pickle.dumps(lines))
+    assert lines.top(20).equals(whole.top(20))
+    assert_allclose(lines.importance(), whole.importance())
+    for key in (slice(None), 2, [3, 0], slice(0)):
+        assert_allclose(lines[key].values, whole.values[key])
+    for j in range(6):
+        assert_allclose(lines._lines.line(j), whole.values[..., j])
+    members = np.eye(3)[[0, 1, 2, 0, 0, 1]]
+    for each in (lines, whole):
+        grouped = each.group({"g": list("ade"), "h": list("bf")})
+        assert_allclose(grouped.values, members.T @ whole.values @ members, atol=1e-12)
+
+
+def test_two_lines_among_thousands_are_never_written_out():
+    rng, names = np.random.default_rng(0), [f"x{j}" for j in range(3000)]
+    cells, totals = rng.normal(size=(40, 2, 3000)), rng.normal(size=(40, 3000))
+    lines = Interactions._of_lines([7, 2], cells, totals, feature_names=names)
+    assert len(pickle.dumps(lines)) < 2 * cells.nbytes
+    assert lines[1:].group({"g": ["x1", "x2"]}).top(3, export=True).shape[0] == 39 * 3
+    assert "40 rows, 3,000 features" in repr(lines)
+    with pytest.raises(ValueError, match=r"2\.9 GB.*at most 29 rows"):
+        np.asarray(lines)
+
+
+def test_a_pickle_of_the_last_release_opens_whole():
+    stored = Path(__file__).with_name("format3_interactions.pickle").read_bytes()
+    table, row = pickle.loads(stored)
+    assert_allclose(table.values, [[[0, 3], [3, 0]], [[0, 10], [10, 0]]], atol=1e-9)
+    assert table.data.to_dict("index") == {"u": {"a": 2, "b": 3}, "v": {"a": 4, "b": 5}}
+    assert table.output_name == "prediction"
+    assert row.top(1).equals(table[1].top(1))

@@ -123,6 +123,19 @@ def _pack_values(values: pd.Series | pd.Index) -> dict[str, Any]:
     if isinstance(dtype, pd.DatetimeTZDtype):
         utc = values.array.tz_convert(None).to_numpy()
         return {"dtype": "zoned", "values": utc, "zone": dtype.tz}
+    if isinstance(dtype, pd.ArrowDtype):
+        return {"dtype": "arrow", "values": _to_arrow_stream(values.array)}
+    if isinstance(dtype, pd.SparseDtype):
+        cells = np.asarray(values, dtype.subtype)
+        fill = None if dtype.fill_value is pd.NA else dtype.fill_value
+        return {"dtype": "sparse", "values": cells, "fill": fill}
+    if isinstance(dtype, pd.PeriodDtype):
+        return {"dtype": "period", "values": values.array.asi8, "frequency": str(dtype)}
+    if isinstance(dtype, pd.IntervalDtype):
+        ends = pack([values.array.left, values.array.right])
+        return {"dtype": "interval", "values": ends, "closed": dtype.closed}
+    if _named_dtype(str(dtype)) is None:  # another library's, which must store it
+        return {"dtype": "foreign", "values": values.array}
     return {"dtype": str(dtype), "values": values.to_numpy(object, na_value=np.nan)}
 
 
@@ -138,4 +151,47 @@ def _unpack_values(stored: dict[str, Any]) -> pd.Series:
             return pd.Series(values).dt.tz_localize("UTC").dt.tz_convert(stored["zone"])
         case "str":  # whichever dtype the installed pandas gives to text
             return pd.Series(values, dtype=pd.Series([""]).dtype)
-    return pd.Series(values, dtype=stored["dtype"])
+        case "arrow":
+            return pd.Series(_from_arrow_stream(values))
+        case "sparse":
+            return pd.Series(pd.arrays.SparseArray(values, fill_value=stored["fill"]))
+        case "period":
+            dtype = pd.PeriodDtype(stored["frequency"])
+            return pd.Series(pd.arrays.PeriodArray(values, dtype=dtype))
+        case "interval":
+            left, right = unpack(values)
+            return pd.Series(
+                pd.IntervalIndex.from_arrays(left, right, stored["closed"])
+            )
+        case "foreign":
+            return pd.Series(values)
+    # Formats 1 to 3 wrote every dtype's name, though pandas cannot read them all.
+    return pd.Series(values, dtype=_named_dtype(stored["dtype"]) or object)
+
+
+def _named_dtype(name: str) -> Any:
+    """The dtype of this name, or None if pandas does not know it."""
+    try:
+        return pd.api.types.pandas_dtype(name)
+    except (TypeError, ValueError, NotImplementedError):
+        return None
+
+
+def _to_arrow_stream(array: Any) -> bytes:
+    """Arrow's own format, which holds any of its types and lasts between releases."""
+    import pyarrow as pa
+
+    # A slice shares its buffers, and its dictionary, with rows that must not be stored.
+    cells = pa.array(array).take(np.arange(len(array)))
+    if pa.types.is_dictionary(kind := cells.type) and not kind.ordered:
+        cells = cells.cast(kind.value_type).dictionary_encode().cast(kind)
+    table, sink = pa.table({"values": cells}), pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return sink.getvalue().to_pybytes()
+
+
+def _from_arrow_stream(stream: bytes) -> Any:
+    import pyarrow as pa
+
+    return pd.arrays.ArrowExtensionArray(pa.ipc.open_stream(stream).read_all()[0])

@@ -49,7 +49,7 @@ def has_values(data: Any, position: int) -> bool:
     if data is None:
         return False
     cells = column(data, position)
-    return not (len(cells) and cells.dtype.kind == "O" and cells.isin([""]).all())
+    return len(cells) == 0 or not all(isinstance(c, str) and not c for c in cells)
 
 
 def as_frame(table: Any, index: pd.Index, columns: list[str]) -> pd.DataFrame:

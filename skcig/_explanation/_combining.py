@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._inputs.labels import check_paired
+from .._inputs.labels import check_paired, plain_labels
 from .._types import issparse
 from . import _cells, _labels, _scales, _summary, _words
 from ._view import ERRORS, PER_CELL, PER_ROW, TOTALS, E, Viewable
@@ -194,12 +194,11 @@ def _paired(first: E, second: E) -> E:
             f"{_labels.count(len(first), 'row')}, and the second {len(second):,}. "
             + advice
         )
-    ours, theirs = first._given_index, second._given_index
-    if len(first) == 1 or ours is None or theirs is None or ours.equals(theirs):
+    if len(first) == 1 or first._given_index is None or second._given_index is None:
         return second
-    flat, others = ours.to_flat_index(), theirs.to_flat_index()
-    if others.is_unique and flat.isin(others).all():
-        for candidate in (second[others.get_indexer(flat)], second):
+    ours, theirs = plain_labels(first._given_index), plain_labels(second._given_index)
+    if not ours.equals(theirs) and theirs.is_unique and ours.isin(theirs).all():
+        for candidate in (second[theirs.get_indexer(ours)], second):
             if _have_same_rows(first, candidate):
                 return candidate
     check_paired(

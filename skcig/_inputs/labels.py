@@ -52,7 +52,7 @@ def check_paired(
     theirs = labels_of(other)
     if ours is None or theirs is None or len(ours) != len(theirs):
         return
-    ours, theirs = _plain(ours), _plain(theirs)
+    ours, theirs = plain_labels(ours), plain_labels(theirs)
     if ours.equals(theirs):
         return
     cure = cure or (
@@ -104,7 +104,7 @@ def selected(labels: pd.Index | None, mask: pd.Series) -> Mask:
     chosen = mask.to_numpy(bool, na_value=False)
     if labels is None:
         return chosen
-    ours, theirs = _plain(labels), _plain(mask.index)
+    ours, theirs = plain_labels(labels), plain_labels(mask.index)
     if ours.equals(theirs):
         return chosen
     lacking = ours[~ours.isin(theirs)]
@@ -119,11 +119,11 @@ def selected(labels: pd.Index | None, mask: pd.Series) -> Mask:
     )
 
 
-def _plain(labels: pd.Index) -> pd.Index:
+def plain_labels(labels: pd.Index) -> pd.Index:
     """Labels that compare by their values, whichever dtype held them."""
     flat = labels.to_flat_index()
     return flat if isinstance(flat.dtype, np.dtype) else flat.astype(object)
 
 
 def _is_numbered(labels: pd.Index) -> bool:
-    return _plain(labels).equals(pd.RangeIndex(len(labels)))
+    return plain_labels(labels).equals(pd.RangeIndex(len(labels)))

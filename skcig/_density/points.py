@@ -1,12 +1,15 @@
 """Tables as the floats that the kernels compare.
 
 A number stands for itself, a time for its seconds, and any other value for its
-position in a list of levels. A missing value is NaN.
+position in a list of levels. A missing value is NaN. A long list, as of ids, is stored
+as digests, by which a value is recognised without being kept.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from hashlib import blake2b
+from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,6 +23,9 @@ from .._types import Array, Indices, Mask, Matrix, Table, issparse
 #: For each column of neither numbers nor times, the values seen in training.
 Levels: TypeAlias = dict[int, NDArray[np.object_]]
 
+# Stored digests depend on this prefix, and on `_digest`.
+_DIGEST = b"skcig:"
+
 
 def learn_levels(table: Table, known: Levels | None = None) -> Levels:
     """The levels of ``table``, after the ``known`` ones, whose codes stay valid."""
@@ -31,9 +37,47 @@ def learn_levels(table: Table, known: Levels | None = None) -> Levels:
             old = levels.get(j, np.empty(0, dtype=object))
             seen = _distinct(column)
             # Sorted, so that the codes depend on neither the row order nor the dtype.
-            new = sorted(seen[~seen.isin(old)], key=str)
+            new = sorted(seen[_codes(old, seen) < 0], key=str)
             levels[j] = np.append(old, np.fromiter(new, dtype=object))
     return levels
+
+
+def concealed(levels: NDArray[np.object_], shown: pd.Series) -> NDArray[np.object_]:
+    """The same levels, with digests for all but the values of ``shown``."""
+    is_kept = pd.Index(levels, dtype=object).isin(_distinct(shown))
+    kept = zip(levels, is_kept)
+    return np.fromiter(
+        (v if k or is_digest(v) else _digest(v) for v, k in kept), object
+    )
+
+
+def is_digest(level: Any) -> bool:
+    """Whether a level stands in for a value that was not stored."""
+    return isinstance(level, bytes) and level.startswith(_DIGEST)
+
+
+def _digest(value: Any) -> bytes:
+    """Equal values share one, such as 3 and 3.0; the text "3" has another."""
+    if isinstance(value, Real | np.bool_):
+        number: Any = value
+        text = str(int(number) if float(number).is_integer() else float(number))
+    else:
+        text = f"{'text' if isinstance(value, str) else 'other'} {value}"
+    return (
+        _DIGEST + blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
+    )
+
+
+def _codes(levels: NDArray[np.object_], values: pd.Index) -> Indices:
+    """Each value's position among the levels, or that of its digest, or else -1."""
+    known = pd.Index(levels, dtype=object)
+    codes = known.get_indexer(values)
+    unknown = np.flatnonzero((codes < 0) & ~values.isna())
+    if len(unknown) and any(map(is_digest, levels)):
+        which, distinct = pd.factorize(values[unknown])
+        digests = pd.Index(list(map(_digest, distinct)), dtype=object)
+        codes[unknown] = known.get_indexer(digests)[which]
+    return codes
 
 
 def time_columns(table: Table) -> Mask:
@@ -68,8 +112,7 @@ def _encode_columns(table: Table, levels: Levels) -> Iterator[Array]:
     for j, column in enumerate(columns_of(table)):
         if j in levels:
             values = pd.Index(column.astype(object), dtype=object)
-            codes = pd.Index(levels[j], dtype=object).get_indexer(values)
-            yield np.where(values.isna(), np.nan, codes)
+            yield np.where(values.isna(), np.nan, _codes(levels[j], values))
         elif column.dtype.kind == "M":
             since = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
             yield since.dt.total_seconds().to_numpy(np.float64, na_value=np.nan)

@@ -14,7 +14,15 @@ from .._types import Array, Indices, Mask, Table
 from .contrast import REST, Density, contrast_scores, favoured_classes
 from .gaussian import GaussianDensity
 from .kernels import Gaussian, Sinne
-from .points import Levels, Sample, decode, encode, learn_levels, time_columns
+from .points import (
+    Levels,
+    Sample,
+    decode,
+    encode,
+    is_digest,
+    learn_levels,
+    time_columns,
+)
 from .sides import SIDES, split_at_mean
 from .sinne import SinneDensity
 
@@ -152,4 +160,5 @@ class Profile:
         dtype = template.dtypes.iloc[j] if is_frame else template.dtype
         shown = pd.Series(decode(values, self.levels.get(j), dtype))
         shown = shown if is_grid else shown.astype(object)
-        return pd.DataFrame({"value": shown, "target": own, "others": other})
+        curves = pd.DataFrame({"value": shown, "target": own, "others": other})
+        return curves[~shown.map(is_digest).astype(bool)].reset_index(drop=True)

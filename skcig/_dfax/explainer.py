@@ -19,6 +19,7 @@ from .._masking import Masking
 from .._model.fitted import Calling, FittedModel
 from .._model.fitting import is_fitted
 from .._parameters import check_choice, check_jobs, check_number
+from .._storage import pack
 from .._types import Array, Indices, Table
 from .groups import Classes, Groups, Sides
 from .tables import Batch, Tables
@@ -55,7 +56,8 @@ class DFAXExplainer(BaseExplainer):
     estimator : object, default=None
         A classifier or a regressor. A fitted one is used as it is; an unfitted one is
         cloned and trained. With None, ``y`` holds its predictions, and no model is
-        called. They are classes, unless they are floats that are not all whole.
+        called. They are classes, unless they are floats that are not all whole;
+        whole floats bring a warning that says how to choose.
     kernel : {"gaussian", "sinne"}, default="gaussian"
         exp(-d²/2h²), or the share of random draws of rows in which some row is at
         least as near to the value as to its nearest fellow.
@@ -410,6 +412,13 @@ class DFAXExplainer(BaseExplainer):
         from .._density import Profile
 
         return Profile.from_state(self._tables.profile)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        if hasattr(self, "_tables"):
+            tables = self._tables.to_store(self._features.sample)
+            state["attributes"]["_tables"] = pack(tables)
+        return state
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -1,18 +1,23 @@
 """What DFAX learns, from a classifier's labels or from a regressor's values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
+from .._inputs import columns_of, take_columns
 from .._inputs.classes import are_continuous, check_predictions
 from .._masking import update_background
 from .._model.fitted import FittedModel
 from .._storage import record
 from .._types import Array, Table
+from .._warnings import warn
 
 if TYPE_CHECKING:
     from .._density import Gaussian, Profile, Sinne
+
+_MOST_STORED_LEVELS = 256
 
 
 @record("densities")
@@ -40,6 +45,22 @@ class Tables:
     mean: float | None = None
     output: int | None = None
 
+    def to_store(self, check_rows: Table) -> "Tables":
+        """The same tables without ids or free text, but for those of the check rows."""
+        from .._density.points import concealed  # late, as it imports Numba
+
+        levels = dict(self.profile.get("levels", {}))
+        background = self.background
+        for j in [j for j in levels if len(levels[j]) > _MOST_STORED_LEVELS]:
+            (shown,) = columns_of(take_columns(check_rows, [j]))
+            levels[j] = concealed(levels[j], shown)
+        if isinstance(background, pd.DataFrame):
+            # A category's dtype lists every level. The schema gives it back on use.
+            categories = background.select_dtypes("category")
+            background = background.astype(dict.fromkeys(categories, object))
+        profile = self.profile | {"levels": levels}
+        return replace(self, profile=profile, background=background)
+
 
 @dataclass(frozen=True, eq=False)
 class Batch:
@@ -62,6 +83,8 @@ class Batch:
         """Add the rows to those of earlier batches, by their predicted class."""
         model, table, weights = self.model, self.table, self.weights
         labels = self._given() if model is None else model.labels(table, self.n_jobs)
+        if model is None:
+            _warn_of_whole_floats(labels)
         profile = earlier.add(kernel, table, labels, weights)
         if model is not None and model.has_probabilities:
             seen = profile.density.counts.sum() - weights.sum()
@@ -90,4 +113,17 @@ class Batch:
         return Tables(profile.to_state(), background, mean=mean, output=output), profile
 
     def _given(self) -> np.ndarray:
-        return check_predictions(self.y, self.table.shape[0])
+        y = check_predictions(self.y, self.table.shape[0])
+        is_boxed = y.dtype == object and "float" in pd.api.types.infer_dtype(y)
+        return y.astype(np.float64) if is_boxed else y
+
+
+def _warn_of_whole_floats(y: np.ndarray) -> None:
+    """Two values give the same two groups either way, but more are ambiguous."""
+    if y.dtype.kind == "f" and (n_values := len(np.unique(y))) > 2:
+        warn(
+            f"y holds whole floats, from {y.min():g} to {y.max():g}, which are read as "
+            f"{n_values:,} classes. If they are classes, pass y.astype(int). If they "
+            "are a regressor's predictions, pass the model as estimator, or pass "
+            "y + 0.5, since a shift changes no score."
+        )

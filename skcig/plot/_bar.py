@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 # The share of a feature's line that its bars fill, when there are several.
 _FILL = 0.8
+# In points. Bars that are too close for numbers of this size go without.
+_SMALLEST_FONT = 7
 
 
 def bar(
@@ -27,6 +29,8 @@ def bar(
     ax: Axes | None = None,
 ) -> Axes:
     """Rank the features by mean absolute attribution, or one row's by their own.
+
+    A whisker on each mean is its 95% interval, from :meth:`Explanation.summary`.
 
     Parameters
     ----------
@@ -63,18 +67,19 @@ def bar(
     is_row = len(table) == 1
     sizes = table.importance(signed=is_row).to_numpy()
     shown = _canvas.largest(sizes, max_display)
-    sizes = sizes[shown]
+    sizes, lines = sizes[shown], np.arange(len(shown))
     if is_row:
         ax = _canvas.listing(ax, _canvas.row_labels(table[0], shown))
         colours = [_labels.colour(size) for size in sizes]
     else:
         ax = _canvas.listing(ax, [_canvas.name(f) for f in table.feature_names[shown]])
         colours = [_labels.UNSIGNED] * len(shown)
-    ax.barh(range(len(shown)), sizes, height=0.66, color=colours)
-    for line, (size, colour) in enumerate(zip(sizes, colours)):
+    ax.barh(lines, sizes, height=0.66, color=colours)
+    ends = _draw_intervals(ax, table[:, shown], sizes, lines)
+    for line, (size, end, colour) in enumerate(zip(sizes, ends, colours)):
         text = _labels.amount(size, abs(sizes[0]), signed=is_row)
-        _canvas.annotate(ax, text, max(size, 0), line, color=colour)
-    _draw_scale(ax, sizes)
+        _canvas.annotate(ax, text, end, line, color=colour)
+    _draw_scale(ax)
     measure = "mean absolute " * (not is_row) + _canvas.measure(table)
     _canvas.label_ranking(ax, measure, len(shown), table.feature_names)
     return ax
@@ -98,16 +103,21 @@ def _side_by_side(
     shown = _canvas.largest(np.abs(sizes).max(axis=0), max_display)
     sizes, features = sizes[:, shown], tables[0].feature_names
     labels = [_canvas.name(feature) for feature in features[shown]]
-    ax = _canvas.listing(ax, labels, pitch=max(0.32, 0.2 * len(tables)))
+    ax = _canvas.listing(ax, labels, pitch=max(0.32, 0.22 * len(tables)))
     height, scale, handles = _FILL / len(tables), np.abs(sizes).max(), []
+    # In Axes that the caller made, the bars may be closer than the pitch asks.
+    font_size = min(8.5, 0.9 * height * _canvas.points(ax)[1] / len(shown))
     for i, (own, colour) in enumerate(zip(sizes, _canvas.colours(len(tables)))):
         lines = np.arange(len(shown)) + (i + 0.5) * height - _FILL / 2
         handles.append(ax.barh(lines, own, height=0.9 * height, color=colour))
-        for line, size in zip(lines, own):
-            text = _labels.amount(size, scale, signed=signed)
-            _canvas.annotate(ax, text, max(size, 0), line, size="small")
-    _draw_scale(ax, sizes)
-    _canvas.legend_above(ax, handles, [_canvas.literal(_canvas.name(n)) for n in names])
+        ends = _draw_intervals(ax, tables[i][:, shown], own, lines)
+        if font_size >= _SMALLEST_FONT:
+            for line, size, end in zip(lines, own, ends):
+                text = _labels.amount(size, scale, signed=signed)
+                _canvas.annotate(ax, text, end, line, size=font_size)
+    _draw_scale(ax)
+    names = [_canvas.literal(_canvas.name(name)) for name in names]
+    _canvas.legend_above(ax, handles, names, columns=4)
     measure = "mean absolute " * (not signed) + _shared_measure(tables)
     _canvas.label_ranking(ax, measure, len(shown), features)
     return ax
@@ -129,8 +139,20 @@ def _shared_measure(tables: list[Explanation]) -> str:
     return _canvas.measure(first)
 
 
-def _draw_scale(ax: Axes, sizes: np.ndarray) -> None:
+def _draw_intervals(
+    ax: Axes, table: Explanation, sizes: np.ndarray, lines: np.ndarray
+) -> np.ndarray:
+    """Draw a whisker on each mean of many rows, and return where the numbers go."""
+    if len(table) == 1:
+        return np.maximum(sizes, 0)
+    summary = table.summary()
+    low, high = summary["importance_low"], summary["importance_high"]
+    ax.hlines(lines, low, high, color=_canvas.ink(ax), linewidth=1)
+    return np.fmax(sizes, high.to_numpy())
+
+
+def _draw_scale(ax: Axes) -> None:
     """Mark zero, and leave room for the numbers beside the bars."""
     ax.axvline(0, color=_canvas.GREY, linewidth=0.8)
-    left, right = min(sizes.min(), 0), max(sizes.max(), 0)
+    left, right = ax.dataLim.intervalx
     ax.set_xlim(1.03 * left, right + 0.2 * (right - left or 1))

@@ -52,11 +52,20 @@ def listing(ax: Axes | None, labels: list[str], *, pitch: float = 0.32) -> Axes:
     return ax
 
 
+def points(ax: Axes) -> np.ndarray:
+    """Return the width and height of the Axes in points, before any layout."""
+    return np.array(ax.bbox.size) * 72 / ax.figure.dpi
+
+
+def letters(ax: Axes, font_size: float) -> float:
+    """Estimate how many letters fit across the Axes."""
+    return points(ax)[0] / (0.6 * font_size)
+
+
 def category_ticks(ax: Axes, labels: list[str]) -> None:
     """Put the labels at 0, 1, 2... on the x-axis, slanted if they would collide."""
     ax.set_xticks(range(len(labels)), [literal(label) for label in labels])
-    characters = 12 * ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
-    if len(labels) * (1 + max(map(len, labels))) > characters:
+    if len(labels) * (1 + max(map(len, labels))) > letters(ax, 10):
         for label in ax.get_xticklabels():
             label.set(rotation=55, ha="right", rotation_mode="anchor", size="small")
 
@@ -120,6 +129,8 @@ def legend_above(
     ax: Axes, handles: Any, labels: Any, *, columns: int = 3, **style: Any
 ) -> None:
     """Put a legend where it cannot cover the data."""
+    entry = 7 + max(map(len, labels), default=0)  # its mark and the gap take seven
+    columns = int(np.clip(letters(ax, 8) // entry, 1, columns))
     style |= {"ncols": columns, "frameon": False, "fontsize": "small"}
     ax.legend(handles, labels, loc="lower center", bbox_to_anchor=(0.5, 1), **style)
 

@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from .._explanation import _cells, _labels
 from .._explanation.explanation import Explanation
-from . import _canvas
+from . import _canvas, _trend
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MAX_LEVELS = 30
+
+
+class Level(NamedTuple):
+    """The rows that hold one category, or any of the rare ones."""
+
+    rows: np.ndarray
+    colour: str
+    name: str
 
 
 def place(ax: Axes, table: Explanation, j: int) -> tuple[np.ndarray, np.ndarray]:
@@ -23,7 +31,7 @@ def place(ax: Axes, table: Explanation, j: int) -> tuple[np.ndarray, np.ndarray]
     values = _cells.column(table.values, j).to_numpy()
     ax.axhline(0, color=_canvas.GREY, linewidth=0.8, zorder=0)
     ax.set_xlabel(_canvas.literal(_labels.shorten(table.feature_names[j], 70)))
-    lay_out = _place_numbers if cells.dtype.kind in "iufM" else _place_categories
+    lay_out = _place_numbers if _trend.is_number(cells) else _place_categories
     return lay_out(ax, cells, values), values
 
 
@@ -62,46 +70,64 @@ def shades(table: Explanation, j: int) -> np.ndarray:
     return np.clip((numbers - low) / (high - low or 1), 0, 1)
 
 
-def draw(ax: Axes, x: Any, y: np.ndarray, shades: Any, legend: str) -> None:
-    """Draw dots, coloured by their :func:`shades` if those are given."""
-    style = _style(len(y))
-    if shades is None:
-        ax.scatter(x, y, color=_labels.NEGATIVE, alpha=0.6, **style)
+def levels(cells: pd.Series, weights: np.ndarray | None = None) -> list[Level]:
+    """Give a colour to each of the categories that weigh most, and grey to the rest."""
+    codes, values = pd.factorize(cells, sort=True, use_na_sentinel=False)
+    chosen = np.sort(_canvas.largest(np.bincount(codes, weights), len(_canvas.PALETTE)))
+    found = [
+        Level(codes == code, colour, _labels.shorten(_labels.cell(values[code]), 20))
+        for code, colour in zip(chosen, _canvas.PALETTE)
+    ]
+    if rest := len(values) - len(chosen):
+        rows = ~np.isin(codes, chosen)
+        name = f"{rest:,} others" if rest > 1 else _labels.cell(values[codes[rows][0]])
+        found.append(Level(rows, _canvas.GREY, _labels.shorten(name, 20)))
+    return found
+
+
+def draw(ax: Axes, x: Any, y: np.ndarray, table: Explanation, by: int | None) -> None:
+    """Draw dots, coloured by the values of feature ``by`` if there is one."""
+    if by is None:
+        ax.scatter(x, y, color=_labels.NEGATIVE, alpha=0.5, **_style(len(y)))
         return
-    grey = np.isnan(shades)
+    title = _canvas.literal(_canvas.name(table.feature_names[by]))
+    if not np.isnan(tones := shades(table, by)).all():
+        draw_shades(ax, x, y, tones, title)
+        return
+    found = levels(_cells.column(table.data, by))
+    if (marks := ax.get_legend()) is not None:
+        ax.add_artist(marks)  # or the new legend would replace it
+    names = [_canvas.literal(level.name) for level in found]
+    handles = draw_levels(ax, x, y, found)
+    _canvas.legend_above(ax, handles, names, columns=4, title=title, markerscale=2)
+
+
+def draw_shades(ax: Axes, x: Any, y: np.ndarray, tones: np.ndarray, title: str) -> None:
+    """Draw dots in their :func:`shades`, with a key."""
+    style, grey = _style(len(y)), np.isnan(tones)
     ax.scatter(x[grey], y[grey], color=_canvas.GREY, alpha=0.6, **style)
-    if grey.all():
-        return
     style |= {"cmap": _canvas.value_colours(), "vmin": 0, "vmax": 1}
-    dots = ax.scatter(x[~grey], y[~grey], c=shades[~grey], **style)
+    dots = ax.scatter(x[~grey], y[~grey], c=tones[~grey], **style)
     key = ax.figure.colorbar(dots, ax=ax, aspect=45, pad=0.02)
     key.set_ticks([0, 1], labels=["low", "high"])
     key.ax.tick_params(length=0)
     key.ax.spines[:].set_visible(False)
-    note = "\n(grey: category or missing)" if grey.any() else ""
-    key.set_label(_canvas.literal(_canvas.name(legend)) + note, labelpad=-14)
+    key.set_label(title + " (grey: missing)" * bool(grey.any()), labelpad=-14)
 
 
-def draw_levels(ax: Axes, x: Any, y: np.ndarray, cells: pd.Series, legend: str) -> None:
-    """Draw dots with a colour for each of the commonest categories, and grey after."""
-    codes, levels = pd.factorize(cells, sort=True, use_na_sentinel=False)
-    common = np.sort(_canvas.largest(np.bincount(codes), len(_canvas.PALETTE)))
-    groups = [
-        (codes == code, colour, _labels.shorten(_labels.cell(levels[code]), 20))
-        for code, colour in zip(common, _canvas.PALETTE)
+def draw_levels(ax: Axes, x: Any, y: np.ndarray, found: list[Level]) -> list[Any]:
+    """Draw dots in the colours of their categories, the rarer ones on top."""
+    return [
+        ax.scatter(
+            x[rows],
+            y[rows],
+            color=colour,
+            zorder=1 if colour == _canvas.GREY else 2 - rows.mean(),
+            alpha=0.7,
+            **_style(len(y)),
+        )
+        for rows, colour, _ in found
     ]
-    if rest := len(levels) - len(common):
-        others = _labels.count(rest, "other")
-        groups.append((~np.isin(codes, common), _canvas.GREY, others))
-    style = _style(len(y))
-    handles = [
-        ax.scatter(x[r], y[r], color=c, alpha=0.7, **style) for r, c, _ in groups
-    ]
-    labels = [_canvas.literal(name) for _, _, name in groups]
-    if (missing := ax.get_legend()) is not None:
-        ax.add_artist(missing)  # or the new legend would replace it
-    title = _canvas.literal(_canvas.name(legend))
-    _canvas.legend_above(ax, handles, labels, columns=4, title=title, markerscale=2)
 
 
 def _style(n_dots: int) -> dict[str, Any]:
@@ -109,33 +135,43 @@ def _style(n_dots: int) -> dict[str, Any]:
 
 
 def _place_numbers(ax: Axes, cells: pd.Series, values: np.ndarray) -> np.ndarray:
-    """Mark the rows that lack a number, and return the positions of the others."""
-    lacking = values[cells.isna().to_numpy()]
-    if len(lacking):
-        ax.plot(
-            np.full(len(lacking), 0.02),
-            lacking,
-            "x",
-            color=_canvas.GREY,
-            markersize=4,
-            label="missing",
-            transform=ax.get_yaxis_transform(),
-        )
+    """Draw the trend, mark missing and far rows at the edges, and place the others."""
+    x = _trend.numbers(cells)
+    is_far, is_missing = _trend.outliers(x), pd.isna(x)
+    near = np.where(is_far, np.array(None, x.dtype), x)
+    if len(curve := _trend.trend(near, values)) > 1:
+        ax.plot(curve["x"], curve["value"], color=_canvas.ink(ax), zorder=3)
+    if is_far.any():
+        # A far value often has a far attribution, which would squeeze the other axis.
+        low, high = values[~is_far].min(), values[~is_far].max()
+        room = (high - low) / 4 or np.inf
+        heights = values.clip(low - room, high + room)
+        is_low = x < x[~is_far & ~is_missing].min()
+        for rows, edge, marker in ((is_low, 0, "<"), (~is_low, 1, ">")):
+            note = f"{_labels.count((is_far & rows).sum(), 'row')} off the scale"
+            _mark_edge(ax, edge, heights[is_far & rows], marker, note)
+    _mark_edge(ax, 0.02, values[is_missing], "x", "missing")
+    if is_far.any() or is_missing.any():
         ax.margins(x=0.07)
-        ax.legend()
-    if cells.dtype.kind == "M":
-        return cells.dt.tz_localize(None).to_numpy()
-    return cells.to_numpy(float, na_value=np.nan)
+        ax.legend(fontsize="small")
+    return near
+
+
+def _mark_edge(ax: Axes, edge: float, y: np.ndarray, marker: str, note: str) -> None:
+    if len(y):
+        style: dict[str, Any] = {"color": _canvas.GREY, "ms": 4, "clip_on": False}
+        x, across = np.full(len(y), edge), ax.get_yaxis_transform()
+        ax.plot(x, y, marker, label=note, transform=across, **style)
 
 
 def _place_categories(ax: Axes, cells: pd.Series, values: np.ndarray) -> np.ndarray:
     """Label the levels, mark their means, and return the position of each row."""
-    codes, levels = pd.factorize(cells, sort=True, use_na_sentinel=False)
-    labels = [_labels.shorten(_labels.cell(level), 20) for level in levels]
-    if len(levels) > _MAX_LEVELS:
+    codes, found = pd.factorize(cells, sort=True, use_na_sentinel=False)
+    labels = [_labels.shorten(_labels.cell(level), 20) for level in found]
+    if len(found) > _MAX_LEVELS:
         common = _canvas.largest(np.bincount(codes), _MAX_LEVELS - 1)
-        codes = np.where(np.isin(codes, common), codes, len(levels))
-        labels.append(f"{len(levels) - len(common):,} others")
+        codes = np.where(np.isin(codes, common), codes, len(found))
+        labels.append(f"{len(found) - len(common):,} others")
     means = pd.Series(values).groupby(codes).mean()
     if not getattr(cells.dtype, "ordered", False):
         means = means.sort_values(kind="stable")

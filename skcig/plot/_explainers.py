@@ -125,25 +125,30 @@ def density(
         target = marked.targets
     elif target is None and has_classes:
         target = _default_target(explainer)
-    curves = explainer._densities(feature, target)
     name = (
         feature
         if isinstance(feature, str)
         else explainer.get_feature_names_out()[feature]
     )
+    curves = explainer._densities(feature, target)
     ax = _canvas.axes(ax, height=3.6)
+    draw_densities(ax, curves, target if has_classes else None, marked)
+    ax.set_xlabel(_canvas.literal(_labels.shorten(name, 70)))
+    return ax
+
+
+def draw_densities(ax: Axes, curves: pd.DataFrame, target: Any, marked: Any) -> None:
+    """Draw the curves of a class and of the rest; with no target, a regressor's."""
     labels = ["rows predicted high", "rows predicted low"]
-    if has_classes:
-        ours = _canvas.literal(f"rows predicted {_labels.label(target)}")
+    if target is not None:
+        ours = _canvas.literal(f"rows predicted {_canvas.name(_labels.label(target))}")
         labels = [ours, "all other rows"]
     draw = _draw_curves if curves["value"].dtype.kind in "fM" else _draw_levels
     draw(ax, curves, labels, marked)
-    if not has_classes:
+    if target is None:
         ax.set_ylabel(f"weighted {ax.get_ylabel()}")
     ax.set_ylim(bottom=0)
-    ax.set_xlabel(_canvas.literal(_labels.shorten(name, 70)))
     _canvas.legend_above(ax, *ax.get_legend_handles_labels())
-    return ax
 
 
 def _check(explainer: Any, hook: str, need: str) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._explanation import _cells, _labels
+from .._explanation import _labels
 from .._explanation.explanation import Explanation
 from .._explanation.interactions import Interactions
 from . import _canvas, _dots
@@ -119,12 +119,7 @@ def _draw_pair(table: Interactions, pair: Sequence[str | int], ax: Axes | None) 
         values=table.values[..., j], feature_names=names, data=table.data
     )
     ax = _canvas.axes(ax)
-    x, y = _dots.place(ax, with_j, i)
-    shades = _dots.shades(with_j, j)
-    if np.isnan(shades).all():
-        _dots.draw_levels(ax, x, y, _cells.column(table.data, j), names[j])
-    else:
-        _dots.draw(ax, x, y, shades, names[j])
+    _dots.draw(ax, *_dots.place(ax, with_j, i), with_j, j)
     _dots.label(ax, with_j, i, _measure(table))
     return ax
 

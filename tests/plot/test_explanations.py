@@ -193,7 +193,7 @@ def test_words_are_labelled_present_or_absent():
         (lambda: plot.bar(EXPLANATION[:0]), ValueError, "nothing to plot"),
         (lambda: plot.bar(EXPLANATION, max_display=0), ValueError, "max_display"),
         (lambda: plot.dependence(EXPLANATION, "agee"), KeyError, "'age'"),
-        (lambda: plot.dependence(EXPLANATION, 0, color="job"), ValueError, "no order"),
+        (lambda: plot.dependence(EXPLANATION, 0, color="jb"), KeyError, "'job'"),
         (lambda: plot.dependence(SCORES, "age"), ValueError, "needs data"),
     ],
 )

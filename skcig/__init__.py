@@ -8,6 +8,7 @@ from ._explanation.explanation import Explanation
 from ._explanation.interactions import Interactions
 from ._ig import IGExplainer
 from ._reference import NeutralityWarning
+from ._report import Report
 
 __version__ = "0.1.0"
 
@@ -18,6 +19,7 @@ __all__ = [
     "IGExplainer",
     "Interactions",
     "NeutralityWarning",
+    "Report",
     "explain",
     "extend",
     "metrics",

@@ -9,7 +9,7 @@ import pytest
 import skcig
 
 HEAVY = ["numba", "treelite", "matplotlib", "torch", "shap", "xgboost", "lightgbm"]
-HEAVY += ["jax", "keras", "skorch"]
+HEAVY += ["jax", "keras", "skorch", "jinja2"]
 
 SCRIPT = f"""
 import sys

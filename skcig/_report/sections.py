@@ -124,7 +124,7 @@ def errors(loss: Explanation) -> Section:
     before, after = loss.base_values.mean(), loss.outputs.mean()
     # As percentages, since nobody has a feeling for squared dollars.
     means = estimates(loss.summary(), "mean") * 100 / (before or 1)
-    harmful = largest(means[means["low"] > 0], _MAX_LINES)
+    harmful = largest(means[(means["low"] > 0) & (means["value"] >= 0.1)], _MAX_LINES)
     others = largest(means.drop(harmful.index), 2 * _MAX_LINES - len(harmful))
     return {
         "name": loss.output_name,

@@ -18,6 +18,8 @@ from numba.core import caching
 from numba.misc.appdirs import user_cache_dir
 
 _PACKAGE = Path(__file__).resolve().parent
+# All that a kernel can hold a copy of. An edit anywhere else leaves the cache alone.
+_KERNEL_SOURCES = "_jit.py", "_density/**/*.py", "_engines/**/*.py"
 
 
 def jit(**options: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -38,8 +40,8 @@ def _cache_folder() -> Path:
     """The folder for these very sources; those for earlier ones here are removed."""
     root = numba.config.CACHE_DIR or user_cache_dir("numba", appauthor=False)
     install = Path(root, "skcig", _digest(bytes(_PACKAGE))).absolute()
-    sources = b"".join(path.read_bytes() for path in sorted(_PACKAGE.rglob("*.py")))
-    folder = install / _digest(sources)
+    files = sorted(file for files in _KERNEL_SOURCES for file in _PACKAGE.glob(files))
+    folder = install / _digest(b"".join(file.read_bytes() for file in files))
     for stale in set(install.glob("*")) - {folder}:
         shutil.rmtree(stale, ignore_errors=True)
     return folder

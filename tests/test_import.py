@@ -34,7 +34,7 @@ def double(x):
 
 CALLER = """
 from skcig._jit import jit
-from skcig.helper import double
+from skcig._engines.helper import double
 
 @jit()
 def odd(x):
@@ -71,23 +71,30 @@ def test_a_linear_model_loads_nothing_heavy_and_compiling_needs_no_cache(tmp_pat
 def site(tmp_path):
     """An installed package of one kernel, and of a helper in another file."""
     package = tmp_path / "site" / "skcig"
-    package.mkdir(parents=True)
+    (package / "_engines").mkdir(parents=True)
     shutil.copy(Path(skcig.__file__).with_name("_jit.py"), package)
     (package / "__init__.py").write_text(CALLER)
-    (package / "helper.py").write_text(KERNEL)
+    (package / "_engines" / "helper.py").write_text(KERNEL)
     return package.parent
 
 
-def test_the_cache_lies_outside_the_package_and_follows_every_source(site, tmp_path):
+def test_the_cache_lies_outside_the_package_and_follows_its_sources(site, tmp_path):
     home, installed = tmp_path / "home", set(site.rglob("*"))
     assert run(CALL, site, home) == ["5", "0"]
     assert run(CALL, site, home) == ["5", "1"]
     n_cached = len(list(home.rglob("*.nbc")))
 
-    (site / "skcig" / "helper.py").write_text(KERNEL.replace("2 * x", "3 * x"))
+    helper = site / "skcig" / "_engines" / "helper.py"
+    helper.write_text(KERNEL.replace("2 * x", "3 * x"))
     assert run(CALL, site, home) == ["7", "0"]
     assert len(list(home.rglob("*.nbc"))) == n_cached  # the stale code is gone
     assert set(site.rglob("*")) == installed
+
+
+def test_an_edit_far_from_any_kernel_keeps_the_cache(site, tmp_path):
+    run(CALL, site, tmp_path / "home")
+    (site / "skcig" / "plot.py").write_text("COLOUR = 'red'")
+    assert run(CALL, site, tmp_path / "home") == ["5", "1"]
 
 
 def test_numbas_own_setting_moves_the_cache(site, tmp_path):

@@ -13,52 +13,58 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.utils.fixes import parse_version
 
 from skcig import CIGExplainer, _storage
-from skcig._inputs import dense
 from tests.datasets import ames, credit
 from tests.pipelines import ames_network, credit_logistic
-from tests.stored import models, samples
+from tests.stored import files, samples
+from tests.stored.checks import check_todays_paths, check_whole, stored_as
+from tests.stored.samples import SAMPLES
 
-SAMPLES = samples.make()
+ROUNDING = 1e-8
+PLAIN = ["cig", "ig", "dfax", "sinne", "explanation"]  # with no estimator inside
 
-
-@pytest.fixture(params=range(1, _storage.FORMAT + 1), ids="format{}".format)
-def stored(request):
-    def load(name):
-        path = samples.FOLDER / f"format{request.param}_{name}.pickle"
-        return pickle.loads(path.read_bytes())
-
-    return load
-
-
-@pytest.mark.parametrize("name", ["cig", "ig", "dfax", "sinne"])
-def test_a_stored_explainer_gives_the_numbers_it_gave(stored, name):
-    explainer, values = stored(name)
-    assert_allclose(explainer.transform(samples.X), values, atol=1e-12)
-    assert explainer.get_params().keys() == SAMPLES[name].get_params().keys()
-    assert list(explainer.feature_names_in_) == list(samples.X)
+# These may give other values than they gave, though for the same outputs.
+MOVED = {
+    (1, "logarithms"): "the path was straight before the user's step, not after it",
+    (1, "threshold"): "a threshold wrapper was a black box, where categories flip",
+    (1, "vote"): "a vote was a black box, and now each member has its own path",
+}
 
 
-@pytest.mark.parametrize("name", models.NAMES)
-@pytest.mark.parametrize("version", range(1, _storage.FORMAT + 1))
-def test_a_stored_explainer_keeps_its_engine_path_and_smoothing(version, name):
+def load(version, name):
     is_older = parse_version(sklearn.__version__) < parse_version("1.9")
     if is_older and name in ("threshold", "vote"):
         pytest.skip("older scikit-learn trains another LDA than the one explained")
-    explainer, values, outputs = models.load(version, name)
-    engine = explainer.engine_
-    for twin in (explainer, copy.deepcopy(explainer)):
-        explanation = twin.explain(models.rows(name))
-        assert_allclose(dense(explanation.values), values, atol=1e-8)
-        assert_allclose(explanation.outputs, outputs, atol=1e-8)
-        assert twin.engine_ == engine
+    return files.load(version, name, SAMPLES[name])
 
 
-def test_a_stored_cig_explainer_is_whole(stored):
-    explainer, values = stored("cig")
-    X, weights = samples.X, explainer.baseline_weights_
+def test_every_earlier_format_has_samples():
+    assert set(files.formats()) >= set(range(1, _storage.FORMAT))
+
+
+@pytest.mark.parametrize(("version", "name"), stored_as(SAMPLES))
+def test_a_sample_opens_whole(version, name):
+    stored, given = load(version, name), files.load_answers(version, name)
+    but = ["values"] if (version, name) in MOVED else []
+    for twin in (stored, copy.deepcopy(stored)):
+        check_whole(twin, SAMPLES[name], given, ROUNDING, but)
+
+
+@pytest.mark.xfail(_storage.FORMAT < 4, reason="kept on its old route", strict=True)
+@pytest.mark.parametrize(("version", "name"), MOVED)
+def test_a_sample_that_moved_follows_todays_paths(version, name):
+    sample = SAMPLES[name]
+    check_todays_paths(load(version, name), sample, sample.model, ROUNDING)
+
+
+@pytest.mark.parametrize("version", files.formats())
+def test_a_stored_cig_explainer_is_whole(version):
+    explainer = files.load(version, "cig", SAMPLES["cig"])
+    X, weights = samples.HOUSES, explainer.baseline_weights_
     north = (explainer.baselines_["town"] == "north").to_numpy()
     base = weights[north] @ samples.terms(explainer.baselines_)[north]
-    assert_allclose(values[0], samples.terms(X)[0] - base, atol=1e-12)
+    assert_allclose(
+        explainer.transform(X).iloc[0], samples.terms(X)[0] - base, atol=1e-12
+    )
     assert_allclose(
         explainer.neutral_, pd.Series(samples.price(X)).groupby(X["town"]).mean()
     )
@@ -67,20 +73,13 @@ def test_a_stored_cig_explainer_is_whole(stored):
     assert explainer.score(X) < 0
 
 
-def test_a_stored_explanation_is_whole(stored):
-    explanation, values = stored("explanation")
-    assert_array_equal(explanation.values, values)
-    assert_allclose(explanation.outputs, samples.price(samples.X)[:4])
-    pd.testing.assert_frame_equal(
-        explanation.data,
-        samples.X.iloc[:4],
-        check_dtype=False,
-        check_categorical=False,
-        check_column_type=False,
-    )
+@pytest.mark.parametrize("version", [v for v in files.formats() if v >= 3])
+def test_a_stored_change_still_knows_the_rows_before(version):
+    fresh = SAMPLES["change"].make(SAMPLES["change"].model)
+    assert load(version, "change")._repr_html_() == fresh._repr_html_()
 
 
-@pytest.mark.parametrize("name", SAMPLES)
+@pytest.mark.parametrize("name", PLAIN)
 def test_a_pickle_names_no_private_class(name):
     class Recorder(pickle.Unpickler):
         def find_class(self, module, name):
@@ -88,16 +87,17 @@ def test_a_pickle_names_no_private_class(name):
             return super().find_class(module, name)
 
     modules = set()
-    Recorder(io.BytesIO(pickle.dumps(SAMPLES[name]))).load()
+    Recorder(io.BytesIO(pickle.dumps(SAMPLES[name].make(None)))).load()
     others = {module for module in modules if not module.startswith("numpy")}
     assert others <= {"skcig", "tests.stored.samples"}
 
 
-@pytest.mark.parametrize("name", SAMPLES)
+@pytest.mark.parametrize("name", PLAIN)
 def test_a_newer_format_is_refused(name):
-    state = SAMPLES[name].__getstate__() | {"format": _storage.FORMAT + 1}
+    sample = SAMPLES[name].make(None)
+    state = sample.__getstate__() | {"format": _storage.FORMAT + 1}
     with pytest.raises(ValueError, match="Upgrade skcig"):
-        object.__new__(type(SAMPLES[name])).__setstate__(state)
+        object.__new__(type(sample)).__setstate__(state)
 
 
 @pytest.mark.parametrize("engine", ["linear", "network", "trees"])

@@ -146,10 +146,10 @@ class Integrator:
             return engine.per_path(replace(paths, weights=weights))
         values = np.empty((len(rows), len(baselines), paths.layout.n_features))
         n_steps = paths.n_steps or _STEPS_FOR_ONE_OF_MANY
-        one = replace(paths, weights=weights[:1], n_steps=n_steps)
+        one = replace(paths, weights=weights[:1], n_steps=n_steps, measures_error=False)
         for k, i in enumerate(baselines):
             forth = replace(one, baselines=one.baselines[[k]], seed=one.seed + int(i))
-            values[:, k] = dense(engine.attribute(forth))
+            values[:, k] = dense(engine.estimate(forth).values)
         return values
 
     def effects(self, rows: Points, objective: Objective) -> Array:

@@ -117,6 +117,8 @@ class Paths:
         The steps along a path, for an engine that takes any. None lets it decide.
     seed : int
         For an engine that samples.
+    measures_error : bool
+        If False, an engine skips any work that serves only to estimate its error.
     """
 
     rows: Matrix
@@ -126,6 +128,7 @@ class Paths:
     layout: Layout
     n_steps: int | None = None
     seed: int = 0
+    measures_error: bool = True
 
     @property
     def width(self) -> int:
@@ -139,19 +142,52 @@ class Paths:
         """The paths to some of the rows."""
         return replace(self, rows=self.rows[rows], objective=self.objective.take(rows))
 
-    def in_pairs(
-        self, *, by_row: bool = False
-    ) -> Iterator[tuple[slice, slice, "Paths"]]:
-        """Some rows, some baselines, and their paths as pairs, row by row."""
-        widths = self.rows.shape[1], self.layout.n_features, 16
-        size = max(_PAIRED_CELLS // max(*widths, self.objective.contrast.shape[1]), 1)
-        for some in slices(len(self.weights), size):
-            n_rows = 1 if by_row else size // (some.stop - some.start)
-            for rows in slices(self.rows.shape[0], n_rows):
+    def batches(
+        self, size: int, n_baselines: int | None = None
+    ) -> Iterator[tuple[slice, slice, "PathBatch"]]:
+        """Runs of rows and of baselines, and the ``size`` or so paths between them.
+
+        How the baselines are split does not depend on the number of rows, so a row's
+        sum has the same terms in any company.
+        """
+        n_baselines = int(np.clip(n_baselines or size, 1, len(self.weights)))
+        for rows in slices(self.rows.shape[0], size // n_baselines):
+            for some in slices(len(self.weights), n_baselines):
                 row, baseline = np.mgrid[rows, some].reshape(2, -1)
-                starts, weights = self.baselines[baseline], self.weights[baseline]
-                pairs = replace(self.of_rows(row), baselines=starts, weights=weights)
-                yield rows, some, pairs
+                yield rows, some, PathBatch(self, row, baseline)
+
+
+@dataclass(frozen=True, eq=False)
+class PathBatch:
+    """The paths from baseline ``baseline[i]`` to row ``row[i]``, row after row."""
+
+    paths: Paths
+    row: Indices
+    baseline: Indices
+
+    @property
+    def starts(self) -> Matrix:
+        return self.paths.baselines[self.baseline]
+
+    @property
+    def ends(self) -> Matrix:
+        return self.paths.rows[self.row]
+
+    @property
+    def weights(self) -> Array:
+        return self.paths.weights[self.baseline]
+
+    @property
+    def objective(self) -> Objective:
+        return self.paths.objective.take(self.row)
+
+    def take(self, chosen: Indices | slice) -> "PathBatch":
+        return PathBatch(self.paths, self.row[chosen], self.baseline[chosen])
+
+    def as_pairs(self) -> Paths:
+        """In the form that :meth:`Engine.pairs` takes."""
+        paths = self.paths.of_rows(self.row)
+        return replace(paths, baselines=self.starts, weights=self.weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -263,17 +299,13 @@ class Engine(ABC):
     """
 
     #: The value of the explainer's ``engine_``, for a model that is not composed.
-    name: ClassVar[str] = "composed"
+    name: str = "composed"
     #: Whether the scores are an affine function of the point.
     is_affine: ClassVar[bool] = False
     #: Whether the engine has ``gradient``, so that no column need flip.
     has_gradient: ClassVar[bool] = False
     #: Whether ``slopes`` shares a jump of several features by Shapley's rule.
     shares_jumps: bool = False
-    #: Whether it holds a step of which nothing is known but what it returns.
-    is_opaque: bool = False
-    #: Whether :meth:`bends` has any columns.
-    may_bend: bool = False
     #: Whether it integrates by ``Paths.n_steps`` nodes, and so may be incomplete.
     takes_steps: bool = False
     #: Whether it calls the model at points that ``Paths.seed`` decides.
@@ -299,12 +331,8 @@ class Engine(ABC):
         """
 
     @abstractmethod
-    def attribute(self, paths: Paths) -> Matrix:
-        """The weighted mean of the paths' attributions, of shape (n, n_features)."""
-
     def estimate(self, paths: Paths) -> Estimate:
-        """The values of :meth:`attribute`, with their errors unless they are exact."""
-        return Estimate(self.attribute(paths))
+        """The weighted mean of the paths' attributions, with its errors if any."""
 
     def pairs(self, paths: Paths) -> Matrix:
         """The attribution from each baseline to the row at the same position.
@@ -320,10 +348,9 @@ class Engine(ABC):
         """Each path's own attribution, of shape (n, m, n_features)."""
         n, m = paths.rows.shape[0], len(paths.weights)
         values = np.empty((n, m, paths.layout.n_features))
-        for rows, some, pairs in paths.in_pairs():
-            values[rows, some] = dense(self.pairs(pairs)).reshape(
-                values[rows, some].shape
-            )
+        for rows, some, batch in paths.batches(_n_pairs(paths)):
+            block = values[rows, some]
+            block[:] = dense(self.pairs(batch.as_pairs())).reshape(block.shape)
         return values
 
     def effect_of(self, feature: int, paths: Paths) -> Array:
@@ -332,20 +359,25 @@ class Engine(ABC):
         """
         held, d = paths.layout.owners == feature, paths.layout.n_features
         effects = np.zeros((paths.rows.shape[0], d))
-        # A sampled path is seeded by its position, which other rows must not move.
-        for rows, some, pairs in paths.in_pairs(by_row=self.may_err(paths.objective)):
-            starts, ends = dense(pairs.baselines), dense(pairs.rows)
+        size = _n_pairs(paths)
+        if self.may_err(paths.objective):
+            # A sampled path is seeded by its place in the batch, so take a row at a
+            # time: other rows must not change that place.
+            size = min(size, len(paths.weights))
+        for _, _, batch in paths.batches(size):
+            starts, ends = dense(batch.starts), dense(batch.ends)
             moves = np.flatnonzero(differs(starts[:, held], ends[:, held]).any(axis=1))
             if not len(moves):
                 continue
-            starts, ends, weights = starts[moves], ends[moves], pairs.weights[moves]
-            pairs = replace(
-                pairs, weights=weights, objective=pairs.objective.take(moves)
+            starts, ends, pairs = (
+                starts[moves],
+                ends[moves],
+                batch.take(moves).as_pairs(),
             )
             early = replace(pairs, baselines=np.where(held, ends, starts), rows=ends)
             late = replace(pairs, baselines=starts, rows=np.where(held, starts, ends))
-            changes = weights[:, None] * (self.pairs(early) - self.pairs(late))
-            np.add.at(effects[rows], moves // (some.stop - some.start), changes)
+            changes = pairs.weights[:, None] * (self.pairs(early) - self.pairs(late))
+            np.add.at(effects, batch.row[moves], changes)
         return effects
 
     def may_err(self, objective: Objective) -> bool:
@@ -359,11 +391,6 @@ class Engine(ABC):
         Its dot product with ``segments.moves`` is the change in the objective.
         """
 
-    def score_slopes(self, segments: Segments, objective: Objective) -> Array:
-        """The objective's mean slope in the scores on each segment, of shape (N, K)."""
-        scores, first = self.scores(segments.points, segments.layout), segments.first
-        return objective.mean_slope(scores[first], scores[first + 1])
-
     def gradient(self, points: Matrix, contrast: Array) -> Array:
         """The gradient of ``contrast[i] · scores`` at each point, of shape (n, p)."""
         raise NotImplementedError
@@ -373,39 +400,39 @@ class Engine(ABC):
         return np.abs(self.scores(points, layout))
 
     def n_calls(self, paths: Paths) -> int:
-        """About how many rows :meth:`attribute` would pass to the user's model."""
+        """About how many rows :meth:`estimate` would pass to the user's model."""
         return 0
 
     def cuts(self, objective: Objective) -> Cuts:
+        """Why the paths must be cut into segments for this objective, if they must."""
         return Cuts.NONE
-
-    def roughness(self, objective: Objective) -> int:
-        """How many of the model and the objective can jump: 0, 1 or 2."""
-        return (not self.has_gradient) + (not objective.is_smooth)
 
     def crossings(self, segments: Segments) -> tuple[Indices, Array]:
         """When the scores jump, as far as that is known: the segment, and the time."""
         return np.empty(0, np.intp), np.empty(0)
 
-    def entangles(self, segments: Segments) -> Mask:
-        """The segments in which a step mixes a column that flips with others."""
-        return np.zeros(len(segments.first), dtype=bool)
-
-    def bends(self, points: Array, layout: Layout) -> Array:
-        """Values that should run nearly straight along a segment, in typical units."""
-        return np.empty((len(points), 0))
-
-    # What follows lets a composition simplify itself. None means that it cannot.
-
     def unlinked(self) -> tuple["Engine", Link]:
         """The engine without the link that ends it, and that link."""
         return self, IDENTITY
 
-    def after(self, affine: Affine) -> "Engine | None":
+    def _score_slopes(self, segments: Segments, objective: Objective) -> Array:
+        """The objective's mean slope in the scores on each segment, of shape (N, K)."""
+        scores, first = self.scores(segments.points, segments.layout), segments.first
+        return objective.mean_slope(scores[first], scores[first + 1])
+
+
+class Mergeable:
+    """Mixin for an engine that can absorb its neighbours in a composed model.
+
+    One engine is exact and fast where two in a row would need segments. A subclass
+    overrides what it can do; None means that it cannot.
+    """
+
+    def after(self, affine: Affine) -> Engine | None:
         """The engine for ``affine`` followed by this model."""
         return None
 
-    def then(self, affine: Affine) -> "Engine | None":
+    def then(self, affine: Affine) -> Engine | None:
         """The engine for this model followed by ``affine``."""
         return None
 
@@ -418,9 +445,14 @@ class Engine(ABC):
         return None
 
     @classmethod
-    def merged(cls, members: Sequence["Member"], p: int) -> "Engine | None":
+    def merged(cls, members: Sequence["Member"], p: int) -> Engine | None:
         """One engine, on p columns, for members of this class side by side."""
         return None
+
+
+def as_mergeable(engine: Engine) -> Mergeable:
+    """The engine, or else a stand-in that declines every merge."""
+    return engine if isinstance(engine, Mergeable) else Mergeable()
 
 
 @dataclass(frozen=True, eq=False)
@@ -435,6 +467,12 @@ class Member:
         if not np.array_equal(self.columns, np.arange(points.shape[1])):
             points = points[:, self.columns]
         return points if issparse(points) else np.ascontiguousarray(points)
+
+
+def _n_pairs(paths: Paths) -> int:
+    """How many paths to pass to :meth:`Engine.pairs` at once."""
+    p, n_outputs = paths.rows.shape[1], paths.objective.contrast.shape[1]
+    return _PAIRED_CELLS // max(p, paths.layout.n_features, n_outputs, 16)
 
 
 def differs(a: Array, b: Array) -> Mask:

@@ -5,51 +5,56 @@ How much these paths change tells the noise, which averages out over the baselin
 How far they change alike tells the bias, which does not.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
 
-from .._chunks import slices
+from .._inputs import dense
 from .._types import Array, Indices, Matrix, issparse
-from .base import Estimate, Paths
+from .base import Estimate, PathBatch, Paths
 
 _SHARE_CHECKED, _FEWEST_CHECKED = 1 / 8, 4
 # Twice the steps remove half of a bias that falls as 1/n, and 3/4 if it falls as 1/n².
 _BIAS_PER_CHANGE = 1.5
 _CELLS = 2**19  # in the attributions of the paths that are held together
 
-
-class Rule(Protocol):
-    """Integrates the path from each ``baseline[i]`` to ``row[i]``, times its weight.
-
-    The result has shape (len(row), n_features). If ``finer``, the rule takes twice its
-    usual steps, or more where those are too few for the error to have begun to fall.
-    """
-
-    def __call__(
-        self, paths: Paths, row: Indices, baseline: Indices, /, *, finer: bool
-    ) -> Matrix: ...
+#: ``rule(batch, finer)`` is each path's attribution times its weight, of shape
+#: (n_paths, n_features). If ``finer``, the rule takes twice its usual steps, or more
+#: where those are too few for the error to have begun to fall.
+Rule: TypeAlias = Callable[[PathBatch, bool], Matrix]
 
 
-def integrate(rule: Rule, paths: Paths, width: int | None = None) -> Matrix:
-    """Sum each row's paths. If they are sparse, each has at most ``width`` numbers."""
-    return _stack(
-        [
-            sum(block.total(block.values) for block in _blocks(rule, some, size))
-            for some, size in _chunks(paths, width)
-        ]
-    )
-
-
-def integrate_with_errors(
-    rule: Rule, paths: Paths, width: int | None = None
+def integrate(
+    rule: Rule, paths: Paths, *, is_exact: bool = False, keeps_sparse: bool = False
 ) -> Estimate:
-    """The same, with the errors of the sums."""
-    parts = [_estimate(rule, some, size) for some, size in _chunks(paths, width)]
+    """Sum each row's paths; and unless the rule is exact, estimate the sums' errors.
+
+    A rule that ``keeps_sparse`` rows sparse can be given more of them at once.
+    """
+    d, is_checked = paths.layout.n_features, paths.measures_error and not is_exact
+    width = paths.width if keeps_sparse and issparse(paths.rows) else d
+    batches = paths.batches(_CELLS // max(width, 8), max(_CELLS // d, 16))
+    parts: list[list[Matrix]] = []
+    for rows, group in groupby(batches, key=lambda item: item[0]):
+        sums: list[Matrix] = [0] * 5
+        for _, _, batch in group:
+            values = rule(batch, False)
+            totals = [_by_row(values, batch.row, rows)]
+            if is_checked:
+                totals += _check(rule, batch, values, rows)
+            sums = [a + b for a, b in zip(sums, totals)]
+        parts.append([*sums[:2], _biases(*sums[2:])] if is_checked else sums)
     return Estimate(*map(_stack, zip(*parts)))
+
+
+def integrate_pairs(rule: Rule, pairs: Paths) -> Array:
+    """What :meth:`Engine.pairs` returns."""
+    each = np.arange(len(pairs.weights))
+    return dense(rule(PathBatch(pairs, each, each), False)) / pairs.weights[:, None]
 
 
 def share_checked(n_baselines: int) -> float:
@@ -63,77 +68,46 @@ def squared_norms(values: Matrix) -> Array:
     return np.asarray(squares @ np.ones(values.shape[1]))
 
 
-@dataclass(frozen=True, eq=False)
-class _Block:
-    """The paths from a run of baselines to each of n rows, listed row after row."""
+def _check(rule: Rule, batch: PathBatch, values: Matrix, rows: slice) -> list[Matrix]:
+    """Integrate some paths again. For each row: the variance, and what `_biases` takes.
 
-    n: int
-    row: Indices
-    baseline: Indices
-    values: Matrix
-
-    def total(self, values: Matrix, among: Indices | slice = slice(None)) -> Matrix:
-        """Each row's sum of ``values``, which belong to some of the paths."""
-        row = self.row[among]
-        starts = np.searchsorted(row, np.arange(self.n + 1))
-        members = np.ones(len(row)), np.arange(len(row)), starts
-        return sparse.csr_array(members, shape=(self.n, len(row))) @ values
-
-    def sample(self, paths: Paths) -> tuple[Indices, Array]:
-        """The paths to check, and the chance that each had, by systematic sampling.
-
-        Large paths are likelier. One that grazes a jump has huge and opposite shares,
-        and can hold most of its row's error.
-        """
-        weights = paths.weights[self.baseline].reshape(self.n, -1)
-        share = share_checked(len(paths.weights))
-        sizes = squared_norms(self.values).reshape(self.n, -1) / weights
-        # A path that seems flat may have stepped over a bump, so it keeps a chance.
-        sizes = 0.8 * _normalised(sizes) + 0.2 * _normalised(weights)
-        chances = np.minimum(share * sizes.shape[1] * _normalised(sizes), 1)
-        if share == 1:
-            chances[:] = 1
-        offset = np.random.default_rng([paths.seed, self.baseline[0]]).random()
-        counts = np.floor(offset + chances.cumsum(axis=1))
-        chosen = np.flatnonzero(np.diff(counts, axis=1, prepend=0))
-        return chosen, chances.ravel()[chosen]
-
-
-def _chunks(paths: Paths, width: int | None) -> Iterator[tuple[Paths, int]]:
-    """A few rows at a time, and how many baselines to take at a time.
-
-    The latter decides which paths are checked, so it must not depend on the rows.
+    A checked path stands for 1 / chance of them.
     """
-    d = paths.layout.n_features
-    size = min(max(_CELLS // d, 16), len(paths.weights))
-    width = width if width and issparse(paths.rows) else d
-    for rows in slices(paths.rows.shape[0], _CELLS // (size * max(width, 8))):
-        yield paths.of_rows(rows), size
+    chosen, chances = _sample(batch, values, rows.stop - rows.start)
+    changes = values[chosen]
+    if len(chosen):
+        reseeded = replace(batch.paths, seed=batch.paths.seed + 2**32)
+        changes = changes - rule(replace(batch.take(chosen), paths=reseeded), True)
+    scaled = _times(1 / chances, changes)
+    terms = scaled * changes, scaled, scaled**2, scaled**4
+    return [_by_row(term, batch.row[chosen], rows) for term in terms]
 
 
-def _blocks(rule: Rule, paths: Paths, size: int) -> Iterator[_Block]:
-    n = paths.rows.shape[0]
-    for run in slices(len(paths.weights), size):
-        row, baseline = np.mgrid[:n, run].reshape(2, -1)
-        yield _Block(n, row, baseline, rule(paths, row, baseline, finer=False))
+def _sample(batch: PathBatch, values: Matrix, n_rows: int) -> tuple[Indices, Array]:
+    """The paths to check, and the chance that each had, by systematic sampling.
+
+    Large paths are likelier. One that grazes a jump has huge and opposite shares,
+    and can hold most of its row's error.
+    """
+    weights = batch.weights.reshape(n_rows, -1)
+    share = share_checked(len(batch.paths.weights))
+    sizes = squared_norms(values).reshape(n_rows, -1) / weights
+    # A path that seems flat may have stepped over a bump, so it keeps a chance.
+    sizes = 0.8 * _normalised(sizes) + 0.2 * _normalised(weights)
+    chances = np.minimum(share * sizes.shape[1] * _normalised(sizes), 1)
+    if share == 1:
+        chances[:] = 1
+    offset = np.random.default_rng([batch.paths.seed, batch.baseline[0]]).random()
+    counts = np.floor(offset + chances.cumsum(axis=1))
+    chosen = np.flatnonzero(np.diff(counts, axis=1, prepend=0))
+    return chosen, chances.ravel()[chosen]
 
 
-def _estimate(rule: Rule, paths: Paths, size: int) -> tuple[Matrix, Matrix, Matrix]:
-    """Values, variances and biases. A checked path stands for 1 / chance of them."""
-    again = replace(paths, seed=paths.seed + 2**32)
-    sums: list[Matrix] = [0] * 5
-    for block in _blocks(rule, paths, size):
-        chosen, chances = block.sample(paths)
-        changes = block.values[chosen]
-        if len(chosen):
-            pairs = block.row[chosen], block.baseline[chosen]
-            changes = changes - rule(again, *pairs, finer=True)
-        scaled = _times(1 / chances, changes)
-        terms = scaled * changes, scaled, scaled**2, scaled**4
-        totals = block.total(block.values), *(block.total(t, chosen) for t in terms)
-        sums = [a + b for a, b in zip(sums, totals)]
-    values, variances, *moments = sums
-    return values, variances, _biases(*moments)
+def _by_row(values: Matrix, row: Indices, rows: slice) -> Matrix:
+    """For each of ``rows``, the sum of the ``values`` whose ``row`` it is."""
+    starts = np.searchsorted(row, np.arange(rows.start, rows.stop + 1))
+    members = np.ones(len(row)), np.arange(len(row)), starts
+    return sparse.csr_array(members, shape=(len(starts) - 1, len(row))) @ values
 
 
 def _biases(sums: Matrix, squares: Matrix, fourths: Matrix) -> Matrix:

@@ -8,9 +8,19 @@ from scipy import sparse
 
 from .._chunks import rows_per_chunk, slices
 from .._inputs import dense
-from .._types import Array, Indices, Matrix, issparse
-from .base import Cuts, Engine, Estimate, Layout, Member, Paths, Segments
-from .errors import integrate, integrate_with_errors
+from .._types import Array, Matrix, issparse
+from .base import (
+    Cuts,
+    Engine,
+    Estimate,
+    Layout,
+    Member,
+    Mergeable,
+    PathBatch,
+    Paths,
+    Segments,
+)
+from .errors import integrate
 from .links import Affine, runs
 from .objective import Objective, repeated
 
@@ -19,7 +29,7 @@ _STEPS = 4
 
 
 @dataclass(frozen=True, eq=False)
-class LinearEngine(Engine):
+class LinearEngine(Engine, Mergeable):
     """``scores = points @ coef + intercept``."""
 
     name = "linear"
@@ -39,14 +49,15 @@ class LinearEngine(Engine):
         return abs(points) @ np.abs(self.coef) + np.abs(self.intercept)
 
     def slopes(self, segments: Segments, objective: Objective) -> Array:
-        return self.score_slopes(segments, objective) @ self.coef.T
+        return self._score_slopes(segments, objective) @ self.coef.T
 
-    def attribute(self, paths: Paths) -> Matrix:
+    def estimate(self, paths: Paths) -> Estimate:
         if paths.objective.is_linear:
             moves = dense(paths.rows) - paths.weights @ paths.baselines
-            return paths.layout.fold(moves * (paths.objective.contrast @ self.coef.T))
+            slopes = paths.objective.contrast @ self.coef.T
+            return Estimate(paths.layout.fold(moves * slopes))
         if self.cuts(paths.objective):
-            return integrate(self._by_pieces, paths, paths.width)
+            return integrate(self._by_pieces, paths, keeps_sparse=True)
         (n, p), n_scores = paths.rows.shape, self.coef.shape[1]
         values = np.zeros((n, p))
         for some in slices(len(paths.weights), rows_per_chunk(max(p, 64 * n_scores))):
@@ -55,12 +66,7 @@ class LinearEngine(Engine):
             )
             for rows in slices(n, rows_per_chunk(4 * n_scores * len(part.weights))):
                 values[rows] += self._through_link(part.of_rows(rows))
-        return paths.layout.fold(values)
-
-    def estimate(self, paths: Paths) -> Estimate:
-        if self.cuts(paths.objective):
-            return integrate_with_errors(self._by_pieces, paths, paths.width)
-        return super().estimate(paths)
+        return Estimate(paths.layout.fold(values))
 
     def effect_of(self, feature: int, paths: Paths) -> Array:
         if paths.objective.is_linear:
@@ -91,25 +97,23 @@ class LinearEngine(Engine):
 
     @classmethod
     def merged(cls, members: Sequence[Member], p: int) -> "LinearEngine | None":
-        maps = [a for member in members if (a := member.engine.as_affine())]
-        intercept = np.concatenate([affine.offset for affine in maps])
-        coef = np.zeros((p, len(intercept)))
-        for member, affine, run in zip(
-            members, maps, runs([len(a.offset) for a in maps])
-        ):
-            np.add.at(coef[:, run], member.columns, affine.matrix)  # they may repeat
+        widths = [member.n_scores for member in members]
+        coef, intercept = np.zeros((p, sum(widths))), np.zeros(sum(widths))
+        for member, run in zip(members, runs(widths)):
+            assert isinstance(member.engine, cls)
+            # A member may take one column twice, so its rows are added, not assigned.
+            np.add.at(coef[:, run], member.columns, member.engine.coef)
+            intercept[run] = member.engine.intercept
         return cls(coef, intercept)
 
-    def _by_pieces(
-        self, paths: Paths, row: Indices, baseline: Indices, *, finer: bool
-    ) -> Matrix:
+    def _by_pieces(self, batch: PathBatch, finer: bool) -> Matrix:
         """The :class:`Rule` under a rough link, whose own quadrature stops short."""
-        starts, ends = paths.baselines[baseline], paths.rows[row]
+        paths, starts, ends = batch.paths, batch.starts, batch.ends
         scores = self.scores(starts, paths.layout), self.scores(ends, paths.layout)
         knots = np.linspace(*scores, 1 + (paths.n_steps or _STEPS) * (1 + finer))
-        mean_slope = paths.objective.take(row).mean_slope
+        mean_slope = batch.objective.mean_slope
         slopes = np.mean(list(map(mean_slope, knots[:-1], knots[1:])), axis=0)
-        slopes *= paths.weights[baseline, None]
+        slopes *= batch.weights[:, None]
         if not issparse(starts):
             return paths.layout.fold((ends - starts) * (slopes @ self.coef.T))
         moves = sparse.coo_array(ends - starts)

@@ -1,17 +1,17 @@
 """Models with gradients, integrated by one quadrature whatever their library."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from .._chunks import count_work, expect_work, slices
 from .._inputs import dense
-from .._types import Array, Indices, Matrix
-from .base import Engine, Estimate, Layout, Paths, Segments
-from .errors import integrate_with_errors, share_checked
-from .objective import Objective, repeated
+from .._types import Array, Matrix
+from .base import Engine, Estimate, Layout, PathBatch, Paths, Segments
+from .errors import integrate, share_checked
+from .objective import Objective
 from .quadrature import (
     Integrand,
     Pullback,
@@ -52,48 +52,37 @@ class SmoothEngine(Engine):
             gradients[i] = self.linearise(dense(points[i]))[1](contrast[i])
         return gradients
 
-    def attribute(self, paths: Paths) -> Matrix:
-        values = np.zeros((paths.rows.shape[0], paths.layout.n_features))
-        for rows, weights, starts, ends, objective in self._batches(paths):
-            shares = (ends - starts) * self.mean_gradients(
-                starts, ends, objective, paths.n_steps, _target(paths)
-            )
-            mean = weights @ shares.reshape(-1, len(weights), shares.shape[1])
-            values[rows] += paths.layout.fold(mean)
-        return values
-
     def estimate(self, paths: Paths) -> Estimate:
         expect_work(len(paths.weights) * _points_per_path(paths))
-        if self.takes_steps and paths.n_steps is not None:
-            return integrate_with_errors(self._by_nodes, paths)
-        if self.has_kinks:
+        has_fixed_nodes = self.takes_steps and paths.n_steps is not None
+        if self.has_kinks and not has_fixed_nodes:
             return self._estimate_kinked(paths)
-        return super().estimate(paths)
+        return integrate(self._by_nodes, paths, is_exact=not has_fixed_nodes)
 
     def pairs(self, paths: Paths) -> Matrix:
-        starts, ends = dense(paths.baselines), dense(paths.rows)
-        slopes = np.empty(starts.shape)
-        for i in slices(len(starts), self.n_pairs(starts.shape[1])):
+        values = np.empty((len(paths.weights), paths.layout.n_features))
+        for i in slices(len(values), self.n_pairs(paths.rows.shape[1])):
+            starts, ends = dense(paths.baselines[i]), dense(paths.rows[i])
             objective = paths.objective.take(i)
-            slopes[i] = self.mean_gradients(
-                starts[i], ends[i], objective, paths.n_steps
-            )
-        return paths.layout.fold((ends - starts) * slopes)
+            slopes = self.mean_gradients(starts, ends, objective, paths.n_steps)
+            values[i] = paths.layout.fold((ends - starts) * slopes)
+        return values
 
     def slopes(self, segments: Segments, objective: Objective) -> Array:
         """Segments are short, so a link counts by its mean slope across each."""
         starts, ends, first = segments.starts, segments.ends, segments.first
         if not objective.is_linear:
-            objective = Objective(self.score_slopes(segments, objective))
+            objective = Objective(self._score_slopes(segments, objective))
         slopes = np.empty(starts.shape)
         for i in slices(len(first), self.n_pairs(starts.shape[1])):
-            some = starts[i], ends[i], objective.take(i)
+            own = objective.take(i)
             if self.has_kinks:
+                integrand = self._integrand(starts[i], ends[i], own)
                 slopes[i], _ = integrate_kinked(
-                    self._integrand(*some), _SEGMENT_STEPS, KINKED_TOLERANCE
+                    integrand, _SEGMENT_STEPS, KINKED_TOLERANCE
                 )
             else:
-                slopes[i] = self.mean_gradients(*some)
+                slopes[i] = self.mean_gradients(starts[i], ends[i], own)
         return slopes
 
     def n_pairs(self, p: int) -> int:
@@ -106,14 +95,13 @@ class SmoothEngine(Engine):
         ends: Array,
         objective: Objective,
         n_steps: int | None = None,
-        target: float = KINKED_TOLERANCE,
     ) -> Array:
         """The objective's mean gradient from each start to its end."""
         integrand = self._integrand(starts, ends, objective)
         if n_steps is not None:
             return integrate_fixed(integrand, n_steps)
         if self.has_kinks:
-            return integrate_kinked(integrand, _PATH_STEPS, target)[0]
+            return integrate_kinked(integrand, _PATH_STEPS, KINKED_TOLERANCE)[0]
         return integrate_smooth(integrand, self.tolerance)
 
     def _integrand(self, starts: Array, ends: Array, objective: Objective) -> Integrand:
@@ -124,35 +112,12 @@ class SmoothEngine(Engine):
         count_work(len(points))
         return self.linearise(points)
 
-    def _batches(
-        self, paths: Paths
-    ) -> Iterator[tuple[slice, Array, Array, Array, Objective]]:
-        """Some rows, some baselines' weights, and the paths' ends and objective."""
-        (n, p), m = paths.rows.shape, len(paths.weights)
-        for some in slices(m, self.n_pairs(p)):
-            baselines, weights = dense(paths.baselines[some]), paths.weights[some]
-            for i in slices(n, self.n_pairs(p) // len(weights)):
-                rows = dense(paths.rows[i])
-                row = repeated(len(rows), len(weights))
-                starts, ends = np.tile(baselines, (len(rows), 1)), rows[row]
-                yield i, weights, starts, ends, paths.objective.take(i.start + row)
-
-    def _by_nodes(
-        self, paths: Paths, row: Indices, baseline: Indices, *, finer: bool
-    ) -> Array:
-        """The :class:`Rule` for a given number of nodes."""
-        assert paths.n_steps is not None
-        n_steps = max(2 * paths.n_steps, 4) if finer else paths.n_steps
-        values = np.empty((len(row), paths.layout.n_features))
-        for i in slices(len(row), self.n_pairs(paths.rows.shape[1])):
-            starts, ends = (
-                dense(paths.baselines[baseline[i]]),
-                dense(paths.rows[row[i]]),
-            )
-            objective = paths.objective.take(row[i])
-            gradients = self.mean_gradients(starts, ends, objective, n_steps)
-            values[i] = paths.layout.fold((ends - starts) * gradients)
-        return values * paths.weights[baseline, None]
+    def _by_nodes(self, batch: PathBatch, finer: bool) -> Array:
+        """The :class:`Rule` of a quadrature."""
+        pairs = batch.as_pairs()
+        if finer and pairs.n_steps is not None:
+            pairs = replace(pairs, n_steps=max(2 * pairs.n_steps, 4))
+        return self.pairs(pairs) * pairs.weights[:, None]
 
     def _estimate_kinked(self, paths: Paths) -> Estimate:
         """The last doubling of each path's steps gives its error at no cost.
@@ -160,24 +125,24 @@ class SmoothEngine(Engine):
         A kink anywhere in a step of width h errs by h / √12 of the gradient's jump, in
         root mean square, and the doubling that led to h changed the sum by h / 2 of it.
         """
-        shape = paths.rows.shape[0], paths.layout.n_features
-        values, variances = np.zeros(shape), np.zeros(shape)
-        for rows, weights, starts, ends, objective in self._batches(paths):
-            integrand = self._integrand(starts, ends, objective)
+        (n, p), d = paths.rows.shape, paths.layout.n_features
+        values, variances = np.zeros((n, d)), np.zeros((n, d))
+        # The paths' errors are nearly independent, and shrink in their weighted mean.
+        target = KINKED_TOLERANCE * min(1 / float(np.linalg.norm(paths.weights)), 2)
+        for rows, some, batch in paths.batches(self.n_pairs(p)):
+            starts, ends, weights = (
+                dense(batch.starts),
+                dense(batch.ends),
+                paths.weights[some],
+            )
+            integrand = self._integrand(starts, ends, batch.objective)
             shares, changes = (
-                paths.layout.fold(integrand.steps * g).reshape(
-                    -1, len(weights), shape[1]
-                )
-                for g in integrate_kinked(integrand, _PATH_STEPS, _target(paths))
+                paths.layout.fold(integrand.steps * slopes).reshape(-1, len(weights), d)
+                for slopes in integrate_kinked(integrand, _PATH_STEPS, target)
             )
             values[rows] += weights @ shares
             variances[rows] += weights**2 @ changes**2 / 3
         return Estimate(values, variances)
-
-
-def _target(paths: Paths) -> float:
-    """The paths' errors are nearly independent, and shrink in their weighted mean."""
-    return KINKED_TOLERANCE * min(1 / float(np.linalg.norm(paths.weights)), 2)
 
 
 def _points_per_path(paths: Paths) -> float:

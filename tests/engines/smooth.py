@@ -1,5 +1,7 @@
 """What the tests of the engines with gradients have in common."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from skcig._engines.base import Layout, Paths
@@ -22,6 +24,10 @@ def paths_between(rows, baselines, contrast=(1.0,), link=None, n_steps=None):
         Layout.plain(rows.shape[1]),
     )
     return Paths(rows, baselines, uneven_weights(m), objective, layout, n_steps)
+
+
+def values_of(engine, paths):
+    return engine.estimate(replace(paths, measures_error=False)).values
 
 
 def by_differences(f, rows, baselines, n_panels=12, h=1e-3):

@@ -19,6 +19,7 @@ from skcig._engines.blackbox import BlackBoxEngine, calls, engine
 from skcig._engines.links import IDENTITY, Elementwise, Softmax
 from skcig._engines.objective import Objective
 from tests import oracles
+from tests.engines.smooth import values_of
 
 STEPS = [None, 1, 2, 3, 8]
 
@@ -54,7 +55,7 @@ def black_box(f):
 
 
 def attribute(f, rows, baselines, **options):
-    return black_box(f).attribute(make_paths(rows, baselines, **options))
+    return values_of(black_box(f), make_paths(rows, baselines, **options))
 
 
 def sample(n_rows, n_baselines, d):
@@ -348,7 +349,7 @@ def test_a_row_depends_on_neither_the_batch_nor_the_chunks(monkeypatch):
 def test_the_seed_picks_the_orders():
     paths = make_paths(*sample(2, 3, 9)[:2], n_steps=4)
     one, same, other = (
-        black_box(rugged).attribute(replace(paths, seed=s)) for s in (0, 0, 1)
+        values_of(black_box(rugged), replace(paths, seed=s)) for s in (0, 0, 1)
     )
     assert_array_equal(one, same)
     assert not np.allclose(one, other)
@@ -428,6 +429,6 @@ def test_the_calls_are_estimated_and_pooled(d, flips, n_steps):
 
     estimate = black_box(f).n_calls(replace(paths, n_steps=n_steps))
     assert not sizes
-    black_box(f).attribute(replace(paths, n_steps=n_steps))
+    values_of(black_box(f), replace(paths, n_steps=n_steps))
     assert 0.6 < estimate / sum(sizes) < 1.5
     assert len(sizes) < 10 + sum(sizes) / 4000

@@ -21,7 +21,13 @@ from skcig._engines.base import UnsupportedModelError
 from skcig._engines.links import Affine, Elementwise
 from skcig._libraries.sklearn.kernel import read as read_kernel
 from tests import oracles
-from tests.engines.smooth import assert_close, by_differences, gaps, paths_between
+from tests.engines.smooth import (
+    assert_close,
+    by_differences,
+    gaps,
+    paths_between,
+    values_of,
+)
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(60, 4))
@@ -64,7 +70,7 @@ def fitted(model, X=X):
 
 def attribute(model, rows=ROWS, baselines=BASELINES, **options):
     paths = paths_between(rows, baselines, **options)
-    return read_kernel(model, rows).attribute(paths)
+    return values_of(read_kernel(model, rows), paths)
 
 
 @pytest.mark.parametrize("model", MODELS, ids=str)
@@ -153,7 +159,7 @@ def test_after_affine_steps(model):
     model, f = fitted(model, second(first(X)))
     engine = read_kernel(model, ROWS).after(second).after(first)
     expected = by_differences(lambda X: f(second(first(X))), ROWS, BASELINES)
-    assert_close(engine.attribute(paths_between(ROWS, BASELINES)), expected, 1e-8)
+    assert_close(values_of(engine, paths_between(ROWS, BASELINES)), expected, 1e-8)
 
     nearby = ROWS[:1] + 1e-7
     slope = by_differences(lambda X: f(second(first(X))), nearby, ROWS[:1]) / 1e-7

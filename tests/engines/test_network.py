@@ -24,6 +24,7 @@ from tests.engines.smooth import (
     gaps,
     paths_between,
     uneven_weights,
+    values_of,
 )
 
 rng = np.random.default_rng(0)
@@ -54,7 +55,7 @@ def network(shape, activation="relu", X=X):
 
 def attribute(model, rows=ROWS, baselines=BASELINES, contrast=CONTRAST, link=None):
     paths = paths_between(rows, baselines, contrast, link)
-    return read_network(model, rows).attribute(paths)
+    return values_of(read_network(model, rows), paths)
 
 
 def by_pieces(model, link, rows=ROWS, baselines=BASELINES):
@@ -253,7 +254,7 @@ def test_after_an_affine_step():
     affine = Affine(np.arange(15.0).reshape(5, 3) % 4 - 1, np.ones(3))
     model = network((7, 5), "tanh", affine(X))
     engine = read_network(model, ROWS).after(affine)
-    values = engine.attribute(paths_between(ROWS, BASELINES, CONTRAST))
+    values = values_of(engine, paths_between(ROWS, BASELINES, CONTRAST))
     expected = by_differences(
         lambda X: model.predict(affine(X)) @ CONTRAST, ROWS, BASELINES, 40, 2e-4
     )

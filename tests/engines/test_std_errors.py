@@ -19,7 +19,7 @@ from skcig import CIGExplainer, IGExplainer
 from skcig._attribution.results import Attributions, gather
 from skcig._engines import errors
 from tests import composed, oracles
-from tests.engines.smooth import by_differences
+from tests.engines.smooth import by_differences, values_of
 from tests.reading.data import FRAME, TWO, X, booster, y
 
 ROWS, BASELINES, WEIGHTS = X[:12], X[-64:], np.full(64, 1 / 64)
@@ -201,7 +201,7 @@ def test_the_check_costs_about_a_quarter_more_calls():
     objective = route.readout.objective(np.zeros(len(ROWS), dtype=int), None)
     paths = integrator.paths(route.locate(ROWS), objective)
     sizes.clear()
-    values, alone = route.engine.attribute(paths), sum(sizes)
+    values, alone = values_of(route.engine, paths), sum(sizes)
     assert_array_equal(route.engine.estimate(paths).values, values)
     assert alone < sum(sizes) - alone < 1.3 * alone
 

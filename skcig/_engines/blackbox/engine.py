@@ -13,10 +13,9 @@ import numpy as np
 from scipy import sparse
 
 from ..._chunks import slices
-from ..._inputs import dense
 from ..._types import Array, Indices, Matrix, issparse
-from ..base import Engine, Estimate, Layout, Paths, Segments, differs
-from ..errors import integrate, integrate_with_errors
+from ..base import Engine, Estimate, Layout, PathBatch, Paths, Segments, differs
+from ..errors import integrate, integrate_pairs
 from ..objective import Objective
 from .calls import Model
 from .draws import Keys, derive, uniform
@@ -112,19 +111,14 @@ class BlackBoxEngine(Engine):
                 np.add.at(credits, (i[line], feature), values)
         return layout.slopes_of(credits, segments.moves)
 
-    def attribute(self, paths: Paths) -> Matrix:
-        return integrate(self._by_steps, paths, paths.width)
-
     def estimate(self, paths: Paths) -> Estimate:
-        return integrate_with_errors(self._by_steps, paths, paths.width)
+        return integrate(self._by_steps, paths, keeps_sparse=True)
 
     def pairs(self, paths: Paths) -> Matrix:
-        each = np.arange(len(paths.weights))
-        values = self._by_steps(paths, each, each, finer=False)
-        return dense(values) / paths.weights[:, None]
+        return integrate_pairs(self._by_steps, paths)
 
     def n_calls(self, paths: Paths) -> int:
-        """About how many rows :meth:`attribute` would pass to the model.
+        """About how many rows :meth:`estimate` passes to the model, errors aside.
 
         By default a smooth model needs less than half of this.
         """
@@ -138,19 +132,25 @@ class BlackBoxEngine(Engine):
         calls = _count_calls(_lines(paths, plan, row, trip), plan.n_steps[trip])
         return round(n_rows * plan.n_steps.sum() * np.mean(calls / plan.n_steps[trip]))
 
-    def _by_steps(
-        self, paths: Paths, rows: Indices, baselines: Indices, *, finer: bool
-    ) -> Matrix:
+    def _by_steps(self, batch: PathBatch, finer: bool) -> Matrix:
         """The black box's :class:`Rule`."""
+        paths, rows, is_adaptive = batch.paths, batch.row, batch.paths.n_steps is None
         plan = Plan.of(paths.weights, paths.n_steps, paths.seed)
         plan = plan.finer() if finer else plan
-        pairs, trips = plan.trips_from(baselines)
+        pairs, trips = plan.trips_from(batch.baseline)
         shape = len(rows), paths.layout.n_features
 
         def credits() -> Iterator[tuple[Indices, Indices, Array]]:
             for some in slices(len(trips), _chunk_size(paths, plan.n_steps[trips])):
                 pair, trip = pairs[some], trips[some]
-                line, feature, values = self._travel(paths, plan, rows[pair], trip)
+                objective, n_steps = (
+                    paths.objective.take(rows[pair]),
+                    plan.n_steps[trip],
+                )
+                line, feature, values = self._credit(
+                    _lines(paths, plan, rows[pair], trip),
+                    Trips(objective, n_steps, is_adaptive, plan.keys[trip]),
+                )
                 yield pair[line], feature, values * plan.weights[trip][line]
 
         if issparse(paths.rows):
@@ -159,14 +159,6 @@ class BlackBoxEngine(Engine):
         for pair, feature, values in credits():
             np.add.at(total.ravel(), pair * shape[1] + feature, values)
         return total
-
-    def _travel(
-        self, paths: Paths, plan: Plan, row: Indices, trip: Indices
-    ) -> tuple[Indices, Indices, Array]:
-        """The shares of some trips to some rows."""
-        objective, adaptive = paths.objective.take(row), paths.n_steps is None
-        trips = Trips(objective, plan.n_steps[trip], adaptive, plan.keys[trip])
-        return self._credit(_lines(paths, plan, row, trip), trips)
 
     def _credit(self, lines: Lines, trips: Trips) -> tuple[Indices, Indices, Array]:
         """The line, the feature and the size of each share."""

@@ -1,6 +1,6 @@
 """Engines under a link, and engines side by side."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from operator import or_
@@ -13,56 +13,40 @@ from ..._types import Array, Indices, Mask, Matrix
 from ..base import Cuts, Engine, Estimate, Layout, Levels, Member, Paths, Segments
 from ..links import Link, runs
 from ..objective import Objective
-from .segments import attribute_by_segments, estimate_by_segments, pairs_by_segments
+from .segments import Composed, Roughness, bends_of, entangled_by, roughness_of
 from .steps import Transformer, transform
 
 # Stands in where only the kind of an objective matters.
 PLAIN = Objective(np.empty((0, 0)))
 
 
-class Composed(Engine):
-    """An engine that is as rough as the roughest of its ``parts``."""
-
-    def _inherit(self, *parts: Engine) -> None:
-        for name in (
-            "tolerance",
-            "rounding",
-            "is_sampled",
-            "may_bend",
-            "takes_steps",
-            "is_opaque",
-        ):
-            object.__setattr__(self, name, max(getattr(part, name) for part in parts))
-        object.__setattr__(self, "cost", sum(part.cost for part in parts))
-        object.__setattr__(self, "shares_jumps", parts[-1].shares_jumps)
-
-
 @dataclass(frozen=True, eq=False)
 class Linked(Composed):
-    """An engine's scores, through a link."""
+    """An engine's scores, through a link.
+
+    It ``keeps_name`` if the link is the model's own: to the user nothing is composed.
+    """
 
     engine: Engine
     link: Link
+    keeps_name: bool = False
 
     def __post_init__(self) -> None:
         self._inherit(self.engine)
+        if self.keeps_name:
+            object.__setattr__(self, "name", self.engine.name)
 
     def scores(self, points: Matrix, layout: Layout) -> Array:
         return self.link(self.engine.scores(points, layout))
 
-    def attribute(self, paths: Paths) -> Matrix:
-        if self._defeats_quadrature(paths.objective):
-            return attribute_by_segments(self, paths)
-        return self.engine.attribute(self._before_link(paths))
-
     def estimate(self, paths: Paths) -> Estimate:
         if self._defeats_quadrature(paths.objective):
-            return estimate_by_segments(self, paths)
+            return super().estimate(paths)
         return self.engine.estimate(self._before_link(paths))
 
     def pairs(self, paths: Paths) -> Matrix:
         if self._defeats_quadrature(paths.objective):
-            return pairs_by_segments(self, paths)
+            return super().pairs(paths)
         return self.engine.pairs(self._before_link(paths))
 
     def effect_of(self, feature: int, paths: Paths) -> Array:
@@ -93,17 +77,17 @@ class Linked(Composed):
         cuts = self.engine.cuts(objective.after(self.link))
         return cuts | Cuts.COUPLING if self._defeats_quadrature(objective) else cuts
 
-    def roughness(self, objective: Objective) -> int:
-        return self.engine.roughness(objective.after(self.link))
+    def roughness(self, objective: Objective) -> Roughness:
+        return roughness_of(self.engine, objective.after(self.link))
 
     def crossings(self, segments: Segments) -> tuple[Indices, Array]:
         return self.engine.crossings(segments)
 
     def entangles(self, segments: Segments) -> Mask:
-        return self.engine.entangles(segments)
+        return entangled_by(self.engine, segments)
 
     def bends(self, points: Array, layout: Layout) -> Array:
-        return self.engine.bends(points, layout)
+        return bends_of(self.engine, points, layout)
 
     def unlinked(self) -> tuple[Engine, Link]:
         return self.engine, self.link
@@ -112,12 +96,13 @@ class Linked(Composed):
         return replace(paths, objective=paths.objective.after(self.link))
 
     def _defeats_quadrature(self, objective: Objective) -> bool:
+        """A quadrature would miss the jumps of a rough link; segments do not."""
         integrates = self.engine.has_gradient and not self.engine.is_affine
         return integrates and not (self.link.is_smooth and objective.is_smooth)
 
 
 @dataclass(frozen=True, eq=False)
-class Beside(Composed, Transformer):
+class BesideEngine(Transformer):
     """The scores of several members, each on the path that it would follow alone.
 
     ``fused`` is the same model as one chain, if all the members are steps before trees
@@ -128,38 +113,26 @@ class Beside(Composed, Transformer):
     fused: Engine | None = None
 
     def __post_init__(self) -> None:
-        self._inherit(
-            *sorted((m.engine for m in self.members), key=lambda e: -e.shares_jumps)
-        )
+        self._inherit(*(member.engine for member in self.members))
 
     def scores(self, points: Matrix, layout: Layout) -> Array:
         return np.hstack(
-            [
-                m.engine.scores(m.select(points), layout.take(m.columns))
-                for m in self.members
-            ]
+            [e.scores(x, own) for e, x, own in self._split(points, layout)]
         )
 
     def transform(self, points: Array, layout: Layout) -> tuple[Array, Levels]:
         levels: dict[int, pd.Index] = {}
         parts = []
-        for member, run in zip(self.members, runs(self._widths)):
-            own = member.select(points), layout.take(member.columns)
-            part, own_levels = transform(member.engine, *own)
+        for inputs, run in zip(self._split(points, layout), runs(self._widths)):
+            part, own_levels = transform(*inputs)
             parts.append(part)
             levels |= {run.start + k: values for k, values in own_levels.items()}
         return np.hstack(parts), levels
 
-    def attribute(self, paths: Paths) -> Matrix:
-        terms = paths.objective.terms(self._widths)
-        if terms is None:
-            return attribute_by_segments(self.fused or self, paths)
-        return self._sum(lambda engine, own: engine.attribute(own), paths, terms)
-
     def pairs(self, paths: Paths) -> Matrix:
         terms = paths.objective.terms(self._widths)
         if terms is None:
-            return pairs_by_segments(self.fused or self, paths)
+            return (self.fused or super()).pairs(paths)
         return self._sum(lambda engine, own: engine.pairs(own), paths, terms)
 
     def effect_of(self, feature: int, paths: Paths) -> Array:
@@ -173,12 +146,12 @@ class Beside(Composed, Transformer):
     def estimate(self, paths: Paths) -> Estimate:
         terms = paths.objective.terms(self._widths)
         if terms is None:
-            return estimate_by_segments(self.fused or self, paths)
+            return (self.fused or super()).estimate(paths)
         total = Estimate(np.zeros((paths.rows.shape[0], paths.layout.n_features)))
         for member, term in zip(self.members, terms):
             if term.contrast.any():
                 total += member.engine.estimate(_paths_of(member, paths, term))
-            elif member.engine.may_err(term):
+            elif paths.measures_error and member.engine.may_err(term):
                 # Whether there are errors must not depend on the rows' targets.
                 zeros = np.zeros(total.values.shape)
                 total += Estimate(zeros, zeros)
@@ -188,7 +161,7 @@ class Beside(Composed, Transformer):
         if objective.terms(self._widths) is None:
             if self.fused:
                 return self.fused.slopes(segments, objective)
-            objective = Objective(self.score_slopes(segments, objective))
+            objective = Objective(self._score_slopes(segments, objective))
         slopes = np.zeros(segments.starts.shape)
         for member, term in zip(self.members, objective.terms(self._widths) or ()):
             chosen = np.flatnonzero(term.contrast.any(axis=1))
@@ -200,12 +173,8 @@ class Beside(Composed, Transformer):
         return slopes
 
     def magnitude(self, points: Matrix, layout: Layout) -> Array:
-        return np.hstack(
-            [
-                m.engine.magnitude(m.select(points), layout.take(m.columns))
-                for m in self.members
-            ]
-        )
+        inputs = self._split(points, layout)
+        return np.hstack([engine.magnitude(x, own) for engine, x, own in inputs])
 
     def n_calls(self, paths: Paths) -> int:
         return sum(
@@ -223,9 +192,9 @@ class Beside(Composed, Transformer):
             or_, (m.engine.cuts(t) for m, t in zip(self.members, terms)), cuts
         )
 
-    def roughness(self, objective: Objective) -> int:
-        alone = max(member.engine.roughness(PLAIN) for member in self.members)
-        return min(alone + (not objective.is_smooth), 2)
+    def roughness(self, objective: Objective) -> Roughness:
+        alone = max(roughness_of(member.engine, PLAIN) for member in self.members)
+        return alone.under(Roughness(not objective.is_smooth))
 
     def crossings(self, segments: Segments) -> tuple[Indices, Array]:
         found = (m.engine.crossings(_segments_of(m, segments)) for m in self.members)
@@ -233,16 +202,20 @@ class Beside(Composed, Transformer):
         return which, times
 
     def entangles(self, segments: Segments) -> Mask:
-        found = [m.engine.entangles(_segments_of(m, segments)) for m in self.members]
+        found = [
+            entangled_by(m.engine, _segments_of(m, segments)) for m in self.members
+        ]
         return np.logical_or.reduce(found)
 
     def bends(self, points: Array, layout: Layout) -> Array:
-        return np.hstack(
-            [
-                m.engine.bends(points[:, m.columns], layout.take(m.columns))
-                for m in self.members
-            ]
-        )
+        return np.hstack([bends_of(*inputs) for inputs in self._split(points, layout)])
+
+    def _split(
+        self, points: Matrix, layout: Layout
+    ) -> Iterator[tuple[Engine, Matrix, Layout]]:
+        """Each member's engine, with its own columns of the points."""
+        for member in self.members:
+            yield member.engine, member.select(points), layout.take(member.columns)
 
     def _sum(
         self,

@@ -14,11 +14,11 @@ from operator import or_
 import numpy as np
 
 from ..._types import Array
-from ..base import Cuts, Engine, Layout, Member, Segments
+from ..base import Cuts, Engine, Layout, Member, Segments, as_mergeable
 from ..links import IDENTITY, Affine, Blocks, Link, links_in, runs, series
 from ..objective import Objective
-from .beside import Beside, Linked
-from .chain import Chain, Joint
+from .beside import BesideEngine, Linked
+from .chain import ChainEngine, Joint
 from .steps import MIXED
 
 
@@ -47,7 +47,7 @@ def linked(engine: Engine, link: Link) -> Engine:
     engine, inner = engine.unlinked()
     link = series(inner, link)
     first, *rest = links_in(link) or [IDENTITY]
-    if isinstance(first, Affine) and (folded := engine.then(first)):
+    if isinstance(first, Affine) and (folded := as_mergeable(engine).then(first)):
         engine, link = folded, series(*rest)
     return engine if link is IDENTITY else Linked(engine, link)
 
@@ -55,24 +55,26 @@ def linked(engine: Engine, link: Link) -> Engine:
 def beside(members: Sequence[Member], p: int) -> Engine:
     """The engine, on points of p columns, for the scores of all the members."""
     engines, links = zip(*(member.engine.unlinked() for member in members))
-    widths = tuple(engine.n_scores or 0 for engine in engines)
+    widths = tuple(as_mergeable(engine).n_scores or 0 for engine in engines)
     if len(set(map(type, engines))) > 1 or not all(widths):
-        return Beside(tuple(members))
+        return BesideEngine(tuple(members))
     bare = [
         Member(e, m.columns, width) for e, m, width in zip(engines, members, widths)
     ]
     link: Link = IDENTITY
     if any(own is not IDENTITY for own in links):
         link = Blocks(links, widths, tuple(member.n_scores for member in members))
-    if merged := engines[0].merged(bare, p):
+    if merged := as_mergeable(engines[0]).merged(bare, p):
         return linked(merged, link)
     fused = _fused(bare, p)
-    return Beside(tuple(members), fused and linked(fused, link))
+    return BesideEngine(tuple(members), fused and linked(fused, link))
 
 
-def _fused(members: Sequence[Member], p: int) -> Chain | None:
+def _fused(members: Sequence[Member], p: int) -> ChainEngine | None:
     """Chains side by side as one: all their first stages, and then all the rest."""
-    chains = [member.engine for member in members if isinstance(member.engine, Chain)]
+    chains = [
+        member.engine for member in members if isinstance(member.engine, ChainEngine)
+    ]
     widths = [len(chain.joint.sources) for chain in chains]
     if not chains:
         return None
@@ -81,7 +83,7 @@ def _fused(members: Sequence[Member], p: int) -> Chain | None:
         for chain, member, run in zip(chains, members, runs(widths))
     ]
     second = beside(seconds, sum(widths))
-    if isinstance(second, Beside) and not second.fused:
+    if isinstance(second, BesideEngine) and not second.fused:
         return None
     firsts, sources, mixes = [], [], np.zeros(p, dtype=bool)
     for chain, member, width in zip(chains, members, widths):
@@ -96,18 +98,19 @@ def _fused(members: Sequence[Member], p: int) -> Chain | None:
         mixes,
         reduce(or_, (chain.joint.cuts for chain in chains)),
     )
-    return Chain(Beside(tuple(firsts)), joint, second)
+    return ChainEngine(BesideEngine(tuple(firsts)), joint, second)
 
 
 def chain(first: Engine, joint: Joint, second: Engine) -> Engine:
     """The engine for ``second`` of the columns that ``first`` makes."""
     second, link = second.unlinked()
-    if (affine := first.as_affine()) and (whole := second.after(affine)):
+    affine = as_mergeable(first).as_affine()
+    if affine and (whole := as_mergeable(second).after(affine)):
         return linked(whole, link)
     if Cuts.COUPLING in joint.cuts:  # the first stage is made of models
-        if affine := second.as_affine():
+        if affine := as_mergeable(second).as_affine():
             return linked(first, series(affine, link))
         if (joint.sources == MIXED).all():
             layout = joint.layout(Layout.plain(1), {})
             return linked(first, series(_ModelLink(second, layout), link))
-    return linked(Chain(first, joint, second), link)
+    return linked(ChainEngine(first, joint, second), link)

@@ -1,19 +1,18 @@
 """Engines in series, joined by the chain rule on the segments of a path."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from ..._chunks import rows_per_chunk, slices
 from ..._inputs import dense
 from ..._types import Array, Indices, Mask, Matrix
-from ..base import Cuts, Engine, Estimate, Layout, Levels, Paths, Segments
+from ..base import Cuts, Engine, Layout, Levels, Mergeable, Segments, as_mergeable
 from ..blackbox import BlackBoxEngine
 from ..blackbox.lines import Lines
 from ..objective import Objective, repeated
-from .beside import PLAIN, Composed
-from .segments import attribute_by_segments, estimate_by_segments, pairs_by_segments
+from .beside import PLAIN
+from .segments import Composed, Roughness, bends_of, entangled_by, roughness_of
 from .steps import MIXED, Transformer, transform
 
 
@@ -54,7 +53,7 @@ class Joint:
 
 
 @dataclass(frozen=True, eq=False)
-class Chain(Composed):
+class ChainEngine(Composed, Mergeable):
     """One stage and then another, joined by the chain rule on each segment."""
 
     first: Engine
@@ -74,18 +73,10 @@ class Chain(Composed):
             [self.second.scores(*self._forward(points[i], layout)) for i in parts]
         )
 
-    def attribute(self, paths: Paths) -> Matrix:
-        return attribute_by_segments(self, paths)
-
-    def estimate(self, paths: Paths) -> Estimate:
-        return estimate_by_segments(self, paths)
-
-    def pairs(self, paths: Paths) -> Matrix:
-        return pairs_by_segments(self, paths)
-
     def slopes(self, segments: Segments, objective: Objective) -> Array:
         middle = np.flatnonzero(segments.middle)
-        # Flips are players only as long as each keeps to columns of its own.
+        # Shapley sharing needs each discrete feature to feed separate outputs. Where a
+        # step mixes them, the whole chain is called as a black box instead.
         is_tangled = self.entangles(segments.take(middle))
         if not is_tangled.any():
             return self._by_chain_rule(segments, objective)
@@ -105,45 +96,40 @@ class Chain(Composed):
 
     @property
     def n_scores(self) -> int | None:
-        return self.second.n_scores
+        return as_mergeable(self.second).n_scores
 
     def cuts(self, objective: Objective) -> Cuts:
         return self.joint.cuts | self.second.cuts(objective)
 
-    def roughness(self, objective: Objective) -> int:
-        own = Cuts.COUPLING in self.joint.cuts and self.first.roughness(PLAIN)
-        return min(own + self.second.roughness(objective), 2)
+    def roughness(self, objective: Objective) -> Roughness:
+        later = roughness_of(self.second, objective)
+        if Cuts.COUPLING in self.joint.cuts:  # the first stage is made of models
+            return roughness_of(self.first, PLAIN).under(later)
+        return later
 
     def crossings(self, segments: Segments) -> tuple[Indices, Array]:
         return self.first.crossings(segments)
 
     def entangles(self, segments: Segments) -> Mask:
         flips = Lines.between(segments.starts, segments.ends, segments.layout).flips
-        tangled: Any = (
-            flips & (self.joint.mixes | (not self.second.shares_jumps))
-        ).any(axis=1)
+        is_unshared = self.joint.mixes | (not self.second.shares_jumps)
+        tangled = np.logical_or.reduce(flips & is_unshared, axis=1)
         # What a step mixes was only guessed, so look at what it does on these segments.
         rest = np.flatnonzero(~tangled & flips.any(axis=1))
         if len(rest) and self.is_opaque:
             some = segments.take(rest)
             points, layout = self._forward(some.points, some.layout)
             outputs = replace(some, points=points, layout=layout)
-            tangled[rest] = self.second.entangles(outputs)
+            tangled[rest] = entangled_by(self.second, outputs)
             if isinstance(self.first, Transformer):
                 tangled[rest] |= self.first.strays(some, outputs)
         return tangled
 
     def bends(self, points: Array, layout: Layout) -> Array:
-        if not self.may_bend:
-            return super().bends(points, layout)
         outputs, after = self._forward(points, layout)
         own = (self.joint.sources == MIXED) & (Cuts.BENDS in self.joint.cuts)
-        return np.hstack(
-            [
-                outputs[:, own] / self.joint.spreads[own],
-                self.second.bends(outputs, after),
-            ]
-        )
+        later = bends_of(self.second, outputs, after)
+        return np.hstack([outputs[:, own] / self.joint.spreads[own], later])
 
     def _forward(self, points: Matrix, layout: Layout) -> tuple[Array, Layout]:
         outputs, levels = transform(self.first, dense(points), layout)

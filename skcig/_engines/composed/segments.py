@@ -6,6 +6,7 @@ a segment is halved while a step bends it, or while it holds much of a coupled c
 """
 
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import partial
 
 import numpy as np
@@ -13,11 +14,11 @@ import numpy as np
 from ..._chunks import slices
 from ..._inputs import dense
 from ..._types import Array, Indices, Mask, Matrix
-from ..base import Cuts, Engine, Estimate, Paths, Segments
+from ..base import Cuts, Engine, Estimate, Layout, PathBatch, Paths, Segments
 from ..blackbox.draws import Keys, derive, uniform
 from ..blackbox.knots import WINDOW
 from ..blackbox.lines import Lines, ramps
-from ..errors import integrate, integrate_with_errors
+from ..errors import integrate, integrate_pairs
 from ..objective import Objective
 
 # The paths' errors are nearly independent, so a baseline of weight w gets
@@ -37,6 +38,70 @@ _MOST_GROWTH = 32  # in a path's number of segments
 _NARROW = 2.0**-17  # half of a segment around a crossing, whose time is rounded
 _USUAL_CROSSINGS = 256
 _CELLS = 2**18  # in the first knots of the paths that are worked on together
+_INHERITED = "tolerance rounding is_sampled takes_steps may_bend is_opaque"
+
+
+class Roughness(IntEnum):
+    """Which of two things can jump: a model's scores, and a function of them."""
+
+    SMOOTH, ONE_JUMPS, BOTH_JUMP = range(3)
+
+    def under(self, other: "Roughness") -> "Roughness":
+        """That of a function, as rough as ``other``, of scores as rough as this."""
+        return Roughness(min(self + other, Roughness.BOTH_JUMP))
+
+
+class Composed(Engine):
+    """A part of a composed model. It can say where a path needs short segments."""
+
+    #: Whether it holds a step of which nothing is known but what it returns.
+    is_opaque: bool = False
+    #: Whether :meth:`bends` has any columns.
+    may_bend: bool = False
+
+    def estimate(self, paths: Paths) -> Estimate:
+        is_exact = not self.may_err(paths.objective)
+        return integrate(partial(by_segments, self), paths, is_exact=is_exact)
+
+    def pairs(self, paths: Paths) -> Matrix:
+        return integrate_pairs(partial(by_segments, self), paths)
+
+    def roughness(self, objective: Objective) -> Roughness:
+        return Roughness(1 + (not objective.is_smooth))
+
+    def entangles(self, segments: Segments) -> Mask:
+        """The segments in which a step mixes a column that flips with others."""
+        return np.zeros(len(segments.first), dtype=bool)
+
+    def bends(self, points: Array, layout: Layout) -> Array:
+        """Values that should run nearly straight along a segment, in typical units."""
+        raise NotImplementedError
+
+    def _inherit(self, *parts: Engine) -> None:
+        """Be as inexact as the worst of these parts, and as costly as all together."""
+        for name in _INHERITED.split():
+            worst = max(getattr(part, name, False) for part in parts)
+            object.__setattr__(self, name, worst)  # since the dataclasses are frozen
+        object.__setattr__(self, "cost", sum(part.cost for part in parts))
+        object.__setattr__(self, "shares_jumps", all(p.shares_jumps for p in parts))
+
+
+def roughness_of(engine: Engine, objective: Objective) -> Roughness:
+    if isinstance(engine, Composed):
+        return engine.roughness(objective)
+    return Roughness((not engine.has_gradient) + (not objective.is_smooth))
+
+
+def entangled_by(engine: Engine, segments: Segments) -> Mask:
+    if isinstance(engine, Composed):
+        return engine.entangles(segments)
+    return np.zeros(len(segments.first), dtype=bool)
+
+
+def bends_of(engine: Engine, points: Array, layout: Layout) -> Array:
+    if isinstance(engine, Composed) and engine.may_bend:
+        return engine.bends(points, layout)
+    return np.empty((len(points), 0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,28 +139,9 @@ class _Knots:
         return (self.times[at] + self.times[at + 1]) / 2
 
 
-def attribute_by_segments(engine: Engine, paths: Paths) -> Matrix:
-    """What ``engine.attribute`` returns, from ``engine.slopes``."""
-    return integrate(partial(_by_segments, engine), paths)
-
-
-def estimate_by_segments(engine: Engine, paths: Paths) -> Estimate:
-    """What ``engine.estimate`` returns."""
-    if not engine.may_err(paths.objective):
-        return Estimate(attribute_by_segments(engine, paths))
-    return integrate_with_errors(partial(_by_segments, engine), paths)
-
-
-def pairs_by_segments(engine: Engine, paths: Paths) -> Array:
-    """What ``engine.pairs`` returns."""
-    each = np.arange(len(paths.weights))
-    return _by_segments(engine, paths, each, each, finer=False) / paths.weights[:, None]
-
-
-def _by_segments(
-    engine: Engine, paths: Paths, rows: Indices, baselines: Indices, *, finer: bool
-) -> Array:
+def by_segments(engine: Engine, batch: PathBatch, finer: bool) -> Array:
     """The :class:`Rule` of an engine that has slopes."""
+    paths = batch.paths
     p, m = paths.rows.shape[1], len(paths.weights)
     cuts = engine.cuts(paths.objective)
     n_steps = np.maximum(np.round(_STEPS * np.sqrt(paths.weights)), _FEWEST_STEPS)
@@ -103,15 +149,17 @@ def _by_segments(
     if finer:
         n_steps = 2 * np.maximum(n_steps, _USUAL_STEPS if cuts else 2)
     keys = derive(derive(np.zeros(1, np.uint64), paths.seed), np.arange(m))
-    values = np.empty((len(rows), paths.layout.n_features))
+    values = np.empty((len(batch.row), paths.layout.n_features))
     # A member's jump can carry a rough link across a step, and the next one back again.
-    at_crossings = Cuts.COUPLING in cuts and engine.roughness(paths.objective) == 2
-    n_knots = n_steps[baselines].mean() + 3 + at_crossings * _USUAL_CROSSINGS
-    for pairs in slices(len(rows), int(_CELLS / (max(p, 16) * n_knots))):
-        row, baseline = rows[pairs], baselines[pairs]
-        starts, ends = dense(paths.baselines[baseline]), dense(paths.rows[row])
+    at_crossings = Cuts.COUPLING in cuts and (
+        roughness_of(engine, paths.objective) is Roughness.BOTH_JUMP
+    )
+    n_knots = n_steps[batch.baseline].mean() + 3 + at_crossings * _USUAL_CROSSINGS
+    for pairs in slices(len(batch.row), int(_CELLS / (max(p, 16) * n_knots))):
+        some = batch.take(pairs)
+        starts, ends, baseline = dense(some.starts), dense(some.ends), some.baseline
         lines = Lines.between(starts, ends, paths.layout)
-        objective = paths.objective.take(row)
+        objective = some.objective
         knots = _even_knots(lines, n_steps[baseline], bool(cuts), keys[baseline])
         if at_crossings:
             whole = Segments.between(starts, ends, paths.layout)
@@ -120,8 +168,8 @@ def _by_segments(
             knots = _refined(knots, lines, n_steps[baseline], engine, objective)
         segments, path = _segments(knots, lines, keys[baseline])
         credits = engine.slopes(segments, objective.take(path)) * segments.moves
-        credits = np.add.reduceat(credits, np.searchsorted(path, range(len(row))))
-        values[pairs] = paths.layout.fold(credits * paths.weights[baseline, None])
+        credits = np.add.reduceat(credits, np.searchsorted(path, range(len(ends))))
+        values[pairs] = paths.layout.fold(credits * some.weights[:, None])
     return values
 
 
@@ -151,7 +199,7 @@ def _refined(
 ) -> _Knots:
     """Halve segments until each is resolved, on the evidence of its own path alone."""
     cuts, layout = engine.cuts(objective), lines.layout
-    limits = _BENDS[engine.roughness(objective)]
+    limits = _BENDS[roughness_of(engine, objective)]
 
     def observe(path: Indices, times: Array, depth: int) -> Array:
         """The objective, where it counts, and then the values that should not bend."""
@@ -159,7 +207,7 @@ def _refined(
         outputs = np.zeros(len(path))
         if Cuts.COUPLING in cuts and depth < _CHANGE_DEPTH:
             outputs = objective.take(path)(engine.scores(points, layout))
-        return np.column_stack([outputs, engine.bends(points, layout)])
+        return np.column_stack([outputs, bends_of(engine, points, layout)])
 
     seen = observe(knots.path, knots.times, 0)
     at = np.flatnonzero(knots.times < 1)

@@ -15,9 +15,9 @@ import pandas as pd
 from ..._chunks import slices
 from ..._inputs import dense
 from ..._types import Array, Indices, Mask, Matrix
-from ..base import Engine, Layout, Levels, Paths, Segments, differs
+from ..base import Engine, Estimate, Layout, Levels, Paths, Segments, differs
 from ..objective import Objective
-from .segments import attribute_by_segments
+from .segments import Composed, Roughness
 
 #: In place of a source, for a column that is made of several.
 MIXED = -1
@@ -25,7 +25,7 @@ MIXED = -1
 _CELLS = 2**20  # in one call of a step
 
 
-class Transformer(Engine):
+class Transformer(Composed):
     """An engine whose scores may be columns of any kind, for a later stage to read."""
 
     @abstractmethod
@@ -55,8 +55,8 @@ def transform(engine: Engine, points: Array, layout: Layout) -> tuple[Array, Lev
 class Passthrough(Transformer):
     """The columns themselves."""
 
-    def roughness(self, objective: Objective) -> int:
-        return 0
+    def roughness(self, objective: Objective) -> Roughness:
+        return Roughness.SMOOTH
 
     def transform(self, points: Array, layout: Layout) -> tuple[Array, Levels]:
         return points, layout.levels
@@ -64,11 +64,11 @@ class Passthrough(Transformer):
     def slopes(self, segments: Segments, objective: Objective) -> Array:
         return objective.mean_slope(segments.starts, segments.ends)
 
-    def attribute(self, paths: Paths) -> Matrix:
+    def estimate(self, paths: Paths) -> Estimate:
         if not paths.objective.is_linear:
-            return attribute_by_segments(self, paths)
+            return super().estimate(paths)
         moves = dense(paths.rows) - paths.weights @ paths.baselines
-        return paths.layout.fold(moves * paths.objective.contrast)
+        return Estimate(paths.layout.fold(moves * paths.objective.contrast))
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,9 +102,6 @@ class Step(Transformer):
 
     def transform(self, points: Array, layout: Layout) -> tuple[Array, Levels]:
         return self.function(points, layout, {}, None)
-
-    def attribute(self, paths: Paths) -> Matrix:
-        return attribute_by_segments(self, paths)
 
     def slopes(self, segments: Segments, objective: Objective) -> Array:
         points, levels = self.transform(segments.points, segments.layout)
@@ -208,7 +205,7 @@ class Step(Transformer):
 
     def _derivative(self, segments: Segments, j: int, slopes: Array) -> Array:
         """The slope in an input that stands still; 0 at a jump."""
-        points = np.tile((segments.starts), (3, 1, 1))
+        points = np.tile(segments.starts, (3, 1, 1))
         reach = 1e-6 * np.maximum(np.abs(points[0, :, j]), 1e-2)
         points[:, :, j] += np.outer([-1, 0, 1], reach)
         values, _ = self.transform(points.reshape(-1, points.shape[2]), segments.layout)
@@ -232,9 +229,8 @@ def _is_edge(progress: Array) -> Mask:
     the path never makes, and the two orders disagree about it.
     """
     forward, backward = np.diff(progress, axis=1, prepend=0)
-    return 2 * np.abs(forward + backward).sum(axis=0) > np.abs(forward - backward).sum(
-        axis=0
-    )
+    disagreement = np.abs(forward + backward).sum(axis=0)
+    return 2 * disagreement > np.abs(forward - backward).sum(axis=0)
 
 
 def _apart(a: Array, b: Array) -> Mask:

@@ -3,18 +3,18 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import erfcx
 
 from ..._inputs import dense
 from ..._types import Array, Matrix
+from ..base import Mergeable
 from ..links import Affine
 from ..network.engine import NetworkEngine
 from ..network.layers import RELU, Head
 from ..objective import Objective
 from ..quadrature import Integrand, Pullback, integrate_smooth
 from ..smooth import SmoothEngine
-from . import gaussian
-from .functions import Kernel, Mapped, SquaredDistance
-from .functions import gaussian as gaussian_profile
+from .functions import Kernel, Mapped, SquaredDistance, gaussian
 
 _BLOCK = 2**16  # numbers in a block of kernel values, which should stay in cache
 _SHORT = 0.01  # in length scales: a path too short for the closed form
@@ -31,7 +31,7 @@ class LinearKernelEngine(NetworkEngine):
 
 
 @dataclass(frozen=True, eq=False)
-class KernelEngine(SmoothEngine):
+class KernelEngine(SmoothEngine, Mergeable):
     """Explains ``readout(kernel(x))``, where x has passed through any affine steps."""
 
     name = "kernel"
@@ -64,7 +64,6 @@ class KernelEngine(SmoothEngine):
         ends: Array,
         objective: Objective,
         n_steps: int | None = None,
-        target: float = 0.0,
     ) -> Array:
         starts, ends = self._enter(starts), self._enter(ends)
         gradients, left = np.empty_like(starts), np.ones(len(starts), bool)
@@ -72,7 +71,7 @@ class KernelEngine(SmoothEngine):
         if distance is not None and objective.is_linear:
             left = np.linalg.norm(distance.gain * (ends - starts), axis=1) < _SHORT
             coefficients = objective.contrast[~left] @ self.readout.matrix.T
-            gradients[~left] = gaussian.mean_gradients(
+            gradients[~left] = _gaussian_mean_gradients(
                 distance, starts[~left], ends[~left], coefficients
             )
         if left.any():
@@ -85,7 +84,7 @@ class KernelEngine(SmoothEngine):
     def _gaussian_distance(self) -> SquaredDistance | None:
         """The distance d, if the kernel is exp(-d)."""
         match self.kernel:
-            case Mapped(profile, SquaredDistance() as d) if profile is gaussian_profile:
+            case Mapped(profile, SquaredDistance() as d) if profile is gaussian:
                 return d
         return None
 
@@ -103,3 +102,37 @@ class KernelEngine(SmoothEngine):
         for step in reversed(self.steps):
             gradients = gradients @ step.matrix.T
         return gradients
+
+
+def _gaussian_mean_gradients(
+    distance: SquaredDistance, starts: Array, ends: Array, coefficients: Array
+) -> Array:
+    """For path i, the mean gradient of ``coefficients[i] · exp(-distance)``.
+
+    Measure distance u along the path from the point nearest to a centre. There the
+    kernel is exp(-h² - u²), for a constant h, and its integral is an error function.
+    The rounding error is in inverse proportion to the path's length.
+    """
+    origins = distance.scaled(starts)
+    steps = distance.gain * (ends - starts)
+    length = np.linalg.norm(steps, axis=1, keepdims=True)
+    direction = steps / length
+
+    first, last = distance.linearise(starts)[0], distance.linearise(ends)[0]
+    u0 = (last - first) / (2 * length) - length / 2
+    u1 = u0 + length
+    k0, k1 = np.exp(-first), np.exp(-last)
+
+    # exp(-h²) erfc(|u|) = k erfcx(|u|), which neither cancels nor overflows in a tail.
+    area = np.copysign(k0 * erfcx(np.abs(u0)), u0)
+    area -= np.copysign(k1 * erfcx(np.abs(u1)), u1)
+    passes_peak = np.signbit(u0) != np.signbit(u1)
+    area += 2 * passes_peak * np.exp(np.minimum(u0 * u0 - first, 0))
+    area *= coefficients
+
+    # Along the path the gradient integrates to the change in value. Across it, each
+    # centre pulls in a constant direction, in proportion to the kernel.
+    along = np.vecdot(coefficients, k1 - k0)[:, None] * direction
+    pull = area @ distance.centres - area.sum(axis=1, keepdims=True) * origins
+    across = pull - np.vecdot(pull, direction)[:, None] * direction
+    return distance.gain * (along + np.sqrt(np.pi) * across) / length

@@ -13,7 +13,7 @@ from scipy import sparse
 from ..._chunks import slices
 from ..._inputs import dense
 from ..._types import Array, Matrix, Sparse, issparse
-from ..base import Paths
+from ..base import Estimate, Mergeable, Paths
 from ..links import Affine
 from ..objective import Objective
 from ..quadrature import Pullback
@@ -28,7 +28,7 @@ _MANY_ROWS = 16  # enough to repay a matrix product for each baseline
 
 
 @dataclass(frozen=True, eq=False)
-class NetworkEngine(SmoothEngine):
+class NetworkEngine(SmoothEngine, Mergeable):
     """Integrated gradients of ``head(first(x))``."""
 
     name = "network"
@@ -63,12 +63,11 @@ class NetworkEngine(SmoothEngine):
         ends: Array,
         objective: Objective,
         n_steps: int | None = None,
-        target: float = 0.0,
     ) -> Array:
         levels = self.first(starts), self.first(ends)
         return in_pairs(self.head, *levels, objective) @ self.first.matrix.T
 
-    def attribute(self, paths: Paths) -> Matrix:
+    def estimate(self, paths: Paths) -> Estimate:
         (n, p), m = paths.rows.shape, paths.baselines.shape[0]
         values = np.zeros((n, paths.layout.n_features))
         n_baselines = 4096 if issparse(paths.rows) else min(4096, _MAX_CELLS // p)
@@ -79,7 +78,7 @@ class NetworkEngine(SmoothEngine):
             for i in slices(n, min(_MAX_ROWS, _MAX_CELLS // p)):
                 chunk = paths.of_rows(i)
                 values[i] += paths.layout.fold(self._attribute(chunk, baselines))
-        return values
+        return Estimate(values)
 
     def _attribute(self, paths: Paths, baselines: "_Baselines") -> Array:
         """Σ w (x - b) ⊙ W g, as (x - c) ⊙ W Σ w g less Σ w (b - c) ⊙ W g."""

@@ -9,8 +9,9 @@ from scipy import sparse
 
 from ..._chunks import slices
 from ..._types import Array, Indices, Mask, Matrix, Sparse, issparse
-from ..base import Engine, Layout, Member, Paths, Segments
-from ..composed.segments import pairs_by_segments
+from ..base import Engine, Estimate, Layout, Member, Mergeable, Paths, Segments
+from ..composed.segments import by_segments
+from ..errors import integrate_pairs
 from ..lanes import has_avx512
 from ..links import Affine
 from ..objective import Objective
@@ -38,7 +39,7 @@ _MOST_DEPTH = 64
 
 
 @dataclass(frozen=True, eq=False)
-class TreeEngine(Engine):
+class TreeEngine(Engine, Mergeable):
     """The engine for any model whose scores are a sum of trees."""
 
     name = "trees"
@@ -56,7 +57,7 @@ class TreeEngine(Engine):
         chunks = self._chunks(points.shape[0])
         return np.vstack([self._scores(self._read(points[c], layout)) for c in chunks])
 
-    def attribute(self, paths: Paths) -> Matrix:
+    def estimate(self, paths: Paths) -> Estimate:
         layout, n = paths.layout, paths.rows.shape[0]
         owners, players = self._players(layout)
         if issparse(paths.rows):
@@ -65,13 +66,12 @@ class TreeEngine(Engine):
                 for rows in self._chunks(n)
             ]
             used = sparse.vstack(parts, format="csr")
-            return sparse.csr_array(
-                (used.data, owners[used.indices], used.indptr), (n, layout.n_features)
-            )
+            entries = used.data, owners[used.indices], used.indptr
+            return Estimate(sparse.csr_array(entries, (n, layout.n_features)))
         values = np.zeros((n, layout.n_features))
         for rows in self._chunks(n):
             values[rows, owners] = self._totals(paths.of_rows(rows), players)[:, 0]
-        return values
+        return Estimate(values)
 
     def per_path(self, paths: Paths) -> Array:
         owners, players = self._players(paths.layout)
@@ -84,7 +84,7 @@ class TreeEngine(Engine):
         return values
 
     def pairs(self, paths: Paths) -> Matrix:
-        return pairs_by_segments(self, paths)
+        return integrate_pairs(partial(by_segments, self), paths)
 
     def effect_of(self, feature: int, paths: Paths) -> Array:
         """A feature is held at one end of the paths by jumping at the other."""

@@ -51,7 +51,7 @@ def convolutional(activation, pool):
 
 def attribute(module, rows=ROWS, baselines=BASELINES, n_steps=None, link=None):
     paths = paths_between(rows, baselines, SECOND, link, n_steps)
-    return read_torch(module, rows).attribute(paths)
+    return read_torch(module, rows).estimate(paths).values
 
 
 def by_captum(
@@ -219,7 +219,7 @@ def test_a_plain_stack_takes_the_exact_engine():
     scores = engine.scores(paths.rows, paths.layout)
     assert_close(scores, call_module(module, IMAGES), 1e-12)
     fine = by_captum(module.eval(), IMAGES, BACKDROPS, 4000, "riemann_middle")
-    assert_close(engine.attribute(paths), fine, 2e-3)
+    assert_close(engine.estimate(paths).values, fine, 2e-3)
 
 
 def test_a_stack_that_may_do_something_else_is_left_to_autograd():

@@ -2,9 +2,12 @@ import os
 import shutil
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
+import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 
 import skcig
 
@@ -110,3 +113,74 @@ def test_other_libraries_keep_numbas_own_cache(site, tmp_path):
     )
     run("import skcig, other; other.f()", site, tmp_path / "home")
     assert list(site.glob("__pycache__/other.*.nbc"))
+
+
+MODELS = """
+import warnings
+import numpy as np
+from sklearn.ensemble import GradientBoostingClassifier
+from sklearn.neural_network import MLPClassifier
+from skcig import DFAXExplainer, IGExplainer
+
+warnings.simplefilter("error", RuntimeWarning)
+X = np.random.default_rng(0).integers(4, size=(60, 3)).astype(float)  # with ties
+y = X[:, 0] * X[:, 1] > X[:, 2]
+values = []
+
+def explain(model, engine, output):
+    explainer = IGExplainer(model.fit(X, y), baseline=X[:30], output=output).fit(X)
+    values.append(explainer.explain(X[-3:]).values)
+    assert explainer.engine_ == engine
+
+for activation in ("relu", "tanh"):
+    network = MLPClassifier((24, 24), activation=activation, max_iter=5, random_state=0)
+    explain(network, "network", "margin")
+    explain(network, "network", "probability")
+trees = GradientBoostingClassifier(n_estimators=3, random_state=0)
+explain(trees, "trees", "margin")
+"""
+
+MORE_MODELS = """
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import PolynomialFeatures
+
+explain(trees, "trees", "probability")
+explain(make_pipeline(PolynomialFeatures(), trees), "composed", "margin")
+for kernel in ("gaussian", "sinne"):
+    values.append(DFAXExplainer(kernel=kernel).fit(X, y).explain(X[-3:]).values)
+"""
+
+# Numba itself needs its internals, so they are hidden only from skcig.
+WITHOUT_INTERNALS = """
+import builtins
+
+def guarded(name, globals=None, *args, usual=builtins.__import__, **kwargs):
+    is_ours = (globals or {}).get("__name__", "").startswith("skcig")
+    if is_ours and name.startswith("numba.") and name != "numba.extending":
+        raise ImportError(name)
+    return usual(name, globals, *args, **kwargs)
+
+builtins.__import__ = guarded
+"""
+
+
+def assert_gives_the_usual_values(script, tmp_path, before="", **settings):
+    usual = {}
+    with warnings.catch_warnings():
+        exec(script, usual)
+    after = """
+from skcig._engines.lanes import has_lanes
+assert not has_lanes()
+print(*np.ravel(values))
+"""
+    printed = run(before + script + after, tmp_path, tmp_path / "home", **settings)
+    assert_allclose(np.array(printed, float), np.ravel(usual["values"]), atol=1e-6)
+    assert not list(tmp_path.rglob("*.nbc"))
+
+
+def test_the_numbers_are_the_same_with_the_jit_off(tmp_path):
+    assert_gives_the_usual_values(MODELS + MORE_MODELS, tmp_path, NUMBA_DISABLE_JIT="1")
+
+
+def test_the_numbers_are_the_same_if_numbas_internals_are_gone(tmp_path):
+    assert_gives_the_usual_values(MODELS, tmp_path, before=WITHOUT_INTERNALS)

@@ -6,18 +6,20 @@ the inner one. LLVM maps it to whichever vector instructions the host has.
 
 Lanes hold floats or unsigned integers. They take arithmetic with their kind
 or with numbers. A set of lanes, such as ``a > b``, is an integer with a bit for each.
+
+They lean on Numba's internals, so code that uses them first asks :func:`has_lanes`.
 """
 
 import math
 import operator
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.core.registry import cpu_target
+from llvmlite import binding, ir
+from numba import config, types
 from numba.extending import intrinsic, models, overload, register_model
 from numpy.typing import DTypeLike, NDArray
 
@@ -25,6 +27,7 @@ from .._jit import jit
 from .._types import Array
 
 WIDTH = 32
+_BIT, _INT32 = ir.IntType(1), ir.IntType(32)
 
 #: Compiles a loop that allocates nothing, and so need not count references to arrays.
 #: Sums may be reordered to fill vector lanes; NaN and infinity keep their meaning.
@@ -46,9 +49,29 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, lanes, ir.VectorType(number, lanes.width))
 
 
+@cache
+def has_lanes() -> bool:
+    """Whether this Numba compiles lanes, and rightly; it cannot if its JIT is off."""
+    try:
+        return bool(_probe(padded(np.arange(5.0)[None]), 1) == 2 * (2 + 3 + 4))
+    except Exception:  # whatever a Numba with other internals may raise
+        return False
+
+
+@hot_loop
+def _probe(values: Array, least: int) -> float:
+    lanes = load(values, (0, 0))
+    store(values, (0, 0), where(lanes > least, 2 * lanes, spread(0.0, WIDTH)))
+    return total(load(values, (0, 0)))
+
+
 def has_avx512() -> bool:
-    """Whether Numba compiles for registers that hold 32 integers of 16 bits."""
-    return "+avx512bw" in cpu_target.target_context.codegen().magic_tuple()[2]
+    """Whether Numba compiles lanes for registers that hold 32 integers of 16 bits."""
+    features = config.CPU_FEATURES
+    with suppress(RuntimeError):  # LLVM cannot tell the features of every processor
+        if features is None and config.ENABLE_AVX:
+            features = binding.get_host_cpu_features().flatten()
+    return "+avx512bw" in (features or "") and has_lanes()
 
 
 def aligned_zeros(*shape: int, dtype: DTypeLike = np.float64) -> NDArray[Any]:
@@ -101,6 +124,8 @@ def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
 def _address(
     context: Any, builder: Any, signature: Any, args: Any, lanes: Lanes
 ) -> Any:
+    from numba.core import cgutils  # late, so that has_lanes can find it gone
+
     array_type, index_type = signature.args[:2]
     array = context.make_array(array_type)(context, builder, args[0])
     index = [
@@ -117,12 +142,17 @@ def count_bits(_: Any, bits: Any) -> Any:
     return bits(bits), lambda _, builder, __, args: builder.ctpop(args[0])
 
 
+def lowest_bit(bits: Any) -> Any:
+    """The position of the lowest bit that is set. This needs no lanes, nor any JIT."""
+    return type(bits)((int(bits) & -int(bits)).bit_length() - 1)
+
+
 @intrinsic
-def lowest_bit(_: Any, bits: Any) -> Any:
-    """The position of the lowest bit that is set."""
-    return bits(bits), lambda _, builder, __, args: builder.cttz(
-        args[0], cgutils.true_bit
-    )
+def _cttz(_: Any, bits: Any) -> Any:
+    return bits(bits), lambda _, builder, __, args: builder.cttz(args[0], _BIT(1))
+
+
+overload(lowest_bit)(lambda bits: lambda bits: _cttz(bits))
 
 
 @intrinsic
@@ -133,7 +163,7 @@ def total(_: Any, lanes: Any) -> Any:
         double = ir.DoubleType()
         kind = ir.FunctionType(double, [double, args[0].type])
         name = f"llvm.vector.reduce.fadd.v{lanes.width}f64"
-        reduce = cgutils.get_or_insert_function(builder.module, kind, name)
+        reduce = builder.module.declare_intrinsic(name, fnty=kind)
         return builder.call(reduce, [double(-0.0), args[0]], fastmath=("reassoc",))
 
     return types.float64(lanes), generate
@@ -146,7 +176,7 @@ def narrow(_: Any, lanes: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         halves = builder.bitcast(args[0], ir.VectorType(ir.IntType(16), 2 * width))
-        low = ir.VectorType(cgutils.int32_t, width)([*range(0, 2 * width, 2)])
+        low = ir.VectorType(_INT32, width)([*range(0, 2 * width, 2)])
         return builder.shuffle_vector(halves, halves, low)
 
     return Lanes(types.uint16, width)(lanes), generate
@@ -170,7 +200,7 @@ def where(_: Any, bits: Any, chosen: Any, other: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         mask = builder.trunc(args[0], ir.IntType(lanes.width))
-        mask = builder.bitcast(mask, ir.VectorType(cgutils.bool_t, lanes.width))
+        mask = builder.bitcast(mask, ir.VectorType(_BIT, lanes.width))
         operands = _operands(context, builder, signature.args[1:], args[1:])
         return builder.select(mask, *operands)
 
@@ -185,11 +215,11 @@ def _operands(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
     """Lanes as they are; a number converted, and copied to every lane."""
     lanes = _lanes_among(*kinds)
     empty = context.get_value_type(lanes)(None)
-    zeros = ir.VectorType(cgutils.int32_t, lanes.width)(None)
+    zeros = ir.VectorType(_INT32, lanes.width)(None)
 
     def spread(value: Any, kind: Any) -> Any:
         number = context.cast(builder, value, kind, lanes.dtype)
-        first = builder.insert_element(empty, number, cgutils.int32_t(0))
+        first = builder.insert_element(empty, number, _INT32(0))
         return builder.shuffle_vector(first, first, zeros)
 
     return [v if kind == lanes else spread(v, kind) for v, kind in zip(values, kinds)]

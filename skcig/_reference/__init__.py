@@ -14,8 +14,14 @@ from .neutrality import (
     near_weights,
     neutral_weights,
 )
-from .one_output import neutral_subset, spare_rows
-from .support import Support, full_support, mass_support, thin
+from .support import (
+    Support,
+    full_support,
+    mass_support,
+    neutral_subset,
+    spare_rows,
+    thin,
+)
 
 __all__ = [
     "LARGEST_HERD",

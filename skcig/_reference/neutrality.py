@@ -62,7 +62,7 @@ class NeutralWeights:
 
 
 @dataclass(frozen=True, eq=False)
-class _Sample:
+class _Population:
     """The rows of positive frequency, seen from one neutral value."""
 
     distances: Array
@@ -116,12 +116,12 @@ def neutral_weights(
     kernel_mean = np.average(kernel_gaps, axis=0, weights=counts)
     mean = np.average(gaps, axis=0, weights=counts)
 
-    def sample_at(moved: float) -> _Sample:
+    def sample_at(moved: float) -> _Population:
         shifted = gaps - moved * mean
         noise = ROUNDING * (np.abs(scale) + moved * np.abs(mean))
         shifted[np.abs(shifted) <= noise] = 0
         distances = np.linalg.norm(kernel_gaps - moved * kernel_mean, axis=1)
-        return _Sample(distances * shifted.any(axis=1), shifted, counts)
+        return _Population(distances * shifted.any(axis=1), shifted, counts)
 
     found, _ = _widen(sample_at(0.0), quantile)
     if found is None:
@@ -140,14 +140,14 @@ def near_weights(
 ) -> NeutralWeights:
     """The kernel's weights as they are, to be made neutral in one output at a time."""
     distances, present = np.linalg.norm(kernel_gaps, axis=1), frequencies > 0
-    sample = _Sample(distances[present], kernel_gaps[present], frequencies[present])
+    sample = _Population(distances[present], kernel_gaps[present], frequencies[present])
     bandwidth = select_bandwidth(sample.distances, sample.frequencies, quantile)
     weights = np.zeros(len(frequencies))
     weights[present] = gaussian_weights(sample.distances, sample.frequencies, bandwidth)
     return replace(sample.describe(weights[present], bandwidth), weights=weights)
 
 
-def _widen(sample: _Sample, quantile: float) -> tuple[NeutralWeights | None, float]:
+def _widen(sample: _Population, quantile: float) -> tuple[NeutralWeights | None, float]:
     """Widen the kernel until its projection retains enough of its effective size.
 
     Near the edge of the hull none does, and the one that retains most is returned,
@@ -170,7 +170,7 @@ def _widen(sample: _Sample, quantile: float) -> tuple[NeutralWeights | None, flo
     return best, most_retained
 
 
-def _bandwidths(sample: _Sample, quantile: float) -> Iterator[float]:
+def _bandwidths(sample: _Population, quantile: float) -> Iterator[float]:
     """The quantile's bandwidth, then wider ones until the kernel is nearly flat."""
     distances = sample.distances
     bandwidth = select_bandwidth(distances, sample.frequencies, quantile)
@@ -181,7 +181,7 @@ def _bandwidths(sample: _Sample, quantile: float) -> Iterator[float]:
         yield bandwidth
 
 
-def _move(sample_at: Callable[[float], _Sample], quantile: float) -> NeutralWeights:
+def _move(sample_at: Callable[[float], _Population], quantile: float) -> NeutralWeights:
     """Bisect for the shortest move toward the mean that gives well-spread weights."""
     best, too_short, enough = None, 0.0, 1.0
     for _ in range(BISECTIONS):

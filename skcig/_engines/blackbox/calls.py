@@ -8,7 +8,7 @@ from scipy import sparse
 
 from ..._chunks import slices
 from ..._types import Array, Indices, Matrix, issparse
-from .lines import Lines
+from ..lines import Lines
 
 #: The most numbers, and the most rows, that are passed to the model at once. The
 #: rows are limited too because many models expand each to thousands of numbers.
@@ -30,7 +30,7 @@ class Request:
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
+class ModelOnLines:
     """The model's scores at points that are written in the columns of ``lines``."""
 
     scores: Callable[[Matrix], Array]

@@ -15,14 +15,13 @@ from scipy import sparse
 from ..._chunks import slices
 from ..._types import Array, Indices, Matrix, issparse
 from ..base import Engine, Estimate, Layout, PathBatch, Paths, Segments, differs
+from ..draws import Keys, derive, uniform
 from ..errors import integrate, integrate_pairs
+from ..lines import Lines, ramps
 from ..objective import Objective
-from .calls import Model
-from .draws import Keys, derive, uniform
-from .knots import Trips, place
-from .lines import Lines, ramps
+from .calls import ModelOnLines
 from .shapley import Players, count_coalitions, share
-from .steps import EXACT_ALONE, EXACT_MIXED, Steps
+from .steps import EXACT_ALONE, EXACT_MIXED, Steps, Trips
 
 #: About how many numbers describe the steps that are worked on together.
 CHUNK_CELLS = 2**19
@@ -162,8 +161,8 @@ class BlackBoxEngine(Engine):
 
     def _credit(self, lines: Lines, trips: Trips) -> tuple[Indices, Indices, Array]:
         """The line, the feature and the size of each share."""
-        model = Model(partial(self.scores, layout=lines.layout), lines)
-        steps = Steps.between(place(model, trips), model, trips)
+        model = ModelOnLines(partial(self.scores, layout=lines.layout), lines)
+        steps = Steps.of(model, trips)
         players = Players.of(differs(steps.start, steps.end), steps.line, lines)
         return steps.line[players.step], players.feature, share(model, steps, players)
 

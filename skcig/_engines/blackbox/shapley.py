@@ -15,9 +15,9 @@ from scipy.special import comb
 
 from ..._chunks import slices
 from ..._types import Array, Indices, Mask
-from .calls import Model, Request
-from .draws import derive, permutations
-from .lines import Lines, ramps
+from ..draws import derive, permutations
+from ..lines import Lines, ramps
+from .calls import ModelOnLines, Request
 from .steps import Steps
 
 
@@ -154,7 +154,7 @@ def count_coalitions(n_players: Indices, n_walks: Indices, n_exact: Indices) -> 
     )
 
 
-def share(model: Model, steps: Steps, players: Players) -> Array:
+def share(model: ModelOnLines, steps: Steps, players: Players) -> Array:
     """Each player's part of its step's change."""
     exact = is_enumerated(players.count, steps.n_walks, steps.n_exact)
     tables = [

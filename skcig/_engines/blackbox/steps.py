@@ -1,17 +1,32 @@
-"""The stretches between knots, and how much effort each of them gets."""
+"""Where the black box cuts each path into steps, and how much effort each gets."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..._types import Array, Indices, Mask
+from ..draws import Keys, derive, uniform
+from ..lines import WINDOW, Knots, ramps
 from ..objective import Objective
-from .calls import Model
-from .draws import Keys, derive
-from .knots import Knots, Trips
+from .calls import ModelOnLines
 
 #: Every coalition of this many flips is tried: if nothing else moves, and otherwise.
 EXACT_ALONE, EXACT_MIXED = 10, 5
+# A first look at the output along a path divides it into this many equal parts.
+_PILOT_CELLS = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Trips:
+    """What each of P lines explains, and the steps and the randomness that it gets.
+
+    If ``adaptive``, a line along which the output is smooth takes fewer steps.
+    """
+
+    objective: Objective
+    n_steps: Indices
+    adaptive: bool
+    keys: Keys
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,9 +64,10 @@ class Steps:
     backward: Mask
 
     @classmethod
-    def between(cls, knots: Knots, model: Model, trips: Trips) -> "Steps":
+    def of(cls, model: ModelOnLines, trips: Trips) -> "Steps":
+        knots = _place_knots(model, trips)
         points = model.lines.at(knots.line, knots.times, knots.flipped)
-        first = np.flatnonzero(knots.line[:-1] == knots.line[1:])
+        first = knots.first
         line, last = knots.line[first], first + 1
         scores = model(knots.line, points).take(np.column_stack([first, last]), axis=0)
         objective = trips.objective.take(line)
@@ -101,6 +117,88 @@ class Steps:
             objective = self.objective.take(step[once].repeat(c))
             heights[once] = objective(scores[once].reshape(-1, n_scores)).reshape(-1, c)
         return heights
+
+
+def _place_knots(model: ModelOnLines, trips: Trips) -> Knots:
+    """Cut each line into its steps, and give the flips a step of their own."""
+    lines = model.lines
+    mixed = (lines.n_gliding > 0) & (lines.n_flipping > 0)
+    n_steps = np.where(lines.n_gliding > 0, np.maximum(trips.n_steps, 1 + mixed), 1)
+    # With three columns or fewer, every order is tried, and a step costs a few calls.
+    costly = (lines.n_gliding > 3) & (n_steps > 1)
+    if trips.adaptive and costly.any():
+        share = _share_needed(model, np.flatnonzero(costly), trips.objective)
+        n_steps[costly] = np.maximum(np.round(share * n_steps[costly]), 4)
+
+    # Steps that crowd toward a jump would be biased if it lies across an oblique
+    # boundary: the wider steps beside it would reach over to it too often.
+    knots = Knots.even(n_steps, uniform(trips.keys) - 0.5)
+    if mixed.any():
+        chosen = np.flatnonzero(mixed)
+        windows = np.where(_jumps_with_flips(model, trips, chosen), WINDOW, 0.0)
+        knots = _isolate_flips(knots, chosen, windows)
+    if costly.any():
+        first, line = knots.first, knots.line[knots.first]
+        is_flip = mixed[line] & (knots.flipped[first] != knots.flipped[first + 1])
+        knots = knots.halved(first[costly[line] & ~is_flip])
+    return knots
+
+
+def _jumps_with_flips(model: ModelOnLines, trips: Trips, chosen: Indices) -> Mask:
+    """Whether the model also jumps in a gliding column at t = ½.
+
+    Trees often do, as they split midway between two values. Each probe is a corner
+    of the window around t = ½, compared with the corner that has the same flips and
+    is opposite in every gliding column. The first two are the window's ends.
+    """
+    lines = model.lines
+    n_probes = 2 + trips.n_steps[chosen] // 4
+    group, probe = ramps(n_probes)
+    line, after = chosen[group], np.ones(len(group), dtype=bool)
+    early = lines.at(line, np.full(len(line), 0.5 - WINDOW), ~after)
+    late = lines.at(line, np.full(len(line), 0.5 + WINDOW), after)
+    owners = lines.owners(line[:, None], np.arange(lines.width))
+    ahead = uniform(derive(derive(~trips.keys[line], probe)[:, None], owners)) < 0.5
+    ahead[probe == 0], ahead[probe == 1] = False, True
+
+    corners = model(line, np.where(ahead, late, early))
+    opposite = model(line, np.where(ahead == lines.flips[line], late, early))
+    first = np.cumsum(n_probes) - n_probes
+    jump = np.maximum.reduceat(np.abs(corners - opposite).max(axis=1), first)
+    ends = [model(chosen, lines.start[chosen]), model(chosen, lines.end[chosen])]
+    spread = np.ptp([*ends, corners[first], corners[first + 1]], axis=0).max(axis=1)
+    # A smooth model changes across the window by about 2·WINDOW of its spread.
+    return jump > 20 * WINDOW * spread
+
+
+def _isolate_flips(knots: Knots, chosen: Indices, windows: Array) -> Knots:
+    """Replace the inner knot nearest to t = ½ by one on each side of the flips."""
+    times, flipped = knots.times.copy(), knots.flipped.copy()
+    before = np.flatnonzero(~flipped[:-1] & flipped[1:])[chosen]
+    later_is_nearer = times[before] + times[before + 1] < 1
+    nearest = before + later_is_nearer
+    times[nearest], flipped[nearest] = 0.5 - windows, False
+    knots = Knots(knots.line, times, flipped, knots.halfway)
+    return knots.insert(nearest, 0.5 + windows, ~flipped[nearest], halfway=False)
+
+
+def _share_needed(model: ModelOnLines, chosen: Indices, objective: Objective) -> Array:
+    """The share of the default steps that each chosen line needs, at a first look.
+
+    Relative to first differences, third differences are about 2 for trees, 0.1 for
+    ReLU networks and 0.001 for smooth models. A flat line counts as rough.
+    """
+    grid = np.linspace(0, 1, _PILOT_CELLS + 1)
+    line, times = np.repeat(chosen, len(grid)), np.tile(grid, len(chosen))
+    scores = model(line, model.lines.at(line, times, times > 0.5))
+    outputs = objective.take(line)(scores)
+    change = np.diff(outputs.reshape(len(chosen), -1))
+    # The flips have a step of their own, so their cell goes by its neighbours.
+    flips, middle = model.lines.n_flipping[chosen] > 0, _PILOT_CELLS // 2
+    change[flips, middle] = change[:, [middle - 1, middle + 1]][flips].mean(axis=1)
+    bends = np.abs(np.diff(change, 2)).sum(axis=1) + 1e-300
+    roughness = bends / (2 * np.abs(change).sum(axis=1) + 1e-300)
+    return np.clip(roughness**0.15, 0.3, 1)
 
 
 def _count_walks(n_pairs: Indices, second_halves: Indices) -> Indices:

@@ -132,7 +132,7 @@ class BesideEngine(Transformer):
     def pairs(self, paths: Paths) -> Matrix:
         terms = paths.objective.terms(self._widths)
         if terms is None:
-            return (self.fused or super()).pairs(paths)
+            return self.fused.pairs(paths) if self.fused else super().pairs(paths)
         return self._sum(lambda engine, own: engine.pairs(own), paths, terms)
 
     def effect_of(self, feature: int, paths: Paths) -> Array:
@@ -146,7 +146,7 @@ class BesideEngine(Transformer):
     def estimate(self, paths: Paths) -> Estimate:
         terms = paths.objective.terms(self._widths)
         if terms is None:
-            return (self.fused or super()).estimate(paths)
+            return self.fused.estimate(paths) if self.fused else super().estimate(paths)
         total = Estimate(np.zeros((paths.rows.shape[0], paths.layout.n_features)))
         for member, term in zip(self.members, terms):
             if term.contrast.any():

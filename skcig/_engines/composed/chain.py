@@ -9,7 +9,7 @@ from ..._inputs import dense
 from ..._types import Array, Indices, Mask, Matrix
 from ..base import Cuts, Engine, Layout, Levels, Mergeable, Segments, as_mergeable
 from ..blackbox import BlackBoxEngine
-from ..blackbox.lines import Lines
+from ..lines import Lines
 from ..objective import Objective, repeated
 from .beside import PLAIN
 from .segments import Composed, Roughness, bends_of, entangled_by, roughness_of

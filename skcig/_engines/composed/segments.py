@@ -5,7 +5,6 @@ is complete for any knots, and tends to the integrated gradients as they close u
 a segment is halved while a step bends it, or while it holds much of a coupled change.
 """
 
-from dataclasses import dataclass
 from enum import IntEnum
 from functools import partial
 
@@ -15,10 +14,9 @@ from ..._chunks import slices
 from ..._inputs import dense
 from ..._types import Array, Indices, Mask, Matrix
 from ..base import Cuts, Engine, Estimate, Layout, PathBatch, Paths, Segments
-from ..blackbox.draws import Keys, derive, uniform
-from ..blackbox.knots import WINDOW
-from ..blackbox.lines import Lines, ramps
+from ..draws import Keys, derive, uniform
 from ..errors import integrate, integrate_pairs
+from ..lines import WINDOW, Knots, Lines
 from ..objective import Objective
 
 # The paths' errors are nearly independent, so a baseline of weight w gets
@@ -104,41 +102,6 @@ def bends_of(engine: Engine, points: Array, layout: Layout) -> Array:
     return np.empty((len(points), 0))
 
 
-@dataclass(frozen=True, eq=False)
-class _Knots:
-    """Times on the paths, listed path after path from t = 0 to t = 1.
-
-    ``is_open`` marks the knots that start a segment which may still be halved.
-    """
-
-    path: Indices
-    times: Array
-    is_open: Mask
-
-    def halved(self, at: Indices) -> "_Knots":
-        """With the segments ``at`` halved, and only their halves open."""
-        is_open = np.zeros(len(self.path), dtype=bool)
-        is_open[at] = True
-        return _Knots(
-            np.insert(self.path, at + 1, self.path[at]),
-            np.insert(self.times, at + 1, self.middles(at)),
-            np.insert(is_open, at + 1, True),
-        )
-
-    def around(self, path: Indices, times: Array) -> "_Knots":
-        """With a narrow segment around each of these times."""
-        is_open = np.concatenate([self.is_open, np.repeat([False, True], len(path))])
-        path = np.concatenate([self.path, path, path])
-        times = np.concatenate([self.times, times - _NARROW, times + _NARROW])
-        is_kept = (np.abs(times - 0.5) > WINDOW) & (times > 0) & (times < 1)
-        is_kept[: len(self.path)] = True
-        order = np.flatnonzero(is_kept)[np.lexsort((times[is_kept], path[is_kept]))]
-        return _Knots(path[order], times[order], is_open[order])
-
-    def middles(self, at: Indices) -> Array:
-        return (self.times[at] + self.times[at + 1]) / 2
-
-
 def by_segments(engine: Engine, batch: PathBatch, finer: bool) -> Array:
     """The :class:`Rule` of an engine that has slopes."""
     paths = batch.paths
@@ -160,44 +123,59 @@ def by_segments(engine: Engine, batch: PathBatch, finer: bool) -> Array:
         starts, ends, baseline = dense(some.starts), dense(some.ends), some.baseline
         lines = Lines.between(starts, ends, paths.layout)
         objective = some.objective
-        knots = _even_knots(lines, n_steps[baseline], bool(cuts), keys[baseline])
+        crossings = np.empty(0, np.intp), np.empty(0)
         if at_crossings:
-            whole = Segments.between(starts, ends, paths.layout)
-            knots = knots.around(*engine.crossings(whole))
+            crossings = engine.crossings(Segments.between(starts, ends, paths.layout))
+        steps, own_keys = n_steps[baseline], keys[baseline]
+        knots, at = _first_knots(lines, steps, own_keys, bool(cuts), *crossings)
         if cuts:
-            knots = _refined(knots, lines, n_steps[baseline], engine, objective)
-        segments, path = _segments(knots, lines, keys[baseline])
+            knots = _refined(knots, at, lines, steps, engine, objective)
+        segments, path = _segments(knots, lines, own_keys)
         credits = engine.slopes(segments, objective.take(path)) * segments.moves
         credits = np.add.reduceat(credits, np.searchsorted(path, range(len(ends))))
         values[pairs] = paths.layout.fold(credits * some.weights[:, None])
     return values
 
 
-def _even_knots(lines: Lines, n_steps: Indices, is_cut: bool, keys: Keys) -> _Knots:
-    """Even steps, and a narrow segment around t = ½.
+def _first_knots(
+    lines: Lines,
+    n_steps: Indices,
+    keys: Keys,
+    is_cut: bool,
+    crossed: Indices,
+    when: Array,
+) -> tuple[Knots, Indices]:
+    """Even steps, and narrow segments around t = ½ and around some lines' crossings.
 
-    Trees often split midway between two values, which is when the flips happen. The
-    other knots are shifted off round times, where they would part what jumps together.
+    Trees often split midway between two values, which is when the flips happen. Also
+    returns the segments that may be halved: not the narrow ones, which are instants.
     """
     glides = lines.n_gliding > 0
-    n_steps = np.where(glides, n_steps, 1)
-    path, index = ramps(n_steps + 1)
-    times = (index + 0.9 * (uniform(keys) - 0.5)[path]) / n_steps[path]
-    times = np.where(index % n_steps[path] == 0, index / n_steps[path], times)
-    kept = np.abs(times - 0.5) > 2 * WINDOW
+    even = Knots.even(np.where(glides, n_steps, 1), 0.9 * (uniform(keys) - 0.5))
+    kept = np.abs(even.times - 0.5) > 2 * WINDOW
+    parts = [(even.line[kept], even.times[kept], glides[even.line[kept]])]
     middle = np.flatnonzero(glides & (is_cut | (lines.n_flipping > 0)))
-    path = np.concatenate([path[kept], middle, middle])
-    around = np.repeat([0.5 - WINDOW, 0.5 + WINDOW], len(middle))
-    times = np.concatenate([times[kept], around])
-    order = np.lexsort((times, path))
-    path, times = path[order], times[order]
-    return _Knots(path, times, glides[path] & (times < 1) & (times != 0.5 - WINDOW))
+    for side in (-1, 1):
+        times = when + side * _NARROW
+        kept = (np.abs(times - 0.5) > WINDOW) & (times > 0) & (times < 1)
+        line = np.append(middle, crossed[kept])
+        times = np.append(np.full(len(middle), 0.5 + side * WINDOW), times[kept])
+        parts.append((line, times, np.full(len(line), side > 0)))
+    line, times, may_halve = map(np.concatenate, zip(*parts))
+    order = np.lexsort((times, line))
+    at = np.flatnonzero((may_halve & (times < 1))[order])
+    return Knots.at(line[order], times[order]), at
 
 
 def _refined(
-    knots: _Knots, lines: Lines, n_steps: Indices, engine: Engine, objective: Objective
-) -> _Knots:
-    """Halve segments until each is resolved, on the evidence of its own path alone."""
+    knots: Knots,
+    at: Indices,
+    lines: Lines,
+    n_steps: Indices,
+    engine: Engine,
+    objective: Objective,
+) -> Knots:
+    """Halve the segments ``at`` until each is resolved, on its own path's evidence."""
     cuts, layout = engine.cuts(objective), lines.layout
     limits = _BENDS[roughness_of(engine, objective)]
 
@@ -209,26 +187,24 @@ def _refined(
             outputs = objective.take(path)(engine.scores(points, layout))
         return np.column_stack([outputs, bends_of(engine, points, layout)])
 
-    seen = observe(knots.path, knots.times, 0)
-    at = np.flatnonzero(knots.times < 1)
-    travel = np.bincount(knots.path[at], np.abs(seen[at + 1, 0] - seen[at, 0]))
-    most = np.bincount(knots.path) + _MOST_GROWTH * n_steps
+    seen = observe(knots.line, knots.times, 0)
+    travel = np.bincount(knots.line[knots.first], abs(np.diff(seen[:, 0]))[knots.first])
+    most = np.bincount(knots.line) + _MOST_GROWTH * n_steps
     for depth in range(_BEND_DEPTH):
-        has_room = np.bincount(knots.path) < most
-        at = np.flatnonzero(knots.is_open & has_room[knots.path])
+        has_room = np.bincount(knots.line) < most
+        at = at[has_room[knots.line[at]]]
         if not len(at):
             break
-        path = knots.path[at]
+        path = knots.line[at]
         start, end = seen[at], seen[at + 1]
         middle = observe(path, knots.middles(at), depth)
         rough = _is_bent(start[:, 1:], middle[:, 1:], end[:, 1:], limits, n_steps[path])
         if depth < _CHANGE_DEPTH:
-            change = np.abs(
-                np.diff([start[:, 0], middle[:, 0], end[:, 0]], axis=0)
-            ).sum(0)
+            change = abs(middle[:, 0] - start[:, 0]) + abs(end[:, 0] - middle[:, 0])
             rough |= change > travel[path] / (2 * n_steps[path])
-        knots = knots.halved(at[rough])
-        seen = np.insert(seen, at[rough] + 1, middle[rough], axis=0)
+        at = at[rough]
+        knots, seen = knots.halved(at), np.insert(seen, at + 1, middle[rough], axis=0)
+        at = ((at + np.arange(len(at)))[:, None] + [0, 1]).ravel()  # both new halves
     return knots
 
 
@@ -246,11 +222,11 @@ def _is_bent(
     return (is_bent | (np.isfinite(start) != np.isfinite(end))).any(axis=1)
 
 
-def _segments(knots: _Knots, lines: Lines, keys: Keys) -> tuple[Segments, Indices]:
+def _segments(knots: Knots, lines: Lines, keys: Keys) -> tuple[Segments, Indices]:
     """The segments between the knots, and the path of each."""
-    points = lines.at(knots.path, knots.times, knots.times > 0.5)
-    first = np.flatnonzero(knots.times < 1)
-    path, times = knots.path[first], knots.times[first]
+    points = lines.at(knots.line, knots.times, knots.times > 0.5)
+    first = knots.first
+    path, times = knots.line[first], knots.times[first]
     middle = (times == 0.5 - WINDOW) | (lines.n_gliding == 0)[path]
     keys = derive(keys[path], times * 2**40)
     return Segments(points, first, middle, keys, lines.layout), path

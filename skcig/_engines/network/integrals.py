@@ -55,7 +55,7 @@ def _closed_form(
     depth = len(head.layers) if objective.is_linear else None
     if depth == 1:
         return partial(_one_layer, head, rows, objective.contrast @ head.transposed[0])
-    if depth == 2 and head.activation == RELU:
+    if depth == 2 and head.activation == RELU and _has_lanes():
         from .two_layers import prepare
 
         return prepare(head, rows, objective.contrast)
@@ -69,14 +69,23 @@ def _between(head: Head, levels: Array) -> Integral:
             levels[start], levels[end]
         )
     if head.activation == RELU:
+        if not _has_lanes():
+            return partial(_piecewise, head, levels)
         from .walk import Walk
 
         return Walk(head, levels)
-    if np.mean([len(layer.matrix) for layer in head.layers]) < _NARROW:
+    width = np.mean([len(layer.matrix) for layer in head.layers])
+    if width < _NARROW or not _has_lanes():
         return partial(_smooth, head, levels)
     from .sigmoids import SigmoidNetwork
 
     return SigmoidNetwork(head, levels)
+
+
+def _has_lanes() -> bool:
+    from ..lanes import has_lanes  # late, as it imports Numba
+
+    return has_lanes()
 
 
 def _one_layer(head: Head, rows: Array, gains: Array, baselines: Array) -> Array:
@@ -101,3 +110,23 @@ def _smooth(
     starts, ends = levels.take(start, axis=0), levels.take(end, axis=0)
     integrand = Integrand(head.linearise, starts, ends - starts, objective, batch_size)
     return integrate_smooth(integrand, Engine.tolerance)
+
+
+def _piecewise(
+    head: Head, levels: Array, start: Indices, end: Indices, objective: Objective
+) -> Array:
+    """For ReLU units without compiled code: cut each path wherever a unit switches."""
+    gradients = np.empty((len(start), levels.shape[1]))
+    for i, (first, last) in enumerate(zip(levels[start], levels[end])):
+        t = np.array([0.0, 1.0])
+        for depth in range(len(head.layers)):
+            # This layer's levels are linear between the knots of those before it.
+            z = Head(head.layers[:depth], RELU)(first + np.outer(t, last - first))
+            k, unit = np.nonzero(np.diff(z > 0, axis=0))
+            share = z[k, unit] / (z[k, unit] - z[k + 1, unit])
+            t = np.union1d(t, t[k] + share * (t[k + 1] - t[k]))
+        points = first + np.outer(t, last - first)
+        scores, own = head(points), objective.take(np.full(len(t) - 1, i))
+        _, pullback = head.linearise((points[:-1] + points[1:]) / 2)
+        gradients[i] = np.diff(t) @ pullback(own.mean_slope(scores[:-1], scores[1:]))
+    return gradients

@@ -25,7 +25,7 @@ from ..lanes import (
     total,
 )
 from .crossings import Crossings, sort_crossings, sort_found
-from .layers import Head, Pairs
+from .layers import Head, LevelPaths
 
 # Between the two nearest knots of the earlier layers, the unit's level changes by
 # ``size``, and passes 0 a ``share`` of the way along. A path's ends have the layer -1.
@@ -33,7 +33,7 @@ KNOT = np.dtype(
     [("time", "f8"), ("share", "f8"), ("size", "f8"), ("layer", "i4"), ("unit", "u4")],
     align=True,
 )
-Knots: TypeAlias = NDArray[np.void]
+KnotRecords: TypeAlias = NDArray[np.void]
 Bits: TypeAlias = NDArray[np.int64]
 Positions: TypeAlias = NDArray[np.uint32]
 
@@ -67,8 +67,8 @@ class Room(NamedTuple):
     """Room for one path, of up to a given number of knots."""
 
     crossings: Crossings
-    switches: Knots  # of one layer, unsorted
-    spare: Knots
+    switches: KnotRecords  # of one layer, unsorted
+    spare: KnotRecords
     places: Positions  # where the earlier knots went, when a layer's were merged in
     on: Bits  # by run and earlier knot: the units of that layer that are on
     busy: Positions  # the knots that are followed by any switch
@@ -87,14 +87,14 @@ class Trace(NamedTuple):
     """The knots of consecutive paths, ends included. Path i's start at ``first[i]``."""
 
     first: Indices
-    knots: Knots
+    knots: KnotRecords
     scores: Array  # at each knot; with no columns, they are not computed
     on: Bits  # by path and layer: the units that are on at the start
 
 
 @hot_loop
 def find_knots(
-    stack: Stack, pairs: Pairs, second: Array, room: Room, trace: Trace
+    stack: Stack, pairs: LevelPaths, second: Array, room: Room, trace: Trace
 ) -> int:
     """Trace as many whole paths as there is room for, and return how many.
 
@@ -140,17 +140,16 @@ def find_knots(
 
 
 @hot_loop
-def _first_knots(start: Array, end: Array, crossings: Crossings, knots: Knots) -> int:
+def _first_knots(
+    start: Array, end: Array, crossings: Crossings, knots: KnotRecords
+) -> int:
     """List the ends of a path and the first layer's switches; return how many."""
     n = sort_crossings(start, end, crossings)
     for i in range(n):
         knot, unit = knots[i + 1], crossings.order[i]
         knot["time"] = knot["share"] = crossings.times[unit]
-        knot["size"], knot["layer"], knot["unit"] = (
-            abs(end[unit] - start[unit]),
-            0,
-            unit,
-        )
+        knot["size"] = abs(end[unit] - start[unit])
+        knot["layer"], knot["unit"] = 0, unit
     for i, time in (0, 0.0), (n + 1, 1.0):
         knots[i]["time"], knots[i]["layer"], knots[i]["unit"] = time, -1, 0
     return n + 2
@@ -164,7 +163,7 @@ def _read_signs(levels: Array, width: int, on: Bits) -> None:
 
 @hot_loop
 def _interpolate(
-    weights: Array, width: int, knots: Knots, first: int, last: int, levels: Array
+    weights: Array, width: int, knots: KnotRecords, first: int, last: int, levels: Array
 ) -> None:
     """From a layer's levels at two knots, find those at the knots between them.
 
@@ -187,7 +186,7 @@ def _interpolate(
 
 @hot_loop
 def _find_switches(
-    knots: Knots, levels: Array, layer: int, width: int, room: Room
+    knots: KnotRecords, levels: Array, layer: int, width: int, room: Room
 ) -> int:
     """List a layer's switches, as far as there is room, and return how many."""
     crossings, switches, _, _, _, busy, _ = room
@@ -220,7 +219,9 @@ def _find_switches(
 
 
 @hot_loop
-def _merge(earlier: Knots, n_switches: int, room: Room, knots: Knots) -> None:
+def _merge(
+    earlier: KnotRecords, n_switches: int, room: Room, knots: KnotRecords
+) -> None:
     """Put the earlier knots and the switches in one list, and note the ``places``."""
     crossings, switches, _, places, _, _, _ = room
     sort_found(crossings, n_switches)
@@ -276,7 +277,7 @@ def _multiply(
 def _fill(
     weights: Array,
     width: int,
-    knots: Knots,
+    knots: KnotRecords,
     places: Positions,
     busy: Positions,
     levels: Array,
@@ -292,7 +293,9 @@ def _fill(
 
 
 @hot_loop
-def _read_scores(stack: Stack, knots: Knots, levels: Array, scores: Array) -> None:
+def _read_scores(
+    stack: Stack, knots: KnotRecords, levels: Array, scores: Array
+) -> None:
     """Find the scores at every knot, from the last levels that were computed.
 
     Those are the last hidden layer's, at the knots of the layers before it; or if it

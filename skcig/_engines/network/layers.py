@@ -73,7 +73,7 @@ class Head:
         return levels, pullback
 
 
-class Pairs(NamedTuple):
+class LevelPaths(NamedTuple):
     """Paths in the first layer, from ``levels[start[i]]`` to ``levels[end[i]]``."""
 
     levels: Array

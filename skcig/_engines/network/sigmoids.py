@@ -26,7 +26,7 @@ from ..lanes import (
 )
 from ..objective import Objective
 from ..quadrature import BaseIntegrand, Slope, Sums, integrate_smooth
-from .layers import TANH, Head, Pairs
+from .layers import TANH, Head, LevelPaths
 
 # Sums are complete to the engine's tolerance. That takes the fewest evaluations with
 # this many nodes, and leaves errors below 1e-8; _ERROR bounds only those that cancel.
@@ -73,8 +73,8 @@ class SigmoidNetwork:
 
     def __call__(self, start: Indices, end: Indices, objective: Objective) -> Array:
         """The mean gradient on each path, with respect to the first layer's levels."""
-        pairs = Pairs(self.levels, start, end)
-        integrand = _Integrand(self, pairs, objective, self.batch_size)
+        pairs = LevelPaths(self.levels, start, end)
+        integrand = _TanhIntegrand(self, pairs, objective, self.batch_size)
         gradients = integrate_smooth(
             integrand, Engine.tolerance, error=_ERROR, n_nodes=_N_NODES
         )
@@ -83,9 +83,9 @@ class SigmoidNetwork:
 
 
 @dataclass(frozen=True, eq=False)
-class _Integrand(BaseIntegrand):
+class _TanhIntegrand(BaseIntegrand):
     network: SigmoidNetwork
-    pairs: Pairs
+    pairs: LevelPaths
     objective: Objective
     batch_size: int
 
@@ -219,19 +219,14 @@ def _sum(
                 g = load(gradients, at) * _derivative(load(outputs, at))
                 a, b, c = a + rules[0, j] * g, b + rules[1, j] * g, c + rules[2, j] * g
             store(integral, (i, lane), a)
-            step = load(levels, (end[path[i]], lane)) - load(
-                levels, (start[path[i]], lane)
-            )
+            level = load(levels, (start[path[i]], lane))
+            step = load(levels, (end[path[i]], lane)) - level
             change += total(a * step)
             first += _size(a * step)
             second += _size(b * step)
             third += _size(c * step)
-        totals[i, 0], totals[i, 1], totals[i, 2], totals[i, 3] = (
-            change,
-            first,
-            second,
-            third,
-        )
+        totals[i, 0], totals[i, 1] = change, first
+        totals[i, 2], totals[i, 3] = second, third
 
 
 @hot_loop

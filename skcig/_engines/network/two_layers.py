@@ -40,9 +40,7 @@ class _Track(NamedTuple):
     times: Array
     kinks: Array  # how much the switching unit's output bends
     levels: Array
-    switches: NDArray[
-        np.int64
-    ]  # a bit for each unit that switches before the next knot
+    switches: NDArray[np.int64]  # a bit for each unit that switches after the knot
     busy: NDArray[np.uint32]  # the knots that have any such bit
 
 

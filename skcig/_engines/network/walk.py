@@ -25,8 +25,8 @@ from ..lanes import (
     where,
 )
 from ..objective import Objective
-from .knots import KNOT, Bits, Knots, Room, Stack, Trace, find_knots
-from .layers import Head, Pairs
+from .knots import KNOT, Bits, KnotRecords, Room, Stack, Trace, find_knots
+from .layers import Head, LevelPaths
 
 _BUFFER = 2**16  # scores held at once
 
@@ -47,7 +47,7 @@ class Walk:
         gradients, done = np.empty((n_paths, widths[0])), 0
         trace = self._empty_trace(n_paths, objective)
         while done < n_paths:
-            rest = Pairs(self.levels, start[done:], end[done:])
+            rest = LevelPaths(self.levels, start[done:], end[done:])
             n = find_knots(self.stack, rest, self.second, self.room, trace)
             if n == 0:
                 self._make_room(2 * len(self.room.spare))
@@ -117,7 +117,9 @@ def _pull_back(
 
 
 @hot_loop
-def _sweep(stack: Stack, knots: Knots, slopes: Array, on: Bits, state: Array) -> None:
+def _sweep(
+    stack: Stack, knots: KnotRecords, slopes: Array, on: Bits, state: Array
+) -> None:
     """Follow one path, which has a row of ``slopes`` for each stretch, or one for all.
 
     ``gradient[i]`` is with respect to layer i's outputs. A first-layer unit's integral

@@ -10,20 +10,18 @@ from scipy import sparse
 
 from ..._types import Array, Indices, Sparse
 
+
+def record(**fields: Any) -> np.dtype[Any]:
+    """A dtype whose fields are attributes, in compiled code and with the JIT off."""
+    return np.dtype((np.record, np.dtype(list(fields.items()), align=True)))
+
+
 #: A leaf has ``left == -1``, and ``right`` is its row of the values. A split sends
 #: NaN by ``missing_left``. Any other value goes left if it is at most ``threshold``;
 #: or, where ``subset`` is not -1, if it is a code below ``threshold`` whose bit is
 #: set in the bytes that start at ``subset``.
-NODE = np.dtype(
-    [
-        ("threshold", np.float64),
-        ("left", np.int32),
-        ("right", np.int32),
-        ("column", np.int32),
-        ("subset", np.int32),
-        ("missing_left", np.bool_),
-    ],
-    align=True,
+NODE = record(
+    threshold="f8", left="i4", right="i4", column="i4", subset="i4", missing_left="?"
 )
 
 
@@ -173,9 +171,8 @@ def side_by_side(
             np.minimum(first + score, n_scores - width)
             for first in (forest.outputs, forest.tree_outputs)
         )
-        own = (forest.outputs + score - outputs)[:, None] + range(
-            forest.values.shape[1]
-        )
+        shifts = forest.outputs + score - outputs
+        own = shifts[:, None] + np.arange(forest.values.shape[1])
         values = np.zeros((len(outputs), width))
         np.put_along_axis(values, own, forest.values, axis=1)
         parts.append(

@@ -9,12 +9,10 @@ from numpy.typing import NDArray
 from scipy.special import beta
 
 from ..._types import Array, Indices, Mask
-from ..lanes import loader
-from .arrays import Forest
+from .arrays import Forest, record
 
 #: The most baselines in a block: a set of their paths is the bits of one integer.
 BLOCK = 64
-load = loader(BLOCK)
 
 #: Offsets from the entries of a node's visits: to its exits, and to the next node's.
 EXITS, NEXT = uint64(BLOCK), uint64(2 * BLOCK)
@@ -23,15 +21,13 @@ EXITS, NEXT = uint64(BLOCK), uint64(2 * BLOCK)
 EVENT_TIME_SHIFT, EVENT_PATH_SHIFT = uint64(30), uint64(50)
 
 #: A node that is still to be visited, by which paths, and where their visits lie.
-WAITING = np.dtype(
-    [(name, uint64) for name in ("node", "depth", "paths", "offset", "crossed")]
-)
-
-CREDIT = np.dtype([("share", np.float64), ("player", np.uint32), ("leaf", np.uint32)])
+WAITING = record(node="u8", depth="u8", paths="u8", offset="u8", crossed="u8")
+CREDIT = record(share="f8", player="u4", leaf="u4")
+_LATEST = record(bound="u8", event="u8")
 
 
-class Block(NamedTuple):
-    """The paths from m baselines to n rows, in the d columns that the forest uses.
+class Fan(NamedTuple):
+    """The paths from a block of m baselines to n rows, in the forest's d columns.
 
     Attributes
     ----------
@@ -60,7 +56,7 @@ class Block(NamedTuple):
     jumps: Array
 
 
-class Pairs(NamedTuple):
+class SegmentBlocks(NamedTuple):
     """N segments, in blocks of BLOCK, in the d columns that the forest uses.
 
     Attributes
@@ -139,7 +135,7 @@ def every_path(forest: Forest, n: int, m: int) -> NDArray[np.uint64]:
 
 
 def in_blocks(points: Array, chosen: Indices) -> Array:
-    """The chosen points as :class:`Pairs` holds them; the last fills up its block."""
+    """The chosen points in blocks of columns; the last fills up its block."""
     chosen = np.pad(chosen, (0, -len(chosen) % BLOCK), mode="edge")
     return points[chosen.reshape(-1, BLOCK)].transpose(0, 2, 1).copy()
 
@@ -159,7 +155,7 @@ def empty_scratch(forest: Forest, n_players: int) -> Scratch:
         lefts=np.empty(largest, np.uint64),
         ties=np.empty((2 * BLOCK * depth, 3), np.uint64),
         shares=_shapley_shares(min(depth, n_players)),
-        latest=np.full(BLOCK, ~uint64(0), [("bound", uint64), ("event", uint64)]),
+        latest=np.full(BLOCK, ~uint64(0), _LATEST),
     )
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ..._types import Array
 from .arrays import Forest
-from .buffers import EVENT_PATH_SHIFT, EVENT_TIME_SHIFT, EXITS, Block, Events, Scratch
+from .buffers import EVENT_PATH_SHIFT, EVENT_TIME_SHIFT, EXITS, Events, Fan, Scratch
 from .keys import (
     FACE,
     NO_KEY,
@@ -30,7 +30,7 @@ from .routing import inline, pop
 def credit_leaf(
     forest: Forest,
     leaf: uint64,
-    block: Block,
+    block: Fan,
     row: uint64,
     visits: NDArray[uint64],
     paths: uint64,
@@ -70,7 +70,7 @@ def credit_visit(
 def record_leaf(
     forest: Forest,
     leaf: uint64,
-    block: Block,
+    block: Fan,
     row: uint64,
     visits: NDArray[uint64],
     paths: uint64,

@@ -16,9 +16,8 @@ from numpy import uint64
 from numpy.typing import NDArray
 
 from ..._types import Array
-from ..lanes import spread, store
 from .arrays import Forest
-from .buffers import BLOCK, EXITS, NEXT, Block, Events, Scratch
+from .buffers import EXITS, NEXT, Events, Fan, Scratch
 from .credits import credit_leaf, record_leaf
 from .keys import END, ONE, START, crossing, includes, simultaneous, tie
 from .routing import goes_left, inline, kernel, pop, set_going_left
@@ -27,7 +26,7 @@ from .routing import goes_left, inline, kernel, pop, set_going_left
 @kernel
 def walk(
     forest: Forest,
-    block: Block,
+    block: Fan,
     scratch: Scratch,
     totals: Array,
     events: Events | None,
@@ -55,7 +54,7 @@ def walk(
 def _walk_tree(
     forest: Forest,
     root: uint64,
-    block: Block,
+    block: Fan,
     row: uint64,
     paths: uint64,
     scratch: Scratch,
@@ -63,8 +62,8 @@ def _walk_tree(
     events: Events | None,
 ) -> None:
     """Go depth first, into far children first, while the near ones wait."""
-    store(scratch.visits, (0,), spread(START, BLOCK))
-    store(scratch.visits, (EXITS,), spread(END, BLOCK))
+    for i in range(EXITS):
+        scratch.visits[i], scratch.visits[EXITS + i] = START, END
     at, depth, offset, top = root, uint64(0), uint64(0), uint64(0)
     while True:
         node, visits = forest.nodes[at], scratch.visits[offset:]
@@ -98,7 +97,7 @@ def _sides(
     forest: Forest,
     node: Any,
     number: uint64,
-    block: Block,
+    block: Fan,
     row: uint64,
     scratch: Scratch,
 ) -> tuple[uint64, uint64, uint64]:
@@ -117,7 +116,7 @@ def _sides(
 @inline
 def _split(
     node: Any,
-    block: Block,
+    block: Fan,
     row: uint64,
     visits: NDArray[uint64],
     ties: NDArray[uint64],

@@ -16,7 +16,15 @@ from ..lanes import has_avx512
 from ..links import Affine
 from ..objective import Objective
 from .arrays import Forest, column_uses, mixed, rounding_noise, side_by_side
-from .buffers import BLOCK, Block, Pairs, empty_scratch, every_path, in_blocks, lanes_of
+from .buffers import (
+    BLOCK,
+    Fan,
+    SegmentBlocks,
+    empty_scratch,
+    every_path,
+    in_blocks,
+    lanes_of,
+)
 from .crossings import walk
 from .forks import Forks, forks_of
 from .keys import EARLY, LATE
@@ -158,7 +166,7 @@ class TreeEngine(Engine, Mergeable):
         is_held = paths.layout.owners[forest.columns] == held[0]
         # Fresh arrays all have one Numba type, so the kernels compile once.
         block_from = partial(
-            Block,
+            Fan,
             rows=ends,
             contrast=np.array(objective.contrast, np.float64, order="C"),
             players=players.astype(np.uint64),
@@ -191,10 +199,10 @@ class TreeEngine(Engine, Mergeable):
     def _can_sweep(self) -> bool:
         forest = self.forest
         return (
-            has_avx512()
-            and forest.values.shape[1] == 1
+            forest.values.shape[1] == 1
             and 0 < forest.depth <= _MOST_DEPTH
             and forest.sizes.mean() <= _MOST_NODES
+            and has_avx512()
         )
 
     @cached_property
@@ -205,9 +213,9 @@ class TreeEngine(Engine, Mergeable):
     def _forks(self) -> Forks:
         return forks_of(self.forest)
 
-    def _gains_by_sweeping(self, block: Block) -> bool:
+    def _gains_by_sweeping(self, block: Fan) -> bool:
         """Try it on paths among the baselines, so that no row decides for another."""
-        if not self._can_sweep or len(block.weights) < _FEWEST_LANES:
+        if len(block.weights) < _FEWEST_LANES or not self._can_sweep:
             return False
         trial = block._replace(
             rows=block.starts.T[:2].copy(),
@@ -222,17 +230,15 @@ class TreeEngine(Engine, Mergeable):
 
     def _pairs(
         self, points: Array, segments: Segments, some: slice, contrast: Array
-    ) -> Pairs:
+    ) -> SegmentBlocks:
         """A column is its own player; in the middle, one column plays for its owner."""
-        first, (used, own) = (
-            segments.first[some],
-            np.unique(self.forest.columns, return_inverse=True),
-        )
+        first = segments.first[some]
+        used, own = np.unique(self.forest.columns, return_inverse=True)
         _, leaders, owner = np.unique(
             segments.layout.owners[used], return_index=True, return_inverse=True
         )
         players = 1 + np.array([own, leaders[owner][own]])
-        return Pairs(
+        return SegmentBlocks(
             starts=in_blocks(points, first),
             ends=in_blocks(points, first + 1),
             lanes=lanes_of(np.ones(len(first), dtype=bool)),
@@ -243,19 +249,28 @@ class TreeEngine(Engine, Mergeable):
         )
 
     def _pair_totals(
-        self, pairs: Pairs, points: Array, first: Indices, objective: Objective
+        self, pairs: SegmentBlocks, points: Array, first: Indices, objective: Objective
     ) -> Array:
         """The credits on the segments that start at ``points[first]``."""
         n_players = int(pairs.players.max(initial=0))
         totals = np.zeros((len(first), 1 + n_players))
         scratch = empty_scratch(self.forest, n_players)
+
+        def scores_at_starts(chosen: Indices) -> Array:
+            return self._scores(points[first[chosen]])
+
         if objective.is_linear:
             walk_pairs(self.forest, pairs, scratch, totals, None)
         else:
+            follows = np.diff(first, prepend=-2) == 1
             walk_pairs_linked(
-                *(self.forest, pairs, scratch, totals, objective),
-                scores_at_starts=lambda chosen: self._scores(points[first[chosen]]),
-                follows=np.diff(first, prepend=-2) == 1,
+                self.forest,
+                pairs,
+                scratch,
+                totals,
+                objective,
+                scores_at_starts,
+                follows,
             )
         return totals[:, 1:]
 
@@ -284,10 +299,9 @@ class TreeEngine(Engine, Mergeable):
     def _scores(self, points: Array) -> Array:
         scores = np.tile(self.forest.intercept, (len(points), 1))
         add_leaves(self.forest, points, scores)
-        ends = scores > 0.5
-        return np.where(
-            np.abs(scores - ends) < rounding_noise(self.forest), ends, scores
-        )
+        # A probability of 0 or 1 must be exactly that, or its logit is all rounding.
+        ends, noise = scores > 0.5, rounding_noise(self.forest)
+        return np.where(np.abs(scores - ends) < noise, ends, scores)
 
     def _chunks(self, n: int) -> Iterator[slice]:
         width = max(len(self.forest.columns), len(self.forest.intercept), 16)

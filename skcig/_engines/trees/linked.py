@@ -20,10 +20,10 @@ from .buffers import (
     BLOCK,
     EVENT_PATH_SHIFT,
     EVENT_TIME_SHIFT,
-    Block,
     Events,
-    Pairs,
+    Fan,
     Scratch,
+    SegmentBlocks,
     empty_events,
 )
 from .crossings import walk
@@ -89,7 +89,7 @@ class _Chunk:
 
 def walk_linked(
     forest: Forest,
-    block: Block,
+    block: Fan,
     scratch: Scratch,
     totals: Array,
     objective: Objective,
@@ -127,7 +127,7 @@ def walk_linked(
 
 def walk_pairs_linked(
     forest: Forest,
-    pairs: Pairs,
+    pairs: SegmentBlocks,
     scratch: Scratch,
     totals: Array,
     objective: Objective,
@@ -144,17 +144,12 @@ def walk_pairs_linked(
         origins = scores_at_starts(paths[is_first])
         return _Chunk(np.cumsum(is_first) - 1, origins, paths, np.ones(len(paths)))
 
-    _credit(
-        forest,
-        _record_pairs(forest, pairs, scratch, len(follows)),
-        locate,
-        objective,
-        totals,
-    )
+    recorded = _record_pairs(forest, pairs, scratch, len(follows))
+    _credit(forest, recorded, locate, objective, totals)
 
 
 def crossing_times(
-    forest: Forest, pairs: Pairs, scratch: Scratch, n_pairs: int
+    forest: Forest, pairs: SegmentBlocks, scratch: Scratch, n_pairs: int
 ) -> tuple[Indices, Array]:
     """Each instant at which a segment crosses a split: the segment, and the time."""
     which, times = [], []
@@ -167,7 +162,7 @@ def crossing_times(
 
 
 def _record_pairs(
-    forest: Forest, pairs: Pairs, scratch: Scratch, n_pairs: int
+    forest: Forest, pairs: SegmentBlocks, scratch: Scratch, n_pairs: int
 ) -> Iterator[tuple[Indices, Events]]:
     def record(done: int, room: int, events: Events) -> int:
         blocks = slice(done // BLOCK, (done + room) // BLOCK)
@@ -303,8 +298,7 @@ def _list_instants(
             for k in range(uint64(shares.shape[1])):
                 scores[i, k] += shares[slot, k]
         for k in range(uint64(shares.shape[1])):
-            # A probability of 0 or 1 must be exactly that, or its logit is all
-            # rounding.
+            # A probability of 0 or 1 must be exact, or its logit is all rounding.
             if abs(scores[i, k]) < noise or abs(scores[i, k] - 1) < noise:
                 scores[i, k] = scores[i, k] > 0.5
         if n_shares == first + 1:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ..._types import Array
 from .arrays import Forest
-from .buffers import BLOCK, EXITS, NEXT, Events, Pairs, Scratch
+from .buffers import BLOCK, EXITS, NEXT, Events, Scratch, SegmentBlocks
 from .credits import credit_visit, leaf_value, record_visit
 from .crossings import split_tied
 from .keys import END, NO_KEY, ONE, START, crossing, simultaneous
@@ -22,7 +22,11 @@ from .routing import inline, kernel, pop, set_going_left
 
 @kernel
 def walk_pairs(
-    forest: Forest, pairs: Pairs, scratch: Scratch, totals: Array, events: Events | None
+    forest: Forest,
+    pairs: SegmentBlocks,
+    scratch: Scratch,
+    totals: Array,
+    events: Events | None,
 ) -> None:
     """Send every segment through every tree.
 
@@ -38,7 +42,7 @@ def walk_pairs(
 def _walk_tree(
     forest: Forest,
     at: uint64,
-    pairs: Pairs,
+    pairs: SegmentBlocks,
     block: uint64,
     scratch: Scratch,
     totals: Array,
@@ -82,7 +86,7 @@ def _walk_tree(
 def _split(
     forest: Forest,
     node: Any,
-    pairs: Pairs,
+    pairs: SegmentBlocks,
     block: uint64,
     visits: NDArray[uint64],
     scratch: Scratch,

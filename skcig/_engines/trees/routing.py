@@ -3,12 +3,12 @@
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy import uint64
 from numpy.typing import NDArray
 
 from ..._jit import jit
 from ..._types import Array
+from ..lanes import lowest_bit
 from .arrays import Forest
 
 # The kernels allocate nothing, so they can do without Numba's reference counts,
@@ -46,7 +46,7 @@ def set_going_left(node: Any, subsets: NDArray[np.uint8], values: Array) -> uint
 @inline
 def pop(members: uint64) -> tuple[uint64, uint64]:
     """The first member of such a set, and the set of the others."""
-    return trailing_zeros(members), members & (members - uint64(1))
+    return lowest_bit(members), members & (members - uint64(1))
 
 
 @kernel

@@ -24,10 +24,12 @@ from ..._types import Array
 from .. import lanes
 from ..lanes import hot_loop, maximum, minimum, narrow, spread, store, where
 from .arrays import Forest
-from .buffers import BLOCK, Block, load
+from .buffers import BLOCK, Fan
 from .forks import N_SPLITS, Forks
 from .keys import ONE
 from .routing import inline, kernel, set_going_left
+
+load = lanes.loader(BLOCK)
 
 # Crossings fall from _START to _START + _SPAN, with a margin on either side.
 _ENTRY, _START, _SPAN, _EXIT, _NEVER = 100, 200, 62_000, 62_300, 62_400
@@ -52,7 +54,7 @@ _CLOCK = np.dtype(
 _SIDES = np.dtype([("starts", uint64, 4), ("rows", uint64, 4)])
 
 
-class _Tree(NamedTuple):
+class _Course(NamedTuple):
     """What a row's paths meet in a tree; ``row`` is its bit in the ``sides``."""
 
     forks: NDArray[np.void]
@@ -68,7 +70,7 @@ class _Visit(NamedTuple):
     exit: Any
 
 
-class _Split(NamedTuple):
+class _Passage(NamedTuple):
     """When each path crosses, the near child's number, and the children's visits."""
 
     column: int
@@ -78,7 +80,7 @@ class _Split(NamedTuple):
     in_far: _Visit
 
 
-class _Ends(NamedTuple):
+class _OuterLeaves(NamedTuple):
     """The values of each path's first and last leaves in a node, and its shortest stay.
 
     Times wrap around, so a leaf that it leaves before it enters counts as a long stay.
@@ -89,7 +91,7 @@ class _Ends(NamedTuple):
     shortest: Any
 
 
-def sweep(forest: Forest, forks: Forks, block: Block, totals: Array) -> None:
+def sweep(forest: Forest, forks: Forks, block: Fan, totals: Array) -> None:
     """Add to ``totals`` as ``walk`` does. Only the ties stay in ``block.paths``."""
     clocks = lanes.aligned_records(len(forest.columns), _CLOCK)
     sides = np.empty(len(forks.forks), _SIDES)
@@ -111,7 +113,7 @@ def _sweep(
     forest: Forest,
     forks: Forks,
     trees: tuple[int, int],
-    block: Block,
+    block: Fan,
     starts: Array,
     ends: Array,
     sides: NDArray[np.void],
@@ -156,7 +158,7 @@ def _going_left(forest: Forest, node: Any, columns: Array, first: int) -> uint64
 
 
 @inline
-def _set_clock(clock: Any, block: Block, row: int, column: int) -> uint64:
+def _set_clock(clock: Any, block: Fan, row: int, column: int) -> uint64:
     """Returns the paths whose moves are too large or too small to time."""
     starts, untimed = block.starts[column], uint64(0)
     clock.end = block.rows[row, column]
@@ -181,7 +183,7 @@ def _sweep_tree(
     """Add to the jumps of the tree's columns, and return the paths that may tie."""
     exit = where(paths, spread(uint16(_EXIT), BLOCK), 0)
     ends = _fork(
-        _Tree(forks.forks, sides, clocks, uint64(row % BLOCK)),
+        _Course(forks.forks, sides, clocks, uint64(row % BLOCK)),
         uint64(forks.roots[tree]),
         _Visit(spread(uint16(_ENTRY), BLOCK), exit),
     )
@@ -200,7 +202,7 @@ def _keep_jumps(
 
 
 @hot_loop
-def _add_credits(clocks: Any, block: Block, unit: float, totals: Array) -> None:
+def _add_credits(clocks: Any, block: Fan, unit: float, totals: Array) -> None:
     for column in range(len(clocks)):
         credit, player, total = clocks[column].credit, block.players[column], 0.0
         if len(totals) > 1:
@@ -214,48 +216,28 @@ def _add_credits(clocks: Any, block: Block, unit: float, totals: Array) -> None:
 
 
 @jit(_nrt=False, no_cpython_wrapper=True)
-def _fork(tree: _Tree, at: uint64, visit: _Visit) -> _Ends:
+def _fork(tree: _Course, at: uint64, visit: _Visit) -> _OuterLeaves:
     """Time a fork's three splits, follow its exits, and credit the crossings."""
     top = _split(tree, at, ONE, visit)
     near = _split(tree, at, top.near, top.in_near)
     far = _split(tree, at, top.near ^ ONE, top.in_far)
     if tree.forks[at].is_last:  # the same, without branches to mispredict
-        return _join(
-            tree,
-            top,
-            _join(
-                tree,
-                near,
-                _leaf(tree, at, near.near, near.in_near),
-                _leaf(tree, at, near.near ^ ONE, near.in_far),
-            ),
-            _join(
-                tree,
-                far,
-                _leaf(tree, at, far.near, far.in_near),
-                _leaf(tree, at, far.near ^ ONE, far.in_far),
-            ),
-        )
-    return _join(
-        tree,
-        top,
-        _join(
-            tree,
-            near,
-            _exit(tree, at, near.near, near.in_near),
-            _exit(tree, at, near.near ^ ONE, near.in_far),
-        ),
-        _join(
-            tree,
-            far,
-            _exit(tree, at, far.near, far.in_near),
-            _exit(tree, at, far.near ^ ONE, far.in_far),
-        ),
-    )
+        a = _leaf(tree, at, near.near, near.in_near)
+        b = _leaf(tree, at, near.near ^ ONE, near.in_far)
+        in_near = _join(tree, near, a, b)
+        a = _leaf(tree, at, far.near, far.in_near)
+        b = _leaf(tree, at, far.near ^ ONE, far.in_far)
+        return _join(tree, top, in_near, _join(tree, far, a, b))
+    a = _exit(tree, at, near.near, near.in_near)
+    b = _exit(tree, at, near.near ^ ONE, near.in_far)
+    in_near = _join(tree, near, a, b)
+    a = _exit(tree, at, far.near, far.in_near)
+    b = _exit(tree, at, far.near ^ ONE, far.in_far)
+    return _join(tree, top, in_near, _join(tree, far, a, b))
 
 
 @inline
-def _split(tree: _Tree, at: uint64, k: uint64, visit: _Visit) -> _Split:
+def _split(tree: _Course, at: uint64, k: uint64, visit: _Visit) -> _Passage:
     fork, sides = tree.forks[at], tree.sides[at]
     clock, left = tree.clocks[fork.column[k]], sides.rows[k] >> tree.row & ONE
     gap = float32(fork.threshold[k] - clock.end)
@@ -264,19 +246,19 @@ def _split(tree: _Tree, at: uint64, k: uint64, visit: _Visit) -> _Split:
     time = where(sides.starts[k] ^ -left, time, _NEVER)
     in_near = _Visit(visit.entry, minimum(time + _OVERLAP, visit.exit))
     in_far = _Visit(maximum(time, visit.entry), visit.exit)
-    return _Split(fork.column[k], time, k + k + left, in_near, in_far)
+    return _Passage(fork.column[k], time, k + k + left, in_near, in_far)
 
 
 @inline
-def _join(tree: _Tree, split: _Split, near: _Ends, far: _Ends) -> _Ends:
-    starts_near, ends_far = (
-        split.time > split.in_near.entry,
-        split.in_far.exit > split.time,
-    )
+def _join(
+    tree: _Course, split: _Passage, near: _OuterLeaves, far: _OuterLeaves
+) -> _OuterLeaves:
+    starts_near = split.time > split.in_near.entry
+    ends_far = split.in_far.exit > split.time
     jumps = load(tree.clocks[split.column].jumps, (0,))
     jumps = where(starts_near & ends_far, jumps + (near.last - far.first), jumps)
     store(tree.clocks[split.column].jumps, (0,), jumps)
-    return _Ends(
+    return _OuterLeaves(
         where(starts_near, near.first, far.first),
         where(ends_far, far.last, near.last),
         minimum(near.shortest, far.shortest),
@@ -284,14 +266,14 @@ def _join(tree: _Tree, split: _Split, near: _Ends, far: _Ends) -> _Ends:
 
 
 @inline
-def _leaf(tree: _Tree, at: uint64, k: uint64, visit: _Visit) -> _Ends:
+def _leaf(tree: _Course, at: uint64, k: uint64, visit: _Visit) -> _OuterLeaves:
     value = spread(tree.forks[at].value[k - N_SPLITS], BLOCK)
-    return _Ends(value, value, visit.exit - visit.entry)
+    return _OuterLeaves(value, value, visit.exit - visit.entry)
 
 
 # Numba can cache a function that calls itself only if it does so from its own body.
 @njit(inline="always")
-def _exit(tree: _Tree, at: uint64, k: uint64, visit: _Visit) -> _Ends:
+def _exit(tree: _Course, at: uint64, k: uint64, visit: _Visit) -> _OuterLeaves:
     below = uint64(tree.forks[at].next[k - N_SPLITS])
     if (below != 0) & ((visit.exit > visit.entry) != 0):
         return _fork(tree, below, visit)

@@ -6,7 +6,7 @@ A generator's stream would tie a row's result to the rows that came before it.
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..._types import Array, Indices
+from .._types import Array, Indices
 
 Keys = NDArray[np.uint64]
 

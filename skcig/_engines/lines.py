@@ -1,4 +1,4 @@
-"""Paths as dense arrays, in which sparse data keeps only the columns that it uses."""
+"""Paths as dense arrays, and the knots that cut them into steps or segments."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,13 +6,16 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from ..._types import Array, Indices, Mask, Matrix, Sparse, issparse
-from ..base import Layout, differs
+from .._types import Array, Indices, Mask, Matrix, Sparse, issparse
+from .base import Layout, differs
+
+#: A feature that jumps this close to t = ½ is taken to jump together with the flips.
+WINDOW = 2.0**-13
 
 
 @dataclass(frozen=True, eq=False)
 class Lines:
-    """P paths, each written in w columns of its own.
+    """P paths, each in w columns of its own: sparse data keeps only those it uses.
 
     Attributes
     ----------
@@ -92,6 +95,65 @@ class Lines:
         return sparse.csr_array(
             (points[stored], np.broadcast_to(columns, stored.shape)[stored], indptr),
             shape=(n * c, len(self.layout.owners)),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Knots:
+    """Points that cut the lines, listed line after line from t = 0 to t = 1.
+
+    Attributes
+    ----------
+    line, times : ndarray
+    flipped : ndarray of bool
+        Whether the flips have happened. Two knots at t = ½ can differ in this alone.
+    halfway : ndarray of bool
+        Whether the knot came of halving the stretch between two others.
+    """
+
+    line: Indices
+    times: Array
+    flipped: Mask
+    halfway: Mask
+
+    @classmethod
+    def at(cls, line: Indices, times: Array) -> "Knots":
+        return cls(line, times, times > 0.5, np.zeros(len(line), dtype=bool))
+
+    @classmethod
+    def even(cls, n_steps: Indices, shifts: Array) -> "Knots":
+        """Even steps, with each line's inner knots shifted by a share of a step.
+
+        A random shift keeps knots off round times, where they would part features that
+        jump together, and it lets the errors of different baselines cancel.
+        """
+        line, index = ramps(n_steps + 1)
+        times = (index + shifts[line]) / n_steps[line]
+        last = np.cumsum(n_steps + 1) - 1
+        times[last - n_steps], times[last] = 0, 1
+        return cls.at(line, times)
+
+    @property
+    def first(self) -> Indices:
+        """The knots that start a stretch: all but the last of each line."""
+        return np.flatnonzero(self.line[:-1] == self.line[1:])
+
+    def middles(self, at: Indices) -> Array:
+        """The times in the middle of the stretches that start at these knots."""
+        return (self.times[at] + self.times[at + 1]) / 2
+
+    def halved(self, at: Indices) -> "Knots":
+        return self.insert(at, self.middles(at), self.flipped[at], halfway=True)
+
+    def insert(
+        self, at: Indices, times: Array, flipped: Mask, halfway: bool
+    ) -> "Knots":
+        """Add a knot after each of the knots ``at``."""
+        return Knots(
+            np.insert(self.line, at + 1, self.line[at]),
+            np.insert(self.times, at + 1, times),
+            np.insert(self.flipped, at + 1, flipped),
+            np.insert(self.halfway, at + 1, halfway),
         )
 
 

@@ -43,8 +43,8 @@ def check_todays_paths(stored, sample, model, atol):
         values = values + weight * path.values
         variances = variances + weight**2 * _variances(path)
     # Only an engine that samples has standard errors. The others agree to rounding.
-    allowed = atol + 4 * np.sqrt(variances)
-    assert (np.abs(explanation.values - values) <= allowed).all()
+    allowed = atol + 3 * np.sqrt(np.sum(variances))
+    assert np.linalg.norm(explanation.values - values) <= allowed
 
 
 def _variances(explanation):

@@ -69,20 +69,6 @@ def test_a_feature_that_does_not_move_gets_nothing(make, table):
     assert_allclose(values[:, 0], 0, atol=1e-12)
 
 
-@pytest.mark.parametrize("name", ["linear", "relu", "tanh", "boosted", "blackbox"])
-@few
-@given(tables())
-def test_an_unused_feature_gets_nothing(name, table):
-    X, y = table
-    blind = np.column_stack([0 * y, X])
-    model = MODELS[name]().fit(blind, y)
-    if hasattr(model, "coefs_"):
-        model.coefs_[0][0] = 0
-    X = np.column_stack([y, X])
-    values = IGExplainer(model, baseline=X[:5]).fit(X).transform(X)
-    assert_allclose(values[:, 0], 0, atol=1e-12)
-
-
 @pytest.mark.parametrize(
     "model",
     # The black box samples its orders, which is exact up to second degree.

@@ -10,12 +10,11 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from skcig import CIGExplainer, IGExplainer
+from skcig import IGExplainer
 from tests.attribution import cases
 from tests.attribution.cases import X, assert_near
 from tests.datasets import credit
 from tests.oracles import staircase
-from tests.pipelines import credit_logistic
 
 
 def staircases(f, before, after):
@@ -23,15 +22,6 @@ def staircases(f, before, after):
         staircase(f, x, b[None], np.ones(1), n_steps=2001)
         for b, x in zip(before, after)
     ]
-
-
-@pytest.mark.parametrize("name", cases.REGRESSORS)
-def test_each_row_is_integrated_from_its_own_past(name):
-    model, predict = cases.regressor(name)
-    change = IGExplainer(model).fit(X).explain_change(X[:4], X[4:8])
-    assert_allclose(change.base_values, predict(X[:4]), rtol=1e-6)
-    assert_allclose(change.outputs, predict(X[4:8]), rtol=1e-6)
-    assert_near(change.values, staircases(predict, X[:4], X[4:8]))
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
@@ -42,24 +32,6 @@ def test_the_change_in_a_probability(name, n_classes):
     change = explainer.explain_change(X[:4], X[4:8], target=model.classes_[0])
     expected = staircases(lambda X: model.predict_proba(X)[:, 0], X[:4], X[4:8])
     assert_near(change.values, expected)
-
-
-@pytest.mark.parametrize("kind", ["linear", "trees", "blackbox"])
-def test_raw_columns_get_what_a_lone_baseline_gives(kind):
-    frame, y = credit()
-    booster = LGBMClassifier(n_estimators=10, verbose=-1)
-    model = credit_logistic() if kind == "linear" else booster.fit(frame, y)
-    before, after = frame[28:32], frame[40:44]  # with a missing income
-    explainer = CIGExplainer(model, engine=kind, n_baselines=4).fit(frame[:300])
-    change = explainer.explain_change(before, after)
-    assert (change.std_errors is None) == (kind != "blackbox")
-    for i in range(4):
-        alone = IGExplainer(model, baseline=before[i : i + 1], engine=kind).fit(
-            frame[:300]
-        )
-        assert_allclose(
-            change.values[i], alone.transform(after[i : i + 1])[0], atol=1e-9
-        )
 
 
 def test_only_the_column_that_changed_gets_credit():

@@ -17,8 +17,8 @@ from tests.datasets import credit
 from tests.oracles import staircase
 from tests.pipelines import credit_logistic
 
+# The conformance suite has the squared error.
 LOSSES = {
-    "squared_error": lambda f, y: (f - y) ** 2,
     "absolute_error": lambda f, y: abs(f - y),
     "poisson": lambda f, y: 2 * (y * np.log(y / f) - y + f),
 }

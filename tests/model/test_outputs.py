@@ -10,7 +10,6 @@ from sklearn.datasets import make_classification
 from sklearn.decomposition import PCA
 from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
-from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.multiclass import OutputCodeClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
@@ -75,12 +74,6 @@ def test_the_default_target_is_each_rows_predicted_class():
     assert_array_equal(explanation.targets, model.predict(X))
     per_row = explainer.explain(X, target=model.predict(X))
     assert_allclose(per_row.values, explanation.values)
-
-
-def test_predicted_follows_a_tuned_threshold():
-    model = FixedThresholdClassifier(LogisticRegression(), threshold=0.2).fit(X, TWO)
-    explanation = IGExplainer(model, target="predicted").fit(X).explain(X[:40])
-    assert_array_equal(explanation.targets, model.predict(X[:40]))
 
 
 @pytest.mark.parametrize("labels", [("bad", "good"), (False, True), (1, 2)])

@@ -6,7 +6,6 @@ import pytest
 import torch
 from torch import nn
 
-from skcig._storage import FORMAT
 from tests.stored import files
 from tests.stored.checks import check_todays_paths, check_whole, stored_as
 from tests.stored.network_samples import SAMPLES, module
@@ -36,7 +35,6 @@ def test_a_sample_opens_whole(version, name):
     check_whole(files.load(version, name, sample), sample, given, ROUNDING, but)
 
 
-@pytest.mark.xfail(FORMAT < 4, reason="kept on its old route")
 @pytest.mark.filterwarnings("ignore:The model returns several columns")
 @pytest.mark.parametrize(("version", "name"), MOVED)
 def test_a_sample_that_moved_follows_todays_paths(version, name):

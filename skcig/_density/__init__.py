@@ -1,7 +1,6 @@
 """The kernel means behind DFAX. Nothing here sees a model."""
 
 from .kernels import Gaussian, Sinne
-from .profile import Profile
-from .sides import mean_prediction
+from .profile import Profile, mean_prediction
 
 __all__ = ["Gaussian", "Profile", "Sinne", "mean_prediction"]

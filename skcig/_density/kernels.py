@@ -23,10 +23,7 @@ class Gaussian:
     n_jobs: int | None = None
 
     def fit(
-        self,
-        sample: Sample,
-        discrete: Mask,
-        earlier: GaussianDensity | None = None,
+        self, sample: Sample, discrete: Mask, earlier: GaussianDensity | None = None
     ) -> GaussianDensity:
         """The sums over ``sample`` and, at their bandwidths, the ``earlier`` ones."""
         if earlier is None:

@@ -15,10 +15,11 @@ from .contrast import REST, Density, contrast_scores, favoured_classes
 from .gaussian import GaussianDensity
 from .kernels import Gaussian, Sinne
 from .points import Levels, Sample, decode, encode, learn_levels, time_columns
-from .sides import SIDES, split_at_mean
 from .sinne import SinneDensity
 
 _GRID_SIZE = 128
+# A regressor's two classes, as the sign of a prediction's deviation from the mean.
+_SIDES = np.array([-1, 1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,8 +95,8 @@ class Profile:
         self, kernel: Gaussian | Sinne, table: Table, predictions: Array, weights: Array
     ) -> "Profile":
         """Fill an empty profile with the rows predicted low and high."""
-        sides, emphasis = split_at_mean(predictions, weights)
-        profile = replace(self, classes=SIDES.copy())
+        sides, emphasis = _split_at_mean(predictions, weights)
+        profile = replace(self, classes=_SIDES.copy())
         if isinstance(kernel, Gaussian):
             # A bandwidth describes the feature, whatever is predicted from it.
             _, sample = profile._sample(table, sides, weights)
@@ -153,3 +154,29 @@ class Profile:
         shown = pd.Series(decode(values, self.levels.get(j), dtype))
         shown = shown if is_grid else shown.astype(object)
         return pd.DataFrame({"value": shown, "target": own, "others": other})
+
+
+def mean_prediction(predictions: Array, frequencies: Array) -> float:
+    """The weighted mean, which rounding cannot move off a constant prediction."""
+    seen = predictions[frequencies > 0]
+    mean = np.average(predictions, weights=frequencies)
+    return float(np.clip(mean, seen.min(), seen.max()))
+
+
+def _split_at_mean(predictions: Array, frequencies: Array) -> tuple[Indices, Array]:
+    """A regressor's rows as two classes, predicted high and low; and their weights.
+
+    The deviations from the mean prediction f̄ cancel, Σ (fᵢ − f̄)₊ = Σ (f̄ − fᵢ)₊, so
+    Σ (fᵢ − f̄) K(x, Xᵢ) / Σ (fᵢ − f̄)₊ is a mean of K over the rows above f̄ less one over
+    those below: the paper's score, for two classes in which a row weighs |fᵢ − f̄|.
+
+    The weights of a side add up to its frequencies, so they still count rows, and
+    predictions of 0 and 1 leave the frequencies as they were.
+    """
+    deviations = predictions - mean_prediction(predictions, frequencies)
+    is_high = deviations >= 0
+    weights = frequencies.copy()
+    for side in (is_high, ~is_high):
+        if (emphasis := frequencies[side] * np.abs(deviations[side])).any():
+            weights[side] = emphasis / emphasis.sum() * frequencies[side].sum()
+    return _SIDES[is_high.astype(np.intp)], weights

@@ -110,10 +110,8 @@ def log_secant(a: Array, b: Array) -> Array:
     """The mean slope of the logarithm between positive numbers."""
     low = np.minimum(a, b)
     growth = np.abs(b - a) / low
-    return (
-        np.divide(np.log1p(growth), growth, out=np.ones(a.shape), where=growth > 0)
-        / low
-    )
+    ratio = np.divide(np.log1p(growth), growth, out=np.ones(a.shape), where=growth > 0)
+    return ratio / low
 
 
 @dataclass(frozen=True)
@@ -146,10 +144,8 @@ class Rowwise(Link):
         for k in np.flatnonzero(short.any(axis=0)).tolist():
             is_still = short[:, k] & (start[:, k] == end[:, k])
             at_first = np.where(is_still[:, None], (start + end) / 2, start)
-            for at, rows in (
-                (at_first, short[:, k]),
-                (end.copy(), short[:, k] & ~is_still),
-            ):
+            moves = short[:, k] & ~is_still
+            for at, rows in [(at_first, short[:, k]), (end.copy(), moves)]:
                 for sign, side in ((1, high), (-1, low)) if rows.any() else ():
                     at[:, k] = side[:, k]
                     slope[rows, k] += sign * height(at, rows) / (2 - is_still[rows])
@@ -199,9 +195,8 @@ class Softmax(Link):
         step, total = (end - start) / n_panels, np.zeros_like(start)
         for panel in range(n_panels):
             for node, weight in zip((nodes + 1) / 2, weights / 2):
-                total += weight * self._gradient(
-                    start + (panel + node) * step, contrast
-                )
+                scores = start + (panel + node) * step
+                total += weight * self._gradient(scores, contrast)
         return total * (self.scale / n_panels)
 
     def _gradient(self, scores: Array, contrast: Array) -> Array:
@@ -269,11 +264,8 @@ class Series(Link):
         while len(rows) and n_pieces < most:
             n_pieces *= 2
             better = [self._product(start[rows], end[rows], contrast[rows], n_pieces)]
-            # If smooth, the error is a series in 1/n², whose terms Romberg's rule
-            # removes.
-            for order, coarse in enumerate(
-                estimates if self.is_smooth else (), start=1
-            ):
+            # If smooth, the error is a series in 1/n², which Romberg's rule removes.
+            for order, coarse in enumerate(estimates if self.is_smooth else (), 1):
                 better.append(better[-1] + (better[-1] - coarse) / (4**order - 1))
             change = np.abs(better[-1] - estimates[-1]).max(axis=1)
             slope[rows] = better[-1]

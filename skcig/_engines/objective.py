@@ -33,8 +33,7 @@ class Objective:
 
     def of_linked(self, linked: Array) -> Array:
         """The value for scores that have been through the link, or for their mean."""
-        # Unlike a matrix product, a sum gives equal scores equal values to the last
-        # bit.
+        # Unlike a matrix product, a sum gives equal scores exactly equal values.
         value = (self.contrast * linked).sum(axis=1)
         return value if self.offset is None else value + self.offset
 

@@ -181,10 +181,9 @@ class _Sampler:
         order, weights = self.draws.order, self.draws.weights
         _, n_known, n_features = paths.shape
         values = weights[order[:n_known]] @ paths
-        step = max(1, BATCH_CELLS // (len(rows) * n_features))
-        for start in range(n_known, len(order), step):
-            block = order[start : start + step]
-            values += weights[block] @ self.integrate(rows, block)
+        rest = order[n_known:]
+        for some in slices(len(rest), BATCH_CELLS // (len(rows) * n_features)):
+            values += weights[rest[some]] @ self.integrate(rows, rest[some])
         self.result.values[rows] = values
         self.result.std_errors[rows] = 0
         self.result.n_draws[rows] = self.result.n_paths[rows] = len(order)

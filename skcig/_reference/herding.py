@@ -118,15 +118,10 @@ def _herds(
     gaps, rows = gaps[pool.rows], full.rows[pool.rows]
     features = scale_free(likeness.points(rows), pool.weights, likeness.coded)
     candidates = _neutralise(thin(pool.weights, n_candidates), pool.weights, gaps)
-    gaps, rows, weights = (
-        gaps[candidates.rows],
-        rows[candidates.rows],
-        candidates.weights,
-    )
+    chosen, weights = candidates.rows, candidates.weights
+    gaps, rows = gaps[chosen], rows[chosen]
 
-    objective = _of_features(
-        features[candidates.rows], pool.weights @ features, weights
-    )
+    objective = _of_features(features[chosen], pool.weights @ features, weights)
     if likeness.attributions is not None:
         _add_attributions(objective, likeness.attributions(rows), weights)
     constraints = np.column_stack([np.ones(len(gaps)), whiten(gaps, weights)])

@@ -23,15 +23,9 @@ def kernel_weights(kernel_gaps: Array, frequencies: Array, quantile: float) -> A
 
 def select_bandwidth(distances: Array, frequencies: Array, quantile: float) -> float:
     """The quantile of the distances, as if each row were repeated by its frequency."""
-    present = frequencies > 0
-    return float(
-        np.quantile(
-            distances[present],
-            quantile,
-            weights=frequencies[present],
-            method="inverted_cdf",
-        )
-    )
+    distances, weights = distances[frequencies > 0], frequencies[frequencies > 0]
+    found = np.quantile(distances, quantile, weights=weights, method="inverted_cdf")
+    return float(found)
 
 
 def gaussian_weights(distances: Array, frequencies: Array, bandwidth: float) -> Array:

@@ -108,11 +108,8 @@ def neutral_weights(
         If 0 is outside the convex hull of ``gaps``, and ``movable`` is false.
     """
     present = frequencies > 0
-    kernel_gaps, gaps, counts = (
-        kernel_gaps[present],
-        gaps[present],
-        frequencies[present],
-    )
+    kernel_gaps, gaps = kernel_gaps[present], gaps[present]
+    counts = frequencies[present]
     kernel_mean = np.average(kernel_gaps, axis=0, weights=counts)
     mean = np.average(gaps, axis=0, weights=counts)
 

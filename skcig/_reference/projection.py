@@ -76,12 +76,7 @@ def _tilt(prior: Array, gaps: Array) -> Array | None:
     return weights / weights.sum()
 
 
-def _step_length(
-    prior: Array,
-    margins: Array,
-    step: Array,
-    loss: float,
-) -> float:
+def _step_length(prior: Array, margins: Array, step: Array, loss: float) -> float:
     """Halve the step until F does not rise, rounding aside."""
     length = 1.0
     while prior @ np.maximum(margins + length * step, 0) ** 2 > loss * (1 + 1e-12):

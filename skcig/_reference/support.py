@@ -35,10 +35,7 @@ def full_support(weights: Array) -> Support:
 
 
 def mass_support(
-    weights: Array,
-    gaps: Array,
-    frequencies: Array,
-    mass: float,
+    weights: Array, gaps: Array, frequencies: Array, mass: float
 ) -> Support:
     """The heaviest rows that hold ``mass`` of Σw², and more if they can't be neutral.
 

@@ -95,15 +95,12 @@ class BlackBoxEngine(Engine):
         at_once = replace(layout, flips=np.ones_like(layout.flips))
         for is_middle in (False, True):
             chosen = np.flatnonzero(segments.middle == is_middle)
+            own = at_once if is_middle else layout
             # Enumerating the coalitions of the flips takes the most room.
             cells = len(layout.owners) + is_middle * 2**EXACT_ALONE // 16
             for some in slices(len(chosen), CHUNK_CELLS // (5 * cells)):
                 i = chosen[some]
-                lines = Lines.between(
-                    segments.starts[i],
-                    segments.ends[i],
-                    at_once if is_middle else layout,
-                )
+                lines = Lines.between(segments.starts[i], segments.ends[i], own)
                 n_steps = np.full(len(i), _STEPS_FOR_FLIPS if is_middle else 1)
                 trips = Trips(objective.take(i), n_steps, False, segments.keys[i])
                 line, feature, values = self._credit(lines, trips)
@@ -204,10 +201,8 @@ def _sparse_sum(
     for row, feature, values in credits:
         parts.append(sparse.coo_array((values, (row, feature)), shape=shape))
         parts[-1].sum_duplicates()
-    row, feature, values = (
-        np.concatenate([getattr(part, name) for part in parts])
-        for name in ("row", "col", "data")
-    )
-    total = sparse.csr_array((values, (row, feature)), shape=shape)
+    values = np.concatenate([part.data for part in parts])
+    cells = np.concatenate([part.coords for part in parts], axis=1)
+    total = sparse.csr_array((values, tuple(cells)), shape=shape)
     total.eliminate_zeros()
     return total

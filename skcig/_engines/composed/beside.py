@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
-from operator import or_
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -18,6 +17,7 @@ from .steps import Transformer, transform
 
 # Stands in where only the kind of an objective matters.
 PLAIN = Objective(np.empty((0, 0)))
+_Terms = Iterator[tuple[Engine, Paths]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,33 +129,28 @@ class BesideEngine(Transformer):
             levels |= {run.start + k: values for k, values in own_levels.items()}
         return np.hstack(parts), levels
 
-    def pairs(self, paths: Paths) -> Matrix:
-        terms = paths.objective.terms(self._widths)
-        if terms is None:
-            return self.fused.pairs(paths) if self.fused else super().pairs(paths)
-        return self._sum(lambda engine, own: engine.pairs(own), paths, terms)
-
-    def effect_of(self, feature: int, paths: Paths) -> Array:
-        terms = paths.objective.terms(self._widths)
-        if terms is None:
-            return super().effect_of(feature, paths)
-        return self._sum(
-            lambda engine, own: engine.effect_of(feature, own), paths, terms
-        )
-
     def estimate(self, paths: Paths) -> Estimate:
-        terms = paths.objective.terms(self._widths)
-        if terms is None:
+        if (terms := self._terms(paths)) is None:
             return self.fused.estimate(paths) if self.fused else super().estimate(paths)
-        total = Estimate(np.zeros((paths.rows.shape[0], paths.layout.n_features)))
-        for member, term in zip(self.members, terms):
-            if term.contrast.any():
-                total += member.engine.estimate(_paths_of(member, paths, term))
-            elif paths.measures_error and member.engine.may_err(term):
+        zeros = np.zeros((paths.rows.shape[0], paths.layout.n_features))
+        total = Estimate(zeros)
+        for engine, own in terms:
+            if own.objective.contrast.any():
+                total += engine.estimate(own)
+            elif paths.measures_error and engine.may_err(own.objective):
                 # Whether there are errors must not depend on the rows' targets.
-                zeros = np.zeros(total.values.shape)
                 total += Estimate(zeros, zeros)
         return total
+
+    def pairs(self, paths: Paths) -> Matrix:
+        if (terms := self._terms(paths)) is None:
+            return self.fused.pairs(paths) if self.fused else super().pairs(paths)
+        return _sum(lambda engine, own: engine.pairs(own), paths, terms)
+
+    def effect_of(self, feature: int, paths: Paths) -> Array:
+        if (terms := self._terms(paths)) is None:
+            return super().effect_of(feature, paths)
+        return _sum(lambda engine, own: engine.effect_of(feature, own), paths, terms)
 
     def slopes(self, segments: Segments, objective: Objective) -> Array:
         if objective.terms(self._widths) is None:
@@ -188,9 +183,9 @@ class BesideEngine(Transformer):
         if terms is None:
             terms = [Objective(np.empty((0, width))) for width in self._widths]
             cuts = Cuts.COUPLING
-        return reduce(
-            or_, (m.engine.cuts(t) for m, t in zip(self.members, terms)), cuts
-        )
+        for member, term in zip(self.members, terms):
+            cuts |= member.engine.cuts(term)
+        return cuts
 
     def roughness(self, objective: Objective) -> Roughness:
         alone = max(roughness_of(member.engine, PLAIN) for member in self.members)
@@ -217,21 +212,22 @@ class BesideEngine(Transformer):
         for member in self.members:
             yield member.engine, member.select(points), layout.take(member.columns)
 
-    def _sum(
-        self,
-        ask: Callable[[Engine, Paths], Matrix],
-        paths: Paths,
-        terms: list[Objective],
-    ) -> Array:
-        values = np.zeros((paths.rows.shape[0], paths.layout.n_features))
-        for member, term in zip(self.members, terms):
-            if term.contrast.any():
-                values += dense(ask(member.engine, _paths_of(member, paths, term)))
-        return values
+    def _terms(self, paths: Paths) -> _Terms | None:
+        """If the objective is a sum over the members, each one's engine and paths."""
+        if (terms := paths.objective.terms(self._widths)) is None:
+            return None
+        return ((m.engine, _paths_of(m, paths, t)) for m, t in zip(self.members, terms))
 
     @cached_property
     def _widths(self) -> tuple[int, ...]:
         return tuple(member.n_scores for member in self.members)
+
+
+def _sum(ask: Callable[[Engine, Paths], Matrix], paths: Paths, terms: _Terms) -> Array:
+    zeros = np.zeros((paths.rows.shape[0], paths.layout.n_features))
+    return sum(
+        (dense(ask(e, p)) for e, p in terms if p.objective.contrast.any()), zeros
+    )
 
 
 def _paths_of(member: Member, paths: Paths, objective: Objective) -> Paths:

@@ -81,14 +81,10 @@ class ChainEngine(Composed, Mergeable):
         if not is_tangled.any():
             return self._by_chain_rule(segments, objective)
         tangled, slopes = middle[is_tangled], np.empty(segments.starts.shape)
-        slopes[tangled] = self._around_flips(
-            segments.take(tangled), objective.take(tangled)
-        )
         others = np.delete(np.arange(len(slopes)), tangled)
-        if len(others):
-            slopes[others] = self._by_chain_rule(
-                segments.take(others), objective.take(others)
-            )
+        for rule, i in [(self._around_flips, tangled), (self._by_chain_rule, others)]:
+            if len(i):
+                slopes[i] = rule(segments.take(i), objective.take(i))
         return slopes
 
     def magnitude(self, points: Matrix, layout: Layout) -> Array:
@@ -137,9 +133,8 @@ class ChainEngine(Composed, Mergeable):
 
     def _by_chain_rule(self, segments: Segments, objective: Objective) -> Array:
         points, layout = self._forward(segments.points, segments.layout)
-        outputs = replace(
-            segments, points=self._steadied(points, segments.first), layout=layout
-        )
+        points = self._steadied(points, segments.first)
+        outputs = replace(segments, points=points, layout=layout)
         slopes = self.second.slopes(outputs, objective)
         if isinstance(self.first, Transformer):
             return self.first.pull_back(segments, outputs, slopes)

@@ -7,7 +7,7 @@ move one at a time, in order and then in reverse, and each gets the change it ma
 
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -105,10 +105,8 @@ class Step(Transformer):
 
     def slopes(self, segments: Segments, objective: Objective) -> Array:
         points, levels = self.transform(segments.points, segments.layout)
-        layout = Layout(np.arange(len(self.sources)), 0, self.sources < MIXED, levels)
-        outputs = Segments(
-            points, segments.first, segments.middle, segments.keys, layout
-        )
+        layout = replace(Layout.plain(len(self.sources)), levels=levels)
+        outputs = replace(segments, points=points, layout=layout)
         slopes = objective.mean_slope(outputs.starts, outputs.ends)
         return self.pull_back(segments, outputs, slopes)
 

@@ -18,18 +18,23 @@ from numpy.typing import NDArray
 from ..._types import Array
 from .arrays import Forest
 from .buffers import EXITS, NEXT, Events, Fan, Scratch
-from .credits import credit_leaf, record_leaf
-from .keys import END, ONE, START, crossing, includes, simultaneous, tie
+from .credits import (
+    END,
+    ONE,
+    START,
+    credit_leaf,
+    crossing,
+    includes,
+    record_leaf,
+    simultaneous,
+    tie,
+)
 from .routing import goes_left, inline, kernel, pop, set_going_left
 
 
 @kernel
 def walk(
-    forest: Forest,
-    block: Fan,
-    scratch: Scratch,
-    totals: Array,
-    events: Events | None,
+    forest: Forest, block: Fan, scratch: Scratch, totals: Array, events: Events | None
 ) -> None:
     """Send the paths of the block through the trees.
 
@@ -94,12 +99,7 @@ def _walk_tree(
 
 @inline
 def _sides(
-    forest: Forest,
-    node: Any,
-    number: uint64,
-    block: Fan,
-    row: uint64,
-    scratch: Scratch,
+    forest: Forest, node: Any, number: uint64, block: Fan, row: uint64, scratch: Scratch
 ) -> tuple[uint64, uint64, uint64]:
     """The near child, the far child, and the set of baselines on the far side."""
     column = uint64(node.column)

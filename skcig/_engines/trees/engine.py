@@ -25,9 +25,9 @@ from .buffers import (
     in_blocks,
     lanes_of,
 )
+from .credits import EARLY, LATE
 from .crossings import walk
 from .forks import Forks, forks_of
-from .keys import EARLY, LATE
 from .linked import crossing_times, walk_linked, walk_pairs_linked
 from .pairs import walk_pairs
 from .reading import Reading, Readings

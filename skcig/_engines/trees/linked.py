@@ -26,8 +26,8 @@ from .buffers import (
     SegmentBlocks,
     empty_events,
 )
+from .credits import FIRST_TICK, NOBODY, TICKS
 from .crossings import walk
-from .keys import FIRST_TICK, NOBODY, TICKS
 from .pairs import walk_pairs
 from .routing import inline, kernel
 

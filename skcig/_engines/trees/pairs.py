@@ -14,9 +14,18 @@ from numpy.typing import NDArray
 from ..._types import Array
 from .arrays import Forest
 from .buffers import BLOCK, EXITS, NEXT, Events, Scratch, SegmentBlocks
-from .credits import credit_visit, leaf_value, record_visit
+from .credits import (
+    END,
+    NO_KEY,
+    ONE,
+    START,
+    credit_visit,
+    crossing,
+    leaf_value,
+    record_visit,
+    simultaneous,
+)
 from .crossings import split_tied
-from .keys import END, NO_KEY, ONE, START, crossing, simultaneous
 from .routing import inline, kernel, pop, set_going_left
 
 

@@ -25,8 +25,8 @@ from .. import lanes
 from ..lanes import hot_loop, maximum, minimum, narrow, spread, store, where
 from .arrays import Forest
 from .buffers import BLOCK, Fan
+from .credits import ONE
 from .forks import N_SPLITS, Forks
-from .keys import ONE
 from .routing import inline, kernel, set_going_left
 
 load = lanes.loader(BLOCK)

@@ -49,20 +49,13 @@ _SHAPES = _tabulate_shapes()
 
 @dataclass(frozen=True)
 class _FeatureMap:
-    """The kernel sums of one feature.
+    """The kernel sums of one feature."""
 
-    Attributes
-    ----------
-    bandwidth : float
-        0 if values match only themselves.
-    nodes : ndarray of shape (m,)
-        Increasing lattice positions, or values; infinity stands for missing.
-    mass : ndarray of shape (n_classes, m)
-    """
-
+    #: 0 if values match only themselves.
     bandwidth: float
-    nodes: Array
-    mass: Array
+    #: Increasing lattice positions, or values; infinity stands for missing.
+    nodes: Array  # (m,)
+    mass: Array  # (n_classes, m)
 
     def add(self, column: Column, quantile: float = 0.0) -> "_FeatureMap":
         if quantile > 0 and self.bandwidth == 0:

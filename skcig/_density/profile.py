@@ -24,21 +24,13 @@ _SIDES = np.array([-1, 1])
 
 @dataclass(frozen=True, eq=False)
 class Profile:
-    """A density, with the meaning of its classes and of its numbers.
+    """A density, with the meaning of its classes and of its numbers."""
 
-    Attributes
-    ----------
-    classes : ndarray of shape (n_classes,)
-        The labels, some of which may have no rows.
-    discrete : ndarray of shape (n_features,)
-        The features whose values match only themselves.
-    levels : dict of int to ndarray
-        The values behind the codes of each column that does not hold numbers.
-    density : GaussianDensity or SinneDensity
-    """
-
-    classes: NDArray[Any]
-    discrete: Mask
+    #: The labels, some of which may have no rows.
+    classes: NDArray[Any]  # (n_classes,)
+    #: The features whose values match only themselves.
+    discrete: Mask  # (n_features,)
+    #: The values behind the codes of each column that does not hold numbers.
     levels: Levels
     density: Density
 

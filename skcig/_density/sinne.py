@@ -38,25 +38,17 @@ class _Intervals:
 
 @dataclass(frozen=True, eq=False)
 class SinneDensity:
-    """The rows that were drawn from each class, and from all but each class.
+    """The rows that were drawn from each class, and from all but each class."""
 
-    Attributes
-    ----------
-    points : matrix of shape (m, n_features)
-        Every row that some draw holds.
-    draws : ndarray of shape (2 * n_classes, n_estimators, max_samples)
-        Positions in ``points``, or -1 where a group has too few rows. The groups are
-        the classes, then their complements.
-    discrete : ndarray of shape (n_features,)
-        The features whose values match only themselves.
-    counts : ndarray of shape (n_classes,)
-        The weight of each class.
-    """
-
-    points: Matrix
-    draws: NDArray[np.int32]
-    discrete: Mask
-    counts: Array
+    #: Every row that some draw holds.
+    points: Matrix  # (m, n_features)
+    #: Positions in ``points``, or -1 where a group has too few rows. The groups are the
+    #: classes, then their complements.
+    draws: NDArray[np.int32]  # (2 * n_classes, n_estimators, max_samples)
+    #: The features whose values match only themselves.
+    discrete: Mask  # (n_features,)
+    #: The weight of each class.
+    counts: Array  # (n_classes,)
 
     @classmethod
     def draw(

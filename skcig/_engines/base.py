@@ -33,29 +33,20 @@ class UnsupportedModelError(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """What the p columns of a point are.
+    """What the p columns of a point are."""
 
-    Attributes
-    ----------
-    owners : ndarray of shape (p,)
-        The feature that each column came from. Columns with one owner move together,
-        and are one player under Shapley's rule.
-    n_features : int
-        One that owns no column gets 0.
-    flips : ndarray of shape (p,)
-        The columns that jump at t = ½ rather than move gradually. Any other column
-        does too on a path where it is NaN at either end.
-    levels : mapping
-        May grow from one batch of rows to the next; a code keeps its meaning.
-    mixed : tuple of int
-        The columns that are made of several features. One of these can stand still
-        while its features move, and their credits then cancel but are not 0.
-    """
-
-    owners: Indices
+    #: The feature that each column came from. Columns with one owner move together, and
+    #: are one player under Shapley's rule.
+    owners: Indices  # (p,)
+    #: A feature that owns no column gets no credit.
     n_features: int
-    flips: Mask
+    #: The columns that jump at t = ½ rather than move gradually. Any other column does
+    #: too on a path where it is NaN at either end.
+    flips: Mask  # (p,)
+    #: These may grow from one batch of rows to the next; a code keeps its meaning.
     levels: Levels = field(default_factory=dict)
+    #: The columns that are made of several features. One of these can stand still while
+    #: its features move, and their credits then cancel but are not 0.
     mixed: tuple[int, ...] = ()
 
     @classmethod
@@ -101,33 +92,21 @@ class Layout:
 
 @dataclass(frozen=True, eq=False)
 class Paths:
-    """Straight paths from each of m baselines to each of n rows.
+    """Straight paths from each of m baselines to each of n rows."""
 
-    Attributes
-    ----------
-    rows : matrix of shape (n, p)
-    baselines : matrix of shape (m, p)
-        Sparse if and only if ``rows`` is. Either may be read-only.
-    weights : ndarray of shape (m,)
-        Positive, with sum 1.
-    objective : Objective
-        Of the n rows.
-    layout : Layout
-    n_steps : int or None
-        The steps along a path, for an engine that takes any. None lets it decide.
-    seed : int
-        For an engine that samples.
-    measures_error : bool
-        If False, an engine skips any work that serves only to estimate its error.
-    """
-
-    rows: Matrix
-    baselines: Matrix
-    weights: Array
+    rows: Matrix  # (n, p)
+    #: Sparse if and only if ``rows`` is. Either may be read-only.
+    baselines: Matrix  # (m, p)
+    #: Positive, with sum 1.
+    weights: Array  # (m,)
+    #: What is explained for each of the n rows.
     objective: Objective
     layout: Layout
+    #: The steps along a path, for an engine that takes any. None lets it decide.
     n_steps: int | None = None
+    #: Decides the draws of an engine that samples.
     seed: int = 0
+    #: If False, an engine skips any work that serves only to estimate its error.
     measures_error: bool = True
 
     @property
@@ -192,26 +171,17 @@ class PathBatch:
 
 @dataclass(frozen=True, eq=False)
 class Segments:
-    """N short straight paths, each with a start and an end of its own.
+    """N short straight paths, each with a start and an end of its own."""
 
-    Attributes
-    ----------
-    points : ndarray of shape (n_points, p)
-    first : ndarray of shape (N,)
-        Increasing. Segment i runs from point ``first[i]`` to the next, so the
-        segments of one path share their ends.
-    middle : ndarray of shape (N,)
-        The segments that stand for the instant t = ½, at which everything in them
-        happens together.
-    keys : ndarray of shape (N,)
-        Seeds, for an engine that samples.
-    layout : Layout
-    """
-
-    points: Array
-    first: Indices
-    middle: Mask
-    keys: NDArray[np.uint64]
+    points: Array  # (n_points, p)
+    #: Increasing. Segment i runs from point ``first[i]`` to the next, so the segments
+    #: of one path share their ends.
+    first: Indices  # (N,)
+    #: The segments that stand for the instant t = ½, at which everything in them
+    #: happens together.
+    middle: Mask  # (N,)
+    #: Seeds, for an engine that samples.
+    keys: NDArray[np.uint64]  # (N,)
     layout: Layout
 
     @classmethod
@@ -246,19 +216,12 @@ class Segments:
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """Attributions and their errors, each of shape (n, n_features).
-
-    Attributes
-    ----------
-    values : matrix
-    variances : matrix or None
-        Of the error that is independent from path to path. None if they are exact.
-    biases : matrix or None
-        The error that the paths have in common. None if none is known.
-    """
+    """Attributions and their errors, each of shape (n, n_features)."""
 
     values: Matrix
+    #: Of the error that is independent from path to path. None if they are exact.
     variances: Matrix | None = None
+    #: The error that the paths have in common. None if none is known.
     biases: Matrix | None = None
 
     def __add__(self, other: "Estimate") -> "Estimate":

@@ -152,6 +152,7 @@ def _cttz(_: Any, bits: Any) -> Any:
     return bits(bits), lambda _, builder, __, args: builder.cttz(args[0], _BIT(1))
 
 
+# In compiled code, it is one instruction.
 overload(lowest_bit)(lambda bits: lambda bits: _cttz(bits))
 
 

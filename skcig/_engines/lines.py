@@ -15,26 +15,17 @@ WINDOW = 2.0**-13
 
 @dataclass(frozen=True, eq=False)
 class Lines:
-    """P paths, each in w columns of its own: sparse data keeps only those it uses.
+    """P paths, each in w columns of its own: sparse data keeps only those it uses."""
 
-    Attributes
-    ----------
-    start, end : ndarray of shape (P, w)
-    velocity : ndarray of shape (P, w)
-        ``end - start`` in the columns that *glide*, or move gradually, and 0 elsewhere.
-    flips : ndarray of shape (P, w)
-        The columns that jump at t = ½.
-    columns : ndarray of shape (P, w), or None
-        For sparse data, the position of each column in ``layout``. Paths that need
-        fewer than w are padded with zeros.
-    layout : Layout
-    """
-
-    start: Array
-    end: Array
-    velocity: Array
-    flips: Mask
-    columns: Indices | None
+    start: Array  # (P, w)
+    end: Array  # (P, w)
+    #: ``end - start`` in the columns that *glide*, or move gradually, and 0 elsewhere.
+    velocity: Array  # (P, w)
+    #: The columns that jump at t = ½.
+    flips: Mask  # (P, w)
+    #: For sparse data, the position of each column in ``layout``. Paths that need fewer
+    #: than w are padded with zeros.
+    columns: Indices | None  # (P, w)
     layout: Layout
 
     @classmethod
@@ -100,20 +91,13 @@ class Lines:
 
 @dataclass(frozen=True, eq=False)
 class Knots:
-    """Points that cut the lines, listed line after line from t = 0 to t = 1.
-
-    Attributes
-    ----------
-    line, times : ndarray
-    flipped : ndarray of bool
-        Whether the flips have happened. Two knots at t = ½ can differ in this alone.
-    halfway : ndarray of bool
-        Whether the knot came of halving the stretch between two others.
-    """
+    """Points that cut the lines, listed line after line from t = 0 to t = 1."""
 
     line: Indices
     times: Array
+    #: Whether the flips have happened. Two knots at t = ½ can differ in this alone.
     flipped: Mask
+    #: Whether the knot came of halving the stretch between two others.
     halfway: Mask
 
     @classmethod

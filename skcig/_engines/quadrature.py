@@ -114,23 +114,15 @@ class BaseIntegrand(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Integrand(BaseIntegrand):
-    """The integrand of any function that comes with its pullback.
+    """The integrand of any function that comes with its pullback."""
 
-    Attributes
-    ----------
-    linearise : callable
-        Maps points to their scores, and to the pullback there.
-    starts, steps : ndarray of shape (n, p)
-        Path i is ``starts[i] + t * steps[i]``, for t from 0 to 1.
-    objective : Objective
-    batch_size : int
-        About how many points ``linearise`` should get at once.
-    """
-
+    #: Maps points to their scores, and to the pullback there.
     linearise: Callable[[Array], tuple[Array, Pullback]]
-    starts: Array
-    steps: Array
+    #: Path i is ``starts[i] + t * steps[i]``, for t from 0 to 1.
+    starts: Array  # (n, p)
+    steps: Array  # (n, p)
     objective: Objective
+    #: About how many points ``linearise`` should get at once.
     batch_size: int
 
     @property

@@ -54,6 +54,7 @@ class SmoothEngine(Engine):
 
     def estimate(self, paths: Paths) -> Estimate:
         expect_work(len(paths.weights) * _points_per_path(paths))
+        # The adaptive rules judge their own error. A fixed one needs a second look.
         has_fixed_nodes = self.takes_steps and paths.n_steps is not None
         if self.has_kinks and not has_fixed_nodes:
             return self._estimate_kinked(paths)

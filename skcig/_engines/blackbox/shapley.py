@@ -23,22 +23,15 @@ from .steps import Steps
 
 @dataclass(frozen=True, eq=False)
 class Players:
-    """The features that move in N steps, listed step after step.
+    """The features that move in N steps, listed step after step."""
 
-    Attributes
-    ----------
-    step, feature : ndarray of shape (n_players,)
-    count, first : ndarray of shape (N,)
-        How many players each step has, and where they start in the list.
-    seats : ndarray of shape (N, w)
-        The number, within the step, of the player that moves each column.
-    """
-
-    step: Indices
-    feature: Indices
-    count: Indices
-    first: Indices
-    seats: Indices
+    step: Indices  # (n_players,)
+    feature: Indices  # (n_players,)
+    #: How many players each step has, and where they start in the list.
+    count: Indices  # (N,)
+    first: Indices  # (N,)
+    #: The number, within the step, of the player that moves each column.
+    seats: Indices  # (N, w)
 
     @classmethod
     def of(cls, moving: Mask, line: Indices, lines: Lines) -> "Players":

@@ -31,37 +31,25 @@ class Trips:
 
 @dataclass(frozen=True, eq=False)
 class Steps:
-    """N steps or halves of steps, which together cover the lines.
+    """N steps or halves of steps, which together cover the lines."""
 
-    Attributes
-    ----------
-    line : ndarray of shape (N,)
-    start, end : ndarray of shape (N, w)
-    scores : ndarray of shape (N, 2, K)
-        At ``start`` and at ``end``.
-    objective : Objective
-    slope : ndarray of shape (N, K)
-        The objective's mean slope across the step.
-    n_walks : ndarray of shape (N,)
-        How many orders of the features to try: 1, or some and their reverses.
-    n_exact : ndarray of shape (N,)
-        With no more players than this, try every coalition whatever it costs.
-    keys, backward : ndarray of shape (N,)
-        Two halves have one key, and the second takes the first's orders backward.
-        That cancels the bias of an order as well as walking the whole step both
-        ways would, for the same calls, and strays half as far from the path.
-    """
-
-    line: Indices
-    start: Array
-    end: Array
-    scores: Array
+    line: Indices  # (N,)
+    start: Array  # (N, w)
+    end: Array  # (N, w)
+    #: At ``start`` and at ``end``.
+    scores: Array  # (N, 2, K)
     objective: Objective
-    slope: Array
-    n_walks: Indices
-    n_exact: Indices
-    keys: Keys
-    backward: Mask
+    #: The objective's mean slope across the step.
+    slope: Array  # (N, K)
+    #: How many orders of the features to try: 1, or some and their reverses.
+    n_walks: Indices  # (N,)
+    #: With no more players than this, try every coalition whatever it costs.
+    n_exact: Indices  # (N,)
+    #: Two halves have one key, and the second takes the first's orders backward. That
+    #: cancels the bias of an order as well as walking the whole step both ways would,
+    #: for the same calls, and strays half as far from the path.
+    keys: Keys  # (N,)
+    backward: Mask  # (N,)
 
     @classmethod
     def of(cls, model: ModelOnLines, trips: Trips) -> "Steps":
@@ -125,10 +113,10 @@ def _place_knots(model: ModelOnLines, trips: Trips) -> Knots:
     mixed = (lines.n_gliding > 0) & (lines.n_flipping > 0)
     n_steps = np.where(lines.n_gliding > 0, np.maximum(trips.n_steps, 1 + mixed), 1)
     # With three columns or fewer, every order is tried, and a step costs a few calls.
-    costly = (lines.n_gliding > 3) & (n_steps > 1)
-    if trips.adaptive and costly.any():
-        share = _share_needed(model, np.flatnonzero(costly), trips.objective)
-        n_steps[costly] = np.maximum(np.round(share * n_steps[costly]), 4)
+    is_expensive = (lines.n_gliding > 3) & (n_steps > 1)
+    if trips.adaptive and is_expensive.any():
+        share = _share_needed(model, np.flatnonzero(is_expensive), trips.objective)
+        n_steps[is_expensive] = np.maximum(np.round(share * n_steps[is_expensive]), 4)
 
     # Steps that crowd toward a jump would be biased if it lies across an oblique
     # boundary: the wider steps beside it would reach over to it too often.
@@ -137,10 +125,10 @@ def _place_knots(model: ModelOnLines, trips: Trips) -> Knots:
         chosen = np.flatnonzero(mixed)
         windows = np.where(_jumps_with_flips(model, trips, chosen), WINDOW, 0.0)
         knots = _isolate_flips(knots, chosen, windows)
-    if costly.any():
+    if is_expensive.any():
         first, line = knots.first, knots.line[knots.first]
         is_flip = mixed[line] & (knots.flipped[first] != knots.flipped[first + 1])
-        knots = knots.halved(first[costly[line] & ~is_flip])
+        knots = knots.halved(first[is_expensive[line] & ~is_flip])
     return knots
 
 

@@ -62,6 +62,7 @@ class Linked(Composed):
 
     def magnitude(self, points: Matrix, layout: Layout) -> Array:
         scores = self.engine.scores(points, layout)
+        # The link may amplify rounding, so nudge the scores by that much and look.
         step = max(self.rounding, 1e-9)
         error, outputs = step * self.engine.magnitude(points, layout), self.link(scores)
         signs = (-1) ** np.arange(scores.shape[1])

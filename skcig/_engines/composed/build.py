@@ -55,6 +55,7 @@ def linked(engine: Engine, link: Link) -> Engine:
 def beside(members: Sequence[Member], p: int) -> Engine:
     """The engine, on points of p columns, for the scores of all the members."""
     engines, links = zip(*(member.engine.unlinked() for member in members))
+    # Only engines of one class can merge; a width of 0 marks one that never does.
     widths = tuple(as_mergeable(engine).n_scores or 0 for engine in engines)
     if len(set(map(type, engines))) > 1 or not all(widths):
         return BesideEngine(tuple(members))

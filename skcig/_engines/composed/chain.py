@@ -18,26 +18,17 @@ from .steps import MIXED, Transformer, transform
 
 @dataclass(frozen=True, eq=False)
 class Joint:
-    """The q columns that one stage hands to the next.
+    """The q columns that one stage hands to the next."""
 
-    Attributes
-    ----------
-    sources : ndarray of shape (q,)
-        The one column of the stage's input behind each, or MIXED.
-    flips : ndarray of shape (q,)
-        Those that are discrete.
-    spreads : ndarray of shape (q,)
-        The size of a typical difference in each.
-    mixes : ndarray of shape (p,)
-        The stage's inputs that reach a mixed column.
-    cuts : Cuts
-        What the stage does to a straight path.
-    """
-
-    sources: Indices
-    flips: Mask
-    spreads: Array
-    mixes: Mask
+    #: The one column of the stage's input behind each, or MIXED.
+    sources: Indices  # (q,)
+    #: Those that are discrete.
+    flips: Mask  # (q,)
+    #: The size of a typical difference in each.
+    spreads: Array  # (q,)
+    #: The stage's inputs that reach a mixed column.
+    mixes: Mask  # (p,)
+    #: What the stage does to a straight path.
     cuts: Cuts
 
     def layout(self, before: Layout, levels: Levels) -> Layout:
@@ -157,6 +148,7 @@ class ChainEngine(Composed, Mergeable):
         """Slopes on middle segments: glide half-way, share the flips, and glide on."""
         n, p = segments.starts.shape
         lines = Lines.between(segments.starts, segments.ends, segments.layout)
+        # Four points on each: its start, before the flips, after them, and its end.
         points = lines.at(
             repeated(n, 4), np.tile([0, 0.5, 0.5, 1], n), np.tile(np.arange(4) > 1, n)
         )

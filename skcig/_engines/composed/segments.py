@@ -76,12 +76,15 @@ class Composed(Engine):
         raise NotImplementedError
 
     def _inherit(self, *parts: Engine) -> None:
-        """Be as inexact as the worst of these parts, and as costly as all together."""
+        """Be as inexact as the worst of these parts, and as expensive as all together."""
         for name in _INHERITED.split():
             worst = max(getattr(part, name, False) for part in parts)
             object.__setattr__(self, name, worst)  # since the dataclasses are frozen
         object.__setattr__(self, "cost", sum(part.cost for part in parts))
         object.__setattr__(self, "shares_jumps", all(p.shares_jumps for p in parts))
+
+
+# A member may be a plain model, which knows nothing of composition. These ask either.
 
 
 def roughness_of(engine: Engine, objective: Objective) -> Roughness:
@@ -109,8 +112,9 @@ def by_segments(engine: Engine, batch: PathBatch, finer: bool) -> Array:
     cuts = engine.cuts(paths.objective)
     n_steps = np.maximum(np.round(_STEPS * np.sqrt(paths.weights)), _FEWEST_STEPS)
     n_steps = np.full(m, paths.n_steps or n_steps if cuts else 1).astype(np.intp)
-    if finer:
+    if finer:  # for the check of the error
         n_steps = 2 * np.maximum(n_steps, _USUAL_STEPS if cuts else 2)
+    # Each baseline has its own random numbers, whatever rows are explained with it.
     keys = derive(derive(np.zeros(1, np.uint64), paths.seed), np.arange(m))
     values = np.empty((len(batch.row), paths.layout.n_features))
     # A member's jump can carry a rough link across a step, and the next one back again.

@@ -73,25 +73,18 @@ class Passthrough(Transformer):
 
 @dataclass(frozen=True, eq=False)
 class Step(Transformer):
-    """A step that can only be called.
+    """A step that can only be called."""
 
-    Attributes
-    ----------
-    function : callable
-        Maps points, their layout, the levels already in use for the output, and the
-        outputs that are wanted, or None for all; to those outputs and their levels.
-    sources : ndarray of shape (q,)
-        The one input behind each output, or MIXED.
-    mixes : ndarray of shape (p,) or None
-        None if the sources are certain. Otherwise they, and this mask of the inputs
-        behind the mixed outputs, are guesses that save calls. An output counts as its
-        source's only on a segment where it equals it at both ends; and the other
-        inputs take a turn together, to show that they change nothing.
-    """
-
+    #: Maps points, their layout, the levels already in use for the output, and the
+    #: outputs that are wanted, or None for all; to those outputs and their levels.
     function: Callable[[Array, Layout, Levels, Indices | None], tuple[Array, Levels]]
-    sources: Indices
-    mixes: Mask | None = None
+    #: The one input behind each output, or MIXED.
+    sources: Indices  # (q,)
+    #: None if the sources are certain. Otherwise they, and this mask of the inputs
+    #: behind the mixed outputs, are guesses that save calls. An output counts as its
+    #: source's only on a segment where it equals it at both ends; and the other inputs
+    #: take a turn together, to show that they change nothing.
+    mixes: Mask | None = None  # (p,)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "is_opaque", self.mixes is not None)

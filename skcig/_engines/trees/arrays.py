@@ -61,36 +61,23 @@ class Tree:
 
 
 class Forest(NamedTuple):
-    """Trees whose leaves add up to the scores, in a form that Numba accepts.
+    """Trees whose leaves add up to the scores, in a form that Numba accepts."""
 
-    Attributes
-    ----------
-    nodes : ndarray of NODE
-        Their ``column`` is a position in ``columns``.
-    roots, sizes : ndarray of shape (n_trees,)
-        Each tree's first node, and its number of nodes.
-    subsets : ndarray of uint8
-    values : ndarray of shape (n_leaves, width)
-    outputs : ndarray of shape (n_leaves,)
-        The first of the ``width`` scores to which each leaf adds.
-    tree_outputs : ndarray of shape (n_trees,)
-        The same for each tree, whose leaves all agree on it.
-    intercept : ndarray of shape (K,)
-    columns : ndarray
-        The model's columns that some split uses, in order.
-    depth : int
-        No way to a leaf has more splits.
-    """
-
-    nodes: NDArray[Any]
-    roots: Indices
-    sizes: Indices
+    #: Their ``column`` is a position in ``columns``.
+    nodes: NDArray[Any]  # of NODE
+    #: Each tree's first node, and its number of nodes.
+    roots: Indices  # (n_trees,)
+    sizes: Indices  # (n_trees,)
     subsets: NDArray[np.uint8]
-    values: Array
-    outputs: Indices
-    tree_outputs: Indices
-    intercept: Array
+    values: Array  # (n_leaves, width)
+    #: The first of the ``width`` scores to which each leaf adds.
+    outputs: Indices  # (n_leaves,)
+    #: The same for each tree, whose leaves all agree on it.
+    tree_outputs: Indices  # (n_trees,)
+    intercept: Array  # (K,)
+    #: The model's columns that some split uses, in order.
     columns: Indices
+    #: The most splits on the way to any leaf.
     depth: int
 
 

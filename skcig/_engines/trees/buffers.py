@@ -27,106 +27,68 @@ _LATEST = record(bound="u8", event="u8")
 
 
 class Fan(NamedTuple):
-    """The paths from a block of m baselines to n rows, in the forest's d columns.
+    """The paths from a block of m baselines to n rows, in the forest's d columns."""
 
-    Attributes
-    ----------
-    rows : ndarray of shape (n, d)
-    starts : ndarray of shape (d, m)
-        The baselines, at most BLOCK of them.
-    weights : ndarray of shape (m,)
-    paths : ndarray of shape (n_trees, n)
-        The set of the baselines whose paths to each row are to go down each tree.
-    contrast : ndarray of shape (n, K)
-    players : ndarray of shape (d,)
-        Who gets the credit for each column, counting from 1.
-    flips : ndarray of shape (d,)
-        The columns that jump, even between two numbers.
-    jumps : ndarray of shape (d,)
-        When each does: at t = ½, unless it is held at one end of the path.
-    """
-
-    rows: Array
-    starts: Array
-    weights: Array
-    paths: NDArray[np.uint64]
-    contrast: Array
-    players: NDArray[np.uint64]
-    flips: Mask
-    jumps: Array
+    rows: Array  # (n, d)
+    #: The baselines, at most BLOCK of them.
+    starts: Array  # (d, m)
+    weights: Array  # (m,)
+    #: The set of the baselines whose paths to each row are to go down each tree.
+    paths: NDArray[np.uint64]  # (n_trees, n)
+    contrast: Array  # (n, K)
+    #: Who gets the credit for each column, counting from 1.
+    players: NDArray[np.uint64]  # (d,)
+    #: The columns that jump, even between two numbers.
+    flips: Mask  # (d,)
+    #: When each does: at t = ½, unless it is held at one end of the path.
+    jumps: Array  # (d,)
 
 
 class SegmentBlocks(NamedTuple):
-    """N segments, in blocks of BLOCK, in the d columns that the forest uses.
+    """N segments, in blocks of BLOCK, in the d columns that the forest uses."""
 
-    Attributes
-    ----------
-    starts, ends : ndarray of shape (n_blocks, d, BLOCK)
-    lanes, middle : ndarray of shape (n_blocks,)
-        The set of a block's segments, and of those in which every column jumps.
-    contrast : ndarray of shape (N, K)
-    players : ndarray of shape (2, d)
-        Who gets the credit for each column: in other segments, and in the middle ones.
-    flips : ndarray of shape (d,)
-    """
-
-    starts: Array
-    ends: Array
-    lanes: NDArray[np.uint64]
-    middle: NDArray[np.uint64]
-    contrast: Array
-    players: NDArray[np.uint64]
-    flips: Mask
+    starts: Array  # (n_blocks, d, BLOCK)
+    ends: Array  # (n_blocks, d, BLOCK)
+    #: The set of a block's segments; and of those in which every column jumps.
+    lanes: NDArray[np.uint64]  # (n_blocks,)
+    middle: NDArray[np.uint64]  # (n_blocks,)
+    contrast: Array  # (N, K)
+    #: Who gets the credit for each column: in other segments, and in the middle ones.
+    players: NDArray[np.uint64]  # (2, d)
+    flips: Mask  # (d,)
 
 
 class Scratch(NamedTuple):
-    """The working memory of one call.
+    """The working memory of one call."""
 
-    Attributes
-    ----------
-    waiting : ndarray of WAITING
-        A stack of nodes.
-    visits : ndarray
-        For each of them, the keys at which BLOCK paths enter, then those of the exits.
-    seen, lefts : ndarray of shape (nodes in the largest tree,)
-        Whether a row has reached each split of the present tree, and if so the set of
-        baselines that go left there. Later rows reuse it.
-    ties : ndarray of shape (2 * BLOCK * depth, 3)
-        A path is at one node of each depth at a time, and has two rows there.
-    shares : ndarray
-        Entry (a, b) is the Shapley value of each of a players who must be present,
-        when b others must be absent.
-    latest : ndarray of shape (BLOCK,)
-        The bound by which each path last left a leaf, and the event that records it.
-    """
-
-    waiting: NDArray[np.void]
+    #: A stack of nodes.
+    waiting: NDArray[np.void]  # of WAITING
+    #: For each of them, the keys at which BLOCK paths enter, then those of the exits.
     visits: NDArray[np.uint64]
-    seen: Mask
-    lefts: NDArray[np.uint64]
-    ties: NDArray[np.uint64]
+    #: Whether a row has reached each split of the present tree; and if so, the set
+    #: of baselines that go left there. Later rows reuse it.
+    seen: Mask  # (nodes in the largest tree,)
+    lefts: NDArray[np.uint64]  # (nodes in the largest tree,)
+    #: A path is at one node of each depth at a time, and has two rows there.
+    ties: NDArray[np.uint64]  # (2 * BLOCK * depth, 3)
+    #: Entry (a, b) is the Shapley value of each of a players who must be present, when
+    #: b others must be absent.
     shares: Array
-    latest: NDArray[np.void]
+    #: The bound by which each path last left a leaf, and the event that records it.
+    latest: NDArray[np.void]  # (BLOCK,)
 
 
 class Events(NamedTuple):
-    """Credits that are kept apart, for a link to weigh each at its own time.
+    """Credits that are kept apart, for a link to weigh each at its own time."""
 
-    Attributes
-    ----------
-    keys : ndarray of shape (capacity,)
-        From the high bits down: the path, as row * m + baseline; the time; and the
-        position in these arrays.
-    credits : ndarray of CREDIT
-        The player gets that share, which may be negative, of the leaf's value. Where
-        leaves are single numbers, ``share`` is the amount and ``leaf`` its score.
-    size : ndarray of shape (1,)
-        The number of events, including any for which there was no room.
-    """
-
-    keys: NDArray[np.uint64]
-    credits: NDArray[np.void]
-    size: NDArray[np.uint64]
+    #: From the high bits down: the path, as row * m + baseline; the time; and the
+    #: position in these arrays.
+    keys: NDArray[np.uint64]  # (capacity,)
+    #: The player gets that share, which may be negative, of the leaf's value. Where
+    #: leaves are single numbers, ``share`` is the amount and ``leaf`` its score.
+    credits: NDArray[np.void]  # of CREDIT
+    #: The number of events, including any for which there was no room.
+    size: NDArray[np.uint64]  # (1,)
 
 
 def every_path(forest: Forest, n: int, m: int) -> NDArray[np.uint64]:

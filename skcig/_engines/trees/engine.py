@@ -159,6 +159,7 @@ class TreeEngine(Engine, Mergeable):
         forest, objective = self.forest, paths.objective
         ends = self._read(paths.rows, paths.layout)
         n_players = int(players.max(initial=0))
+        # Slot 0 takes the credit of a path's two ends, where no feature crosses.
         totals = np.zeros(
             (len(ends), len(paths.weights) if apart else 1, 1 + n_players)
         )

@@ -22,24 +22,16 @@ N_SPLITS = np.uint64(4)
 
 
 class Forks(NamedTuple):
-    """Trees whose leaves are single numbers.
+    """Trees whose leaves are single numbers."""
 
-    Attributes
-    ----------
-    forks : ndarray of FORK
-    roots : ndarray of shape (n_trees + 1,)
-        Each tree's first fork, and then the number of forks.
-    columns, first_columns : ndarray
-        Tree t splits on ``columns[first_columns[t] : first_columns[t + 1]]``.
-    unit : float
-        Of the values, each of which is a leaf's distance from the mean of its tree.
-        Only differences are credited, so float32 loses least this way.
-    """
-
-    forks: NDArray[np.void]
-    roots: Indices
+    forks: NDArray[np.void]  # of FORK
+    #: Each tree's first fork, and then the number of forks.
+    roots: Indices  # (n_trees + 1,)
+    #: Tree t splits on ``columns[first_columns[t] : first_columns[t + 1]]``.
     columns: NDArray[np.uint64]
     first_columns: NDArray[np.uint64]
+    #: Of the values, each of which is a leaf's distance from the mean of its tree. Only
+    #: differences are credited, so float32 loses least this way.
     unit: float
 
 

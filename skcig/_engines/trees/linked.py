@@ -41,22 +41,14 @@ POSITION = uint64(2 ** int(EVENT_TIME_SHIFT) - 1)
 
 
 class _Instants(NamedTuple):
-    """The scores where each path starts, and after each instant at which they jump.
+    """The scores where each path starts, and after each instant at which they jump."""
 
-    Attributes
-    ----------
-    scores : ndarray of shape (n, K)
-    paths : ndarray of shape (n,)
-    players : ndarray of shape (n,)
-        Who crosses alone; NOBODY at a start or a tie.
-    tied, sharers, shares : ndarray
-        An entry for each player of each tie: the tie's row in the arrays above, the
-        player, and its part of the jump in the K scores.
-    """
-
-    scores: Array
-    paths: Indices
-    players: NDArray[np.uint32]
+    scores: Array  # (n, K)
+    paths: Indices  # (n,)
+    #: Who crosses alone; NOBODY at a start or a tie.
+    players: NDArray[np.uint32]  # (n,)
+    #: An entry for each player of each tie: the tie's row in the arrays above, the
+    #: player, and its part of the jump in the K scores.
     tied: Indices
     sharers: Indices
     shares: Array

@@ -18,29 +18,19 @@ Coder = Callable[[NDArray[Any]], Any]
 
 @dataclass(frozen=True)
 class Reading:
-    """What a model does to a point before its first split.
+    """What a model does to a point before its first split."""
 
-    Attributes
-    ----------
-    dtype : type
-        The precision to which it rounds numbers.
-    categorical : sequence of int
-        The columns that it treats as categories.
-    coders : dict of int to callable
-        The columns whose values it replaces with codes.
-    blanks : dict of int to float
-        Those of them that have a code for a missing value too, and that code.
-    missing : dict of int to float
-        The columns in which a number stands for a missing value, and that number.
-    absent : float
-        If the model is given a sparse matrix, the value of an entry that is not stored.
-    """
-
+    #: The precision to which it rounds numbers.
     dtype: type
+    #: The columns that it treats as categories.
     categorical: Any = ()
+    #: The columns whose values it replaces with codes.
     coders: Mapping[int, Coder] = field(default_factory=dict)
+    #: Those of them that have a code for a missing value too, and that code.
     blanks: Mapping[int, float] = field(default_factory=dict)
+    #: The columns in which a number stands for a missing value, and that number.
     missing: Mapping[int, float] = field(default_factory=dict)
+    #: If the model is given a sparse matrix, the value of an entry that is not stored.
     absent: float = 0.0
 
     def __call__(self, points: Matrix, levels: Levels, columns: Indices) -> Array:

@@ -76,7 +76,7 @@ class Composed(Engine):
         raise NotImplementedError
 
     def _inherit(self, *parts: Engine) -> None:
-        """Be as inexact as the worst of these parts, and as expensive as all together."""
+        """Be as inexact as the worst of these parts, and cost as much as all."""
         for name in _INHERITED.split():
             worst = max(getattr(part, name, False) for part in parts)
             object.__setattr__(self, name, worst)  # since the dataclasses are frozen

@@ -1,5 +1,6 @@
 """What all explainers share: the rule for fitted models, reading X, and pickles."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -9,15 +10,16 @@ from sklearn import config_context
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
+from sklearn.utils.metadata_routing import MetadataRequest
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ._inputs import Schema, check_sample_weight, unbatched
-from ._libraries.transformers import is_text_pipeline
 from ._migrations import upgraded
-from ._model.changes import Change, Snapshot, stale_error
+from ._model.changes import Change, stale_error, watch
 from ._model.features import Features, Rows
 from ._model.fitted import Calling, FittedModel
 from ._model.fitting import fitted_model, is_fitted
+from ._model.library import library_of
 from ._storage import FORMAT, check_format, pack, unpack
 from ._types import Array, Table
 from ._warnings import warn
@@ -107,7 +109,7 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         Returns the table of features and the sample weights.
         """
         self._forget()
-        if is_text_pipeline(self.estimator):
+        if library_of(self.estimator).takes_texts:
             raise ValueError(
                 f"{type(self).__name__} compares a row with others, column by column, "
                 "and texts of different lengths have no columns in common. Use "
@@ -129,10 +131,12 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
 
     def _fit_model(self, X: Any, table: Table, calling: Calling) -> None:
         """Find out how the model must be called."""
-        model = FittedModel.fit(self.estimator_, self._features, X, table, calling)
-        self._model = model.with_answers()
+        self._model = FittedModel.fit(
+            self.estimator_, self._features, X, table, calling
+        )
+        self._model.keep_answers()
         self._calling = self._model.calling
-        if self._model.feed.names is not None:
+        if self._model.lacks_names:
             warn(
                 "X does not have valid feature names, but the model was fitted with "
                 "feature names. Check that X holds the model's own columns, in its "
@@ -140,12 +144,12 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
             )
         if self._model.classes is not None:
             self.classes_ = self._model.classes
-        elif self._model.predictor.outputs:
-            self.classes_ = list(self._model.predictor.outputs)
+        elif self._model.output_classes:
+            self.classes_ = list(self._model.output_classes)
 
     def _finish_fit(self) -> Any:
         """Mark the explainer fitted, so that a ``fit`` that fails leaves it not."""
-        _ = self._snapshot
+        _ = self._change
         self._is_fitted = True
         return self
 
@@ -166,7 +170,7 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
 
     def _check_has_columns(self) -> None:
         check_is_fitted(self)
-        if is_text_pipeline(self.estimator_):
+        if self._schema.is_documents:
             raise ValueError(
                 "Each text has words of its own, and this method needs columns that "
                 "all rows share. Call explain."
@@ -174,7 +178,7 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
 
     def _check_model(self) -> None:
         """Raise if the model has changed since ``fit``."""
-        if (change := self._snapshot.change()) == Change.CERTAIN:
+        if (change := self._change()) == Change.CERTAIN:
             raise stale_error()
         if self.estimator_ is not None:
             self._model.check_unchanged(thorough=change == Change.POSSIBLE)
@@ -186,11 +190,12 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
 
     @cached_property
     def _model(self) -> FittedModel:
-        return FittedModel.open(self.estimator_, self._features, self._calling)
+        return FittedModel(self.estimator_, self._features, self._calling)
 
     @cached_property
-    def _snapshot(self) -> Snapshot:
-        return Snapshot.of(self.estimator_)
+    def _change(self) -> Callable[[], Change]:
+        """Tells how the model has changed since this was first read."""
+        return watch(self.estimator_)
 
     def _is_cached(self, name: str) -> bool:
         return isinstance(getattr(type(self), name, None), cached_property)
@@ -228,19 +233,19 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         attributes = {k: v for k, v in vars(self).items() if not self._is_cached(k)}
-        routing = attributes.pop("_metadata_request", None)
-        requests = {
-            method: dict(getattr(routing, method).requests)
-            for method in ("fit", "partial_fit", "score")
-            if routing is not None
-        }
+        requests = {}
+        for name, routing in list(attributes.items()):
+            if isinstance(routing, MetadataRequest):  # its class is free to change
+                methods = ("fit", "partial_fit", "score")
+                requests = {m: dict(getattr(routing, m).requests) for m in methods}
+                del attributes[name]
         return {"format": FORMAT, "attributes": pack(attributes), "requests": requests}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_format(state, type(self).__name__)
         self.__dict__.update(unpack(upgraded(state["attributes"], state["format"])))
         if self.__sklearn_is_fitted__():
-            _ = self._snapshot
+            _ = self._change
         with config_context(enable_metadata_routing=True):
             for method, requests in state["requests"].items():
                 if requests:

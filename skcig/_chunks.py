@@ -25,6 +25,12 @@ def rows_per_chunk(width: int) -> int:
     return max(1, min(_CELLS_PER_CHUNK // max(width, 1), _MAX_ROWS_PER_CHUNK))
 
 
+def rows_per_batch(width: int, *, accelerated: bool = False) -> int:
+    """How many rows to give a network, whose activations far outgrow its input."""
+    scale = 8 if accelerated else 1
+    return max(1, min(scale * 2**17 // max(width, 1), scale * 4096))
+
+
 @dataclass
 class _Meter:
     """How many of a running chunk's rows are done, as far as its work tells."""

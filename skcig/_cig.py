@@ -65,10 +65,10 @@ class CIGExplainer(PathExplainer):
           explanation then has ``std_errors``.
     n_baselines : int or "auto", default="auto"
         The most rows in the "auto" support. "auto" takes enough for attributions within
-        2% of the full reference's, up to 512; or 64, where paths are dear, as for the
-        black box. K classes need K rows: up to 20 classes they get them, and with more,
-        a smaller support is reweighted for the class that is explained. A linear model
-        keeps the full reference, which costs it no more than one row.
+        2% of the full reference's, up to 512; or 64, where paths are expensive, as for
+        the black box. K classes need K rows: up to 20 classes they get them, and with
+        more, a smaller support is reweighted for the class that is explained. A linear
+        model keeps the full reference, which costs it no more than one row.
     support_mass : float in (0, 1], default=0.99
         The share of the squared weights that the "mass" support keeps.
     support_tol : float, default=0.05
@@ -239,7 +239,7 @@ class CIGExplainer(PathExplainer):
         self._check_parameters()
         training, context = self._fit_population(X, y, sample_weight, self.context)
         check_sizes(training, self._schema)
-        source = neutral_source(self.neutral, self._route, training.scores, y)
+        source = neutral_source(self.neutral, self._route, training, y)
         codes = context.codes(training.table)
         groups = members(codes)
         fits = [

@@ -1,22 +1,21 @@
 """Integrated gradients from the paper's other baselines."""
 
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from sklearn.utils.validation import check_is_fitted
 
 from ._attribution.attributor import Reference
 from ._attribution.baselines import closest_neutral_row, mean_row, zero_row
 from ._attribution.choosing import revised
 from ._attribution.context import Context
 from ._attribution.neutral import Neutrality, Population, warn_if_not_neutral
-from ._attribution.words import WordAttributor, read_texts
-from ._explanation.explanation import Explanation
-from ._libraries.torch.network import Network
-from ._libraries.transformers import TextModel, is_text_pipeline
+from ._attribution.route import Settings
+from ._attribution.targets import Targets
+from ._attribution.words import read_texts
+from ._model.features import Features
+from ._model.fitted import Calling
+from ._model.library import library_of
 from ._parameters import check_choice
 from ._path_explainer import PathExplainer
 from ._types import Array, Table
@@ -24,7 +23,6 @@ from ._types import Array, Table
 _BASELINES = ("auto", "zeros", "mean", "data", "neutral_mean", "neutral_point")
 _FOR_WORDS: dict[str, list[str | None]] = {
     "baseline": ["auto", "mask"],
-    "engine": ["auto", "torch"],
     "offset": [None],
     "returns": ["auto"],
     "select": [None],
@@ -167,7 +165,7 @@ class IGExplainer(PathExplainer):
         self : IGExplainer
         """
         self._check_common_parameters()
-        if is_text_pipeline(self.estimator):
+        if library_of(self.estimator).takes_texts:
             return self._fit_words(X)
         if isinstance(self.baseline, str) and self.baseline == "mask":
             raise ValueError(
@@ -193,42 +191,6 @@ class IGExplainer(PathExplainer):
         self._set_reference(baselines, reference)
         return self._finish_fit()
 
-    def explain(self, X: Any, *, target: Any = None, versus: Any = None) -> Explanation:
-        """Explain one row or many.
-
-        Parameters
-        ----------
-        X : array-like, frame, sparse matrix, documents, Series, dict or str
-            Columns are matched by name. A 1-D array, Series, dict or str is one row.
-        target : label, "predicted" or array-like of shape (n_rows,), default=None
-            The class, or the output, to explain instead of ``self.target``.
-        versus : label or array-like of shape (n_rows,), default=None
-            Explain the target's lead over this class.
-
-        Returns
-        -------
-        explanation : Explanation
-            Its ``values`` add up to ``outputs - base_values``. The features of a
-            Hugging Face pipeline are the words of the texts.
-        """
-        check_is_fitted(self)
-        if not is_text_pipeline(self.estimator_):
-            return super().explain(X, target=target, versus=versus)
-        documents, single = read_texts(X)
-        target = self.target if target is None else target
-        explanation = self._words.explain(
-            documents, target, versus, n_jobs=self.n_jobs, verbose=self.verbose
-        )
-        return explanation[0] if single else explanation
-
-    @property
-    def stages_(self) -> pd.DataFrame:
-        """The parts of the model: the engine of each, and why any is not exact."""
-        check_is_fitted(self)
-        if is_text_pipeline(self.estimator_):
-            return self._words.stage_frame()
-        return super().stages_
-
     def _fit_words(self, X: Any) -> "IGExplainer":
         """Each text is its own baseline, so there is nothing to learn from ``X``."""
         self._forget()
@@ -239,16 +201,14 @@ class IGExplainer(PathExplainer):
                     f"For a Hugging Face pipeline, {name} must be one of {allowed}."
                 )
         read_texts(X)
-        self.estimator_, self.engine_ = self.estimator, "torch"
-        self.classes_ = self._words.model.classes
-        self._words.targets(self.target, 1)
-        self._is_fitted = True
-        return self
-
-    @cached_property
-    def _words(self) -> WordAttributor:
-        model = TextModel(self.estimator_)
-        return WordAttributor(model, model.readout(self.output), self.n_steps)
+        self.estimator_, self._features = self.estimator, Features.of_texts()
+        self._calling = Calling(transform_output="default")
+        self._settings = Settings(np.zeros(1, bool), self.output, n_steps=self.n_steps)
+        self.classes_ = self._model.classes
+        if self.engine not in ("auto", self._route.part.name):
+            raise ValueError("For a Hugging Face pipeline, leave engine at 'auto'.")
+        Targets.of(self._route, self.target, None, 1)
+        return self._finish_fit()
 
     def _make_rows(self, training: Population, neutral: Array) -> Table:
         if not isinstance(self.baseline, str):
@@ -266,9 +226,7 @@ class IGExplainer(PathExplainer):
             fit = Neutrality.solve(training, route.readout, neutral)
             warn_if_not_neutral([fit], route.readout, Context([], None))
             weights = fit.solution.weights
-        discrete, anatomy = route.discrete, self._model.anatomy
-        if isinstance(anatomy.final, Network) and not anatomy.steps:
-            discrete |= anatomy.final.integers
+        discrete = route.discrete | self._model.integers
         mean = mean_row(self._schema, training.table, weights, discrete)
         if self.baseline != "neutral_point":
             return mean

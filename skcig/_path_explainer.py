@@ -13,26 +13,27 @@ from sklearn.utils.validation import check_is_fitted
 
 from ._attribution.attributor import Attributor, Reference
 from ._attribution.change import attribute_change, check_labels, check_pairs
-from ._attribution.choosing import ENGINES, choose_route, reopen_route
+from ._attribution.choosing import ENGINES, choose_route, reopen_route, stage_frame
 from ._attribution.context import Context
+from ._attribution.gate import warn_of_errors, warn_of_residuals
 from ._attribution.interactions import check_size, matrices
 from ._attribution.loss import Outcomes, check_order
 from ._attribution.neutral import Population
 from ._attribution.results import Attributions, gather
 from ._attribution.route import Route, Settings
 from ._attribution.targets import Targets
+from ._attribution.words import attribute_text, read_words
 from ._attribution.yardstick import held_out_score
 from ._base import BaseExplainer
 from ._chunks import map_chunks, rows_per_chunk
 from ._explanation.explanation import Explanation
 from ._explanation.interactions import Interactions
 from ._inputs import Schema, check_sample_weight, declared_categorical, dense
-from ._libraries.statsmodels import has_offset
 from ._model.features import Rows
 from ._model.fitted import Calling
 from ._model.fitting import is_fitted
 from ._parameters import check_choice, check_jobs, check_number, draw_seed
-from ._types import Array, Indices, Mask, Table, issparse
+from ._types import Array, Indices, Mask, Sparse, Table, issparse
 from ._warnings import warn
 
 
@@ -61,10 +62,16 @@ class PathExplainer(BaseExplainer):
     _learned = (*BaseExplainer._learned, "_settings", "_reference")
 
     @property
+    def engine_(self) -> str:
+        """The engine in use; "composed" where several are combined."""
+        check_is_fitted(self)
+        return self._route.part.name
+
+    @property
     def stages_(self) -> pd.DataFrame:
         """The parts of the model: the engine of each, and why any is not exact."""
         check_is_fitted(self)
-        return self._route.stage_frame()
+        return stage_frame(self._route)
 
     def transform(self, X: Any) -> Any:
         """Compute the attributions of rows whose columns are those of ``fit``.
@@ -95,8 +102,12 @@ class PathExplainer(BaseExplainer):
         Returns
         -------
         explanation : Explanation
-            Its ``values`` add up to ``outputs - base_values``.
+            Its ``values`` add up to ``outputs - base_values``. The features of a
+            Hugging Face pipeline are the words of the texts.
         """
+        check_is_fitted(self)
+        if self._schema.is_documents:
+            return self._explain_words(X, target, versus)
         rows = self._align(X)
         result, targets = self._attribute(rows.table, target, versus)
         errors = self._support_errors(rows.table)
@@ -158,9 +169,9 @@ class PathExplainer(BaseExplainer):
         check_order(X, y)
         y = [y] if rows.single and np.size(y) > 1 and np.ndim(y) == 1 else y
         outcomes = Outcomes.read(self._route, y, loss, target, rows.table.shape[0])
-        outcomes.check(self._route, self._reference.scores, rows.table)
+        outcomes.check(self._route, self._attributor.baselines.scores, rows.table)
         groups = self._groups(self._attributor.for_losses, rows.table)
-        result, _ = self._gather(self._loss_chunk, outcomes, groups, rows.table)
+        result, _ = self._gather(self._attribute_chunk, outcomes, groups, rows.table)
         errors = self._support_errors(rows.table, like=result.values)
         return self._explanation(
             rows, result, outcomes, None, _is_log=False, _support_errors=errors
@@ -193,7 +204,9 @@ class PathExplainer(BaseExplainer):
         targets = self._targets(table, target, versus)
         groups = self._groups(self._attributor, table, times=1 + 2 * d)
         chunk = partial(self._interactions_chunk, is_named)
-        result, targets = self._gather(chunk, targets, groups, table, width=4 * d * d)
+        result, targets = self._gather(
+            chunk, targets, groups, table, size=rows_per_chunk(4 * d * d)
+        )
         interactions = Interactions(
             values=np.empty((0, d, d)) if result.effects is None else result.effects,
             feature_names=names,
@@ -234,8 +247,9 @@ class PathExplainer(BaseExplainer):
     ) -> tuple[Population, Context]:
         """Fit everything but the reference, and score the training rows."""
         table, frequencies = self._fit_inputs(X, y, sample_weight)
-        schema, keys = self._schema, [] if context is None else context
-        columns = schema.positions(keys, parameter="context").tolist()
+        schema, columns = self._schema, []
+        if context is not None:
+            columns = schema.positions(context, parameter="context").tolist()
         groups = Context.learn(columns, schema, table, frequencies)
         clips = isinstance(self.smoothing, str)
         settings = Settings(
@@ -246,21 +260,14 @@ class PathExplainer(BaseExplainer):
             seed=draw_seed(self.random_state),
             smoothing=0.0 if clips else float(self.smoothing),
         )
-        offset = self._offset_column()
-        optional = columns if offset is None else sorted({*columns, offset})
+        offset, optional = None, columns
+        if self.offset is not None:
+            offset = int(schema.positions([self.offset], parameter="offset")[0])
+            optional = sorted({*columns, offset})
         calling = Calling(optional, self.returns, offset=offset, select=self.select)
         self._fit_model(X, table, calling)
-        if has_offset(self._model.anatomy.final):
-            warn(
-                "The model was trained with an offset or an exposure, and is explained "
-                "without it. Put the offset in a column of X, and pass offset=."
-            )
-        if self._model.predictor.is_assumed:
-            warn(
-                "The model returns several columns, which are taken for the logits of "
-                "classes. Say what they are with returns='logit', 'value' or "
-                "'probability'."
-            )
+        if self._model.caveat:
+            warn(self._model.caveat)
         self._route, scores = choose_route(
             self._model, settings, table, frequencies, clips=clips
         )
@@ -268,21 +275,12 @@ class PathExplainer(BaseExplainer):
             Targets.of(self._route, self.target, None, 1)
         return Population(table, scores, frequencies), groups
 
-    def _offset_column(self) -> int | None:
-        if self.offset is None:
-            return None
-        return int(self._schema.positions([self.offset], parameter="offset")[0])
-
     def _set_reference(self, baselines: Population, reference: Reference) -> None:
         """Store the baselines, whose frequencies are their weights within a group."""
         self.baselines_ = self._schema.shaped(baselines.table.copy())
         self.baseline_weights_ = baselines.frequencies
-        self.engine_ = self._route.part.name
         self._settings, self._reference = self._route.settings, reference
-
-    def _finish_fit(self) -> Any:
         _ = self._attributor.integrators
-        return super()._finish_fit()
 
     def _check_common_parameters(self) -> None:
         check_choice("output", self.output, ("auto", "margin", "probability"))
@@ -304,15 +302,22 @@ class PathExplainer(BaseExplainer):
 
     @cached_property
     def _route(self) -> Route:
-        return reopen_route(self._model, self._settings, self.engine_)
+        return reopen_route(self._model, self._settings)
 
     @cached_property
     def _attributor(self) -> Attributor:
-        table = self.baselines_
+        table, weights = self.baselines_, self.baseline_weights_
         table = table.reshape(len(table), -1) if table.ndim > 2 else table
-        return Attributor.of(
-            self._route, self._reference, table, self.baseline_weights_
-        )
+        return Attributor.of(self._route, self._reference, table, weights)
+
+    def _explain_words(self, X: Any, target: Any, versus: Any) -> Explanation:
+        rows, texts = read_words(self._model, X)
+        ends: Sparse = rows.table
+        rows = replace(rows, table=ends.sign())
+        targets = self._targets(ends, target, versus)
+        # Each text has an engine of its own, so a chunk is one text.
+        result, targets = self._gather(self._text_chunk, targets, texts, ends, size=1)
+        return self._explanation(rows, result, targets, versus, _word_ends=ends)
 
     def _attribute(
         self, table: Table, target: Any = None, versus: Any = None
@@ -345,21 +350,23 @@ class PathExplainer(BaseExplainer):
         targets: Targets,
         beside: Any,
         table: Table,
-        width: int = 1,
+        size: int | None = None,
     ) -> tuple[Attributions, Targets]:
         """Call ``attribute(table, beside, targets)`` on chunks, and warn of doubts."""
         if table.shape[0] == 0:
             return Attributions.empty(table), targets
         chunks = map_chunks(
             attribute,
-            *(table, beside, targets),
-            size=min(self._route.chunk_size, rows_per_chunk(width)),
+            table,
+            beside,
+            targets,
+            size=min(self._route.chunk_size, size or table.shape[0]),
             n_jobs=self.n_jobs,
             verbose=self.verbose,
         )
         result = gather(chunks, table)
-        self._attributor.warn_of_residuals(result)
-        self._attributor.warn_of_errors(result)
+        warn_of_residuals(self._route, result)
+        warn_of_errors(self._route, result, len(getattr(self, "baseline_weights_", ())))
         assert result.targets is not None
         return result, replace(targets, chosen=result.targets)
 
@@ -379,7 +386,9 @@ class PathExplainer(BaseExplainer):
             std_errors=self._schema.shaped(result.std_errors),
             targets=targets.labels(self._route),
             data=self._schema.shaped(rows.table.copy()),
-            feature_names=self.get_feature_names_out(),
+            feature_names=self.get_feature_names_out()
+            if rows.names is None
+            else rows.names,
             output_name=targets.name(self._route, versus),
             documents=rows.documents,
             _bundle=self._schema.bundle,
@@ -410,17 +419,17 @@ class PathExplainer(BaseExplainer):
     def _attribute_chunk(
         self, table: Table, groups: Indices, targets: Targets
     ) -> Attributions:
-        return self._attributor.attribute(table, groups, targets)
-
-    def _loss_chunk(
-        self, table: Table, groups: Indices, targets: Targets
-    ) -> Attributions:
-        return self._attributor.for_losses.attribute(table, groups, targets)
+        is_loss = isinstance(targets, Outcomes)
+        attributor = self._attributor.for_losses if is_loss else self._attributor
+        return attributor.attribute(table, groups, targets)
 
     def _change_chunk(
         self, after: Table, before: Table, targets: Targets
     ) -> Attributions:
         return attribute_change(self._route, before, after, targets)
+
+    def _text_chunk(self, ends: Table, texts: Any, targets: Targets) -> Attributions:
+        return attribute_text(self._route, ends, texts, targets)
 
     def _interactions_chunk(
         self, is_named: Mask, table: Table, groups: Indices, targets: Targets

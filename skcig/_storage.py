@@ -15,7 +15,7 @@ from scipy import sparse
 
 from ._types import issparse
 
-FORMAT = 3
+FORMAT = 4
 
 _TAG = "__skcig__"
 _RECORDS: dict[str, Any] = {}

@@ -5,19 +5,21 @@ scikit-learn's meta-estimators in the same way. See :ref:`extending`.
 """
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.utils import _safe_indexing
 
+from ._engines.base import UnsupportedModelError
 from ._engines.trees.arrays import Tree
 from ._ig import IGExplainer
-from ._inputs import dense
-from ._model.columnwise import Columnwise
-from ._reading.pieces import (
+from ._inputs import as_table, dense, take_rows
+from ._model.library import REGISTRATIONS, Registration
+from ._model.pieces import (
     Beside,
     Chain,
+    Columnwise,
     Differentiable,
     Linear,
     Link,
@@ -26,7 +28,6 @@ from ._reading.pieces import (
     Sum,
     Trees,
 )
-from ._reading.registry import register
 
 __all__ = [
     "Beside",
@@ -40,11 +41,56 @@ __all__ = [
     "Sum",
     "Tree",
     "Trees",
+    "UnsupportedModelError",
     "check_reader",
     "register",
 ]
 
 _N_ROWS, _N_STEPS, _TOLERANCE = 4, 2000, 0.05
+
+
+def register(
+    cls: type | str,
+    reader: Callable[[Any, Any], Any],
+    predict: Callable[[Any, Any], Any] | None = None,
+) -> None:
+    """Tell skcig how to read the models of a class, and if need be how to call them.
+
+    A later reader comes before an earlier one, and before skcig's own. Register it
+    again in any process that loads or runs the explainer.
+
+    Parameters
+    ----------
+    cls : type or str
+        The class; its subclasses too. A name such as ``"package.Class"``, with no
+        module between the two, spares importing the package.
+    reader : callable
+        ``reader(model, X)`` gets the fitted model and a few rows of its input. It
+        returns a piece that gives a regressor's prediction, or a classifier's decision
+        values or probabilities; or a dict from the names of those methods to pieces; or
+        None, to pass. For a setting that it cannot describe, it raises
+        :class:`UnsupportedModelError`.
+    predict : callable, default=None
+        ``predict(model, X)`` calls a model that lacks scikit-learn's methods. It
+        returns predictions or, if the model has ``classes_``, probabilities.
+
+    Examples
+    --------
+    >>> from skcig import IGExplainer, extend
+    >>> class Total:
+    ...     def run(self, X):
+    ...         return X.sum(axis=1)
+    >>> def read(model, X):
+    ...     return extend.Linear([1.0] * X.shape[1])
+    >>> extend.register(Total, read, predict=Total.run)
+    >>> IGExplainer(Total()).fit([[0.0, 1.0], [2.0, 5.0]]).engine_
+    'linear'
+    """
+    functions = [reader] if predict is None else [reader, predict]
+    if not isinstance(cls, type | str) or not all(map(callable, functions)):
+        given = ", ".join(map(repr, [cls, *functions]))
+        raise TypeError(f"register takes a class and a function or two, got {given}.")
+    REGISTRATIONS.insert(0, Registration(cls, reader, predict))
 
 
 def check_reader(model: Any, X: Any) -> pd.DataFrame:
@@ -80,11 +126,9 @@ def check_reader(model: Any, X: Any) -> pd.DataFrame:
     >>> check_reader(Ridge().fit(X, y), X)["engine"].tolist()
     ['linear']
     """
-    n_rows = np.shape(X)[0]
-    rows = _safe_indexing(X, np.arange(n_rows)[:_N_ROWS])
-    explainer = IGExplainer(
-        model, baseline=_safe_indexing(X, np.arange(n_rows)[-_N_ROWS:])
-    )
+    rows = take_rows(as_table(X), slice(_N_ROWS))
+    baseline = take_rows(as_table(X), slice(-_N_ROWS, None))
+    explainer = IGExplainer(model, baseline=baseline)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The black box is used")
         stages = explainer.fit(X).stages_
@@ -92,9 +136,8 @@ def check_reader(model: Any, X: Any) -> pd.DataFrame:
         raise AssertionError(f"{stage.name} goes to the black box: {stage.reason}.")
 
     route, table = explainer._route, explainer._read(X).table
-    missed = np.concatenate(
-        [route.misses(route.locate(part)) for _, part in route.chunks(table)]
-    )
+    located = (route.locate(part) for _, part in route.chunks(table))
+    missed = np.concatenate(list(map(route.disagrees_with_model, located)))
     if missed.any():
         raise AssertionError(
             f"The description differs from the model on {missed.sum()} rows of X, such "

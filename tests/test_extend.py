@@ -5,12 +5,13 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import expit
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.ensemble import VotingRegressor
 from sklearn.linear_model import Ridge
 
-from skcig import extend
-from skcig._reading import registry
+from skcig import IGExplainer, extend
+from skcig._model.library import REGISTRATIONS
 from skcig.extend import (
     Beside,
     Chain,
@@ -29,8 +30,10 @@ from tests.reading.data import X, error, explain, y
 
 
 @pytest.fixture(autouse=True)
-def own_registry(monkeypatch):
-    monkeypatch.setattr(registry, "_ENTRIES", list(registry._ENTRIES))
+def own_registry():
+    before = list(REGISTRATIONS)
+    yield
+    REGISTRATIONS[:] = before
 
 
 class Formula(RegressorMixin, BaseEstimator):
@@ -153,13 +156,77 @@ def test_the_check_finds_credit_in_the_wrong_column_and_a_rare_difference():
         extend.check_reader(rare, X + 9 * np.outer(np.arange(400) == 2, [0, 0, 0, 1]))
 
 
-def test_a_stored_explainer_keeps_its_engine_or_says_that_it_cannot():
+def test_a_stored_explainer_gains_an_engine_or_says_that_it_lost_one():
     model = Formula(waves).fit(X, y)
     black_box, values = explain(model)
     stored = pickle.dumps(black_box)
     extend.register(Formula, lambda model, X: Differentiable(linearise))
-    np.testing.assert_array_equal(pickle.loads(stored).transform(X[:3]), values)
+    loaded = pickle.loads(stored)
+    assert loaded.engine_ == "gradient"
+    np.testing.assert_allclose(loaded.transform(X[:3]), values, atol=1e-12)
     stored = pickle.dumps(explain(model)[0])
-    del registry._ENTRIES[0]
+    del REGISTRATIONS[0]
     with pytest.warns(UserWarning, match="register it in this process"):
         pickle.loads(stored).transform(X[:3])
+
+
+class Tariff:
+    """A model with a log link, and none of scikit-learn's methods."""
+
+    def __init__(self, cap=np.inf):
+        self.cap = cap
+
+    def rate(self, X):
+        return np.minimum(np.exp(0.3 * X @ W), self.cap)
+
+
+def read_tariff(model, X):
+    return Chain([Linear(0.3 * W), Link(np.exp, elementwise=True, smooth=True)])
+
+
+def test_a_model_without_predict_is_called_as_registered():
+    extend.register(Tariff, read_tariff, predict=Tariff.rate)
+    explainer = IGExplainer(Tariff(), baseline="zeros").fit(X)
+    assert explainer.engine_ == "composed"
+    np.testing.assert_array_equal(explainer.explain(X).outputs, Tariff().rate(X))
+
+
+def test_a_registered_classifier_keeps_its_labels():
+    class Screen:
+        classes_ = np.array(["pass", "fail"])
+
+    extend.register(Screen, lambda model, X: Linear(W), lambda model, X: expit(X @ W))
+    explanation = IGExplainer(Screen(), baseline="zeros").fit(X).explain(X[:3])
+    assert list(explanation.targets) == ["fail"] * 3
+    np.testing.assert_allclose(explanation.values, X[:3] * W, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("link", "inverse"), [(np.exp, np.log), (np.arctan, np.tan)], ids=["exp", "arctan"]
+)
+def test_a_registered_regressors_margin_comes_before_its_last_link(link, inverse):
+    description = Chain([Linear(0.3 * W), Link(link, elementwise=True)])
+    model = described(lambda X: link(0.3 * X @ W), description)
+    explanation = (
+        IGExplainer(model, baseline="zeros", output="margin").fit(X).explain(X)
+    )
+    np.testing.assert_allclose(
+        explanation.outputs, inverse(model.predict(X)), atol=1e-9
+    )
+    np.testing.assert_allclose(explanation.values, 0.3 * X * W, atol=1e-12)
+
+
+def test_a_margin_that_does_not_lead_to_the_prediction_is_refused():
+    extend.register(Tariff, read_tariff, predict=Tariff.rate)
+    explainer = IGExplainer(Tariff(cap=1e4), output="margin").fit(X)
+    with pytest.raises(ValueError, match="does not give its predictions"):
+        explainer.explain(40 * np.sign(W))
+
+
+def test_a_reader_can_decline_with_a_reason():
+    def read(model, X):
+        raise extend.UnsupportedModelError("its rates are capped")
+
+    extend.register(Tariff, read, predict=Tariff.rate)
+    with pytest.warns(UserWarning, match="black box is used, because its rates are"):
+        assert IGExplainer(Tariff()).fit(X).engine_ == "blackbox"

@@ -16,8 +16,8 @@ from .._inputs import (
     spaced_rows,
     take_columns,
 )
-from .._reading.registry import SMOOTH
 from .._types import Array, Indices, Mask, Table, issparse
+from .choosing import is_flat
 from .neutral import Population
 from .route import Route
 
@@ -80,12 +80,7 @@ def closest_neutral_row(
     schema, readout, discrete = route.model.schema, route.readout, route.discrete
     cells = np.asarray(dense(mean), dtype=object)
     free = np.flatnonzero(~discrete & ~pd.isna(cells[0]))
-    is_flat = {"trees"} == {s.engine for s in route.stages} & {
-        *SMOOTH,
-        "trees",
-        "blackbox",
-    }
-    if is_flat or not 0 < len(free) <= _MAX_FREE_COLUMNS:
+    if is_flat(route) or not 0 < len(free) <= _MAX_FREE_COLUMNS:
         raise _no_neutral_point(
             "it needs a model with gradients, and between 1 and "
             f"{_MAX_FREE_COLUMNS} numeric columns"

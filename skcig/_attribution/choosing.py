@@ -3,27 +3,27 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from .._inputs import take_rows
 from .._inputs.mixing import stack_rows
 from .._model.fitted import FittedModel
+from .._model.readouts import Probabilities, SeveralOutputs
 from .._types import Array, Table
 from .._warnings import warn
+from .gate import admit
 from .route import Route, Settings
 
-ENGINES = (
-    "linear",
-    "network",
-    "trees",
-    "kernel",
-    "torch",
-    "gradient",
-    "composed",
-    "blackbox",
-)
+_SMOOTH = ("linear", "network", "kernel", "torch", "gradient")
+ENGINES = (*_SMOOTH, "trees", "composed", "blackbox")
 
 # A guess is revised at most this often, each time with this many rows that refute it.
-_REVISIONS, _WITNESSES = 4, 128
+_REVISIONS, _COUNTEREXAMPLES = 4, 128
+
+_COUPLED = (
+    "its members move together under a function of their scores, so the path is cut "
+    "into segments"
+)
 
 
 def choose_route(
@@ -38,49 +38,72 @@ def choose_route(
     route = revised(Route.open(model, settings), table)
     _report(route)
     scores = route.scores(table)
-    # A network is certain only by rounding, which tells nothing about other rows.
+    settings = replace(route.settings, was_read=not route.part.is_black_box)
+    # A network's probabilities reach 0 or 1 only by rounding, so do not clip them.
     is_network = route.part.name in ("torch", "gradient")
-    if clips and route.part.can_be_certain and not is_network:
+    takes_logs = isinstance(route.readout, Probabilities | SeveralOutputs)
+    if clips and takes_logs and route.part.can_be_certain and not is_network:
         floors = route.readout.floors_for(scores[frequencies > 0], frequencies.sum())
-        settings = replace(route.settings, floors=floors)
-        route = replace(
-            route, settings=settings, readout=route.readout.with_floors(floors)
-        )
-    return route, scores
+        settings = replace(settings, floors=floors)
+        route = replace(route, readout=route.readout.with_floors(floors))
+    return replace(route, settings=settings), scores
 
 
 def revised(route: Route, table: Table) -> Route:
     """The route read again, if need be, with rows of the table that refute a guess."""
     n_refuting = None
     for _ in range(_REVISIONS):
-        refuting = np.flatnonzero(~route.holds(table))
+        if not route.has_guesses:
+            break
+        holds = [admit(route, part)[1] for _, part in route.chunks(table)]
+        refuting = np.flatnonzero(~np.concatenate(holds))
         if len(refuting) in (0, n_refuting):
             break
         n_refuting, settings = len(refuting), route.settings
-        witnesses = take_rows(table, refuting[:: -(-n_refuting // _WITNESSES)])
-        if settings.witnesses is not None:
-            witnesses = stack_rows(route.model.schema, settings.witnesses, witnesses)
-        route = Route.open(route.model, replace(settings, witnesses=witnesses))
+        rows = take_rows(table, refuting[:: -(-n_refuting // _COUNTEREXAMPLES)])
+        if settings.counterexamples is not None:
+            rows = stack_rows(route.model.schema, settings.counterexamples, rows)
+        route = Route.open(route.model, replace(settings, counterexamples=rows))
     return route
 
 
-def reopen_route(model: FittedModel, settings: Settings, engine: str) -> Route:
-    """The route of a stored explainer, whose ``engine_`` was ``engine``."""
+def reopen_route(model: FittedModel, settings: Settings) -> Route:
+    """The route of a stored explainer."""
     route = Route.open(model, settings)
-    if route.part.name != engine and engine == "blackbox":  # it has a reader since
-        return Route.open(model, replace(settings, engine=engine))
-    if route.part.name != engine:
+    if settings.was_read and route.part.is_black_box:
         warn(
-            f"The explainer was fitted with the {engine} engine, but now gets the "
-            f"{route.part.name} one, so its numbers may differ. If the model has "
-            "a reader of your own, register it in this process too."
+            "The explainer was fitted with an engine for its model, but now gets the "
+            "black box, so its numbers may differ. If the model has a reader of your "
+            "own, register it in this process too."
         )
     return route
 
 
+def stage_frame(route: Route) -> pd.DataFrame:
+    """The explainers' ``stages_``."""
+    stages = list(route.part.stages)
+    for i, stage in enumerate(stages):
+        if route.settings.n_steps and stage.takes_steps:
+            stages[i] = replace(stage, reason="n_steps fixes its quadrature")
+    if route.is_coupled:  # the outermost wrapper answers for that
+        engines = [stage.engine for stage in stages]
+        i = engines.index("composed") if "composed" in engines else -1
+        stages[i] = replace(stages[i], reason=stages[i].reason or _COUPLED)
+    rows = [
+        (s.name or s.model, s.model, s.engine, not s.reason, s.reason) for s in stages
+    ]
+    return pd.DataFrame(rows, columns=["name", "model", "engine", "exact", "reason"])
+
+
+def is_flat(route: Route) -> bool:
+    """Whether the model is all trees, and so has no slope to follow."""
+    engines = {stage.engine for stage in route.part.stages}
+    return "trees" in engines and engines.isdisjoint((*_SMOOTH, "blackbox"))
+
+
 def _report(route: Route) -> None:
     """Refuse an engine that cannot be had; warn where a usual one is lost."""
-    asked, stages = route.settings.engine, route.stages
+    asked, stages = route.settings.engine, route.part.stages
     models = [
         s for s in stages if s.engine not in ("columnwise", "segments", "composed")
     ]
@@ -94,9 +117,9 @@ def _report(route: Route) -> None:
                 f"{stage.reason if stage.engine == 'blackbox' else reason}. Use "
                 "engine='auto'."
             )
-    if objections := [stage for stage in stages if stage.objection]:
-        first, n_more = objections[0], len(objections) - 1
-        where = "" if route.part.name == "blackbox" else f" for {first.describe()}"
+    if lost := [stage for stage in stages if stage.deserves_warning]:
+        first, n_more = lost[0], len(lost) - 1
+        where = "" if route.part.is_black_box else f" for {first.describe()}"
         more = f" So it is for {n_more} more: see stages_." if n_more else ""
         message = f"The black box is used{where}, because {first.reason}.{more}"
         warn(message)

@@ -9,28 +9,19 @@ import numpy as np
 from scipy import sparse
 
 from .._engines.base import Estimate, Paths
-from .._engines.errors import squared_norms
 from .._engines.objective import Objective
-from .._engines.smooth import KINKED_TOLERANCE
 from .._inputs import dense
 from .._reference import adaptive_attributions, neutral_subset
 from .._storage import record
 from .._types import Array, Indices, Mask, Matrix
+from . import gate
 from .context import members
 from .neutral import Population
 from .results import Attributions, gather
 from .route import Points, Route
 
-# Given one baseline, an engine that samples takes hundreds of steps. Where that
-# baseline is one of many, whose errors average out, it needs only these.
-_STEPS_FOR_ONE_OF_MANY = 12
 # The paths on which the engine's error is measured, when the baselines are sampled.
 _N_TRIAL_PATHS = 4
-# With n_steps given, the residual that needs no warning: as a share of the row's total,
-# or of its largest attribution if that is more.
-_MOST_RESIDUAL = 0.02
-# The vector kernel for trees sums in float32, whatever the model's own precision.
-_LEAST_RESIDUAL = 1e-6
 
 
 @record("sampling")
@@ -107,50 +98,32 @@ class Integrator:
             return gather(parts, rows.points)
         paths, scores = self.paths(rows, objective), rows.scores.astype(np.float64)
         outputs, base_values = objective(scores), self._base_values(objective)
-        with self.route.model.feed.configured():
-            if sampling is None:
-                estimate = self.route.engine_for(objective).estimate(paths)
-                errors = own_errors = estimate.std_errors
-            else:
-                totals = outputs - base_values
-                estimate, errors = self._sample(paths, scores, totals, sampling)
-                if (own_errors := estimate.std_errors) is not None:
-                    errors = np.hypot(errors, own_errors)
-        result = Attributions(
-            estimate.values, outputs, base_values, np.zeros(len(outputs)), errors
-        )
-        if own_errors is not None:
-            result = replace(result, step_errors=np.sqrt(squared_norms(own_errors)))
-        allowed = allowed_residuals(
+        if sampling is None:
+            result = Attributions.of(self.route.estimate(paths), outputs, base_values)
+        else:
+            totals = outputs - base_values
+            estimate, errors = self._sample(paths, scores, totals, sampling)
+            result = Attributions.of(estimate, outputs, base_values)
+            if result.std_errors is not None:
+                errors = np.hypot(errors, result.std_errors)
+            result = replace(result, std_errors=errors)
+        result.allowed[:] = gate.allowed_residuals(
             self.route, result, rows, objective, self.largest_score
         )
-        return replace(result, allowed=allowed)
+        return result
 
-    def is_faithful(self, rows: Points) -> Mask:
-        """For each row, whether the engine is the model there and at the baselines."""
-        return ~self.route.misses(rows) & self._is_faithful_at_baselines
+    def sums_hold(
+        self, result: Attributions, rows: Points, objective: Objective
+    ) -> Mask:
+        """The rows of a result that pass the gate."""
 
-    def rounding(self, rows: Points, objective: Objective) -> Array:
-        """The part of each row's residual that the engine's copy of the model makes."""
-        engine = self.route.engine
-        with self.route.model.feed.configured():
-            linked = objective.link(engine.scores(self.points, rows.layout))
-        shift = objective.mean_over(linked, self.weights) - self._base_values(objective)
-        return self.route.rounding(rows, objective) + np.abs(shift)
+        def at_baselines(some: Indices) -> tuple[bool, Array]:
+            own = objective.take(some)
+            linked = own.link(self.route.copied_scores(self.points, rows.layout))
+            shift = own.mean_over(linked, self.weights) - self._base_values(own)
+            return self._disagrees_at_baselines, np.abs(shift)
 
-    def per_path(self, paths: Paths, rows: Indices, baselines: Indices) -> Array:
-        """Each path's attribution, of shape (len(rows), len(baselines), d)."""
-        engine, weights = self.route.engine, np.ones(len(baselines))
-        paths = replace(paths.of_rows(rows), baselines=paths.baselines[baselines])
-        if not (engine.is_sampled or engine.cuts(paths.objective)):
-            return engine.per_path(replace(paths, weights=weights))
-        values = np.empty((len(rows), len(baselines), paths.layout.n_features))
-        n_steps = paths.n_steps or _STEPS_FOR_ONE_OF_MANY
-        one = replace(paths, weights=weights[:1], n_steps=n_steps, measures_error=False)
-        for k, i in enumerate(baselines):
-            forth = replace(one, baselines=one.baselines[[k]], seed=one.seed + int(i))
-            values[:, k] = dense(engine.estimate(forth).values)
-        return values
+        return gate.sums_hold(self.route, result, rows, objective, at_baselines)
 
     def effects(self, rows: Points, objective: Objective) -> Array:
         """For each row, each feature's ``Engine.effect_of``, of shape (n, d, d)."""
@@ -158,9 +131,8 @@ class Integrator:
         effects = np.zeros((len(rows.scores), d, d))
         for own, some in self._by_class(objective):
             paths = own.paths(rows.take(some), objective.take(some))
-            with self.route.model.feed.configured():
-                for feature in np.unique(rows.layout.owners).tolist():
-                    effects[some, feature] = self.route.engine.effect_of(feature, paths)
+            for feature in np.unique(rows.layout.owners).tolist():
+                effects[some, feature] = self.route.effect_of(feature, paths)
         return effects
 
     def _by_class(self, objective: Objective) -> Iterator[tuple["Integrator", Indices]]:
@@ -194,11 +166,10 @@ class Integrator:
         return self.baselines.mean(self.baselines.scores)
 
     @cached_property
-    def _is_faithful_at_baselines(self) -> bool:
-        parts = self.route.chunks(self.baselines.table)
-        return not any(
-            self.route.misses(self.route.locate(part)).any() for _, part in parts
-        )
+    def _disagrees_at_baselines(self) -> bool:
+        route = self.route
+        parts = (part for _, part in route.chunks(self.baselines.table))
+        return any(route.disagrees_with_model(route.locate(p)).any() for p in parts)
 
     def _sample(
         self, paths: Paths, scores: Array, totals: Array, sampling: Sampling
@@ -216,7 +187,7 @@ class Integrator:
         result = adaptive_attributions(
             paths.weights,
             gaps - paths.weights @ gaps,
-            partial(self.per_path, paths),
+            partial(self.route.per_path, paths),
             totals=totals,
             spread=np.sqrt(np.maximum(variance, 0)),
             tol=sampling.tol,
@@ -233,63 +204,24 @@ class Integrator:
         return Estimate(result.values, dense(variances), biases), result.std_errors
 
     def _trial(self, paths: Paths, seed: int) -> Estimate | None:
-        """The errors from a few baselines, with the steps of :meth:`per_path`."""
-        engine, n_steps = self.route.engine, paths.n_steps
-        if not engine.may_err(paths.objective):
+        """The errors from a few baselines, with the steps of ``Route.per_path``."""
+        if not self.route.may_err(paths.objective):
             return None
-        if engine.is_sampled or engine.cuts(paths.objective):
-            n_steps = n_steps or _STEPS_FOR_ONE_OF_MANY
         rng = np.random.default_rng(seed)
         drawn = rng.choice(len(paths.weights), _N_TRIAL_PATHS, p=paths.weights)
         weights = np.full(_N_TRIAL_PATHS, 1 / _N_TRIAL_PATHS)
-        baselines = paths.baselines[drawn]
-        return engine.estimate(
-            replace(paths, baselines=baselines, weights=weights, n_steps=n_steps)
-        )
+        few = replace(paths, baselines=paths.baselines[drawn], weights=weights)
+        return self.route.estimate(self.route.as_one_of_many(few))
 
     def _control_variate(self, paths: Paths, scores: Array) -> dict[str, Any]:
         """∇f(x) ⊙ (x - xᵢ) of eq. 41, and its mean of eq. 42."""
-        engine, fold = self.route.engine, paths.layout.fold
-        if not engine.has_gradient:
-            return {}
         slope = np.array(paths.objective.mean_slope(scores, scores))
-        gradient, ends = engine.gradient(paths.rows, slope), dense(paths.rows)
+        if (gradient := self.route.gradient(paths.rows, slope)) is None:
+            return {}
+        fold, ends = paths.layout.fold, dense(paths.rows)
 
         def linear(row: int, baselines: Indices) -> Array:
             return fold(gradient[row] * (ends[row] - dense(paths.baselines[baselines])))
 
         mean_moves = ends - paths.weights @ paths.baselines
         return {"linear": linear, "linear_mean": fold(gradient * mean_moves)}
-
-
-def allowed_residuals(
-    route: Route,
-    result: Attributions,
-    rows: Points,
-    objective: Objective,
-    largest: Array | float,
-) -> Array:
-    """The residual that the engine's tolerance, and rounding, explain.
-
-    ``largest`` is the size of the scores where the paths start.
-    """
-    engine, scores = route.engine, rows.scores.astype(np.float64)
-    eps = max(float(np.finfo(rows.scores.dtype).eps), route.part.precision)
-    tolerance = max(engine.tolerance, 100 * eps, _LEAST_RESIDUAL)
-    slope = np.abs(objective.mean_slope(scores, scores))
-    travel = abs(result.values) @ np.ones(result.values.shape[1])
-    # Rounding is relative to the largest number on the way, on either scale.
-    size = (slope * np.maximum(np.abs(scores), largest)).sum(axis=1)
-    size += np.abs(result.outputs) + np.abs(result.base_values)
-    spread = travel + slope.sum(axis=1) * route.spread
-    allowed = tolerance * spread
-    if engine.takes_steps and route.settings.n_steps is not None:
-        # Many attributions can travel far more than the total that they make.
-        totals = np.abs(result.outputs - result.base_values)
-        scale = np.maximum(totals, np.abs(dense(result.values)).max(axis=1))
-        allowed = np.clip(
-            _MOST_RESIDUAL * scale,
-            100 * eps * spread,
-            max(tolerance, KINKED_TOLERANCE) * spread,
-        )
-    return allowed + max(engine.rounding, 16 * eps) * size

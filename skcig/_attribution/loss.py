@@ -53,7 +53,7 @@ class Outcomes(Targets):
             chosen = Targets.of(route, target, None, n).chosen
             values = _numbers(_column(y, chosen, readout.n_scores), loss)
             return cls(chosen, loss=loss, values=values)
-        outputs: Any = route.model.predictor.outputs or (route.model.classes,)
+        outputs: Any = route.model.output_classes or (route.model.classes,)
         output = split_target(target, len(outputs))[0] if len(outputs) > 1 else 0
         labels = _column(y, np.full(n, output), len(outputs))
         first = sum(map(len, outputs[:output]))

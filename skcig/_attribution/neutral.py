@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from .._inputs import Schema, dense, distinct_rows, take_rows
 from .._inputs.classes import class_positions
 from .._model.readouts import Decisions, Probabilistic, Readout, SeveralOutputs
-from .._model.thresholds import decision_threshold, label_thresholds
 from .._reference import (
     NeutralityWarning,
     NeutralWeights,
@@ -24,6 +23,7 @@ from .._reference import (
 from .._types import Array, Indices, Table
 from .._warnings import warn
 from .context import Context
+from .gate import threshold_of
 from .route import Route
 
 _SMALL_GROUP = 10
@@ -51,10 +51,9 @@ class Population:
         """The distinct rows that have weight, in canonical order."""
         rows = np.flatnonzero(weights)
         some = self.take(rows)
-        distinct = distinct_rows(some.table, some.scores[:, -1])
-        return Support(
-            rows[distinct.rows], distinct.total(weights[rows] / weights.sum())
-        )
+        shares = weights[rows] / weights.sum()
+        first, totals = distinct_rows(some.table, shares, some.scores[:, -1])
+        return Support(rows[first], totals)
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,12 +145,12 @@ def check_sizes(training: Population, schema: Schema) -> None:
         )
 
 
-def neutral_source(neutral: Any, route: Route, scores: Array, y: Any) -> Array:
+def neutral_source(neutral: Any, route: Route, training: Population, y: Any) -> Array:
     """A natural value for each row, such that their mean is the neutral one."""
     readout, classes = route.readout, route.model.classes
-    predictions = readout.natural(scores)
+    predictions = readout.natural(training.scores)
     if isinstance(neutral, str) and neutral == "threshold":
-        return np.broadcast_to(_at_threshold(route), predictions.shape)
+        return np.broadcast_to(_at_threshold(route, training), predictions.shape)
     if not isinstance(neutral, str):
         value = _given_value(neutral, readout, predictions.shape[1])
         return np.broadcast_to(value, predictions.shape)
@@ -167,14 +166,14 @@ def neutral_source(neutral: Any, route: Route, scores: Array, y: Any) -> Array:
     if classes is not None:
         labels = class_positions(classes, y, "y")
         return np.eye(len(classes))[labels]
-    if outputs := route.model.predictor.outputs:
+    if outputs := route.model.output_classes:
         labels = np.asarray(dense(y)).T
         one_hot = (
             np.eye(len(c))[class_positions(c, own, "y")]
             for c, own in zip(outputs, labels)
         )
         return np.hstack([part[:, part.shape[1] == 2 :] for part in one_hot])
-    outcomes = np.asarray(y, dtype=np.float64).reshape(len(scores), -1)
+    outcomes = np.asarray(y, dtype=np.float64).reshape(len(predictions), -1)
     if outcomes.shape != predictions.shape or not np.isfinite(outcomes).all():
         raise ValueError(
             f"neutral='outcome' needs a finite y with {predictions.shape[1]} "
@@ -183,31 +182,41 @@ def neutral_source(neutral: Any, route: Route, scores: Array, y: Any) -> Array:
     return outcomes
 
 
-def _at_threshold(route: Route) -> Array:
+def _at_threshold(route: Route, training: Population) -> Array:
     """The natural value at which a classifier's label changes."""
     readout, model = route.readout, route.model
-    if set(model.predictor.widths) == {1}:
-        return label_thresholds(model.anatomy, readout.n_scores)
-    if model.classes is None or len(model.classes) != 2:
+    outputs = model.output_classes or (model.classes,)
+    if any(classes is None or len(classes) != 2 for classes in outputs):
         raise ValueError(
             "neutral='threshold' needs a classifier of two classes. Use "
             "neutral='prediction', or give a value."
         )
-    threshold, is_probability = decision_threshold(model.anatomy, model.classes)
-    if threshold is None:
-        return _given_value(
-            0.5 * isinstance(readout, Probabilistic),
-            readout,
-            1 + isinstance(readout, Probabilistic),
+    values = readout.natural(training.scores)[:, -len(outputs) :]
+    labels = model.labels(training.table).reshape(len(values), -1)
+    thresholds = [
+        threshold_of(
+            values[:, j],
+            class_positions(np.asarray(classes), labels[:, j], "A prediction") == 1,
+            _claimed_threshold(route, j if model.output_classes else None),
         )
-    if is_probability and isinstance(readout, Probabilistic):
-        return np.array([1 - threshold, threshold])
-    if not is_probability and readout.method == "decision_function":
-        return readout.natural(np.array([[threshold]]))[0]
-    raise ValueError(
-        "neutral='threshold' cannot be placed: the threshold is on another scale than "
-        f"the {readout.name}. Pass output='{'auto' if is_probability else 'margin'}'."
-    )
+        for j, classes in enumerate(outputs)
+    ]
+    if isinstance(readout, Probabilistic):
+        return np.array([1 - thresholds[0], thresholds[0]])
+    return np.array(thresholds)
+
+
+def _claimed_threshold(route: Route, output: int | None) -> float | None:
+    """What the model's library says, on the natural scale; None if on another."""
+    readout = route.readout
+    has_probabilities = not isinstance(readout, Decisions)
+    claim = route.model.threshold(output)
+    threshold, is_probability = claim or (0.5 * has_probabilities, has_probabilities)
+    if is_probability:
+        return threshold if has_probabilities else None
+    if readout.method != "decision_function":
+        return None
+    return float(readout.natural(np.array([[threshold]]))[0, -1])
 
 
 def _given_value(neutral: Any, readout: Readout, width: int) -> Array:

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from .._engines.base import Estimate
+from .._engines.errors import squared_norms
 from .._inputs import dense
 from .._types import Array, Indices, Matrix, Table, issparse
 
@@ -29,6 +31,17 @@ class Attributions:
     targets: Indices | None = None
     step_errors: Array | None = None
     effects: Array | None = None
+
+    @classmethod
+    def of(
+        cls, estimate: Estimate, outputs: Array, base_values: Array
+    ) -> "Attributions":
+        """With no residual allowed yet."""
+        errors, allowed = estimate.std_errors, np.zeros(len(outputs))
+        norms = None if errors is None else np.sqrt(squared_norms(errors))
+        return cls(
+            estimate.values, outputs, base_values, allowed, errors, step_errors=norms
+        )
 
     @classmethod
     def empty(cls, table: Table) -> "Attributions":

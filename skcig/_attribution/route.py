@@ -1,37 +1,36 @@
 """One reading of a model: its scores, the space of its path, and its engine."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from .._chunks import rows_per_chunk, slices
-from .._engines.base import Cuts, Engine, Layout, Paths
+from .._engines.base import Cuts, Estimate, Layout, Paths
 from .._engines.composed.beside import Linked
 from .._engines.objective import Objective
 from .._inputs import dense, missing_columns, take_rows
-from .._inputs.mixing import hybrids, separating_sets, stack_rows
-from .._model.anatomy import run_steps
+from .._inputs.mixing import stack_rows
 from .._model.fitted import FittedModel
-from .._model.outputs import as_scores, choose_readout
-from .._model.pipelines import Guessing
+from .._model.library import Words, registered
+from .._model.outputs import as_scores
 from .._model.readouts import Readout
-from .._model.space import Outputs
-from .._model.trust import is_library_model
+from .._model.space import Block, StepCache
 from .._reading.assemble import MOST_COLUMNS, Assembler
-from .._reading.checking import misses
-from .._reading.parts import Part, Stage
+from .._reading.checking import Final, disagreements
+from .._reading.parts import Part
+from .._reading.registered import described_margin
 from .._storage import record
 from .._types import Array, Indices, Mask, Matrix, Table
+from .results import Attributions, gather
 
-_COUPLED = (
-    "its members move together under a function of their scores, so the path is cut "
-    "into segments"
-)
+# Given one baseline, an engine that samples takes hundreds of steps. Where that
+# baseline is one of many, whose errors average out, it needs only these.
+_STEPS_FOR_ONE_OF_MANY = 12
+_WORDS = "its steps are expensive, so quadrature stops at an error of about 1%"
 
 
 @record("settings")
@@ -49,12 +48,12 @@ class Settings:
         The share of the uniform distribution in the probabilities.
     floors : sequence of float
         Where probabilities are clipped, for each output; empty if they are not.
-    guessing : int
-        A :class:`Guessing`. With ``composes``, it is the rule for the path.
-    composes : bool
-        Whether meta-estimators are explained through their members.
-    witnesses : table or None
+    guesses : bool
+        See :class:`Assembler`.
+    counterexamples : table or None
         Training rows that refuted a guess, and so join the sample.
+    was_read : bool
+        Whether ``fit`` found an engine, so that its loss after loading can be told.
     """
 
     categorical: Mask
@@ -64,29 +63,35 @@ class Settings:
     seed: int = 0
     smoothing: float = 0.0
     floors: tuple[float, ...] = ()
-    guessing: int = int(Guessing.ANY)
-    composes: bool = True
-    witnesses: Table | None = None
+    guesses: bool = True
+    counterexamples: Table | None = None
+    was_read: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class Points:
-    """Rows as points, with the real model's scores in the precision it gave them."""
+    """Rows as points, with the real model's scores in the precision it gave them.
+
+    ``outputs`` are those of the user's own call, where the scores are only its margin.
+    """
 
     points: Matrix
     layout: Layout
     scores: NDArray[np.floating[Any]]
+    outputs: NDArray[np.floating[Any]] | None = None
 
     def take(self, rows: Indices) -> "Points":
         """Some of the rows, given by increasing positions."""
         if len(rows) == len(self.scores):
             return self
-        return replace(self, points=self.points[rows], scores=self.scores[rows])
+        return Points(self.points[rows], self.layout, self.scores[rows])
 
 
 @dataclass(frozen=True, eq=False)
 class Route:
-    """A model as one engine sees it. Holds no state that a call changes.
+    """Runs one reading of a model on tables. Nothing else calls its engine.
+
+    It holds no state that a call changes.
 
     Attributes
     ----------
@@ -110,69 +115,78 @@ class Route:
 
     @classmethod
     def open(cls, model: FittedModel, settings: Settings) -> "Route":
-        anatomy, feed, sample = model.anatomy, model.feed, model.sample
-        if settings.witnesses is not None:
-            sample = stack_rows(model.schema, sample, settings.witnesses)
-        assembler = Assembler(
-            settings.engine,
-            Guessing(settings.guessing),
-            settings.composes,
-            model.calling.opens_frameworks,
-        )
-        with feed.calling(sample):
-            X = feed(sample)
-            final_input = run_steps(anatomy.steps, X)
-            readout = choose_readout(
-                *(model.predictor, anatomy.target_transforms, final_input),
+        """Read the model on its sample."""
+        sample, assembler = model.sample, Assembler(settings.engine, settings.guesses)
+        if settings.counterexamples is not None:
+            sample = stack_rows(model.schema, sample, settings.counterexamples)
+        with model.running(sample) as inputs:
+            if settings.output == "margin":
+                model = _with_described_margin(model, inputs.final)
+            readout = model.readout(
+                inputs.final,
                 output=settings.output,
                 smoothing=settings.smoothing,
-            ).with_floors(settings.floors)
-            scores = _finite(readout.function(final_input), model, sample)
-            part = assembler.model(anatomy, readout, X)
-            if _is_too_wide(part, readout):
-                part = _as_one(
-                    replace(assembler, engine="blackbox").model(anatomy, readout, X)
-                )
-        layout = part.space.layout(settings.categorical[feed.columns])
-        layout = replace(
-            layout, owners=feed.columns[layout.owners], n_features=sample.shape[1]
-        )
+                floors=settings.floors,
+            )
+            final = Final(model.library, readout, model.name)
+            if model.library.takes_texts:
+                part = _part_of_words(final, model.library.words(sample[0]))
+                return cls(model, settings, readout, part, Layout.plain(1), 0.0)
+            scores = _finite(readout.function(inputs.final), model, sample)
+            part = assembler.behind(model.steps, final, inputs.first)
+            is_wide = part.space.is_sparse and part.space.width > MOST_COLUMNS
+            if is_wide and _is_cut(part, readout):
+                whole = replace(assembler, engine="blackbox")
+                part = _as_one(whole.behind(model.steps, final, inputs.first))
+        layout = part.space.layout(settings.categorical[model.columns])
+        owners = model.columns[layout.owners]
+        layout = replace(layout, owners=owners, n_features=sample.shape[1])
         return cls(model, settings, readout, part, layout, float(np.ptp(scores)))
 
-    @property
-    def engine(self) -> Engine:
-        return self.part.engine
+    def for_words(self, words: Words, columns: Indices, n_features: int) -> "Route":
+        """The route of one text, whose words are these columns of a table."""
+        layout = Layout(columns, n_features, np.zeros(len(columns), dtype=bool))
+        part = replace(self.part, engine=words.engine)
+        return replace(self, part=part, layout=layout)
 
-    def engine_for(self, objective: Objective) -> Engine:
-        """The engine, ready to cut its paths if the objective has a kink."""
-        return self.engine if objective.is_smooth else Linked(*self.engine.unlinked())
+    def falling_back(
+        self,
+        attempt: Callable[["Route", Indices], Iterable[tuple[Indices, Attributions]]],
+        table: Table,
+    ) -> Attributions:
+        """Attribute each row by the first route on which it passes the gate.
 
-    @property
-    def stages(self) -> tuple[Stage, ...]:
-        """The part's stages; the outermost wrapper answers for any coupling in it."""
-        stages = list(self.part.stages)
-        for i, stage in enumerate(stages):
-            if self.settings.n_steps and stage.engine in ("torch", "gradient"):
-                stages[i] = replace(stage, reason="n_steps fixes its quadrature")
-        if Cuts.COUPLING in self.engine.cuts(_any_objective(self.readout)):
-            engines = [stage.engine for stage in stages]
-            i = engines.index("composed") if "composed" in engines else -1
-            stages[i] = replace(stages[i], reason=stages[i].reason or _COUPLED)
-        return tuple(stages)
+        ``attempt(route, rows)`` yields those of the rows that pass, with their results.
+        """
+        route, parts, pending = self, [], np.arange(table.shape[0])
+        while True:
+            passed = list(attempt(route, pending))
+            parts += passed
+            for rows, _ in passed:
+                pending = np.setdiff1d(pending, rows, assume_unique=True)
+            if not len(pending):
+                return gather(parts, table)
+            route = route._more_general
 
-    def stage_frame(self) -> pd.DataFrame:
-        rows = [
-            (s.name or s.model, s.model, s.engine, not s.reason, s.reason)
-            for s in self.stages
-        ]
-        return pd.DataFrame(
-            rows, columns=["name", "model", "engine", "exact", "reason"]
-        )
+    @cached_property
+    def _more_general(self) -> "Route":
+        """The next route: with no guesses, then with no engine, then with no margin."""
+        model, settings = self.model, replace(self.settings, guesses=False)
+        if self.part.is_guess and self.settings.guesses:
+            return Route.open(model, settings)
+        # With methods of the user's own, the link is likelier to fail than the engine.
+        if self._claims_link and (model.is_custom or self.part.is_black_box):
+            return Route.open(model.with_margin(None), settings)
+        assert not self.part.is_black_box  # it assumes nothing, so all rows pass
+        settings = replace(settings, engine="blackbox")
+        return Route.open(model, settings)
+
+    # What the model is like.
 
     @property
     def discrete(self) -> Mask:
         """The input columns that have no value between two observed ones."""
-        columns, discrete = self.model.feed.columns, self.settings.categorical.copy()
+        columns, discrete = self.model.columns, self.settings.categorical.copy()
         discrete[columns] |= self.part.space.categories(len(columns))
         return discrete
 
@@ -184,7 +198,44 @@ class Route:
     @property
     def needs_only_the_mean(self) -> bool:
         """Whether any reference acts exactly as its mean point does."""
-        return self.engine.is_affine and _any_objective(self.readout).is_linear
+        return self.part.engine.is_affine and _any_objective(self.readout).is_linear
+
+    @property
+    def has_guesses(self) -> bool:
+        """Whether something was inferred from code of the user's own."""
+        return self.part.is_guess or (self._claims_link and self.model.is_custom)
+
+    @property
+    def is_coupled(self) -> bool:
+        return Cuts.COUPLING in self.part.engine.cuts(_any_objective(self.readout))
+
+    @property
+    def cost(self) -> float:
+        """About how many microseconds a path takes; infinity if it is not exact."""
+        engine, objective = self.part.engine, _any_objective(self.readout)
+        if engine.may_err(objective):
+            return np.inf
+        cost = engine.cost
+        if not objective.is_linear:
+            cost = 3 * (cost + self.readout.n_scores)
+        return cost + 0.01 * self.layout.n_features
+
+    @cached_property
+    def typical_point(self) -> Array:
+        """The usual size of each column of a point."""
+        points = dense(self.points(take_rows(self.model.sample, slice(32)))[0])
+        return np.median(np.abs(np.nan_to_num(points)), axis=0)
+
+    @property
+    def _claims_link(self) -> bool:
+        # An explained margin is the model's own, wherever that may lead.
+        return self.readout.own is not None and self.readout.output != "margin"
+
+    # From tables to points.
+
+    def chunks(self, table: Table) -> Iterator[tuple[slice, Table]]:
+        for rows in slices(table.shape[0], self.chunk_size):
+            yield rows, take_rows(table, rows)
 
     def scores(self, table: Table) -> Array:
         """The real model's scores, for any number of rows."""
@@ -196,23 +247,33 @@ class Route:
 
     def points(self, table: Table) -> tuple[Matrix, Layout]:
         """The rows as points, and the layout extended by their new levels."""
-        with self.model.feed.calling(table):
-            return self._points(Outputs(self.model.feed(table)), table)
+        with self.model.running(table) as inputs:
+            return self._points(inputs, table)
 
-    def locate(self, table: Table) -> Points:
+    def locate(self, table: Table, *, with_outputs: bool = False) -> Points:
         """Points and scores together, running the column-wise steps only once."""
-        with self.model.feed.calling(table):
-            outputs = Outputs(self.model.feed(table))
-            scores = self.readout.function(outputs.after(self.model.anatomy.steps))
-            scores = _finite(scores, self.model, table)
-            return Points(*self._points(outputs, table), scores)
+        readout, outputs = self.readout, None
+        with self.model.running(table) as inputs:
+            scores = _finite(readout.function(inputs.final), self.model, table)
+            if with_outputs and readout.own is not None and self._claims_link:
+                outputs = as_scores(readout.own(inputs.final), len(scores))
+            return Points(*self._points(inputs, table), scores, outputs)
 
-    def knowing(self, table: Table) -> "Route":
+    def with_categories_of(self, table: Table) -> "Route":
         """A route whose layout has codes for all the levels in ``table``."""
         route = self
         for _, part in self.chunks(table) if self.layout.levels else ():
             route = replace(route, layout=route.points(part)[1])
         return route
+
+    def with_levels_of(self, rows: Points) -> "Route":
+        return replace(self, layout=rows.layout) if self.layout.levels else self
+
+    def _points(self, inputs: StepCache, table: Table) -> tuple[Matrix, Layout]:
+        points, levels = self.part.space.points(inputs, self.layout.levels, read=table)
+        return points, replace(self.layout, levels=levels)
+
+    # Calls of the engine.
 
     def paths(
         self, rows: Points, objective: Objective, baselines: Matrix, weights: Array
@@ -222,117 +283,114 @@ class Route:
             rows.points, baselines, weights, objective, rows.layout, n_steps, seed
         )
 
-    def misses(self, rows: Points) -> Mask:
+    def estimate(self, paths: Paths) -> Estimate:
+        """The weighted mean of the paths' attributions."""
+        engine = self.part.engine
+        if not paths.objective.is_smooth:  # it must be ready to cut at the kink
+            engine = Linked(*engine.unlinked())
+        with self.model.configured():
+            return engine.estimate(paths)
+
+    def estimate_pairs(
+        self, starts: Points, ends: Points, objective: Objective
+    ) -> Estimate:
+        """The attributions from each start to the end at the same position."""
+        engine, n = self.part.engine, len(ends.scores)
+        paths = self.paths(ends, objective, starts.points, np.ones(n))
+        if not engine.may_err(objective):
+            with self.model.configured():
+                return Estimate(engine.pairs(paths))
+        # Each pair takes the steps of a lone baseline, and measures its own error.
+        values = np.empty((n, paths.layout.n_features))
+        variances, is_exact = np.zeros(values.shape), True
+        for i in np.arange(n)[:, None]:
+            one = replace(paths.of_rows(i), baselines=starts.points[i])
+            estimate = self.estimate(replace(one, weights=np.ones(1)))
+            values[i] = dense(estimate.values)
+            if estimate.std_errors is not None:
+                variances[i], is_exact = dense(estimate.std_errors) ** 2, False
+        return Estimate(values, None if is_exact else variances)
+
+    def per_path(self, paths: Paths, rows: Indices, baselines: Indices) -> Array:
+        """Each path's attribution, of shape (len(rows), len(baselines), d)."""
+        engine, weights = self.part.engine, np.ones(len(baselines))
+        paths = replace(paths.of_rows(rows), baselines=paths.baselines[baselines])
+        with self.model.configured():
+            if not self._samples(paths):
+                return engine.per_path(replace(paths, weights=weights))
+            values = np.empty((len(rows), len(baselines), paths.layout.n_features))
+            one = replace(self.as_one_of_many(paths), weights=weights[:1])
+            one = replace(one, measures_error=False)
+            for k, i in enumerate(baselines):
+                own = replace(one, baselines=one.baselines[[k]], seed=one.seed + int(i))
+                values[:, k] = dense(engine.estimate(own).values)
+        return values
+
+    def as_one_of_many(self, paths: Paths) -> Paths:
+        """With the steps that :meth:`per_path` takes."""
+        if paths.n_steps or not self._samples(paths):
+            return paths
+        return replace(paths, n_steps=_STEPS_FOR_ONE_OF_MANY)
+
+    def effect_of(self, feature: int, paths: Paths) -> Array:
+        with self.model.configured():
+            return self.part.engine.effect_of(feature, paths)
+
+    def gradient(self, points: Matrix, contrast: Array) -> Array | None:
+        engine = self.part.engine
+        return engine.gradient(points, contrast) if engine.has_gradient else None
+
+    def may_err(self, objective: Objective) -> bool:
+        return self.part.engine.may_err(objective)
+
+    def n_calls(self, paths: Paths) -> int:
+        return self.part.engine.n_calls(paths)
+
+    def copied_scores(self, points: Matrix, layout: Layout) -> Array:
+        """The scores of the engine's copy of the model."""
+        with self.model.configured():
+            return self.part.engine.scores(points, layout)
+
+    def disagrees_with_model(self, rows: Points) -> Mask:
         """The rows for which the engine's copy of the model is not the model."""
-        with self.model.feed.configured():
-            return misses(self.part, rows.points, rows.layout, rows.scores, self.spread)
+        with self.model.configured():
+            located = rows.points, rows.layout
+            return disagreements(self.part, *located, rows.scores, self.spread)
 
-    def rounding(self, rows: Points, objective: Objective) -> Array:
-        """How far the engine's copy of the model is from it, in the objective."""
-        with self.model.feed.configured():
-            own = objective(self.engine.scores(rows.points, rows.layout))
-        return np.abs(own - objective(rows.scores.astype(np.float64)))
+    def compare(self, rows: Points, objective: Objective) -> tuple[Mask, Array]:
+        """The same, and how far apart the two are in the objective."""
+        copied = objective(self.copied_scores(rows.points, rows.layout))
+        real = objective(rows.scores.astype(np.float64))
+        return self.disagrees_with_model(rows), np.abs(copied - real)
 
-    def holds(self, table: Table) -> Mask:
-        """The rows for which all that was guessed about the model is true."""
-        holds = np.ones(table.shape[0], dtype=bool)
-        if self._guesses_link or self.part.is_guess:
-            size = self.chunk_size // (len(self._sets) + 1)
-            for rows in slices(len(holds), size):
-                holds[rows] = self._holds(take_rows(table, rows))
-        return holds
+    def _samples(self, paths: Paths) -> bool:
+        engine = self.part.engine
+        return engine.is_sampled or bool(engine.cuts(paths.objective))
 
-    def more_general(self) -> "Route | None":
-        """The next route for a row that this one fails: no guesses, then no engine."""
-        model = self.model
-        settings = replace(self.settings, guessing=int(Guessing.NONE))
-        if self._guesses_link:
-            model = replace(model, predictor=replace(model.predictor, margin=None))
-        elif not (self.part.is_guess and self.settings.guessing):
-            if self.part.name == "blackbox":
-                return None
-            settings = replace(settings, engine="blackbox")
-        return Route.open(model, settings)
 
-    def chunks(self, table: Table) -> Iterator[tuple[slice, Table]]:
-        for rows in slices(table.shape[0], self.chunk_size):
-            yield rows, take_rows(table, rows)
+def _with_described_margin(model: FittedModel, X: Any) -> FittedModel:
+    """A registered regressor's margin is what comes before its last link."""
+    final, predict = model.library.model, model.prediction_without_margin
+    if predict is None or not registered(final):
+        return model
+    describe = partial(Assembler().describe, X=X, name="")
+    return model.with_margin(described_margin(final, predict, X, describe))
 
-    def _points(self, outputs: Outputs, table: Table) -> tuple[Matrix, Layout]:
-        points, levels = self.part.space.points(outputs, self.layout.levels, read=table)
-        return points, replace(self.layout, levels=levels)
 
-    @cached_property
-    def _guesses_link(self) -> bool:
-        """Whether the model's margin was only seen to lead to its outputs."""
-        predictor, final = self.model.predictor, self.model.anatomy.final
-        return (
-            self.readout.function is predictor.margin
-            and self.readout.output != "margin"
-            and (predictor.probability or predictor.value) is not None
-            and hasattr(final, "predict")
-            and not is_library_model(final)
-        )
-
-    @cached_property
-    def _sets(self) -> Mask:
-        return separating_sets(self.layout.n_features)
-
-    def _holds(self, table: Table) -> Mask:
-        """Change the other columns of each row: what a column owns must not change."""
-        rows, n = self.locate(table), table.shape[0]
-        holds = (
-            self._link_holds(table, rows) if self._guesses_link else np.ones(n, bool)
-        )
-        if not self.part.is_guess:
-            return holds
-        mixes = hybrids(self.model.schema, table, self._sets, self.model.sample)
-        try:
-            mixed = replace(self, layout=rows.layout).locate(mixes)
-        except (LookupError, TypeError, ValueError):
-            if n == 1:
-                return np.zeros(1, dtype=bool)
-            halves = (take_rows(table, half) for half in slices(n, (n + 1) // 2))
-            return np.concatenate([self._holds(half) for half in halves])
-        own = dense(rows.points)
-        same = np.isclose(
-            dense(mixed.points).reshape(-1, *own.shape),
-            own,
-            *self._rounding,
-            equal_nan=True,
-        )
-        holds &= (same | ~self._sets[:, None, self.layout.owners]).all(axis=(0, 2))
-        return holds & ~self.misses(mixed).reshape(-1, n).any(axis=0)
-
-    @cached_property
-    def _rounding(self) -> tuple[float, Array]:
-        """How far a step's output may vary, as a share of itself and in each column."""
-        points = dense(self.points(take_rows(self.model.sample, slice(32)))[0])
-        return 1e-5, 1e-6 * np.median(np.abs(np.nan_to_num(points)), axis=0)
-
-    def _link_holds(self, table: Table, rows: Points) -> Mask:
-        function = self.model.predictor.probability or self.model.predictor.value
-        assert function is not None
-        own = as_scores(self.model.call(function, table), table.shape[0])
-        linked = self.readout.natural(rows.scores.astype(np.float64))[
-            :, -own.shape[1] :
-        ]
-        eps = max(np.finfo(own.dtype).eps, np.finfo(rows.scores.dtype).eps)
-        return np.isclose(linked, own, max(1e-9, 200 * eps), 10 * eps).all(axis=1)
+def _part_of_words(final: Final, words: Words) -> Part:
+    stage = final.stage(words.engine.name, _WORDS, takes_steps=True)
+    block = Block.of(np.ones((1, 1)), interpolates=True)
+    return Part.of(words.engine, block, final.readout.n_scores, stages=(stage,))
 
 
 def _any_objective(readout: Readout) -> Objective:
     return readout.objective(np.zeros(1, dtype=np.intp), None)
 
 
-def _is_too_wide(part: Part, readout: Readout) -> bool:
-    is_wide = part.space.is_sparse and part.space.width > MOST_COLUMNS
-    engine, _ = part.engine.unlinked()
-    return (
-        is_wide
-        and not engine.is_affine
-        and bool(part.engine.cuts(_any_objective(readout)))
-    )
+def _is_cut(part: Part, readout: Readout) -> bool:
+    """Whether its paths are cut into segments, which are dense."""
+    is_linear = part.engine.unlinked()[0].is_affine
+    return not is_linear and bool(part.engine.cuts(_any_objective(readout)))
 
 
 def _as_one(part: Part) -> Part:

@@ -32,12 +32,12 @@ from .route import Points, Route
 #: The sizes that "auto" tries, and the error at which it stops. That is well under 2%,
 #: because a few probes can miss the error of other rows by a quarter.
 _SIZES, _AIM = [64, 128, 192, 256, 384, LARGEST_HERD], 0.0125
-#: A path is dear if it is not exact, or takes more microseconds than this.
-_DEAR = 300
+#: A path is expensive if it is not exact, or takes more microseconds than this.
+_EXPENSIVE = 300
 # The probes of each of the three sets, and the candidates. All shrink, by at most
 # _MOST_SHRINKING, where their paths would take more than _PATIENCE microseconds.
 _N_PROBES, _N_CANDIDATES, _PATIENCE, _MOST_SHRINKING = (64, 32, 32), 2048, 3e6, 0.375
-_DEAR_PROBES, _MOST_DEAR_FEATURES = 6, 2000
+_EXPENSIVE_PROBES, _MOST_EXPENSIVE_FEATURES = 6, 2000
 _SKETCH = 48  # the most numbers to keep of a path's attribution
 _MANY_CLASSES = 20
 
@@ -75,14 +75,14 @@ class Herding:
 
     def herded(self, n_baselines: int | str) -> Choice:
         """At most so many baselines; or for "auto", enough."""
-        is_auto = isinstance(n_baselines, str) and not self._is_dear
+        is_auto = isinstance(n_baselines, str) and not self._is_expensive
         size = _SIZES[0] if isinstance(n_baselines, str) else n_baselines
         # Where twice the least size is all the rows, there is little to gain.
         if len(self.full.rows) <= size * (1 + is_auto):
             return self.unmeasured(self.full, 0.0)
         if self.by_class:
             return self._with_spare_rows(LARGEST_HERD if is_auto else max(size, 2))
-        if self._is_dear:
+        if self._is_expensive:
             return self.measured(self.by_features(size))
         likeness = replace(self._likeness, attributions=partial(self._sketches, 0))
         likeness = replace(likeness, n_candidates=self._scaled(_N_CANDIDATES))
@@ -109,10 +109,10 @@ class Herding:
         """Compare a support with a far larger one, on the third set of probes."""
         if len(support.rows) == len(self.full.rows):
             return self.unmeasured(support, 0.0)
-        if not self._is_dear:
+        if not self._is_expensive:
             size = max(2 * self._scaled(_N_CANDIDATES), 4 * len(support.rows))
             larger = self._thinned(size)
-        elif self.route.layout.n_features <= _MOST_DEAR_FEATURES:
+        elif self.route.layout.n_features <= _MOST_EXPENSIVE_FEATURES:
             larger = self.by_features(4 * len(support.rows))
         else:
             return self.unmeasured(support, np.nan)
@@ -148,12 +148,12 @@ class Herding:
         return self.measured(support)
 
     @cached_property
-    def _is_dear(self) -> bool:
-        return _cost(self.route) > _DEAR
+    def _is_expensive(self) -> bool:
+        return self.route.cost > _EXPENSIVE
 
     def _scaled(self, count: int) -> int:
         n_paths = sum(_N_PROBES) * _N_CANDIDATES * max(self.n_references / 4, 1)
-        share = np.sqrt(_PATIENCE / (n_paths * _cost(self.route)))
+        share = np.sqrt(_PATIENCE / (n_paths * self.route.cost))
         return round(count * np.clip(share, _MOST_SHRINKING, 1))
 
     @cached_property
@@ -174,7 +174,11 @@ class Herding:
         """Three sets of rows, which are drawn by their values and frequencies alone."""
         population = self.fit.population
         distinct = population.merged(population.frequencies)
-        sizes = [0, 0, _DEAR_PROBES] if self._is_dear else map(self._scaled, _N_PROBES)
+        sizes = (
+            [0, 0, _EXPENSIVE_PROBES]
+            if self._is_expensive
+            else map(self._scaled, _N_PROBES)
+        )
         ends = np.cumsum([*sizes])
         drawn = distinct.rows[thin(distinct.weights, ends[-1]).rows]
         return np.split(drawn, ends[:-1] * len(drawn) // ends[-1])
@@ -185,7 +189,7 @@ class Herding:
         """What it takes to integrate from a support to a set of probes."""
         population, readout = self.fit.population, self.route.readout
         baselines = replace(population.take(support.rows), frequencies=support.weights)
-        route = self.route.knowing(baselines.table)
+        route = self.route.with_categories_of(baselines.table)
         rows = route.locate(take_rows(population.table, self._probes[probes]))
         # The explainer's own target would make the support depend on it.
         targets = np.arange(len(rows.scores)) % readout.n_scores
@@ -215,8 +219,7 @@ class Herding:
         sketches = np.empty((len(candidates), n, sums.shape[1]))
         for some in slices(len(candidates), 64 * max(rows_per_chunk(n * d) // 64, 1)):
             for i in slices(n, rows_per_chunk((some.stop - some.start) * d)):
-                with self.route.model.feed.configured():
-                    values = integrator.per_path(paths, np.r_[i], np.r_[some])
+                values = integrator.route.per_path(paths, np.r_[i], np.r_[some])
                 summed = (values.reshape(-1, d) @ sums).reshape(*values.shape[:2], -1)
                 sketches[some, i] = summed.transpose(1, 0, 2)
         return sketches.reshape(len(candidates), -1)
@@ -225,18 +228,7 @@ class Herding:
 def is_by_class(route: Route, n_baselines: int | str) -> bool:
     """Whether there are too many classes for a support that is neutral in them all."""
     if isinstance(n_baselines, str):
-        n_baselines = _SIZES[0] if _cost(route) > _DEAR else LARGEST_HERD // 2
+        n_baselines = _SIZES[0] if route.cost > _EXPENSIVE else LARGEST_HERD // 2
     elif route.needs_only_the_mean:
         n_baselines = LARGEST_HERD // 2
     return route.readout.n_scores >= max(n_baselines, _MANY_CLASSES + 1)
-
-
-def _cost(route: Route) -> float:
-    """About how many microseconds a path takes."""
-    objective = route.readout.objective(np.zeros(1, dtype=np.intp), None)
-    if route.engine.may_err(objective):
-        return np.inf
-    cost = route.engine.cost
-    if not objective.is_linear:
-        cost = 3 * (cost + route.readout.n_scores)
-    return cost + 0.01 * route.layout.n_features

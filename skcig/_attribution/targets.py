@@ -11,10 +11,12 @@ from .._inputs.classes import (
     class_positions,
     describe_rival,
     is_predicted,
+    output_positions,
     per_row,
     split_target,
 )
-from .._model.readouts import Readout, SeveralOutputs
+from .._model.fitted import FittedModel
+from .._model.readouts import Readout, Regression, SeveralOutputs
 from .._types import Indices, Table
 from .route import Route
 
@@ -43,7 +45,7 @@ class Targets:
     @classmethod
     def of(cls, route: Route, target: Any, versus: Any, n_rows: int) -> "Targets":
         classes = route.model.classes
-        outputs = route.model.predictor.outputs
+        outputs = route.model.output_classes
         output = None
         if outputs:
             output, target = split_target(target, len(outputs))
@@ -51,37 +53,33 @@ class Targets:
         if classes is None:
             if versus is not None:
                 raise ValueError("versus names a class, but the model is a regressor.")
-            return cls(_output_positions(target, route.readout.n_scores, n_rows))
+            return cls(output_positions(target, route.readout.n_scores, n_rows))
         if target is None:
             target = classes.tolist()[1] if len(classes) == 2 else "predicted"
         first = sum(map(len, outputs[:output]))
-
-        def positions(labels: Any, name: str) -> Indices:
-            return first + class_positions(classes, per_row(labels, n_rows, name), name)
-
-        chosen = (
-            np.full(n_rows, _PREDICTED)
-            if is_predicted(target)
-            else positions(target, "target")
-        )
+        chosen = np.full(n_rows, _PREDICTED)
+        if not is_predicted(target):
+            labels = per_row(target, n_rows, "target")
+            chosen = first + class_positions(classes, labels, "target")
         if versus is None:
             return cls(chosen, None, output)
+        if isinstance(route.readout, Regression):
+            raise ValueError("versus needs a model whose classes exclude each other.")
         check_rival(target, versus)
-        return cls(chosen, positions(versus, "versus"), output)
+        rivals = class_positions(classes, per_row(versus, n_rows, "versus"), "versus")
+        return cls(chosen, first + rivals, output)
 
     def __getitem__(self, rows: Indices | slice) -> "Targets":
         rivals = None if self.rivals is None else self.rivals[rows]
         return replace(self, chosen=self.chosen[rows], rivals=rivals)
 
-    def settled(self, route: Route, table: Table) -> "Targets":
+    def settled(self, model: FittedModel, table: Table) -> "Targets":
         """With the model's own prediction for the rows that ask for it."""
         if _PREDICTED not in self.chosen:
             return self
-        labels = route.model.labels(table, n_jobs=1)
-        classes = route.model.classes
-        first = 0
+        labels, classes, first = model.labels(table, n_jobs=1), model.classes, 0
         if self.output is not None:
-            outputs = route.model.predictor.outputs
+            outputs = model.output_classes
             labels, classes = labels[:, self.output], outputs[self.output]
             first = sum(map(len, outputs[: self.output]))
         assert classes is not None
@@ -94,9 +92,7 @@ class Targets:
     def labels(self, route: Route) -> Any:
         """The targets as the user names them."""
         if self.output is not None:
-            return np.concatenate(route.model.predictor.outputs, dtype=object)[
-                self.chosen
-            ]
+            return np.concatenate(route.model.output_classes, dtype=object)[self.chosen]
         if route.model.classes is not None:
             return route.model.classes[self.chosen]
         return self.chosen if route.readout.n_scores > 1 else None
@@ -109,15 +105,3 @@ class Targets:
         if versus is None:
             return name
         return name.replace("centred logit", "log-odds") + describe_rival(versus)
-
-
-def _output_positions(target: Any, n_outputs: int, n_rows: int) -> Indices:
-    if n_outputs == 1 and (target is None or is_predicted(target)):
-        target = 0
-    targets = per_row(target, n_rows, "target")
-    if targets.dtype.kind not in "iu" or ((targets < 0) | (targets >= n_outputs)).any():
-        raise ValueError(
-            f"The model has {n_outputs} output(s), so target must be an index from 0 "
-            f"to {n_outputs - 1}; got {target!r}."
-        )
-    return targets.astype(np.intp)

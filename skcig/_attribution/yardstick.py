@@ -32,7 +32,7 @@ def held_out_score(
     attribute: Callable[[Table], tuple[Attributions, Targets]],
 ) -> float:
     """Minus the mean squared distance from the attributions that these rows give."""
-    route, reference = attributor.route.knowing(table), attributor.reference
+    route, reference = attributor.route.with_categories_of(table), attributor.reference
     route = replace(route, settings=replace(route.settings, seed=0))
     held_out = Population(table, route.scores(table), frequencies)
     codes, probes = reference.context.known_codes(table), _probe_rows(held_out)

@@ -314,7 +314,7 @@ class DFAXExplainer(BaseExplainer):
         discrete = declared_categorical(self._schema, table, setting)
         if self.estimator_ is not None:
             self._fit_model(X, table, Calling())
-            if outputs := self._model.predictor.outputs:
+            if outputs := self._model.output_classes:
                 output, _ = split_target(self.target, len(outputs))
                 self._fit_model(X, table, Calling(output=output))
             if isinstance(setting, str) and setting == "from_dtype":

@@ -28,7 +28,15 @@ class UnsupportedModelError(Exception):
     """A reader knows this family of models, but cannot describe this one exactly.
 
     The message completes the sentence "The black box is used, because ...".
+
+    Examples
+    --------
+    >>> from skcig.extend import UnsupportedModelError
+    >>> def read(model, X):
+    ...     raise UnsupportedModelError("its rates are capped")
     """
+
+    __module__ = "skcig.extend"
 
 
 @dataclass(frozen=True, eq=False)

@@ -26,10 +26,10 @@ class Objective:
 
     @property
     def is_smooth(self) -> bool:
-        return self.link.is_smooth
+        return self.is_linear or self.link.is_smooth
 
     def __call__(self, scores: Array) -> Array:
-        return self.of_linked(self.link(scores))
+        return self.of_linked(scores if self.is_linear else self.link(scores))
 
     def of_linked(self, linked: Array) -> Array:
         """The value for scores that have been through the link, or for their mean."""

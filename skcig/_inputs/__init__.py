@@ -2,7 +2,7 @@
 
 from .bundles import Bundle, unbatched
 from .encoding import Encoding
-from .rows import Distinct, distinct_rows, sample_rows, spaced_rows
+from .rows import check_sample_weight, distinct_rows, sample_rows, spaced_rows
 from .schema import Schema, declared_categorical
 from .tables import (
     as_table,
@@ -18,11 +18,9 @@ from .tables import (
     take_columns,
     take_rows,
 )
-from .weights import check_sample_weight
 
 __all__ = [
     "Bundle",
-    "Distinct",
     "Encoding",
     "Schema",
     "as_table",

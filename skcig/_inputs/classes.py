@@ -55,6 +55,19 @@ def split_target(target: Any, n_outputs: int) -> tuple[int, Any]:
     return int(index), label
 
 
+def output_positions(target: Any, n_outputs: int, n_rows: int) -> Indices:
+    """For a regressor, the output that ``target`` names in each row."""
+    if n_outputs == 1 and (target is None or is_predicted(target)):
+        target = 0
+    targets = per_row(target, n_rows, "target")
+    if targets.dtype.kind not in "iu" or ((targets < 0) | (targets >= n_outputs)).any():
+        raise ValueError(
+            f"The model is a regressor with {n_outputs} output(s), so target must be "
+            f"an index from 0 to {n_outputs - 1}; got {target!r}."
+        )
+    return targets.astype(np.intp)
+
+
 def check_rival(target: Any, versus: Any) -> None:
     """Refuse to compare a class with itself in every row."""
     if np.ndim(target) == np.ndim(versus) == 0 and target == versus:

@@ -35,7 +35,9 @@ class Encoding:
     def of(cls, X: Any, *, finite: bool = True) -> "Encoding":
         """The encoding of data like ``X``, which decodes to its own dtypes."""
         schema, table = Schema.learn(X, finite=finite)
-        return cls.learn(replace(schema, restores=bool(schema.held)), table)
+        return cls.learn(
+            replace(schema, needs_original_dtypes=bool(schema.held)), table
+        )
 
     @classmethod
     def learn(cls, schema: Schema, table: Table) -> "Encoding":

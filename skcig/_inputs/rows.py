@@ -1,6 +1,5 @@
-"""Choosing rows of a table: a sample to inspect a model on, and the distinct ones."""
+"""The rows of a table: their weights, a sample of them, and the distinct ones."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,27 @@ from .tables import (
 _SAMPLE_SIZE = 256
 
 
+def check_sample_weight(sample_weight: Any, n_rows: int) -> Array:
+    """Return one finite, non-negative weight a row; ones for None.
+
+    Weights are frequencies: a weight of 2 is a row given twice.
+    """
+    if sample_weight is None:
+        return np.ones(n_rows)
+    weights = np.array(np.asarray(sample_weight), dtype=np.float64)
+    if weights.ndim == 0:
+        weights = np.full(n_rows, weights)
+    if weights.shape != (n_rows,):
+        raise ValueError(
+            f"sample_weight has shape {weights.shape}, expected ({n_rows},)."
+        )
+    if not np.isfinite(weights).all() or (weights < 0).any():
+        raise ValueError("sample_weight must be finite and non-negative.")
+    if not weights.any():
+        raise ValueError("sample_weight is all zero: at least one row needs weight.")
+    return weights
+
+
 def sample_rows(table: Table) -> Indices:
     """Evenly spaced rows, and a few that show each column missing and present."""
     n_rows = table.shape[0]
@@ -37,36 +57,19 @@ def spaced_rows(table: Table, n_rows: int) -> Table:
     return take_rows(table, slice(None, None, max(1, table.shape[0] // n_rows)))
 
 
-@dataclass(frozen=True, eq=False)
-class Distinct:
-    """The distinct rows of a table, in an order that depends on their values alone.
+def distinct_rows(
+    table: Table, weights: Array, outputs: Array
+) -> tuple[Indices, NDArray[Any]]:
+    """The position of one copy of each distinct row, and the weight of all its copies.
 
-    Attributes
-    ----------
-    rows : ndarray of shape (m,)
-        The position of one copy of each.
-    inverse : ndarray of shape (n,)
-        Which of them each row of the table is.
-    """
-
-    rows: Indices
-    inverse: Indices
-
-    def total(self, weights: Array) -> NDArray[Any]:
-        """Sum the weights of the copies."""
-        return np.bincount(self.inverse, weights, minlength=len(self.rows))
-
-
-def distinct_rows(table: Table, outputs: Array) -> Distinct:
-    """Merge equal rows, so that weights equal repeats and row order is immaterial.
-
-    The order is that of a hash which ignores the columns' order and precision. Where
-    that ties, the model's ``outputs``, of shape (n,), decide.
+    So weights equal repeats, and the rows' order is immaterial. That of the result is
+    that of a hash which ignores the columns' order and precision. Where that ties, the
+    model's ``outputs``, of shape (n,), decide.
     """
     identity, rank = _sparse_hashes(table) if issparse(table) else _hashes(table)
     _, first, inverse = np.unique(identity, return_index=True, return_inverse=True)
     order = np.lexsort((outputs[first].astype(np.float32), rank[first]))
-    return Distinct(first[order], np.argsort(order)[inverse])
+    return first[order], np.bincount(inverse, weights)[order]
 
 
 def _hashes(table: Table) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import prod
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -45,7 +46,7 @@ class Schema:
         The text columns in which a missing value is None rather than NaN.
     held : dict
         For each column whose dtype was changed in reading, the casts that undo that.
-    restores : bool
+    needs_original_dtypes : bool
         Whether the model needs them undone.
     finite : bool
         Whether infinity is refused. A step inside a model may make one.
@@ -53,8 +54,6 @@ class Schema:
         If X was a tuple or dict of inputs, how they lie in the table.
     tensors : bool
         Whether X came as a torch tensor.
-    names_axes : bool
-        Whether a cell of an image is named x[3, 1]. Formats 1 and 2 numbered them.
     """
 
     template: Any
@@ -62,11 +61,10 @@ class Schema:
     polars: bool = False
     none_columns: list[Any] = field(default_factory=list)
     held: dict[int, list[str]] = field(default_factory=dict)
-    restores: bool = False
+    needs_original_dtypes: bool = False
     finite: bool = True
     bundle: Bundle | None = None
     tensors: bool = False
-    names_axes: bool = False
 
     @classmethod
     def learn(
@@ -91,7 +89,6 @@ class Schema:
             finite=finite,
             bundle=bundle,
             tensors=is_tensor(X),
-            names_axes=len(row_shape) > 1,
         )
         schema._check_finite(table)
         return schema, table
@@ -118,12 +115,12 @@ class Schema:
         """Column names as strings; x0, x1, ... where the table has none."""
         if self.bundle is not None:
             return np.array(self.bundle.names, dtype=object)
-        if self.names_axes:
+        if len(self.row_shape) > 1:
             return np.array(cell_names("x", self.row_shape), dtype=object)
         labels = self.template.columns if self.is_frame else []
         if list(labels) != list(range(len(labels))):
             return np.array([str(label) for label in labels], dtype=object)
-        return np.array([f"x{j}" for j in range(self.template.shape[1])], dtype=object)
+        return np.array([f"x{j}" for j in range(prod(self.row_shape))], dtype=object)
 
     def read(self, X: Any) -> Table:
         """Convert many rows to a 2-D table (or documents), without aligning them."""
@@ -197,7 +194,7 @@ class Schema:
 
     def native(self, table: Table) -> Any:
         """Undo the conversion: the table as the model expects to receive it."""
-        if self.restores:
+        if self.needs_original_dtypes:
             table = restore(table, self.held, self.none_columns)
         if self.polars:
             frame: pd.DataFrame = table

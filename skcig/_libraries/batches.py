@@ -8,11 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._chunks import check_abandoned
+from .._chunks import check_abandoned, rows_per_batch
 from .._inputs import dense
 from .._types import Array, Mask, issparse
-
-_MOST_CELLS, _MOST_ROWS = 2**17, 4096  # leaving room for far larger activations
 
 #: What the frameworks raise for input that a model cannot take.
 INPUT_ERRORS = (IndexError, RuntimeError, TypeError, ValueError)
@@ -82,7 +80,7 @@ def padded_batches(array: NDArray[Any]) -> NDArray[Any]:
     largest that wastes at most half of the work, but small batches cost little.
     """
     n, width = len(array), math.prod(array.shape[1:])
-    most = min(max(2 * n, 64), _MOST_CELLS // width, _MOST_ROWS)
+    most = min(max(2 * n, 64), rows_per_batch(width))
     size = 8 ** (max(most.bit_length() - 1, 0) // 3)
     rows = np.minimum(np.arange(n + -n % size), n - 1)
     return array[rows].reshape(-1, size, *array.shape[1:])

@@ -1,53 +1,78 @@
-"""Recognising and calling a JAX function."""
+"""A JAX function, differentiated by ``jax.vjp``."""
 
-import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from .._inputs import own_copy
-from .batches import INPUT_ERRORS, as_numbers, in_batches, refusal
+from .._engines.base import UnsupportedModelError
+from .._engines.quadrature import Pullback
+from .._inputs import own_copy, take_rows
+from .._model.conventions import predictor_of_function
+from .._model.library import Library
+from .._model.pieces import Description
+from .._model.predictor import Predictor
+from .._reading.gradients import JumpError, differentiable
+from .._types import Array
+from .batches import (
+    INPUT_ERRORS,
+    as_numbers,
+    flat_rows,
+    in_batches,
+    padded_batches,
+    refusal,
+)
 
 
-def is_jax_function(model: Any, sample: Any) -> bool:
-    """Whether ``model`` maps an array to JAX's arrays. It never imports JAX."""
-    jax = sys.modules.get("jax")
-    if jax is None or not callable(model) or hasattr(model, "predict"):
-        return False
-    if isinstance(model, type):
-        return False
-    if isinstance(model, jax.stages.Wrapped):  # it has been through jax.jit
-        return True
-    rows = sample.iloc[:4] if hasattr(sample, "iloc") else sample[:4]
-
-    def gives_jax(convert: Callable[[Any], Any]) -> bool | None:
-        try:
-            leaves = jax.tree.leaves(model(convert(rows)))
-        except Exception:  # if no form of input works, the caller meets it again
-            return None
-        return any(isinstance(leaf, jax.Array) for leaf in leaves)
-
-    # A function that is content with a frame may warn of an array, so it gets none.
-    if gives_jax(own_copy) is False:
-        return False
-    return bool(gives_jax(lambda X: jax.numpy.asarray(as_numbers(X))))
-
-
-def takes_codes(function: Callable[[Any], Any], sample: Any) -> bool:
-    """Whether the function is given integers, and needs them so, as an index does."""
-    if as_numbers(sample).dtype.kind in "iu":
-        try:
-            call_jax(function, sample, np.float64)
-        except ValueError:
+class Jax(Library):
+    def claims_function(self, X: Any) -> bool:
+        """Whether it maps an array to JAX's arrays."""
+        if isinstance(self.model, jax.stages.Wrapped):  # it has been through jax.jit
             return True
-    return False
+        rows = take_rows(X, slice(4))
+
+        def gives_jax(convert: Callable[[Any], Any]) -> bool | None:
+            try:
+                leaves = jax.tree.leaves(self.model(convert(rows)))
+            except Exception:  # if no form of input works, the caller meets it again
+                return None
+            return any(isinstance(leaf, jax.Array) for leaf in leaves)
+
+        # A function that is content with a frame may warn of an array, so it gets none.
+        if gives_jax(own_copy) is False:
+            return False
+        return bool(gives_jax(lambda X: jax.numpy.asarray(as_numbers(X))))
+
+    def predictor(self, X: Any) -> Predictor:
+        dtype = np.int64 if self._takes_codes(X) else None
+        function = partial(_call, self.model, dtype=dtype)
+        return predictor_of_function(function, X, self.hints.returns)
+
+    def read(self, X: Any, engine: str) -> Description:
+        if self._takes_codes(X):
+            raise JumpError(np.arange(np.prod(np.shape(X)[1:])))
+        dtype = np.float64 if _call(self.model, X).dtype == np.float64 else np.float32
+        linearise = linearised(self.model, np.shape(X)[1:])
+        return differentiable(linearise, flat_rows(X), dtype)
+
+    def is_smooth(self) -> bool:
+        return True
+
+    def _takes_codes(self, X: Any) -> bool:
+        """Whether it is given integers, and needs them so, as an index does."""
+        if as_numbers(X).dtype.kind in "iu":
+            try:
+                _call(self.model, X, np.float64)
+            except ValueError:
+                return True
+        return False
 
 
-def call_jax(function: Callable[[Any], Any], X: Any, dtype: Any = None) -> NDArray[Any]:
+def _call(function: Callable[[Any], Any], X: Any, dtype: Any = None) -> NDArray[Any]:
     """The function's output for the rows of an array, a frame or a sparse matrix."""
-    import jax
 
     def call(batch: NDArray[Any]) -> Any:
         try:
@@ -66,3 +91,34 @@ def call_jax(function: Callable[[Any], Any], X: Any, dtype: Any = None) -> NDArr
         return output
 
     return in_batches(call, np.asarray(as_numbers(X), dtype))
+
+
+def linearised(
+    function: Callable[..., Any], row_shape: tuple[int, ...]
+) -> Callable[..., tuple[Array, Pullback]]:
+    """Compile ``function(rows, *parameters)`` and its pullback to the rows."""
+
+    def scores(points: Any, parameters: Any) -> Any:
+        output = function(points.reshape(-1, *row_shape), *parameters)
+        return output.reshape(len(points), -1).astype(points.dtype)
+
+    forward = jax.jit(lambda x, p: jax.vjp(partial(scores, parameters=p), x))
+    backward = jax.jit(lambda pullback, weights: pullback(weights)[0])
+
+    def linearise(points: Array, *parameters: Any) -> tuple[Array, Pullback]:
+        n, batches = len(points), padded_batches(points)
+        try:
+            outputs, pullbacks = zip(*(forward(x, parameters) for x in batches))
+        except (IndexError, TypeError, ValueError) as error:
+            raise UnsupportedModelError(
+                f"JAX cannot differentiate it ({str(error).splitlines()[0]})"
+            ) from error
+
+        def pullback(weights: Array) -> Array:
+            padded = np.pad(weights, [(0, -n % batches.shape[1]), (0, 0)])
+            parts = map(backward, pullbacks, np.split(padded, len(batches)))
+            return np.concatenate(list(parts))[:n]
+
+        return np.concatenate(outputs)[:n], pullback
+
+    return linearise

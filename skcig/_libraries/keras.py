@@ -1,33 +1,112 @@
-"""Calling a Keras model as it predicts, on any backend and without a progress bar."""
+"""A Keras 3 model: called on any backend, and differentiated on torch or JAX."""
 
-import sys
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import keras
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.base import RegressorMixin
 
-from .._model.trust import library_of
-from .batches import INPUT_ERRORS, as_numbers, in_batches, refusal
-from .torch.modules import evaluating, is_module
+from .._engines.base import UnsupportedModelError
+from .._engines.quadrature import Pullback
+from .._inputs import Schema
+from .._model.conventions import predictor_of_function
+from .._model.library import Library
+from .._model.pieces import Description, Differentiable
+from .._model.predictor import Predictor
+from .._reading.gradients import Linearise, differentiable
+from .._types import Array
+from .batches import INPUT_ERRORS, as_numbers, flat_rows, in_batches, refusal
+
+_BACKEND = keras.backend.backend()  # a process has only one
+if _BACKEND == "torch":
+    from .torch import modules
+    from .torch.library import Torch
+elif _BACKEND == "jax":
+    from .jax import linearised
+
+#: From a model's input to its logits.
+Head = Callable[[Any], Any]
 
 
-def keras_model(model: Any) -> Any:
-    """The Keras model that ``model`` is, wraps, or is the ``predict`` of; else None."""
-    if (keras := sys.modules.get("keras")) is None:
-        return None
-    if library_of(type(model)) == "keras":  # such as keras.wrappers.SKLearnRegressor
-        model = getattr(model, "model_", model)
-    elif getattr(model, "__name__", None) == "predict":
-        model = getattr(model, "__self__", None)
-    return model if isinstance(model, keras.Model) else None
+class Keras(Library):
+    @property
+    def network(self) -> Any:
+        return self.model
+
+    def stamp(self) -> Any:
+        return Torch(self.network).stamp() if _BACKEND == "torch" else None
+
+    def scoring_method(self) -> str:
+        return "predict"
+
+    def needs_array(self, schema: Schema) -> bool:
+        return True
+
+    def opened(self, X: Any) -> Library:
+        """On torch, it is a module, and as that can have embeddings and many inputs."""
+        network = self.network
+        if not network.built:  # calling it would give it random weights
+            raise ValueError(
+                "The Keras model has no weights yet. Fit or load it first."
+            )
+        # An Embedding layer, at any depth, names its weight so.
+        embeds = any(weight.name == "embeddings" for weight in network.weights)
+        is_module = _BACKEND == "torch" and network is self.model
+        if is_module and (self.hints.needs_tensors or embeds):
+            return Torch(network, self.hints)
+        return super().opened(X)
+
+    def predictor(self, X: Any) -> Predictor:
+        """Probabilities saturate in single precision, so take their logits."""
+        network, head, returns = self.network, _head(self.network), self.hints.returns
+        if isinstance(self.model, RegressorMixin):
+            returns = "value"
+        elif head and returns == "auto" and network.outputs[0].shape[-1] > 1:
+            returns = "probability"
+        function = partial(_call, network, None)
+        predictor = predictor_of_function(function, X, returns, "logit")
+        if head and predictor.classes is not None and predictor.margin is None:
+            margin = partial(_call, network, head)
+            predictor = replace(predictor, margin=margin, hides_margin=True)
+        classes = getattr(self.model, "classes_", predictor.classes)
+        return replace(predictor, classes=classes)
+
+    def read(self, X: Any, engine: str) -> Description:
+        if _BACKEND not in ("torch", "jax"):
+            raise UnsupportedModelError(
+                f"Keras runs on {_BACKEND}, and has gradients here only on torch or JAX"
+            )
+        network, head, dtype = self.network, _head(self.network), _dtype(self.network)
+        on_backend = _on_torch if _BACKEND == "torch" else _on_jax
+        linearise = partial(on_backend, network, np.shape(X)[1:])
+        # A sigmoid or a softmax adds neither jumps nor kinks, but can hide them.
+        logits = output = differentiable(linearise(head), flat_rows(X), dtype)
+        if head is not None:
+            output = Differentiable(linearise(None), logits.smooth, dtype)
+        return {"predict": output, "predict_proba": output, "decision_function": logits}
+
+    def is_smooth(self) -> bool:
+        return True
 
 
-def head_of(model: Any) -> Callable[[Any], Any] | None:
+class KerasWrapper(Keras):
+    """Such as ``keras.wrappers.SKLearnRegressor``."""
+
+    @property
+    def network(self) -> Any:
+        return self.model.model_
+
+    def is_fitted(self) -> bool:
+        return hasattr(self.model, "model_")
+
+
+def _head(model: Any) -> Head | None:
     """The function for the logits, if the last layer is seen to be their link."""
-    import keras
-
     if len(getattr(model, "outputs", None) or ()) != 1:
         return None
     last, layers = model.layers[-1], keras.layers
@@ -53,25 +132,21 @@ def head_of(model: Any) -> Callable[[Any], Any] | None:
     return logits
 
 
-def forward(model: Any, head: Callable[[Any], Any] | None, inputs: Any) -> Any:
+def _forward(model: Any, head: Head | None, inputs: Any) -> Any:
     """The model's one output tensor; or with its ``head``, the logits."""
-    import keras
-
     output = model(inputs, training=False) if head is None else head(inputs)
     (tensor,) = keras.tree.flatten(output)
     return tensor
 
 
-def call_keras(model: Any, head: Callable[[Any], Any] | None, X: Any) -> NDArray[Any]:
-    """:func:`forward`, for the rows of an array, a frame or a sparse matrix."""
-    import keras
-
-    array = as_numbers(X).astype(input_dtype(model))
+def _call(model: Any, head: Head | None, X: Any) -> NDArray[Any]:
+    """:func:`_forward` for a table. Unlike ``predict``, it shows no progress bar."""
+    array = as_numbers(X).astype(_dtype(model))
     _check_structure(model, array.shape[1:])
 
     def call(batch: NDArray[Any]) -> Any:
         try:
-            output = forward(model, head, keras.ops.convert_to_tensor(batch))
+            output = _forward(model, head, keras.ops.convert_to_tensor(batch))
         except INPUT_ERRORS as error:
             advice = (
                 "Pass X as for model.predict, with codes that its embeddings know, and "
@@ -80,34 +155,34 @@ def call_keras(model: Any, head: Callable[[Any], Any] | None, X: Any) -> NDArray
             raise refusal(batch, error, advice) from None
         return keras.ops.convert_to_numpy(output)
 
-    with predicting(model, gradients=False):
+    with modules.predicting(model) if _BACKEND == "torch" else nullcontext():
         return in_batches(call, array)
 
 
-def input_dtype(model: Any) -> type[np.floating[Any]]:
+def _dtype(model: Any) -> type[np.floating[Any]]:
     return np.float64 if model.compute_dtype == "float64" else np.float32
 
 
-def predicting(model: Any, *, gradients: bool) -> AbstractContextManager[Any]:
-    """On torch, set autograd's mode and keep that of any wrapped module."""
-    stack = ExitStack()
-    if is_module(model):
-        import torch
+def _on_jax(model: Any, row_shape: tuple[int, ...], head: Head | None) -> Linearise:
+    # As arguments, the weights are not copied into the code for each batch size.
+    def function(rows: Any, values: list[Any]) -> Any:
+        with keras.StatelessScope(list(zip(model.variables, values))):
+            return _forward(model, head, rows)
 
-        stack.enter_context(evaluating(model))
-        stack.enter_context(torch.inference_mode(False))
-        stack.enter_context(torch.set_grad_enabled(gradients))
-    return stack
+    def linearise(points: Array) -> tuple[Array, Pullback]:
+        return compiled(points, [variable.value for variable in model.variables])
 
-
-def has_embeddings(model: Any) -> bool:
-    """Whether it has an Embedding layer at any depth, which names its weight so."""
-    return any(weight.name == "embeddings" for weight in model.weights)
+    compiled = linearised(function, row_shape)
+    return linearise
 
 
-def check_built(model: Any) -> None:
-    if not model.built:  # calling it would give it random weights
-        raise ValueError("The Keras model has no weights yet. Fit or load it first.")
+def _on_torch(model: Any, row_shape: tuple[int, ...], head: Head | None) -> Linearise:
+    def function(points: Any) -> Any:
+        return _forward(model, head, points.reshape(-1, *row_shape))
+
+    return lambda points: modules.linearise(
+        model, function, partial(keras.ops.convert_to_tensor, points)
+    )
 
 
 def _check_structure(model: Any, row_shape: tuple[int, ...]) -> None:

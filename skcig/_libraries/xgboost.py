@@ -2,27 +2,29 @@
 
 import json
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import xgboost
 from numpy.typing import NDArray
 from scipy import sparse
+from scipy.special import softmax
 
 from .._engines.base import Engine, UnsupportedModelError
+from .._engines.composed.beside import Linked
 from .._engines.links import Rowwise
 from .._engines.trees.arrays import Forest, join, second_minus_first
 from .._engines.trees.engine import TreeEngine
 from .._engines.trees.reading import Reading, category_levels
-from .._model.boosters import native_booster
-from .._readers.linked_trees import LinkedTrees
-from .._reading.pieces import Description
+from .._model.pieces import Description
+from .._model.predictor import Call, Predictor
 from .._types import Array
-from .boosters import LevelCoder, after_coding, own_codes
+from .boosters import Booster, LevelCoder, after_coding, classifier, own_codes
 from .treelite import load
 
 _QUANTILES, _EXPECTILES = "reg:quantileerror", "reg:expectileerror"
@@ -32,52 +34,106 @@ _UNKNOWN_TO_TREELITE = ("reg:absoluteerror", _QUANTILES, _EXPECTILES)
 _LEAST_GAP = 1e-6
 
 
-def read(model: Any, X: Any) -> Description:
-    booster = native_booster(model)
-    learner = json.loads(booster.save_config())["learner"]
-    if (kind := learner["gradient_booster"]["name"]) not in ("gbtree", "dart"):
-        raise UnsupportedModelError(f"the booster is {kind!r}, not one of trees")
-    # After early stopping, a wrapper predicts with the best trees; a Booster with all.
-    if model is not booster and hasattr(booster, "best_iteration"):
-        booster = booster[: booster.best_iteration + 1]
-    objective = learner["objective"]["name"]
-    forest, stored = _load(booster, objective)
-    if learner["learner_model_param"]["num_class"] == "2":
-        forest = second_minus_first(forest)
+class XGBoost(Booster):
+    trusted = ("sklearn", "xgboost")
 
-    categorical, levels = categorical_columns(model), category_levels(X)
-    by_frame = _frame_coder(stored, levels) if levels else None
-    marker = getattr(model, "missing", np.nan)
-    marked = [] if pd.isna(marker) else forest.columns.tolist()
-    reading = Reading(
-        np.float32,
-        categorical,
-        coders={} if by_frame else {j: stored[j] for j in levels},
-        missing=dict.fromkeys(marked, marker),
-        absent=np.nan if sparse.issparse(X) else 0.0,
-    )
-    # XGBoost adds its leaves up in single precision.
-    rounding = 2 * np.finfo(np.float32).eps * np.sqrt(16 + len(forest.roots))
-    margins = TreeEngine(forest, reading, float(rounding))
+    @property
+    def booster(self) -> Any:
+        model = self.model
+        return model.get_booster() if hasattr(model, "get_booster") else model
 
-    def described(engine: Engine) -> Description:
-        return after_coding(engine, by_frame, categorical) if by_frame else engine
+    def stamp(self) -> Any:
+        is_native = isinstance(self.model, xgboost.Booster)
+        return self.model.num_boosted_rounds() if is_native else None
 
-    if link := _joint_link(booster, objective, margins.n_scores):
-        predictions = described(LinkedTrees(margins, link))
-        return {"decision_function": described(margins), "predict": predictions}
-    return described(margins)
+    def stored_names(self) -> Sequence[str]:
+        return self.booster.feature_names or []
 
+    @cached_property
+    def calls(self) -> Predictor:
+        model, is_native = self.model, self.model is self.booster
+        objective = self._learner["objective"]["name"]
+        shape = self._learner["learner_model_param"]
+        margin = partial(self._call, output_margin=True)
+        output: Call = getattr(model, "predict_proba", self._call)
+        if hasattr(model, "predict_proba"):
+            classes = model.classes_
+        elif is_native and objective.startswith(("binary:", "multi:")):
+            classes = np.arange(max(2, int(shape["num_class"])))
+        else:
+            classes = None
+        if classes is None or int(shape["num_target"]) > 1:
+            return Predictor(value=output, margin=margin)
+        if objective in ("binary:logitraw", "binary:hinge"):
+            return classifier(classes, None, margin)
+        if objective == "multi:softmax":  # The booster itself answers with labels.
+            return classifier(classes, lambda X: softmax(margin(X), axis=1), margin)
+        return classifier(classes, output, margin)
 
-def categorical_columns(model: Any) -> list[int]:
-    types = native_booster(model).feature_types or []
-    return [j for j, kind in enumerate(types) if kind == "c"]
+    def margin_with_offset(self, X: Any, offsets: Array) -> Array:
+        """XGBoost takes the offset in place of its own intercept."""
+        return self._call(X, output_margin=True, base_margin=offsets)
+
+    def trees(self, X: Any) -> Description:
+        model, booster, learner = self.model, self.booster, self._learner
+        if (kind := learner["gradient_booster"]["name"]) not in ("gbtree", "dart"):
+            raise UnsupportedModelError(f"the booster is {kind!r}, not one of trees")
+        # After early stopping, a wrapper uses the best trees; a Booster uses all.
+        if model is not booster and hasattr(booster, "best_iteration"):
+            booster = booster[: booster.best_iteration + 1]
+        objective = learner["objective"]["name"]
+        forest, stored = _load(booster, objective)
+        if learner["learner_model_param"]["num_class"] == "2":
+            forest = second_minus_first(forest)
+
+        categorical, levels = self.categories(X), category_levels(X)
+        by_frame = _frame_coder(stored, levels) if levels else None
+        marker = getattr(model, "missing", np.nan)
+        marked = [] if pd.isna(marker) else forest.columns.tolist()
+        reading = Reading(
+            np.float32,
+            categorical,
+            coders={} if by_frame else {j: stored[j] for j in levels},
+            missing=dict.fromkeys(marked, marker),
+            absent=np.nan if sparse.issparse(X) else 0.0,
+        )
+        # XGBoost adds its leaves up in single precision.
+        rounding = 2 * np.finfo(np.float32).eps * np.sqrt(16 + len(forest.roots))
+        margins = TreeEngine(forest, reading, float(rounding))
+
+        def described(engine: Engine) -> Description:
+            return after_coding(engine, by_frame, categorical) if by_frame else engine
+
+        if link := _joint_link(booster, objective, margins.n_scores):
+            predictions = described(Linked(margins, link, keeps_name=True))
+            return {"decision_function": described(margins), "predict": predictions}
+        return described(margins)
+
+    def categories(self, X: Any) -> list[int]:
+        types = self.booster.feature_types or []
+        return [j for j, kind in enumerate(types) if kind == "c"]
+
+    @cached_property
+    def _learner(self) -> dict[str, Any]:
+        return json.loads(self.booster.save_config())["learner"]
+
+    def _call(self, X: Any, output_margin: bool = False, **offset: Array) -> Any:
+        model = self.model
+        if model is not self.booster:
+            # A subclass's `predict` may take none of these.
+            options = {"output_margin": True, **offset} if output_margin else {}
+            return model.predict(X, **options)
+        if self._learner["gradient_booster"]["name"] == "gblinear":  # never in place
+            matrix = xgboost.DMatrix(X, **offset)
+            return model.predict(matrix, output_margin=output_margin)
+        kind = "margin" if output_margin else "value"
+        return model.inplace_predict(X, predict_type=kind, **offset)
 
 
 def _load(booster: Any, objective: str) -> tuple[Forest, list["_SortedSearch"]]:
     """The trees, and the categories that were stored for each column, if any were."""
     unknown = objective in _UNKNOWN_TO_TREELITE
-    if not unknown and not categorical_columns(booster):
+    if not unknown and "c" not in (booster.feature_types or []):
         return join(*load("from_xgboost", booster)), []
     export = json.loads(booster.save_raw("json"))
     stored = _take_categories(export)
@@ -148,10 +204,9 @@ def _frame_coder(
 @cache
 def _miscuts_text() -> bool:
     """Whether XGBoost takes a level's length in characters for bytes, as 3.2 does."""
-    from xgboost import DMatrix, train
-
     frame = pd.DataFrame({"level": pd.Categorical(["é"])})
-    booster = train({"nthread": 1}, DMatrix(frame, [0], enable_categorical=True), 1)
+    matrix = xgboost.DMatrix(frame, [0], enable_categorical=True)
+    booster = xgboost.train({"nthread": 1}, matrix, 1)
     stored = _take_categories(json.loads(booster.save_raw("json")))
     return bool(stored) and stored[0].keys != _keys(["é"])
 

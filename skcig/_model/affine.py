@@ -11,28 +11,20 @@ from .._engines.links import Affine
 from .._inputs import Encoding, as_table, dense
 from .._types import Array, Matrix, issparse
 from .anatomy import run_steps
-from .trust import is_library_model
+from .library import is_trusted
 
 _MAX_CELLS = 10**8  # inputs times outputs: beyond this, probing takes too long
 _N_TRIALS = 32
-_AFFINE_STEPS = (
-    *(
-        "PCA",
-        "IncrementalPCA",
-        "SparsePCA",
-        "TruncatedSVD",
-        "FactorAnalysis",
-        "FastICA",
-    ),
-    *("GaussianRandomProjection", "SparseRandomProjection", "PLSRegression"),
-    *("LinearDiscriminantAnalysis", "NeighborhoodComponentsAnalysis"),
-    *("StandardScaler", "RobustScaler", "MinMaxScaler", "MaxAbsScaler"),
-)
+_AFFINE_STEPS = """
+    PCA IncrementalPCA SparsePCA TruncatedSVD FactorAnalysis FastICA PLSRegression
+    GaussianRandomProjection SparseRandomProjection LinearDiscriminantAnalysis
+    NeighborhoodComponentsAnalysis StandardScaler RobustScaler MinMaxScaler MaxAbsScaler
+""".split()  # noqa: SIM905
 
 
 def is_known_affine(step: Any) -> bool:
     """Whether a step is affine by its class, if it is affine on any rows."""
-    return is_library_model(step) and type(step).__name__ in _AFFINE_STEPS
+    return is_trusted(step) and type(step).__name__ in _AFFINE_STEPS
 
 
 def probe_affine(steps: Sequence[Any], X: Any) -> Affine | None:

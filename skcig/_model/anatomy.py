@@ -3,12 +3,10 @@
 import copy
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import is_classifier
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.ensemble import VotingClassifier, VotingRegressor
 from sklearn.feature_extraction import DictVectorizer
@@ -19,8 +17,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 
 from .._inputs import as_table, own_copy
 from .._types import Table
-from .boosters import folds_of
-from .trust import is_altered, is_plain
+from .library import is_altered, is_plain, library_of
 
 THRESHOLDS = FixedThresholdClassifier | TunedThresholdClassifierCV
 
@@ -41,7 +38,7 @@ class Anatomy:
         Those of the steps and then of ``final``, as ``set_params`` would spell them.
     target_transforms : tuple
         Transformers whose inverses are applied to its prediction, in this order.
-    deciders : tuple of (int, object)
+    threshold_wrappers : tuple of (int, object)
         Wrappers that change no score but assign labels of their own, outermost first,
         each with the number of steps before it.
     """
@@ -50,41 +47,39 @@ class Anatomy:
     final: Any
     names: tuple[str, ...] = ("",)
     target_transforms: tuple[Any, ...] = ()
-    deciders: tuple[tuple[int, Any], ...] = ()
+    threshold_wrappers: tuple[tuple[int, Any], ...] = ()
 
     @classmethod
-    def of(cls, model: Any, *, deciders: bool = True) -> "Anatomy":
+    def of(cls, model: Any) -> "Anatomy":
         """See through Pipelines, target transforms, and what changes no score."""
-        inside = partial(cls.of, deciders=deciders)
-        if (folds := folds_of(model)) is not None:
-            return cls((), folds)
-        if is_plain(model, FrozenEstimator):
-            return inside(model.estimator)
         if is_plain(model, Pipeline):
             *before, (name, last) = model.steps
-            steps, inner = named_steps(before), inside(last)
+            steps, inner = named_steps(before), cls.of(last)
             return replace(
                 inner,
                 steps=(*(step for _, step in steps), *inner.steps),
                 names=(*(n for n, _ in steps), *(join(name, n) for n in inner.names)),
-                deciders=tuple((len(steps) + n, d) for n, d in inner.deciders),
+                threshold_wrappers=tuple(
+                    (len(steps) + n, w) for n, w in inner.threshold_wrappers
+                ),
             )
         if is_plain(model, TransformedTargetRegressor):
-            inner = inside(model.regressor_)
+            inner = cls.of(model.regressor_)
             transforms = (*inner.target_transforms, model.transformer_)
             return replace(inner, target_transforms=transforms)
-        if _is_search(model):
-            if not hasattr(model, "best_estimator_"):
-                raise ValueError(
-                    f"The {type(model).__name__} has no best_estimator_. Fit it with "
-                    "refit=True."
-                )
-            return inside(model.best_estimator_)
-        if deciders and (member := _only_member(model)) is not None:
-            inner = inside(member)
-            own = ((0, model),) if is_classifier(model) else ()
-            return replace(inner, deciders=own + inner.deciders)
-        return cls((), model)
+        if (member := _only_member(model)) is None:
+            return cls((), model)
+        inner = cls.of(member)
+        if isinstance(model, THRESHOLDS | VotingClassifier):
+            return replace(
+                inner, threshold_wrappers=((0, model), *inner.threshold_wrappers)
+            )
+        return inner
+
+    @property
+    def labeller(self) -> Any:
+        """The part whose ``predict`` has the last word on labels."""
+        return self.threshold_wrappers[0][1] if self.threshold_wrappers else self.final
 
     @property
     def first(self) -> Any:
@@ -93,13 +88,15 @@ class Anatomy:
 
     def without(self, n_steps: int) -> "Anatomy":
         """The model of what the first ``n_steps`` steps return."""
-        steps, deciders = self.steps[n_steps:], []
-        for position, decider in self.deciders:
+        steps, threshold_wrappers = self.steps[n_steps:], []
+        for position, wrapper in self.threshold_wrappers:
             if position < n_steps:  # it must decide from the rest of the model
-                decider = _around(decider, make_pipeline(*steps, self.final))
-            deciders.append((max(position - n_steps, 0), decider))
+                wrapper = _around(wrapper, make_pipeline(*steps, self.final))
+            threshold_wrappers.append((max(position - n_steps, 0), wrapper))
         names = self.names[n_steps:]
-        return replace(self, steps=steps, names=names, deciders=tuple(deciders))
+        return replace(
+            self, steps=steps, names=names, threshold_wrappers=tuple(threshold_wrappers)
+        )
 
     def count_text_steps(self, documents: Table) -> int:
         """How many steps turn text into the matrix of its terms."""
@@ -126,12 +123,10 @@ def named_steps(steps: Iterable[tuple[str, Any]]) -> list[tuple[str, Any]]:
     """The transformers that act at predict time, without nesting or freezing."""
     flat = []
     for name, step in steps:
-        if is_plain(step, FrozenEstimator):
-            flat += named_steps([(name, step.estimator)])
-        elif is_plain(step, Pipeline):
+        if is_plain(step, Pipeline):
             flat += named_steps((join(name, n), inner) for n, inner in step.steps)
-        elif _is_search(step) and hasattr(step, "transform"):
-            flat += named_steps([(name, step.best_estimator_)])
+        elif hasattr(step, "transform") and (inner := _only_member(step)) is not None:
+            flat += named_steps([(name, inner)])
         elif isinstance(step, DictVectorizer):
             flat.append((name, _FromRecords(step)))
         elif hasattr(step, "transform"):  # not "passthrough", None or a resampler
@@ -167,23 +162,24 @@ class _FromRecords:
         )
 
 
-def _is_search(model: Any) -> bool:
-    is_search = hasattr(model, "cv_results_") and hasattr(model, "refit")
-    if not is_search or isinstance(model, THRESHOLDS | FrozenEstimator):
-        return False
-    searches = (cls.__name__ == "BaseSearchCV" for cls in type(model).__mro__)
-    own = ("predict", "predict_proba", "decision_function", "transform")
-    return any(searches) and not is_altered(model, own)
+def is_search(model: Any) -> bool:
+    """Whether a model is a fitted search, whose base class is not public."""
+    names = (cls.__name__ for cls in type(model).__mro__)
+    return "BaseSearchCV" in names and hasattr(model, "cv_results_")
 
 
 def _only_member(model: Any) -> Any:
     """The model inside a wrapper whose scores are that model's; else None."""
-    if is_plain(model, THRESHOLDS):
-        return getattr(model, "estimator_", model.estimator)
-    is_vote = is_plain(model, VotingClassifier | VotingRegressor)
-    if is_vote and getattr(model, "voting", "soft") == "soft":
-        return model.estimators_[0] if len(model.estimators_) == 1 else None
-    return None
+    if is_search(model):
+        # Another package's search replaces the training, which changes no score.
+        calls = ("predict", "predict_proba", "decision_function", "transform")
+        passes_on = not is_altered(model, calls)
+    else:
+        wrappers = FrozenEstimator | THRESHOLDS | VotingClassifier | VotingRegressor
+        is_hard = getattr(model, "__dict__", {}).get("voting") == "hard"
+        passes_on = is_plain(model, wrappers) and not is_hard
+    members = library_of(model).members() if passes_on else []
+    return members[0] if len(members) == 1 else None
 
 
 def _around(wrapper: Any, member: Any) -> Any:

@@ -1,21 +1,19 @@
-"""Noticing that a model has changed, without calling it.
+"""Noticing that a model has changed.
 
 Outputs on a few rows miss a change that few rows show. But fitting replaces the
 objects in which a model keeps what it learned, and that is quick to see.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from enum import IntEnum
 from functools import partial
 from numbers import Number
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from .._libraries.torch.modules import is_module
-from .boosters import booster_library, training_stamp
-from .trust import is_library_model
+from .library import is_trusted, library_of
 
 _MOST_PARTS = 64  # a longer list, such as a forest's, is watched as a whole
 _MOST_COPIED = 2**12  # a smaller array is watched cell by cell
@@ -35,18 +33,29 @@ def stale_error() -> ValueError:
     )
 
 
-@dataclass(frozen=True, eq=False)
-class Snapshot:
-    """A check for each part of a model, of whether it is still what it was."""
+def differ(
+    now: NDArray[Any],
+    before: NDArray[Any],
+    population: NDArray[Any],
+    spread: float = 0.0,
+) -> bool:
+    """Whether outputs differ by more than single precision on another machine does."""
+    if now.shape != before.shape or "U" in (now.dtype.kind, before.dtype.kind):
+        return not np.array_equal(now, before)
+    # A large intercept must not hide a change, yet its own rounding must pass.
+    values = population[np.isfinite(population)]
+    size = np.abs(values).max(initial=0)
+    spread = max(spread, np.ptp(values) if values.size else 0)
+    with np.errstate(over="ignore"):
+        single = np.array_equal(values, values.astype(np.float32))
+    allowed = 1e-4 * spread + (2e-6 if single else 1e-13) * size
+    return not np.allclose(now, before, rtol=0, atol=allowed, equal_nan=True)
 
-    checks: tuple[Callable[[], Change], ...]
 
-    @classmethod
-    def of(cls, model: Any) -> "Snapshot":
-        return cls(tuple(_watch(getattr(model, "__self__", model), set(), True)))
-
-    def change(self) -> Change:
-        return max((check() for check in self.checks), default=Change.NONE)
+def watch(model: Any) -> Callable[[], Change]:
+    """A check of whether each part of a model is still what it is now."""
+    checks = list(_watch(getattr(model, "__self__", model), set(), True))
+    return lambda: max((check() for check in checks), default=Change.NONE)
 
 
 def _watch(part: Any, seen: set[int], matters: bool) -> Iterator[Callable[[], Change]]:
@@ -58,28 +67,25 @@ def _watch(part: Any, seen: set[int], matters: bool) -> Iterator[Callable[[], Ch
         if part.dtype.kind == "f" and part.size <= _MOST_COPIED:
             yield _stamped(part.tobytes, level)
     elif isinstance(part, list | tuple):
-        yield _stamped(partial(_identities, part), level, keep=tuple(part))
+        yield _stamped(lambda: list(map(id, part)), level, keep=tuple(part))
         for item in part if len(part) <= _MOST_PARTS else ():
             yield from _watch(item, seen, matters)
-    elif is_module(part):
-        yield _stamped(lambda: [t._version for t in part.parameters()], Change.POSSIBLE)
-    elif hasattr(part, "__dict__") and _is_model(part):
-        if booster_library(part):
-            yield _stamped(partial(training_stamp, part), Change.CERTAIN)
-        # A user's own class may keep a log in any attribute.
-        attributes, is_known = dict(vars(part)), is_library_model(part)
-        yield partial(_compare, vars(part), attributes, is_known)
-        for name, value in attributes.items():
-            yield from _watch(value, seen, is_known and not name.startswith("_"))
+    elif hasattr(part, "__dict__") and not isinstance(part, type):
+        if (library := library_of(part)).stamp() is not None:
+            # Loading the same weights into a network, for one, changes its stamp too.
+            certainty = Change.CERTAIN if is_trusted(part) else Change.POSSIBLE
+            yield _stamped(library.stamp, certainty)
+        if _is_model(part):
+            # A user's own class may keep a log in any attribute.
+            attributes, is_known = dict(vars(part)), is_trusted(part)
+            yield partial(_compare, vars(part), attributes, is_known)
+            for name, value in attributes.items():
+                yield from _watch(value, seen, is_known and not name.startswith("_"))
 
 
 def _is_model(part: Any) -> bool:
     methods = ("predict", "predict_proba", "transform")
     return not isinstance(part, type) and any(hasattr(type(part), m) for m in methods)
-
-
-def _identities(items: Any) -> list[int]:
-    return list(map(id, items))
 
 
 def _stamped(
@@ -96,9 +102,7 @@ def _compare(now: dict[str, Any], before: dict[str, Any], is_known: bool) -> Cha
         old: Any = before.get(name)
         if value is old:
             continue
-        is_learned = (
-            name.endswith("_") or name in ("steps", "_Booster") or _is_model(old)
-        )
+        is_learned = name.endswith("_") or name == "steps" or _is_model(old)
         is_setting = isinstance(value, Number | str | None)
         if is_known and is_learned and not is_setting and name in before:
             if not (isinstance(value, np.ndarray) and np.array_equal(value, old)):

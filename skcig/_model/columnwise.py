@@ -1,13 +1,10 @@
 """Which input column each output column of a transformer comes from."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from enum import IntEnum
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 from sklearn import preprocessing
 from sklearn.feature_selection import SelectorMixin
 from sklearn.impute import MissingIndicator, SimpleImputer
@@ -16,7 +13,8 @@ from .._inputs import Encoding, Schema, as_table, dense, take_rows
 from .._inputs.mixing import hybrids, same_cells, separating_sets
 from .._types import Array, Indices, Mask, Table
 from .anatomy import run_steps
-from .trust import is_altered, is_library_model
+from .library import is_altered, is_trusted, library_of
+from .pieces import Columnwise, Kind
 
 _ONE_TO_ONE = (
     preprocessing.MaxAbsScaler,
@@ -28,23 +26,6 @@ _ONE_TO_ONE = (
 )
 
 
-class Kind(IntEnum):
-    """What a column is to the input feature that it comes from."""
-
-    VALUE = 0
-    INDICATOR = 1  # a bin or a missing-value flag of a feature that may be continuous
-    CATEGORY = 2  # the output of an encoder, which makes the feature a category
-
-
-# For a package of steps, the attribute that names the columns they act on, and what
-# they make of those. With no attribute they act on all.
-_THIRD_PARTY_KINDS = {
-    "category_encoders": ("cols", Kind.CATEGORY),
-    "feature_engine.encoding": ("variables_", Kind.CATEGORY),
-    "feature_engine.discretisation": ("variables_", Kind.INDICATOR),
-    "sklearn.preprocessing._encoders": ("", Kind.CATEGORY),
-    "sklearn.preprocessing._target_encoder": ("", Kind.CATEGORY),
-}
 _MOST_CELLS = 2**24  # in the outputs that a guess compares
 
 
@@ -75,41 +56,6 @@ class Lineage:
         return np.bincount(self.owners[outputs], minlength=n_inputs) > 0
 
 
-@dataclass(frozen=True, eq=False)
-class Columnwise:
-    """A step each of whose output columns depends on one input column alone.
-
-    Parameters
-    ----------
-    transform : callable
-        Maps rows, as the model takes them, to the next stage's.
-    sources : array-like of int, default=None
-        The input column behind each output column. By default they correspond.
-    categorical : array-like of int, default=()
-        The input columns that it takes as categories, and so are not interpolated.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> from skcig.extend import Columnwise
-    >>> squares = Columnwise(lambda X: np.hstack([X, X**2]), sources=[0, 1, 0, 1])
-    """
-
-    __module__ = "skcig.extend"
-
-    transform: Callable[[Any], Any]
-    sources: ArrayLike | None = None
-    categorical: ArrayLike = ()
-
-    def lineage(self, n_columns: int) -> Lineage:
-        """Where each output column comes from, given the number of input columns."""
-        owners = np.arange(n_columns) if self.sources is None else self.sources
-        is_category = np.isin(owners, self.categorical)
-        return Lineage(
-            np.asarray(owners, np.intp), is_category * np.intp(Kind.CATEGORY)
-        )
-
-
 def guess_lineage(step: Any, X: Any, output: Any) -> Lineage | None:
     """The lineage of any step that treats each column of ``X`` on its own; else None.
 
@@ -134,7 +80,7 @@ def guess_lineage(step: Any, X: Any, output: Any) -> Lineage | None:
         return None
     # An output that never changed fits any column. It goes by its name or position.
     owners = np.argmax(fits * (1 + _likeness(table, output)), axis=0)
-    return Lineage(owners, _third_party_kinds(step, schema, owners))
+    return Lineage(owners, _declared_kinds(step, schema, owners))
 
 
 def _likeness(table: Table, output: Table) -> Array:
@@ -144,20 +90,15 @@ def _likeness(table: Table, output: Table) -> Array:
     return np.array([np.char.startswith(outputs, str(c)) * len(str(c)) for c in table])
 
 
-def _third_party_kinds(step: Any, schema: Schema, owners: Indices) -> Indices:
-    """Which outputs other libraries' steps make by encoding or binning a column."""
-    modules = [cls.__module__ for cls in type(step).__mro__]
+def _declared_kinds(step: Any, schema: Schema, owners: Indices) -> Indices:
+    """Which outputs a step makes by encoding or binning, as its library tells."""
+    chosen, kind = library_of(step).encodes()
     labels = schema.template.columns if schema.is_frame else range(len(schema.names))
-    for package, (attribute, kind) in _THIRD_PARTY_KINDS.items():
-        if any(module.startswith(package) for module in modules):
-            chosen = set(getattr(step, attribute, None) or ())
-            if attribute == "":
-                chosen = set(labels)
-            is_chosen = [
-                c in chosen or n in chosen for c, n in zip(labels, schema.names)
-            ]
-            return np.array(is_chosen)[owners] * np.intp(kind)
-    return np.zeros(len(owners), np.intp)
+    is_chosen = [
+        chosen is None or label in chosen or name in chosen
+        for label, name in zip(labels, schema.names)
+    ]
+    return np.array(is_chosen)[owners] * np.intp(kind)
 
 
 def known_lineage(step: Any, n_in: int, n_out: int) -> Lineage | None:
@@ -167,7 +108,9 @@ def known_lineage(step: Any, n_in: int, n_out: int) -> Lineage | None:
     """
     kind, columns = type(step), np.arange(n_in)
     if isinstance(step, Columnwise):
-        return step.lineage(n_in)
+        owners = np.asarray(columns if step.sources is None else step.sources, np.intp)
+        is_category = np.isin(owners, step.categorical)
+        return Lineage(owners, is_category * np.intp(Kind.CATEGORY))
     if is_altered(step):
         return None
     if kind in _ONE_TO_ONE or _is_elementwise_function(step):
@@ -192,7 +135,7 @@ def known_lineage(step: Any, n_in: int, n_out: int) -> Lineage | None:
         return Lineage.concatenate(
             [Lineage.of(columns), Lineage.of(flagged, Kind.INDICATOR)]
         )
-    if isinstance(step, SelectorMixin) and is_library_model(step):
+    if isinstance(step, SelectorMixin) and is_trusted(step):
         return Lineage.of(step.get_support(indices=True))
     return None
 

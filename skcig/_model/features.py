@@ -1,6 +1,6 @@
 """From the user's X to the table of features: for documents, that of their terms."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -29,11 +29,14 @@ class Rows:
         The raw texts.
     single : bool
         Whether the user passed one row rather than a table of one row.
+    names : ndarray or None
+        Those of the table's columns, where they depend on the rows, as words do.
     """
 
     table: Table
     documents: NDArray[np.object_] | None = None
     single: bool = False
+    names: NDArray[np.object_] | None = None
 
 
 @record("features")
@@ -57,11 +60,6 @@ class Features:
     n_text_steps: int = 0
     levels: dict[int, list[str]] = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
-        if self.schema.template is None:  # format 1 left it to be made from the sample
-            template = take_rows(self.sample, slice(0)).copy()
-            object.__setattr__(self, "schema", replace(self.schema, template=template))
-
     @classmethod
     def learn(
         cls, schema: Schema, table: Table, model: Any
@@ -74,6 +72,11 @@ class Features:
             schema, table = Schema.learn(_vectorize(anatomy.steps[:n_steps], table))
         sample = take_rows(table, sample_rows(table)).copy()
         return cls(schema, sample, n_steps, text_levels(table)), table
+
+    @classmethod
+    def of_texts(cls) -> "Features":
+        """For a model of words, which is inspected on texts that are nobody's data."""
+        return cls(Schema.of_documents(), np.array(["a", "so it is"], dtype=object))
 
     def checked(self, table: Table) -> Table:
         """A table of features, with a warning if a level in it seems misspelt."""

@@ -10,19 +10,11 @@ import numpy as np
 import pandas as pd
 from sklearn import config_context, get_config
 from sklearn.compose import ColumnTransformer
-from sklearn.utils import _safe_indexing
 
-from .._inputs import Schema, as_table, missing_columns, own_copy
-from .._libraries.statsmodels import matrix_columns
-from .._libraries.torch.modules import is_module
+from .._inputs import Schema, as_table, missing_columns, own_copy, take_columns
 from .._types import Indices, Table
 from .anatomy import Anatomy, run_steps
-from .boosters import (
-    are_made_up,
-    booster_feature_names,
-    booster_is_fitted,
-    booster_library,
-)
+from .library import library_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,26 +42,26 @@ class Feed:
     transform_output: str = "default"
 
     @classmethod
-    def of(cls, first: Any, schema: Schema, optional: Sequence[int] = ()) -> "Feed":
+    def of(
+        cls, first: Any, schema: Schema, optional: Sequence[int], offset: int | None
+    ) -> "Feed":
         """Match the columns to ``first``, withholding ``optional`` ones it lacks."""
-        every = np.arange(len(schema.names))
-        is_booster = booster_is_fitted(first) is not None
-        names = booster_feature_names(first) if is_booster else _names(first, schema)
+        every, library = np.arange(len(schema.names)), library_of(first)
+        names = library.feature_names(schema)
         if names is None:
-            expected = getattr(first, "n_features_in_", None)
-            if expected and booster_library(first) == "catboost":
-                expected = len(first.feature_names_)  # A refit leaves the count stale.
-            strict = is_booster or type(first).__module__.startswith("sklearn.")
-            strict = strict and bool(expected)
-            if strict and expected == len(every) - len(optional):
+            expected = library.n_features()
+            if expected == len(every) - len(optional):
                 every = np.setdiff1d(every, optional)
-            if strict and expected != len(every):
+            elif expected and offset is not None and not library.offset_can_be_feature:
+                every = every[every != offset]
+            if expected not in (None, len(every)):
+                beside = " beside the offset" * (len(every) < len(schema.names))
                 raise ValueError(
-                    f"X has {len(every)} features, but the model was trained on "
-                    f"{expected}."
+                    f"X has {len(every)} features{beside}, but the model was trained "
+                    f"on {expected}."
                 )
-            unnamed = (strict or is_module(first)) and not _takes_codes(first, schema)
-            return cls(schema, every, as_array=schema.is_frame and unnamed)
+            as_array = schema.is_frame and library.needs_array(schema)
+            return cls(schema, every, as_array=as_array)
         if schema.is_frame and not _has_default_labels(schema, names):
             return cls(schema, _match(first, list(names), schema, optional))
         if len(names) != len(every):
@@ -91,7 +83,7 @@ class Feed:
         """The columns that the model takes, of a table or of the user's own frame."""
         if np.array_equal(self.columns, np.arange(len(self.schema.names))):
             return X
-        return _safe_indexing(X, self.columns.tolist(), axis=1)
+        return take_columns(X, self.columns.tolist())
 
     def configured(self) -> Any:
         """A context in which scikit-learn's settings are those the model needs."""
@@ -132,14 +124,6 @@ def working_transform_output(anatomy: Anatomy, sample: Any) -> str:
     return setting
 
 
-def _takes_codes(first: Any, schema: Schema) -> bool:
-    """Whether a booster reads the codes of categories, which an array would lose."""
-    dtypes = schema.template.dtypes if schema.is_frame else []
-    return booster_library(first) in ("xgboost", "lightgbm") and any(
-        isinstance(dtype, pd.CategoricalDtype) for dtype in dtypes
-    )
-
-
 def _has_default_labels(schema: Schema, names: Sequence[str]) -> bool:
     labels = schema.template.columns
     unnamed = labels.equals(pd.RangeIndex(len(labels)))
@@ -153,7 +137,7 @@ def _match(
         " ".join(map(str, label)) if isinstance(label, tuple) else str(label)
         for label in schema.template.columns
     ]
-    # LightGBM stores a name with underscores for its spaces.
+    # Some libraries store a name with underscores for its spaces.
     index = {label.replace(" ", "_"): j for j, label in enumerate(labels)}
     index |= {label: j for j, label in enumerate(labels)}
     columns = [index[name] for name in names if name in index]
@@ -169,21 +153,3 @@ def _match(
                 f"{[labels[j] for j in extra]}. Drop them from X."
             )
     return np.array(columns, dtype=np.intp)
-
-
-def _names(model: Any, schema: Schema) -> Any:
-    """The column names that a model was trained on, if it was given any.
-
-    A wrapper takes them from its first member, and older LightGBM makes some up.
-    statsmodels goes by position, so it is content with other names.
-    """
-    if (trained := matrix_columns(model)) is not None:
-        return (
-            trained if schema.is_frame and set(trained) <= set(schema.names) else None
-        )
-    names = getattr(model, "feature_names_in_", None)
-    if names is None or not (
-        hasattr(model, "estimator") or hasattr(model, "estimators")
-    ):
-        return names
-    return None if are_made_up(names) and not set(names) <= set(schema.names) else names

@@ -1,6 +1,8 @@
 """The user's fitted model, ready to be called on tables."""
 
-from collections.abc import Callable, Sequence
+import copy
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import product
@@ -10,24 +12,24 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
-from sklearn.utils import _safe_indexing
 
 from .._chunks import map_chunks, rows_per_chunk
-from .._inputs import Schema, dense, own_copy, sample_rows, take_rows
-from .._inputs.classes import class_positions, is_predicted
-from .._libraries.torch.network import as_network, logits_of
+from .._inputs import Schema, dense, own_copy, sample_rows, take_rows, unbatched
+from .._inputs.classes import class_positions, output_positions
 from .._storage import record
 from .._types import Array, Mask, Table, issparse
 from .._warnings import warn
-from .adapters import predictor_of
 from .anatomy import Anatomy, run_steps
-from .changes import stale_error
+from .changes import differ, stale_error
 from .features import Features
 from .feed import Feed, working_transform_output
-from .offset import WithOffset, feed_with_offset
+from .library import Hints, is_trusted, library_of, open_model
+from .offset import WithOffset
+from .outputs import choose_readout, untransformed
 from .pipelines import encoded_columns
-from .predictor import Predictor
-from .trust import is_library_model
+from .predictor import Call
+from .readouts import Readout
+from .space import StepCache
 
 _N_PROBES = 16  # the rows on which every call checks the model
 
@@ -49,104 +51,114 @@ class Calling:
         The one output to use, of a classifier that has several.
     transform_output : str or None
         scikit-learn's global setting of that name; None to find it out.
-    restores, strips : bool
+    needs_original_dtypes, needs_array : bool
         Whether the model needs the user's own dtypes; and an array for a frame.
-    opens_deciders : bool
-        Whether to look inside threshold wrappers, as format 1 did not.
     answers : ndarray or None
         The model's outputs for the sample, by which a change in it is noticed.
     offset : int or None
         The column that is added to the model's margin.
-    opens_frameworks : bool
-        Whether to look inside skorch, Keras and JAX models, and before a module's last
-        sigmoid or softmax, as formats 1 and 2 did not.
     """
 
     optional: Sequence[int] = ()
     returns: str = "auto"
     output: int | None = None
     transform_output: str | None = None
-    restores: bool = False
-    strips: bool = True
-    opens_deciders: bool = True
+    needs_original_dtypes: bool = False
+    needs_array: bool = True
     answers: NDArray[Any] | None = None
     offset: int | None = None
-    opens_frameworks: bool = True
     select: Any = None
 
 
-@dataclass(frozen=True, eq=False)
 class FittedModel:
-    """A model's parts, the input they take and the outputs they give.
+    """Calls the user's model on tables. How it is opened and fed is its own affair.
 
-    ``model.call(model.predictor.probability, table)`` is ``predict_proba``.
+    Attributes
+    ----------
+    library : Library
+        That of the final model, which comes after the ``steps``.
+    steps : list of (str, object)
+        With their names, as ``set_params`` spells them; ``name`` is the final model's.
+    columns : ndarray
+        The positions of the table's columns that the model takes, in its order.
+    lacks_names : bool
+        Whether the model was trained on named columns, and X has none.
+    is_custom : bool
+        Whether the final model has methods of the user's own, which may do anything.
+    classes, output_classes, precision, integers, caveat
+        As in :class:`Predictor`; ``integers`` only if there are no steps.
     """
 
-    features: Features
-    calling: Calling
-    anatomy: Anatomy
-    feed: Feed
-    predictor: Predictor
-
-    @classmethod
-    def open(
-        cls, estimator: Any, features: Features, calling: Calling
-    ) -> "FittedModel":
+    def __init__(self, estimator: Any, features: Features, calling: Calling) -> None:
         """Inspect a model on the sample of its features."""
-        anatomy = Anatomy.of(estimator, deciders=calling.opens_deciders)
-        anatomy, sample = anatomy.without(features.n_text_steps), features.sample
-        schema = replace(features.schema, restores=calling.restores)
-        feed = Feed.of(anatomy.first, schema, calling.optional)
-        if calling.offset is not None:
-            feed = feed_with_offset(feed, anatomy, calling.offset)
-        feed = replace(feed, as_array=feed.as_array and calling.strips)
+        anatomy = Anatomy.of(estimator).without(features.n_text_steps)
+        sample, schema = features.sample, features.schema
+        own = replace(schema, needs_original_dtypes=calling.needs_original_dtypes)
+        feed = Feed.of(anatomy.first, own, calling.optional, calling.offset)
+        feed = replace(feed, as_array=feed.as_array and calling.needs_array)
         setting = calling.transform_output or working_transform_output(
             anatomy, feed(sample)
         )
         feed = replace(feed, transform_output=setting)
+        calling = replace(calling, transform_output=setting, needs_array=feed.as_array)
+        select, bundle = calling.select, schema.bundle
+        is_asked = select is not None or bundle is not None
+        hints = Hints(calling.returns, select, bundle, schema.tensors, is_asked)
         with feed.calling(sample):
-            final_input = run_steps(anatomy.steps, feed(sample))
-            final, predictor = _opened(anatomy.final, final_input, schema, calling)
-            anatomy = replace(anatomy, final=final)
-        if anatomy.deciders:
-            predictor = replace(predictor, classes=anatomy.deciders[0][1].classes_)
+            X = run_steps(anatomy.steps, feed(sample))
+            library, predictor = open_model(anatomy.final, X, hints)
+            if calling.offset is not None:
+                library = WithOffset(estimator, feed, calling.offset, sample)
+                anatomy = Anatomy((), library)
+                predictor = library.predictor_like(predictor)
+                feed = Feed(schema, np.arange(sample.shape[1]), None, False, setting)
+        if anatomy.threshold_wrappers:
+            wrapper = anatomy.labeller
+            hides = predictor.hides_margin or not hasattr(wrapper, "decision_function")
+            predictor = replace(predictor, classes=wrapper.classes_, hides_margin=hides)
         if calling.output is not None:
             predictor = predictor.of_output(calling.output)
-        calling = replace(calling, transform_output=setting, strips=feed.as_array)
-        if calling.offset is not None:
-            whole = WithOffset(
-                estimator, anatomy, feed, predictor, calling.offset, sample
-            )
-            anatomy, predictor = Anatomy((), whole), whole.predictor
-            every = np.arange(sample.shape[1])
-            feed = Feed(features.schema, every, transform_output=setting)
-        return cls(features, calling, anatomy, feed, predictor)
+        self._anatomy, self._feed, self._predictor = anatomy, feed, predictor
+        self.estimator, self.features, self.calling = estimator, features, calling
+        self.library, self.schema, self.sample = library, feed.schema, sample
+        self.steps = list(zip(anatomy.names, anatomy.steps))
+        self.name, self.columns = anatomy.names[-1], feed.columns
+        self.lacks_names = feed.names is not None
+        final = anatomy.final
+        self.is_custom = hasattr(final, "predict") and not is_trusted(final)
+        self.classes, self.output_classes = predictor.classes, predictor.outputs
+        self.precision, self.caveat = predictor.precision, predictor.caveat
+        self.integers = False if self.steps else predictor.integers
+        #: The context in which anything that calls a part of the model must run.
+        self.configured = feed.configured
+        self._probes = slice(None, None, max(1, sample.shape[0] // _N_PROBES))
+        self._probe_rows = take_rows(sample, self._probes)
 
     @classmethod
     def fit(
         cls, estimator: Any, features: Features, X: Any, table: Table, calling: Calling
     ) -> "FittedModel":
-        """:meth:`open`, with the input for which the model answers as for the user's.
+        """Open it with the input for which it answers as it does for the user's.
 
         ``X`` is the data as the user holds it, and ``table`` as it was read.
         Most models prefer clean dtypes, but one that turns 3 into "3" needs its own.
         Most that recorded no names take an array, but their steps may need a frame.
         """
         is_changed = features.schema.held or features.schema.polars
-        own = _safe_indexing(X, sample_rows(table)) if is_changed else None
-        for strips, restores in product(
+        own = take_rows(X, sample_rows(table)) if is_changed else None
+        for as_array, as_held in product(
             (True, False) if features.schema.is_frame else (True,),
             (False, True) if own is not None else (False,),
         ):
+            way = replace(calling, needs_array=as_array, needs_original_dtypes=as_held)
             try:
-                way = replace(calling, strips=strips, restores=restores)
-                model = cls.open(estimator, features, way)
+                model = cls(estimator, features, way)
                 if model._agrees_with(own):
                     break
             except Exception:  # raised again below, unless another form works
                 continue
         else:
-            model = cls.open(estimator, features, calling)
+            model = cls(estimator, features, calling)
             model._answers(model.sample)
             if own is not None:
                 warn(
@@ -156,55 +168,85 @@ class FittedModel:
                 )
         return model
 
-    @property
-    def schema(self) -> Schema:
-        return self.feed.schema
+    @classmethod
+    def of(cls, estimator: Any, X: Any) -> tuple["FittedModel", Table]:
+        """A model outside any explainer, and ``X`` as its table of features."""
+        X = unbatched(X, estimator)
+        features, table = Features.learn(*Schema.learn(X, model=estimator), estimator)
+        return cls.fit(estimator, features, X, table, Calling()), table
+
+    @contextmanager
+    def running(self, table: Table) -> Iterator[StepCache]:
+        """The model's input for a table, and what its steps make of it."""
+        with self._feed.calling(table):
+            yield StepCache(self._feed(table), self._anatomy.steps)
+
+    def call(self, function: Call, table: Table) -> Any:
+        """Run the steps on ``table``, and then a call of the final model."""
+        with self.running(table) as inputs:
+            return function(inputs.final)
+
+    def readout(self, X: Any, **settings: Any) -> Readout:
+        """What to explain, judging by ``X``, an input of the final model."""
+        transforms = self._anatomy.target_transforms
+        return choose_readout(self._predictor, transforms, X, **settings)
+
+    def with_margin(self, margin: Call | None) -> "FittedModel":
+        """The same model, with another claim of what comes before its link."""
+        twin = copy.copy(self)
+        twin._predictor = replace(self._predictor, margin=margin)
+        return twin
 
     @property
-    def sample(self) -> Table:
-        return self.features.sample
+    def prediction_without_margin(self) -> Call | None:
+        """The final model's ``predict``, if it is a regressor that shows no margin."""
+        return self._predictor.value if self._predictor.margin is None else None
 
-    @property
-    def classes(self) -> NDArray[Any] | None:
-        return self.predictor.classes
-
-    def call(self, function: Callable[[Any], Any], table: Table) -> Any:
-        """Run the steps on ``table``, then one of the predictor's functions."""
-        with self.feed.calling(table):
-            return function(run_steps(self.anatomy.steps, self.feed(table)))
+    def threshold(self, output: int | None = None) -> tuple[float, bool] | None:
+        """See :meth:`Library.threshold`."""
+        wrappers = self._anatomy.threshold_wrappers
+        library = library_of(self._anatomy.labeller) if wrappers else self.library
+        return library.threshold(output)
 
     def encoded(self) -> Mask:
         """Mask of the table's columns that the model sends to an encoder."""
-        mask, anatomy = np.zeros(self.sample.shape[1], dtype=bool), self.anatomy
+        mask, steps = np.zeros(self.sample.shape[1], dtype=bool), self._anatomy.steps
         if not issparse(self.sample):
-            with self.feed.calling(self.sample):
-                X = self.feed(self.sample)
-                mask[self.feed.columns] = encoded_columns(
-                    anatomy.steps, anatomy.final, X
+            with self.running(self.sample) as inputs:
+                mask[self.columns] = encoded_columns(
+                    steps, self.library, inputs.first, guesses=True, native=False
                 )
         return mask
 
-    def with_answers(self) -> "FittedModel":
-        """Ready for :meth:`check_unchanged`."""
-        answers = self._sample_answers
-        self._check_repeatable(answers)
-        return replace(self, calling=replace(self.calling, answers=answers))
+    def keep_answers(self) -> None:
+        """Get ready for :meth:`check_unchanged`."""
+        self._check_repeatable(self._sample_answers)
+        self.calling = replace(self.calling, answers=self._sample_answers)
 
     def check_unchanged(self, *, thorough: bool = False) -> None:
         """Raise if the model's outputs for some of the sample, or all, have changed."""
         answers, rows = self.calling.answers, slice(None) if thorough else self._probes
         if answers is None:
             return
+        table = self.sample if thorough else self._probe_rows
+        if not self.gives(table, answers[rows], answers):
+            raise stale_error()
+
+    def gives(self, table: Table, answers: NDArray[Any], among: NDArray[Any]) -> bool:
+        """Whether these are still its outputs, to the rounding of those ``among``."""
         try:
-            now = self._answers(self.sample if thorough else self._probe_rows)
+            now = self._answers(table)
         except ValueError as error:  # it took these rows in fit
             raise stale_error() from error
-        if differ(now, answers[rows], answers):
-            raise stale_error()
+        # Of two classes, either side may hold the second's probability alone.
+        now, before = (each.reshape(len(each), -1) for each in (now, answers))
+        if {now.shape[1], before.shape[1]} == {1, 2} and self.classes is not None:
+            now, before = now[:, -1], before[:, -1]
+        return not differ(now, before, among)
 
     def is_regressor(self) -> bool:
         """Whether the model gives values. A function of integers gives labels."""
-        if self.predictor.outputs:
+        if self._predictor.outputs:
             raise ValueError(
                 "The model predicts several labels a row. Name one with "
                 "DFAXExplainer(model, target=index), or pass a callable that returns "
@@ -214,26 +256,20 @@ class FittedModel:
             return False
         output = np.asarray(self.call(self._main_function, self.sample))
         is_label = output.dtype.kind in "biu" and output.size == len(output)
-        return isinstance(self.anatomy.final, RegressorMixin) or not is_label
+        return isinstance(self._anatomy.final, RegressorMixin) or not is_label
 
     def output_index(self, target: Any) -> int | None:
         """Which of a regressor's outputs ``target`` names; None if it has only one."""
-        n = self._columns(self._main_function, self._probe_rows).shape[1]
-        if n == 1 and (target is None or is_predicted(target)):
-            return None
-        if not isinstance(target, int | np.integer) or not 0 <= target < n:
-            raise ValueError(
-                f"The model is a regressor with {n} output(s), so target must be an "
-                f"index from 0 to {n - 1}; got {target!r}."
-            )
-        return int(target) if n > 1 else None
+        n = self._columns(self._prediction, self._probe_rows).shape[1]
+        index = int(output_positions(target, n, 1)[0])
+        return index if n > 1 else None
 
     def values(
         self, table: Table, output: int | None, n_jobs: int | None = None
     ) -> Array:
         """A regressor's predictions, for its only output or the one of this index."""
         size = rows_per_chunk(table.size // table.shape[0])
-        predict = partial(self._columns, self._main_function)
+        predict = partial(self._columns, self._prediction)
         chunks = map_chunks(predict, table, size=size, n_jobs=n_jobs)
         values = np.concatenate([columns[:, output or 0] for _, columns in chunks])
         if np.isinf(values).any():
@@ -244,7 +280,7 @@ class FittedModel:
 
     @property
     def has_probabilities(self) -> bool:
-        return self.predictor.probability is not None
+        return self._predictor.probability is not None
 
     def labels(self, table: Table, n_jobs: int | None = None) -> NDArray[Any]:
         """The predicted class of each row, by the model's own ``predict``."""
@@ -255,20 +291,20 @@ class FittedModel:
 
     def probability(self, table: Table, targets: NDArray[Any]) -> Array:
         """Each row's probability of its target; 0 or 1 if the model has only labels."""
-        if self.classes is None or self.predictor.probability is None:
+        if self.classes is None or self._predictor.probability is None:
             return (self._labels(table) == targets).astype(np.float64)
-        output = self._columns(self.predictor.probability, table)
+        output = self._columns(self._predictor.probability, table)
         output = np.hstack([1 - output, output]) if output.shape[1] == 1 else output
         columns = class_positions(self.classes, targets, "target")
         return output[np.arange(len(output)), columns]
 
     def _labels(self, table: Table) -> NDArray[Any]:
-        predictor = self.predictor
-        if self.anatomy.deciders:
-            n_steps, decider = self.anatomy.deciders[0]
-            with self.feed.calling(table):
-                X = run_steps(self.anatomy.steps[:n_steps], self.feed(table))
-                return np.asarray(decider.predict(own_copy(X)))
+        predictor = self._predictor
+        if self._anatomy.threshold_wrappers:
+            n_steps, wrapper = self._anatomy.threshold_wrappers[0]
+            with self.running(table) as inputs:
+                X = inputs.after(self._anatomy.steps[:n_steps])
+                return np.asarray(wrapper.predict(own_copy(X)))
         if (function := predictor.label or predictor.value) is not None:
             labels = _defined(np.asarray(dense(self.call(function, table))))
             return labels if predictor.outputs else labels.ravel()
@@ -280,24 +316,19 @@ class FittedModel:
         best = output[:, 0] > boundary if output.shape[1] == 1 else output.argmax(1)
         return self.classes[best.astype(np.intp)]
 
-    def _columns(self, function: Callable[[Any], Any], table: Table) -> Array:
+    def _prediction(self, X: Any) -> Any:
+        return untransformed(self._main_function(X), self._anatomy.target_transforms)
+
+    def _columns(self, function: Call, table: Table) -> Array:
         output = _defined(np.asarray(self.call(function, table), dtype=np.float64))
         return output.reshape(len(output), -1)
 
     @property
-    def _main_function(self) -> Callable[[Any], Any]:
-        p = self.predictor
+    def _main_function(self) -> Call:
+        p = self._predictor
         function = p.value or p.probability or p.margin or p.label
         assert function is not None
         return function
-
-    @cached_property
-    def _probes(self) -> slice:
-        return slice(None, None, max(1, self.sample.shape[0] // _N_PROBES))
-
-    @cached_property
-    def _probe_rows(self) -> Table:
-        return take_rows(self.sample, self._probes)
 
     def _answers(self, table: Table) -> NDArray[Any]:
         return _comparable(self.call(self._main_function, table), table.shape[0])
@@ -308,12 +339,12 @@ class FittedModel:
 
     def _agrees_with(self, own: Any) -> bool:
         ours = self._sample_answers
-        if own is None or self.feed.as_array or self.feed.names is not None:
+        if own is None or self._feed.as_array or self._feed.names is not None:
             return True
         try:
-            with self.feed.configured():
+            with self._feed.configured():
                 theirs = self._main_function(
-                    run_steps(self.anatomy.steps, self.feed.select(own))
+                    run_steps(self._anatomy.steps, self._feed.select(own))
                 )
         except Exception:  # it cannot take the user's dtypes, so any answer will do
             return True
@@ -323,7 +354,7 @@ class FittedModel:
         """A row must have one output, whenever it is asked for and in any company."""
         n = len(answers)
         parts = [self._probes]
-        if self.anatomy.steps or not is_library_model(self.anatomy.final):
+        if self._anatomy.steps or not is_trusted(self._anatomy.final):
             parts += [slice(n // 2, None), slice(n - 1, None)]
         if not any(
             differ(self._answers(take_rows(self.sample, rows)), answers[rows], answers)
@@ -342,27 +373,6 @@ class FittedModel:
         )
 
 
-def differ(
-    now: NDArray[Any],
-    before: NDArray[Any],
-    population: NDArray[Any],
-    spread: float = 0.0,
-) -> bool:
-    """Whether outputs differ by more than single precision on another machine does."""
-    if now.shape != before.shape or "U" in (now.dtype.kind, before.dtype.kind):
-        return not np.array_equal(now, before)
-    # A large intercept must not hide a change, yet its own rounding must pass.
-    values = population[np.isfinite(population)]
-    size, spread = (
-        np.abs(values).max(initial=0),
-        max(spread, np.ptp(values) if values.size else 0),
-    )
-    with np.errstate(over="ignore"):
-        single = np.array_equal(values, values.astype(np.float32))
-    allowed = 1e-4 * spread + (2e-6 if single else 1e-13) * size
-    return not np.allclose(now, before, rtol=0, atol=allowed, equal_nan=True)
-
-
 def _comparable(output: Any, n_rows: int) -> NDArray[Any]:
     output = np.asarray(dense(output))
     if output.shape[:1] != (n_rows,):
@@ -377,24 +387,3 @@ def _defined(output: NDArray[Any]) -> NDArray[Any]:
     if pd.isna(output).any():
         raise ValueError("The model returned NaN. Check it on these rows.")
     return output
-
-
-def _opened(
-    model: Any, X: Any, schema: Schema, calling: Calling
-) -> tuple[Any, Predictor]:
-    """The model, as a Network if it takes tensors, and its outputs for such an X."""
-    wrap = partial(as_network, model, X, schema.bundle, calling.select)
-    final, how = (
-        wrap(tensors=schema.tensors),
-        (calling.returns, calling.opens_frameworks),
-    )
-    try:
-        predictor = predictor_of(final, X, *how)
-    except (AttributeError, TypeError):  # as when it calls a method that arrays lack
-        if final is not model or (final := wrap(tensors=True)) is model:
-            raise
-        predictor = predictor_of(final, X, *how)
-    lacks_logits = predictor.classes is not None and predictor.margin is None
-    if lacks_logits and calling.opens_frameworks and (logits := logits_of(final, X)):
-        return logits, predictor_of(logits, X, "logit")
-    return final, predictor

@@ -4,59 +4,19 @@ import inspect
 from typing import Any
 
 from sklearn import clone, get_config
-from sklearn.base import BaseEstimator
 from sklearn.compose import TransformedTargetRegressor
-from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import Pipeline
-from sklearn.utils import get_tags
-from sklearn.utils.validation import check_is_fitted, has_fit_parameter
+from sklearn.utils.validation import has_fit_parameter
 
 from .._inputs import own_copy
 from .._types import Array
-from .boosters import booster_is_fitted
-from .trust import has_sklearn_predict
+from .library import library_of
 
 
 def is_fitted(model: Any) -> bool:
     """Whether ``model`` can predict as it stands. Never raises."""
-    if isinstance(model, FrozenEstimator):
-        return True
-    if isinstance(model, Pipeline):
-        steps = [step for _, step in model.steps]
-        # Stateless steps look unfitted, so only a frozen last step needs the others.
-        frozen_last = bool(steps) and isinstance(steps[-1], FrozenEstimator)
-        return all(map(is_fitted, steps if frozen_last else steps[-1:]))
-    if isinstance(model, type) or not hasattr(model, "fit"):
-        return True
-    if (fitted := booster_is_fitted(model)) is not None:
-        return fitted
-    if isinstance(model, FixedThresholdClassifier):  # which learns nothing itself
-        return hasattr(model, "estimator_") or is_fitted(model.estimator)
-    if isinstance(model, BaseEstimator):
-        # A Gaussian process can predict from its prior, and so calls itself fitted.
-        if has_sklearn_predict(model) and not _requires_fit(model):
-            return _has_learned(model)
-        try:
-            check_is_fitted(model)
-        except NotFittedError:
-            return False
-        return True
-    if hasattr(model, "__sklearn_is_fitted__"):
-        return bool(model.__sklearn_is_fitted__())
-    return _has_learned(model) or not hasattr(model, "get_params")
-
-
-def _requires_fit(model: Any) -> bool:
-    try:
-        return bool(get_tags(model).requires_fit)
-    except (AttributeError, TypeError):  # a meta-estimator with a member it cannot ask
-        return True
-
-
-def _has_learned(model: Any) -> bool:
-    return any(name.endswith("_") for name in getattr(model, "__dict__", ()))
+    return library_of(model).is_fitted()
 
 
 def fitted_model(model: Any, X: Any, y: Any, sample_weight: Array | None) -> Any:

@@ -1,6 +1,7 @@
 """Choosing a model's readout, by comparing its outputs with one another."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, logit, softmax
 
-from .._types import Array
+from .._types import Array, Mask
 from .predictor import Predictor
 from .readouts import (
     Decisions,
@@ -37,19 +38,35 @@ def choose_readout(
     *,
     output: str,
     smoothing: float = 0.0,
+    floors: Sequence[float] = (),
 ) -> Readout:
     """Decide what to explain. ``sample`` is a valid input of the final estimator."""
+    if predictor.hides_margin and (smoothing or floors):
+        predictor = replace(predictor, margin=None)  # they act on what the user sees
     if predictor.value is not None:
         if output == "probability":
             raise ValueError(
                 "output='probability' needs a classifier. If the model is a function "
                 "that returns a probability or a logit, say so with `returns`."
             )
-        readout = _regression(predictor.value, predictor.margin, sample, output)
-        return _through_targets(readout, target_transforms, sample)
+        values = _regression(predictor.value, predictor.margin, sample, output)
+        return _through_targets(values, target_transforms, sample)
+    readout: Readout
     if predictor.outputs and predictor.probability is not None:
-        return _several_outputs(predictor, sample, output, smoothing)
-    return _classification(predictor, sample, output, smoothing)
+        readout = _several_outputs(predictor, sample, output, smoothing)
+    elif predictor.exclusive:
+        readout = _classification(predictor, sample, output, smoothing)
+    else:
+        readout = _independent_classes(predictor, output)
+    return readout.with_floors(floors) if floors else readout
+
+
+def agree(linked: NDArray[Any], own: NDArray[Any], precision: float = 0.0) -> Mask:
+    """The rows in which a margin, through its link, gives the model's own output."""
+    eps = max(float(np.finfo(own.dtype).eps), precision)
+    # Of two classes, the model may give the second's probability alone.
+    linked = linked[:, -own.shape[1] :]
+    return np.isclose(linked, own, max(1e-7, 200 * eps), 10 * eps).all(axis=1)
 
 
 def as_scores(output: Any, n_rows: int) -> NDArray[np.floating[Any]]:
@@ -62,6 +79,13 @@ def as_scores(output: Any, n_rows: int) -> NDArray[np.floating[Any]]:
         )
     scores = scores.reshape(n_rows, -1)
     return scores if scores.dtype.kind == "f" else scores.astype(np.float64)
+
+
+def untransformed(values: Any, transforms: Sequence[Any]) -> Any:
+    """The prediction of a model that was trained on transformed targets."""
+    for transform in transforms if len(values) else ():
+        values = _call(transform.inverse_transform, as_scores(values, len(values)))
+    return values
 
 
 def _call(function: Callable[[Any], Any], X: Any) -> NDArray[Any]:
@@ -84,7 +108,9 @@ def _regression(
     for to_value, to_score in [] if _close(margins, values) else _VALUE_LINKS:
         with np.errstate(over="ignore"):
             if _close(to_value(margins), values):
-                return readout(function=margin, to_value=to_value, to_score=to_score)
+                return readout(
+                    function=margin, own=value, to_value=to_value, to_score=to_score
+                )
     if output == "margin":  # a reader may have to tell it from the prediction
         return readout(function=margin, method="decision_function")
     return readout(function=value)
@@ -97,10 +123,10 @@ def _through_targets(
         return inner
 
     def to_value(scores: Array) -> Array:
-        values = inner.natural(scores)
-        for transform in transforms if len(scores) else ():
-            values = _call(transform.inverse_transform, values)
-        return values
+        return untransformed(inner.natural(scores), transforms)
+
+    def own(X: Any) -> Array:
+        return untransformed((inner.own or inner.function)(X), transforms)
 
     def to_score(values: Array) -> Array:
         for transform in reversed(transforms):
@@ -113,9 +139,14 @@ def _through_targets(
         Regression, method="predict", n_scores=values.shape[1], output=inner.output
     )
     if values.shape == scores.shape and _close(to_value(_skew(scores)), _skew(values)):
-        return readout(function=inner.function, to_value=to_value, to_score=to_score)
+        return readout(
+            function=inner.function,
+            own=inner.own and own,
+            to_value=to_value,
+            to_score=to_score,
+        )
     # The transform mixes the outputs, so it is no link, but part of the model.
-    return readout(function=lambda X: to_value(_call(inner.function, X)))
+    return readout(function=own)
 
 
 def _skew(values: Array) -> Array:
@@ -137,14 +168,16 @@ def _classification(
             "output": output,
         }
         if probability is not None:
-            if scale := _logit_scale(margins, _call(probability, sample)):
-                return Margins(function=margin, scale=scale, **common)
+            probabilities = _call(probability, sample)
+            if scale := _logit_scale(margins, probabilities, predictor.precision):
+                return Margins(function=margin, own=probability, scale=scale, **common)
         elif output == "probability":
             raise ValueError(
                 "output='probability' needs a model with predict_proba. Calibrate "
                 "it, or explain its decision values with output='auto'."
             )
-        if probability is None or output == "margin":
+        # A margin taken from inside the model counts only if it leads to the outputs.
+        if probability is None or (output == "margin" and not predictor.hides_margin):
             return Decisions(function=margin, **common)
     if probability is None:
         raise ValueError(
@@ -164,6 +197,20 @@ def _classification(
         n_scores=probabilities.shape[1],
         output=output,
         smoothing=smoothing,
+    )
+
+
+def _independent_classes(predictor: Predictor, output: str) -> Regression:
+    """Each class has a logit of its own, and a sigmoid of that."""
+    assert predictor.classes is not None and predictor.margin is not None
+    return Regression(
+        function=predictor.margin,
+        own=predictor.probability,
+        method="decision_function",
+        n_scores=len(predictor.classes),
+        output="margin" if output == "auto" else output,
+        to_value=expit,
+        to_score=logit,
     )
 
 
@@ -188,7 +235,9 @@ def _several_outputs(
     return SeveralOutputs(n_scores=sum(predictor.widths), parts=tuple(parts), **common)
 
 
-def _logit_scale(margins: Array, probabilities: NDArray[Any]) -> float | None:
+def _logit_scale(
+    margins: Array, probabilities: NDArray[Any], precision: float
+) -> float | None:
     """The factor that makes margins the logits of these probabilities, if any."""
     if margins.shape[1] == 1:
         margins, p = np.hstack([0 * margins, margins]), probabilities[:, -1:]
@@ -202,7 +251,8 @@ def _logit_scale(margins: Array, probabilities: NDArray[Any]) -> float | None:
         y = np.diff(np.log(probabilities[unsaturated].astype(np.float64))).ravel()
         estimate = float(np.linalg.lstsq(x[:, None], y)[0][0])
         scales += [round(estimate, 4), estimate]
-    tolerance = max(1e-9, 50 * np.finfo(probabilities.dtype).eps)
+    eps = max(float(np.finfo(probabilities.dtype).eps), precision)
+    tolerance = np.clip(50 * eps, 1e-9, 0.02)
     for scale in scales:
         error = np.abs(softmax(scale * margins, axis=1) - probabilities).max()
         if scale > 0 and error <= tolerance:

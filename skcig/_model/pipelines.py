@@ -1,9 +1,8 @@
 """Splitting a Pipeline after its column-wise steps, where the path is straight."""
 
 from collections import UserList
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from enum import IntEnum
 from math import prod
 from typing import Any
 
@@ -14,14 +13,13 @@ from scipy import sparse
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import FeatureUnion
 from sklearn.preprocessing import FunctionTransformer
-from sklearn.utils import _safe_indexing
 
-from .._inputs import Schema, as_table, columns_of, dense
+from .._inputs import Schema, as_table, columns_of, dense, take_columns
 from .._types import Indices, Mask, issparse
 from .affine import probe_affine
-from .anatomy import THRESHOLDS, Anatomy, named_steps, run_steps
+from .anatomy import Anatomy, named_steps, run_steps
 from .columnwise import Lineage, guess_lineage, known_lineage
-from .trust import is_library_model, is_plain
+from .library import Library, is_plain, is_trusted, library_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,23 +45,18 @@ class Split:
     is_guess: bool = False
 
 
-class Guessing(IntEnum):
-    """Which steps of unknown classes are taken as column-wise, if they look it."""
+def split_steps(steps: Sequence[Any], X: Any, guesses: bool) -> Split:
+    """Split ``steps``, for which ``X`` is a sample of the input.
 
-    NONE = 0
-    AFFINE = 1
-    ANY = 2
-
-
-def split_steps(steps: Sequence[Any], X: Any, guessing: Guessing) -> Split:
-    """Split ``steps``, for which ``X`` is a sample of the input."""
+    If it ``guesses``, a step of an unknown class is column-wise if it looks so.
+    """
     lineage, is_guess = Lineage.of(range(width(X))), False
     for i, step in enumerate(steps):
         output = run_steps([step], X)
         if is_plain(step, ColumnTransformer | FeatureUnion):
-            split = _split_branches(step, X, output, guessing)
+            split = _split_branches(step, X, output, guesses)
         else:
-            split = _split_step(step, X, output, len(set(lineage.owners)), guessing)
+            split = _split_step(step, X, output, len(set(lineage.owners)), guesses)
         lineage, is_guess = lineage.then(split.lineage), is_guess or split.is_guess
         if split.tail:
             head, tail = (*steps[:i], *split.head), (*split.tail, *steps[i + 1 :])
@@ -73,42 +66,26 @@ def split_steps(steps: Sequence[Any], X: Any, guessing: Guessing) -> Split:
 
 
 def encoded_columns(
-    steps: Sequence[Any],
-    final: Any,
-    X: Any,
-    guessing: Guessing = Guessing.ANY,
-    native: Callable[[Any], Any] = lambda model: [],
+    steps: Sequence[Any], final: Library, X: Any, guesses: bool, *, native: bool
 ) -> Mask:
     """Mask of the columns of ``X`` that reach an encoder, however deep in the model.
 
-    ``native`` gives the columns that a final estimator itself takes as categories.
+    If ``native``, a final estimator that takes codes counts as an encoder.
     """
-    split = split_steps(steps, X, guessing)
+    split = split_steps(steps, X, guesses)
     Z = run_steps(split.head, X)
     later = np.zeros(width(Z), dtype=bool)
     if split.tail:
         mixed = run_steps(split.tail[:1], Z)
-        found = encoded_columns(split.tail[1:], final, mixed, guessing, native)
+        found = encoded_columns(split.tail[1:], final, mixed, guesses, native=native)
         if found.any():
             later = _passed_through(Z, mixed, found)
     else:
-        later[native(final)] = True
-        for inner in map(Anatomy.of, _members(final)):
-            later |= encoded_columns(inner.steps, inner.final, Z, guessing, native)
+        later[list(final.categories(Z)) if native else []] = True
+        for inner in map(Anatomy.of, final.members()):
+            member = library_of(inner.final)
+            later |= encoded_columns(inner.steps, member, Z, guesses, native=native)
     return split.lineage.categories(later, width(X))
-
-
-def _members(model: Any) -> list[Any]:
-    """The fitted models to which a wrapper hands its own input."""
-    if hasattr(model, "calibrated_classifiers_"):
-        return [fold.estimator for fold in model.calibrated_classifiers_]
-    if hasattr(model, "named_estimators_"):  # voting and stacking
-        return list(model.estimators_)
-    if isinstance(model, THRESHOLDS):
-        return [getattr(model, "estimator_", model.estimator)]
-    if type(model).__name__.startswith(("OneVs", "MultiOutput")):
-        return list(model.estimators_)
-    return []
 
 
 def _passed_through(X: Any, output: Any, wanted: Mask) -> NDArray[Any]:
@@ -127,21 +104,19 @@ def width(X: Any) -> int:
     return prod(np.shape(X)[1:])
 
 
-def _split_step(
-    step: Any, X: Any, output: Any, n_owners: int, guessing: Guessing
-) -> Split:
+def _split_step(step: Any, X: Any, output: Any, n_owners: int, guesses: bool) -> Split:
     lineage = known_lineage(step, width(X), width(output))
     if lineage is None and n_owners == 1:  # whatever it does, it does to one feature
         lineage = Lineage.of(np.zeros(width(output)))
-        if guessing == Guessing.ANY:  # but the guess knows the encoders
+        if guesses:  # but the guess knows the encoders
             lineage = guess_lineage(step, X, output) or lineage
     if lineage is not None:
         return Split((step,), (), lineage)
     # A library's own step that is not listed mixes columns, whatever these rows show.
-    is_open = not is_library_model(step) or isinstance(step, FunctionTransformer)
-    if guessing == Guessing.ANY and is_open and not issparse(X):
+    is_open = not is_trusted(step) or isinstance(step, FunctionTransformer)
+    if guesses and is_open and not issparse(X):
         lineage = guess_lineage(step, X, output)
-    if guessing and lineage is None and (affine := probe_affine([step], X)):
+    if guesses and lineage is None and (affine := probe_affine([step], X)):
         sources = sparse.csc_array(affine.matrix)
         if (np.diff(sources.indptr) == 1).all():  # it only scales, picks or converts
             lineage = Lineage.of(sources.indices)
@@ -152,7 +127,10 @@ def _split_step(
 
 @dataclass(frozen=True, eq=False)
 class _Branch:
-    """One transformer of a ColumnTransformer or FeatureUnion, split in its turn."""
+    """One transformer of a ColumnTransformer or FeatureUnion, split in its turn.
+
+    ``columns`` are positions, a lone one for a 1-D input, or None for the whole of X.
+    """
 
     columns: Any
     positions: Indices
@@ -164,8 +142,8 @@ class _Branch:
         return output if len(np.shape(output)) == 2 else np.asarray(output)[:, None]
 
 
-def _split_branches(union: Any, X: Any, output: Any, guessing: Guessing) -> Split:
-    branches = list(_branches(union, X, guessing))
+def _split_branches(union: Any, X: Any, output: Any, guesses: bool) -> Split:
+    branches = list(_branches(union, X, guesses))
     is_guess = any(branch.split.is_guess for branch in branches)
     lineage = Lineage.concatenate(
         [Lineage.of(b.positions).then(b.split.lineage) for b in branches]
@@ -177,45 +155,45 @@ def _split_branches(union: Any, X: Any, output: Any, guessing: Guessing) -> Spli
     return Split((_BranchHeads(branches),), (tails,), lineage, is_guess=is_guess)
 
 
-def _branches(union: Any, X: Any, guessing: Guessing) -> Iterator[_Branch]:
+def _branches(union: Any, X: Any, guesses: bool) -> Iterator[_Branch]:
     if isinstance(union, FeatureUnion):
         parts = [(name, step, None) for name, step in union.transformer_list]
     else:
         parts = [
-            (name, step, _by_name(union, X, _as_stored(columns)))
+            (name, step, _positions(union, X, columns))
             for name, step, columns in union.transformers_
             if union.output_indices_[name].stop > union.output_indices_[name].start
         ]
-    labels = X.columns if hasattr(X, "columns") else None
-    numbering = pd.DataFrame([range(width(X))], columns=labels)
     for name, step, columns in parts:
         if not (isinstance(step, str) and step == "drop"):
             steps = [inner for _, inner in named_steps([(name, step)])]
             yield _Branch(
                 columns,
-                positions=np.ravel(_select(numbering, columns)),
-                split=split_steps(steps, _select(X, columns), guessing),
+                positions=np.ravel(range(width(X)) if columns is None else columns),
+                split=split_steps(steps, _select(X, columns), guesses),
                 weight=(union.transformer_weights or {}).get(name, 1.0),
             )
 
 
-def _as_stored(columns: Any) -> Any:
-    """scikit-learn 1.6 keeps the remainder in a list that warns when it is read."""
-    return columns.data if isinstance(columns, UserList) else columns
-
-
-def _by_name(transformer: ColumnTransformer, X: Any, columns: Any) -> Any:
-    """Positions in a ColumnTransformer refer to the columns that it was fitted on."""
+def _positions(transformer: ColumnTransformer, X: Any, columns: Any) -> Any:
+    """Where in ``X`` a branch's columns are, given by name, position, slice or mask."""
+    if isinstance(columns, UserList):  # scikit-learn 1.6's warns when it is read
+        columns = columns.data
     names = getattr(transformer, "feature_names_in_", None)
-    columns = columns if np.ndim(columns) == 0 else list(columns)
-    if names is None or not hasattr(X, "columns"):
-        return columns
-    selected = _select(pd.DataFrame([names], columns=names), columns)
-    return np.ravel(selected).tolist() if selected.ndim == 2 else selected.item()
+    places = pd.Series(range(transformer.n_features_in_), index=names)
+    if names is not None and hasattr(X, "columns"):  # X may have them in another order
+        places[:] = pd.Index(X.columns).get_indexer(names)
+    if isinstance(columns, slice):
+        keys = [columns.start, columns.stop]
+    else:
+        keys = list(np.ravel(columns))
+        columns = keys if np.ndim(columns) else columns
+    by_name = any(isinstance(key, str) for key in keys)
+    return np.asarray((places.loc if by_name else places.iloc)[columns]).tolist()
 
 
 def _select(X: Any, columns: Any) -> Any:
-    return X if columns is None else _safe_indexing(X, columns, axis=1)
+    return X if columns is None else take_columns(X, columns)
 
 
 @dataclass(frozen=True, eq=False)

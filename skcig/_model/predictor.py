@@ -2,11 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 from .._inputs import dense
+from .._types import Mask
+
+#: A call of the real model, on its own kind of input.
+Call: TypeAlias = Callable[[Any], Any]
 
 
 @dataclass(frozen=True)
@@ -34,17 +39,29 @@ class Predictor:
     outputs : tuple of ndarray
         For a classifier with several labels a row, the classes of each. It has no
         ``classes``, and ``probability`` gives all the outputs' columns side by side.
-    is_assumed : bool
-        Whether several columns were taken for logits with nothing to say so.
+    exclusive : bool
+        Whether the ``classes`` exclude each other. If not, each has its own sigmoid.
+    hides_margin : bool
+        Whether the user sees only probabilities, and ``margin`` is taken from inside.
+    precision : float
+        The model's machine epsilon, where the dtype of its outputs does not show it.
+    integers : ndarray of bool, or False
+        The columns that it takes only as whole numbers.
+    caveat : str
+        A warning for the user, of something that had to be assumed or left out.
     """
 
     classes: NDArray[Any] | None = None
-    value: Callable[[Any], Any] | None = None
-    probability: Callable[[Any], Any] | None = None
-    margin: Callable[[Any], Any] | None = None
-    label: Callable[[Any], Any] | None = None
+    value: Call | None = None
+    probability: Call | None = None
+    margin: Call | None = None
+    label: Call | None = None
     outputs: tuple[NDArray[Any], ...] = ()
-    is_assumed: bool = False
+    exclusive: bool = True
+    hides_margin: bool = False
+    precision: float = 0.0
+    integers: Mask | bool = False
+    caveat: str = ""
 
     @property
     def widths(self) -> tuple[int, ...]:
@@ -62,3 +79,9 @@ class Predictor:
             probability=probability and (lambda X: probability(X)[:, columns]),
             label=label and (lambda X: dense(label(X))[:, index]),
         )
+
+
+def last_column(function: Call, X: Any) -> Any:
+    """Of two classes' probabilities, the second's."""
+    output = np.asarray(function(X))
+    return output[:, -1] if output.ndim == 2 else output

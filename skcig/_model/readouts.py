@@ -37,12 +37,16 @@ class Readout(ABC):
         Which of scikit-learn's methods gives such scores.
     n_scores : int
     output : str
+    own : callable or None
+        The user's own call, of which :meth:`natural` is claimed to give the result.
+        None if ``function`` is that call already.
     """
 
     function: Callable[[Any], Any]
     method: str
     n_scores: int
     output: str
+    own: Callable[[Any], Any] | None = None
 
     @property
     @abstractmethod
@@ -96,7 +100,7 @@ class Regression(Readout):
 
     @property
     def name(self) -> str:
-        return "margin" if self.output == "margin" else "prediction"
+        return "prediction" if self.output == "auto" else self.output
 
     @property
     def link(self) -> Link:

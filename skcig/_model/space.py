@@ -1,7 +1,7 @@
 """The columns in which the path from baseline to row is straight."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,8 @@ from .._engines.links import runs
 from .._inputs import Encoding, as_table, dense
 from .._types import Mask, Matrix, issparse
 from .anatomy import run_steps
-from .columnwise import Columnwise, Lineage
+from .columnwise import Lineage
+from .pieces import Columnwise
 
 #: For a model that reads categories as numbers.
 AS_FLOAT = Columnwise(lambda X: as_table(X).astype(np.float64))
@@ -71,15 +72,23 @@ class Block:
         return flips & (not self.interpolates)
 
 
-class Outputs:
+@dataclass(frozen=True, eq=False)
+class StepCache:
     """What steps make of one input. Steps that several members share run once."""
 
-    def __init__(self, X: Any) -> None:
-        self._known: dict[tuple[int, ...], Any] = {(): X}
+    first: Any
+    steps: Sequence[Any] = ()
+    _known: dict[tuple[int, ...], Any] = field(default_factory=dict)
+
+    @property
+    def final(self) -> Any:
+        """The input of the model after all of its own steps."""
+        return self.after(self.steps)
 
     def after(self, steps: Sequence[Any]) -> Any:
-        key = tuple(map(id, steps))
-        if key not in self._known:
+        if not steps:
+            return self.first
+        if (key := tuple(map(id, steps))) not in self._known:
             self._known[key] = run_steps(steps[-1:], self.after(steps[:-1]))
         return self._known[key]
 
@@ -122,7 +131,7 @@ class Space:
         return Layout(self.lineage.owners, len(discrete), flips, levels)
 
     def points(
-        self, outputs: Outputs, known: Levels, read: Any = None
+        self, inputs: StepCache, known: Levels, read: Any = None
     ) -> tuple[Matrix, Levels]:
         """The points for an input, and the ``known`` levels extended by theirs.
 
@@ -131,7 +140,7 @@ class Space:
         levels: dict[int, Any] = {}
         parts = []
         for block, run in zip(self.blocks, self.runs):
-            table, schema = outputs.after(block.steps), block.encoding.schema
+            table, schema = inputs.after(block.steps), block.encoding.schema
             if table is not read:
                 table = schema.read(table)
             if issparse(table) != schema.is_sparse:

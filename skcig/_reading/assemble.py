@@ -7,39 +7,42 @@ or if there is no reader, the black box stands in for that model alone.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from sklearn.base import is_classifier
-from sklearn.utils import _safe_indexing
 
 from .._engines.base import Cuts, Engine, Member, UnsupportedModelError
+from .._engines.blackbox import BlackBoxEngine
 from .._engines.composed import build as compose
 from .._engines.composed import steps
 from .._engines.linear import LinearEngine
 from .._engines.links import Affine, Elementwise, Rowwise
-from .._inputs import Encoding, Schema, as_table, dense
-from .._model.adapters import predictor_of
+from .._inputs import Encoding, Schema, as_table, dense, take_rows
+from .._model import pieces
 from .._model.affine import is_known_affine, probe_affine
 from .._model.anatomy import Anatomy, join, run_steps
-from .._model.columnwise import Columnwise, Lineage
+from .._model.columnwise import Lineage
+from .._model.library import is_trusted, open_model, registered
 from .._model.outputs import choose_readout
-from .._model.pipelines import Guessing, split_steps, width
-from .._model.readouts import Classification, Margins, Readout
+from .._model.pieces import Columnwise
+from .._model.pipelines import split_steps, width
+from .._model.readouts import Classification, Margins, Regression
 from .._model.space import Block, Space
-from .._model.trust import is_library_model
 from .._types import Array, issparse
-from . import pieces
 from .checking import Final, checked
 from .gradients import JumpError
 from .leaves import engine_of, link_of
 from .mixing import read_step
 from .opaque import call_member, opaque_member, opaque_model
 from .parts import Part, kind_of, stages_of
-from .registry import SMOOTH, entries_for
+from .registered import own_description
 
 #: Segments are dense, and moving a step's inputs in turn costs their number squared.
 MOST_COLUMNS = 2000
+
+#: Transformers, each with its name.
+Steps: TypeAlias = Sequence[tuple[str, Any]]
 
 _OUTPUTS = {
     "predict": "auto",
@@ -64,23 +67,13 @@ class Assembler:
     engine : str
         The explainer's parameter. Its readers come first; "blackbox" takes the model
         as one, after its column-wise steps.
-    guessing : Guessing
-    composes : bool
-        Whether to open meta-estimators.
-    frameworks : bool
-        Whether to read skorch, Keras and JAX models.
+    guesses : bool
+        Whether a step of an unknown class counts as column-wise, or affine, if it
+        looks so.
     """
 
     engine: str = "auto"
-    guessing: Guessing = Guessing.ANY
-    composes: bool = True
-    frameworks: bool = True
-
-    def model(self, anatomy: Anatomy, readout: Readout, X: Any, name: str = "") -> Part:
-        """The part that gives the scores of ``readout`` for input like ``X``."""
-        names = [join(name, own) for own in anatomy.names]
-        final = Final(anatomy.final, readout.function, readout.method, names[-1])
-        return self._behind(anatomy.steps, names[:-1], final, X)
+    guesses: bool = True
 
     def describe(self, piece: Any, X: Any, name: str) -> Part:
         """The part for a description."""
@@ -114,77 +107,61 @@ class Assembler:
         block = Block.of(X, interpolates=engine.has_gradient)
         part = Part.of(engine, block, 0)
         try:
-            n_scores = part.scores(_safe_indexing(X, [0])).shape[1]
+            n_scores = part.scores(take_rows(X, [0])).shape[1]
         except (IndexError, ValueError) as error:
             raise UnsupportedModelError(
                 f"its parameters do not fit its input ({error})"
             ) from error
         return Part.of(engine, block, n_scores)
 
-    def _behind(
-        self,
-        steps: Sequence[Any],
-        names: Sequence[str],
-        last: Any,
-        X: Any,
-        name: str = "",
-    ) -> Part:
+    def behind(self, steps: Steps, last: Any, X: Any, name: str = "") -> Part:
         """The part for some transformers, and the piece that follows them."""
-        split = split_steps(steps, X, self.guessing)
+        split = split_steps([step for _, step in steps], X, self.guesses)
         Z, n = run_steps(split.head, X), split.n_whole
         if split.tail:
-            part = self._mixed(split.tail, names[n:], steps[n:], last, Z, name)
+            part = self._mixed(split.tail, steps[n:], last, Z, name)
         else:
             part = self.describe(last, Z, name)
-        stages = stages_of(names[:n], steps[:n], "columnwise") + part.stages
+        stages = stages_of(steps[:n], "columnwise") + part.stages
         part = replace(part, stages=stages, is_guess=part.is_guess or split.is_guess)
         return part.after(split.head, split.lineage)
 
     def _mixed(
-        self,
-        tail: Sequence[Any],
-        names: Sequence[str],
-        shown: Sequence[Any],
-        last: Any,
-        X: Any,
-        name: str,
+        self, tail: Sequence[Any], shown: Steps, last: Any, X: Any, name: str
     ) -> Part:
-        """The same where the first step mixes columns, and so bends the path."""
+        """The same where the first step mixes columns, and so bends the path.
+
+        ``shown`` are the user's own steps, of whose first ``tail`` may hold a part.
+        """
         # A guess can be checked only at the ends of a path, so none is made from here.
-        inner = replace(self, guessing=Guessing.NONE)
+        inner = replace(self, guesses=False)
         n, affine = self._affine_steps(tail, X)
         Z = run_steps(tail[:n], X)
-        later = inner._behind(tail[n:], names[n:], last, Z, name)
+        later = inner.behind(shown[n:], last, Z, name)
         interpolates = affine is not None and n == len(tail) and _interpolates(later)
         too_wide = affine is None and width(X) > MOST_COLUMNS
-        if isinstance(last, Final) and (too_wide or later.name == "blackbox"):
+        if isinstance(last, Final) and (too_wide or later.is_black_box):
             reason = "it is called together with the model after it"
             own = later.stages[-1]
-            if later.name != "blackbox":
+            if not later.is_black_box:
                 reason = f"a step mixes over {MOST_COLUMNS:,} columns"
                 own = last.stage("blackbox", reason)
-            stages = (*stages_of(names, shown, "blackbox", reason), own)
-            certain = later.can_be_certain
             return opaque_model(
                 tail,
                 last,
                 X,
-                self.guessing,
+                self.guesses,
                 interpolates=interpolates,
-                stages=stages,
-                can_be_certain=certain,
+                stages=(*stages_of(shown, "blackbox", reason), own),
+                can_be_certain=later.can_be_certain,
             )
 
         encoded = later.space.categories(width(Z))
         if affine is None:
             step = read_step(tail[0], X, Z)
             block = Block.of(X, step.sources[encoded & (step.sources != steps.MIXED)])
-            stages = stages_of(
-                names[:1],
-                shown[:1],
-                "segments",
-                "it mixes columns, which bends the path",
-            )
+            reason = "it mixes columns, which bends the path"
+            stages = stages_of(shown[:1], "segments", reason)
             first = Part(step, Space((block,)), step.sources, "composed", stages)
             part = first.then(later, Z, np.asarray(step.mixes), Cuts.BENDS)
         else:
@@ -193,7 +170,7 @@ class Assembler:
                 engine,
                 Block.of(X, interpolates=interpolates),
                 width(Z),
-                stages=stages_of(names[:n], shown[:n], "linear"),
+                stages=stages_of(shown[:n], "linear"),
                 is_guess=not all(map(is_known_affine, tail[:n])),
             )
             part = first.then(later, Z, np.ones(width(X), dtype=bool), Cuts.NONE)
@@ -205,62 +182,59 @@ class Assembler:
         known = next(
             (i for i, s in enumerate(tail) if not is_known_affine(s)), len(tail)
         )
-        for n in {len(tail) if self.guessing else known: 0, known: 0}:
+        longest_first = [len(tail), known] if self.guesses else [known]
+        for n in dict.fromkeys(longest_first):
             if n and (affine := probe_affine(tail[:n], X)):
                 return n, affine
         return 1, None
 
     def _read(self, final: Final, X: Any) -> Part:
         """A model with no steps before it, by the first reader that takes it."""
-        # An SVC of many classes is a kernel machine too, though no engine reads it.
-        is_smooth, objection, part = hasattr(final.model, "support_vectors_"), "", None
-        codes = None
-        for entry in sorted(
-            entries_for(final.model), key=lambda e: e.family != self.engine
-        ):
-            if not self._uses(entry.family):
-                continue
-            try:
-                if (description := entry.reader(final.model, X)) is None:
-                    continue
-                piece = final.piece_of(description)
+        part, failure, codes = None, "", None
+        try:
+            if (piece := self._piece(final, X)) is not None:
                 part = checked(self.describe(piece, X, final.name), final, X)
-            except UnsupportedModelError as error:
-                objection = str(error)
-                codes = error.codes if isinstance(error, JumpError) else None
-            except Exception as error:
-                if not entry.family:  # the user's own reader, which the user can mend
-                    raise
-                objection = (
-                    f"its reader does not know this release or setting ({error!r:.200})"
-                )
-            is_smooth |= entry.family in SMOOTH and codes is None
-            break
-        if self.engine == "blackbox":
+        except UnsupportedModelError as error:
+            failure = str(error)
+            codes = error.codes if isinstance(error, JumpError) else None
+        except Exception as error:
+            if registered(final.library.model):  # the user can mend a reader of theirs
+                raise
+            failure = (
+                f"its reader does not know this release or setting ({error!r:.200})"
+            )
+        if self.engine == BlackBoxEngine.name:
             stage = final.stage("blackbox", "engine='blackbox' asks for it")
         elif part is None:
-            reason = objection or f"no engine reads a {kind_of(final.model)}"
-            stage = replace(final.stage("blackbox", reason), objection=bool(objection))
+            reason = failure or f"no engine reads a {kind_of(final.library.model)}"
+            stage = final.stage("blackbox", reason, deserves_warning=bool(failure))
         else:
             return part
-        certain = part is None or part.can_be_certain
         return opaque_model(
             (),
             final,
             X,
-            self.guessing,
-            interpolates=is_smooth,
+            self.guesses,
+            interpolates=final.library.is_smooth() and codes is None,
             codes=codes,
             stages=(stage,),
-            can_be_certain=certain,
+            can_be_certain=part is None or part.can_be_certain,
         )
 
-    def _uses(self, family: str) -> bool:
-        if self.engine == "blackbox" and family == "trees":
-            return False  # the others still tell how the path and the logits go
-        if family == "gradient":
-            return self.frameworks
-        return self.composes or family in (*SMOOTH, "trees")
+    def _piece(self, final: Final, X: Any) -> Any:
+        """The description of the wanted scores: the user's own, or the library's."""
+        model = final.library.model
+        if not registered(model) or (own := own_description(model, X)) is None:
+            description = final.library.read(X, self.engine)
+            return None if description is None else final.piece_of(description)
+        readout = final.readout
+        # The user describes a regressor's prediction, but its margin may be wanted.
+        is_margin = isinstance(readout, Regression) and (
+            readout.own is not None or readout.output == "margin"
+        )
+        if is_margin and (split := pieces.before_last_link(own)):
+            return split[0]
+        return final.piece_of(own)
 
     def _member(self, piece: pieces.Model, X: Any, name: str) -> Part:
         """What one method of a model inside the model returns."""
@@ -269,22 +243,24 @@ class Assembler:
         Z = run_steps(anatomy.steps, X)
         is_label = method == "predict" and is_classifier(model)
         try:
-            predictor = predictor_of(anatomy.final, Z, frameworks=self.frameworks)
+            library, predictor = open_model(anatomy.final, Z)
             readout = choose_readout(
                 predictor, anatomy.target_transforms, Z, output=_OUTPUTS[method]
             )
         except ValueError:  # such as a member that has seen one class only
-            return opaque_member(piece, X, name, self.guessing)
-        part = self.model(anatomy, readout, X, name)
+            return opaque_member(piece, X, name, self.guesses)
+        *before, own = (join(name, inner) for inner in anatomy.names)
+        final = Final(library, readout, own)
+        part = self.behind(list(zip(before, anatomy.steps)), final, X)
         if is_label and isinstance(readout, Classification):
             link = Elementwise if readout.n_scores == 1 else Rowwise
             part = part.linked(link(partial(_predicted, readout), False), 1)
             if (part.scores(X) != call_member(piece, X)).any():  # it has a threshold
-                return opaque_member(piece, X, name, self.guessing)
+                return opaque_member(piece, X, name, self.guesses)
             return replace(part, can_be_certain=True)
         part = part.linked(readout.link, readout.n_scores)
         is_guess = part.is_guess or (
-            predictor.margin is not None and not is_library_model(anatomy.final)
+            predictor.margin is not None and not is_trusted(anatomy.final)
         )
         can_be_certain = part.can_be_certain and not isinstance(readout, Margins)
         return replace(part, is_guess=is_guess, can_be_certain=can_be_certain)
@@ -336,10 +312,10 @@ class Assembler:
             if n == len(parts):
                 raise UnsupportedModelError("its description ends with a transformer")
             later_stages = pieces.Chain(_Named(stages[n:]))
-            return self._behind(parts[:n], names[:n], later_stages, X)
+            return self.behind(stages[:n], later_stages, X)
         part, rest = self.describe(parts[0], X, names[0]), stages[1:]
         while rest and isinstance(link := rest[0][1], pieces.Link):
-            n_scores = np.shape(link.function(part.scores(_safe_indexing(X, [0]))))[1]
+            n_scores = np.shape(link.function(part.scores(take_rows(X, [0]))))[1]
             part, rest = part.linked(link_of(link), n_scores), rest[1:]
             certain = (
                 part.can_be_certain
@@ -350,8 +326,8 @@ class Assembler:
         if not rest:
             return part
         Z = _output(part, X)
-        later = replace(self, guessing=Guessing.NONE)._chain(rest, Z)
-        if later.name == "linear" and not later.stages:  # it only places the scores
+        later = replace(self, guesses=False)._chain(rest, Z)
+        if later.engine.is_affine and not later.stages:  # it only places the scores
             later = replace(later, can_be_certain=part.can_be_certain)
         cuts = Cuts.NONE if part.engine.is_affine else Cuts.COUPLING
         return part.then(later, Z, np.ones(part.space.width, dtype=bool), cuts)

@@ -1,6 +1,6 @@
 """Comparing what a reader made of a model with the model itself."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,14 +8,14 @@ import numpy as np
 from scipy.special import expit
 
 from .._engines.base import Layout, UnsupportedModelError
-from .._engines.links import Affine, Elementwise
+from .._engines.links import Affine, Elementwise, Softmax
+from .._model.library import Library, is_altered
 from .._model.outputs import as_scores
-from .._model.space import Block, Space
-from .._model.trust import is_altered
+from .._model.pieces import Description
+from .._model.readouts import Readout
+from .._model.space import Space
 from .._types import Array, Mask, Matrix
 from .parts import Part, Stage, kind_of
-from .pieces import Description
-from .registry import native_categories
 
 # Rounding in one stage can send a few rows across a split in the next. They are
 # caught, and given to the black box, when they are explained.
@@ -28,54 +28,59 @@ _KINKS = "its gradient jumps, so its paths are integrated in about 100 steps"
 class Final:
     """A model with no steps before it, and the call whose scores are wanted."""
 
-    model: Any
-    function: Callable[[Any], Any]
-    method: str
+    library: Library
+    readout: Readout
     name: str
 
     def piece_of(self, description: Description) -> Description:
         if not isinstance(description, Mapping):
             return description
-        if self.method not in description:
-            raise UnsupportedModelError(f"its reader does not describe {self.method}")
-        return description[self.method]
+        if (method := self.readout.method) not in description:
+            raise UnsupportedModelError(f"its reader does not describe {method}")
+        return description[method]
 
-    def stage(self, engine: str, reason: str = "") -> Stage:
-        return Stage(self.name, kind_of(self.model), engine, reason)
+    def stage(self, engine: str, reason: str = "", **flags: bool) -> Stage:
+        return Stage(self.name, kind_of(self.library.model), engine, reason, **flags)
 
 
 def checked(part: Part, final: Final, X: Any) -> Part:
     """The part, with the model's own stage, if it gives the model's scores for X."""
-    real = as_scores(final.function(X), np.shape(X)[0])
+    real = as_scores(final.readout.function(X), np.shape(X)[0])
     if part.n_scores != real.shape[1]:
         raise UnsupportedModelError(
             f"the model returns {real.shape[1]} scores a row, but its parameters give "
             f"{part.n_scores}"
         )
-    is_leaf, altered = not part.stages, is_altered(final.model)
+    is_leaf, altered = not part.stages, is_altered(final.library.model)
     part = replace(part, precision=max(part.precision, float(np.finfo(real.dtype).eps)))
-    if is_leaf and part.is_direct:
-        part = replace(
-            part, space=Space((_with_native(part.space.blocks[0], final.model),))
-        )
+    if is_leaf and part.is_direct and not part.engine.has_gradient:
+        (block,) = part.space.blocks
+        encoded = block.encoded.copy()
+        encoded[list(final.library.categories(X))] = True
+        part = replace(part, space=Space((replace(block, encoded=encoded),)))
     points, layout = part.locate(X)
     own, options = part.engine.scores(points, layout), [part]
     if part.engine.is_affine:  # take the intercept from wherever the model keeps it
         gap = (real - own).mean(axis=0)
         options = [part.linked(Affine(np.eye(len(gap)), gap), len(gap))]
-    if final.method == "predict_proba":  # perhaps it was read as far as its margin
-        sigmoid = part.linked(Elementwise(expit), part.n_scores)
-        options.append(replace(sigmoid, can_be_certain=False))
+    if (
+        final.readout.method == "predict_proba"
+    ):  # perhaps it was read as far as its margin
+        for link in (Elementwise(expit), Softmax(1.0)):
+            linked = part.linked(link, part.n_scores)
+            options.append(replace(linked, can_be_certain=False))
     for option in options:
-        missed = misses(option, points, layout, real, np.ptp(real)).mean()
+        missed = disagreements(option, points, layout, real, np.ptp(real)).mean()
         if missed <= (0 if is_leaf or altered else _MOST_MISSED):
             has_kinks = is_leaf and getattr(part.engine, "has_kinks", False)
-            stages = (final.stage(part.name, _KINKS if has_kinks else ""), *part.stages)
+            takes_steps = is_leaf and part.engine.takes_steps
+            stage = final.stage(part.name, _KINKS * has_kinks, takes_steps=takes_steps)
+            stages = (stage, *part.stages)
             return replace(option, stages=stages, is_guess=part.is_guess or altered)
     raise UnsupportedModelError(_difference(part, final, own, real))
 
 
-def misses(
+def disagreements(
     part: Part, points: Matrix, layout: Layout, real: Any, spread: float
 ) -> Mask:
     """The points at which an engine is not the model, whose scores there are ``real``.
@@ -97,14 +102,10 @@ def misses(
     return missed
 
 
-def _with_native(block: Block, model: Any) -> Block:
-    encoded = block.encoded.copy()
-    encoded[native_categories(model)] = True
-    return replace(block, encoded=encoded)
-
-
 def _difference(part: Part, final: Final, own: Array, real: Any) -> str:
-    if final.method == "predict_proba" and not (0 <= own.min() <= own.max() <= 1):
+    if final.readout.method == "predict_proba" and not (
+        0 <= own.min() <= own.max() <= 1
+    ):
         return (
             "the model's probabilities are not the sigmoid or softmax of its margins "
             "(output='margin' explains those exactly)"

@@ -13,9 +13,8 @@ import numpy as np
 from .._chunks import slices
 from .._engines.base import UnsupportedModelError
 from .._engines.quadrature import Pullback
-from .._libraries.batches import flat_rows, is_whole
+from .._model.pieces import Differentiable
 from .._types import Array, Indices
-from .pieces import Differentiable
 
 Linearise: TypeAlias = Callable[[Array], tuple[Array, Pullback]]
 
@@ -34,14 +33,15 @@ class JumpError(UnsupportedModelError):
         self.codes = codes
 
 
-def differentiable(linearise: Linearise, X: Any, dtype: Any) -> Differentiable:
-    """The piece for a function, once its gradient has been tried between rows of X."""
-    probe = _Probe(linearise, dtype)
-    rows = flat_rows(X)
-    n = int(np.clip(_MOST_CELLS // rows.shape[1], 2, _MOST_PATHS))
-    starts, ends = np.split(rows[np.linspace(0, len(rows) - 1, 2 * n).astype(int)], 2)
-    ends = np.where((starts == ends).all(axis=1, keepdims=True), starts / 2, ends)
+def differentiable(linearise: Linearise, rows: Array, dtype: Any) -> Differentiable:
+    """The piece for a function, once its gradient has been tried between flat rows."""
+    eps = float(np.finfo(dtype).eps)
 
+    def rounded(points: Array) -> tuple[Array, Pullback]:
+        scores, pullback = linearise(points.astype(dtype))
+        return scores, lambda weights: pullback(weights.astype(dtype))
+
+    probe, (starts, ends) = _Probe(rounded, eps), _trial_paths(rows)
     # Among all the columns, a small jump can hide behind the others' curves. So those
     # with no gradient also cross their range alone, or leave their only value.
     flat = ~probe.at(np.vstack([starts, ends])).gradients.any(axis=0)
@@ -49,8 +49,23 @@ def differentiable(linearise: Linearise, X: Any, dtype: Any) -> Differentiable:
     high = np.where(low < high, high, low == 0)
     alone = np.where(flat, low, starts), np.where(flat, high, starts)
     if (flat.any() and probe.jumps(*alone)) or probe.jumps(starts, ends):
-        raise JumpError(np.flatnonzero(flat & is_whole(rows)))
-    return Differentiable(linearise, not probe.has_kinks(starts, ends), dtype)
+        raise JumpError(np.flatnonzero(flat & (rows == rows.round()).all(axis=0)))
+    return Differentiable(linearise, not has_kinks(rounded, rows, eps), dtype)
+
+
+def has_kinks(linearise: Linearise, rows: Array, eps: float) -> bool:
+    """Whether the gradient jumps between some of the rows, as after a ReLU.
+
+    A kink that is missed is still integrated to tolerance, by a slower rule.
+    """
+    return _Probe(linearise, eps).has_kinks(*_trial_paths(rows))
+
+
+def _trial_paths(rows: Array) -> tuple[Array, Array]:
+    n = int(np.clip(_MOST_CELLS // rows.shape[1], 2, _MOST_PATHS))
+    starts, ends = np.split(rows[np.linspace(0, len(rows) - 1, 2 * n).astype(int)], 2)
+    is_still = (starts == ends).all(axis=1, keepdims=True)
+    return starts, np.where(is_still, starts / 2, ends)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,14 +95,15 @@ def _turn(a: _Ends, b: _Ends) -> Array:
 @dataclass(frozen=True)
 class _Probe:
     linearise: Linearise
-    dtype: Any
+    eps: float
 
     def at(self, points: Array) -> _Ends:
-        points, parts = points.astype(self.dtype), []
+        # The points that a function in single precision is really given.
+        points, parts = points.astype(np.float32 if self.eps > 1e-9 else float), []
         for i in slices(len(points), _MOST_CELLS // points.shape[1]):
             scores, pullback = self.linearise(points[i])
             mix = np.random.default_rng(0).normal(size=scores.shape[1])
-            weights = np.tile(mix, (len(scores), 1)).astype(self.dtype)
+            weights = np.tile(mix, (len(scores), 1))
             parts.append((scores @ mix, np.abs(scores) @ abs(mix), pullback(weights)))
         columns = (np.concatenate(part, dtype=np.float64) for part in zip(*parts))
         return _Ends(points.astype(np.float64), *columns)
@@ -112,7 +128,7 @@ class _Probe:
 
     @property
     def _rounding(self) -> float:
-        return 100 * float(np.finfo(self.dtype).eps)
+        return 100 * self.eps
 
     def _narrowed(
         self, a: _Ends, b: _Ends, measure: Callable[[_Ends, _Ends], Array], times: int

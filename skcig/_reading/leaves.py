@@ -12,8 +12,8 @@ from .._engines.quadrature import Pullback
 from .._engines.smooth import KINKED_TOLERANCE, GradientEngine
 from .._engines.trees.arrays import Tree, join
 from .._engines.trees.reading import Reading
+from .._model.pieces import Differentiable, Linear, Link, Trees
 from .._types import Array
-from .pieces import Differentiable, Linear, Link, Trees
 
 
 def engine_of(piece: Any, n_columns: int) -> Engine:

@@ -9,35 +9,34 @@ from sklearn.base import is_classifier
 
 from .._inputs import own_copy
 from .._inputs.classes import class_positions
-from .._libraries.torch.engine import code_columns
+from .._model import pieces
 from .._model.anatomy import Anatomy, run_steps
+from .._model.library import Library, library_of
 from .._model.outputs import as_scores
-from .._model.pipelines import Guessing, encoded_columns
+from .._model.pipelines import encoded_columns
 from .._model.space import Block
 from .._types import Indices
-from . import pieces
 from .checking import Final
 from .parts import Part, Stage, kind_of
-from .registry import native_categories
 
 
 def opaque_model(
-    steps: Sequence[Any], final: Final, X: Any, guessing: Guessing, **fields: Any
+    steps: Sequence[Any], final: Final, X: Any, guesses: bool, **fields: Any
 ) -> Part:
     """Some steps and the model after them, as one black box."""
 
     def function(X: Any) -> Any:
-        return final.function(run_steps(steps, X))
+        return final.readout.function(run_steps(steps, X))
 
-    return _black_box(function, steps, final.model, X, guessing, **fields)
+    return _black_box(function, steps, final.library, X, guesses, **fields)
 
 
-def opaque_member(piece: pieces.Model, X: Any, name: str, guessing: Guessing) -> Part:
+def opaque_member(piece: pieces.Model, X: Any, name: str, guesses: bool) -> Part:
     """One method of a member, as a black box."""
     inner, reason = Anatomy.of(piece.estimator), f"only its {piece.method} is known"
     stages = (Stage(name, kind_of(piece.estimator), "blackbox", reason),)
-    function = partial(call_member, piece)
-    return _black_box(function, inner.steps, inner.final, X, guessing, stages=stages)
+    function, library = partial(call_member, piece), library_of(inner.final)
+    return _black_box(function, inner.steps, library, X, guesses, stages=stages)
 
 
 def call_member(piece: pieces.Model, X: Any) -> Any:
@@ -54,20 +53,19 @@ def call_member(piece: pieces.Model, X: Any) -> Any:
 def _black_box(
     function: Callable[[Any], Any],
     steps: Sequence[Any],
-    model: Any,
+    library: Library,
     X: Any,
-    guessing: Guessing,
+    guesses: bool,
     *,
     interpolates: bool = False,
     codes: Indices | None = None,
     **fields: Any,
 ) -> Part:
     """``codes`` flip, as do the columns that a step or the model takes as levels."""
-    encoded = encoded_columns(steps, model, X, guessing, native_categories)
+    encoded = encoded_columns(steps, library, X, guesses, native=True)
     if codes is not None:
         encoded[codes] = True
-    if not steps and (looked_up := code_columns(model, X)).any():
-        encoded, interpolates = encoded | looked_up, False
+    interpolates = interpolates and not encoded.any()
     block = Block.of(X, np.flatnonzero(encoded), interpolates=interpolates)
     n_scores = as_scores(function(X), np.shape(X)[0]).shape[1]
     return Part.black_box(function, block, n_scores, **fields)

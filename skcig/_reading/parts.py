@@ -16,20 +16,21 @@ from .._inputs import Encoding, dense
 from .._model.columnwise import Lineage
 from .._model.outputs import as_scores
 from .._model.pipelines import width
-from .._model.space import Block, Outputs, Space
+from .._model.space import Block, Space, StepCache
 from .._types import Array, Indices, Mask, Matrix
 from .mixing import between_rows
 
 
 @dataclass(frozen=True)
 class Stage:
-    """A row of ``stages_``. ``objection`` marks a reason that deserves a warning."""
+    """A row of ``stages_``: ``reason`` says why it is not exact, if it is not."""
 
     name: str
     model: str
     engine: str
     reason: str = ""
-    objection: bool = False
+    deserves_warning: bool = False
+    takes_steps: bool = False
 
     def describe(self) -> str:
         return f"the {self.model} {self.name!r}" if self.name else f"this {self.model}"
@@ -37,15 +38,14 @@ class Stage:
 
 def kind_of(model: Any) -> str:
     """The name of a model's class, or of a function."""
-    return getattr(model, "__name__", type(model).__name__)
+    name = getattr(model, "__name__", None)
+    return name if isinstance(name, str) else type(model).__name__
 
 
 def stages_of(
-    names: Sequence[str], steps: Sequence[Any], engine: str, reason: str = ""
+    steps: Sequence[tuple[str, Any]], engine: str, reason: str = ""
 ) -> tuple[Stage, ...]:
-    return tuple(
-        Stage(n, kind_of(step), engine, reason) for n, step in zip(names, steps)
-    )
+    return tuple(Stage(name, kind_of(step), engine, reason) for name, step in steps)
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,13 +130,18 @@ class Part:
         return len(self.sources)
 
     @property
+    def is_black_box(self) -> bool:
+        """Whether it only calls the model, and so has no copy that could differ."""
+        return self.name == BlackBoxEngine.name
+
+    @property
     def is_direct(self) -> bool:
         """Whether its points are the columns of its input."""
         return len(self.space.blocks) == 1 and not self.space.blocks[0].steps
 
     def locate(self, X: Any) -> tuple[Matrix, Layout]:
         """The points for an input of the part."""
-        points, levels = self.space.points(Outputs(X), {})
+        points, levels = self.space.points(StepCache(X), {})
         discrete = np.zeros(width(X), dtype=bool)
         return points, replace(self.space.layout(discrete), levels=levels)
 
@@ -177,7 +182,7 @@ class Part:
         def transform(points: Array, layout: Layout, *_: Any) -> tuple[Array, Levels]:
             X = Encoding(encoding.schema, layout.levels).decode(points, layout.flips)
             with between_rows():
-                outputs, levels = self.space.points(Outputs(X), {})
+                outputs, levels = self.space.points(StepCache(X), {})
             return np.array(dense(outputs)), levels
 
         nothing = np.zeros(len(encoding.schema.names), dtype=bool)

@@ -62,18 +62,12 @@ class NeutralWeights:
 
 
 @dataclass(frozen=True, eq=False)
-class _Population:
+class _Distances:
     """The rows of positive frequency, seen from one neutral value."""
 
     distances: Array
     gaps: Array
     frequencies: Array
-
-    def describe(self, weights: Array, bandwidth: float) -> NeutralWeights:
-        plain = np.average(self.distances, weights=self.frequencies)
-        locality = float(weights @ self.distances / plain) if plain > 0 else 1.0
-        size = effective_size(weights, self.frequencies)
-        return NeutralWeights(weights, bandwidth, size, locality)
 
 
 def neutral_weights(
@@ -113,12 +107,12 @@ def neutral_weights(
     kernel_mean = np.average(kernel_gaps, axis=0, weights=counts)
     mean = np.average(gaps, axis=0, weights=counts)
 
-    def sample_at(moved: float) -> _Population:
+    def sample_at(moved: float) -> _Distances:
         shifted = gaps - moved * mean
         noise = ROUNDING * (np.abs(scale) + moved * np.abs(mean))
         shifted[np.abs(shifted) <= noise] = 0
         distances = np.linalg.norm(kernel_gaps - moved * kernel_mean, axis=1)
-        return _Population(distances * shifted.any(axis=1), shifted, counts)
+        return _Distances(distances * shifted.any(axis=1), shifted, counts)
 
     found, _ = _widen(sample_at(0.0), quantile)
     if found is None:
@@ -137,14 +131,14 @@ def near_weights(
 ) -> NeutralWeights:
     """The kernel's weights as they are, to be made neutral in one output at a time."""
     distances, present = np.linalg.norm(kernel_gaps, axis=1), frequencies > 0
-    sample = _Population(distances[present], kernel_gaps[present], frequencies[present])
+    sample = _Distances(distances[present], kernel_gaps[present], frequencies[present])
     bandwidth = select_bandwidth(sample.distances, sample.frequencies, quantile)
     weights = np.zeros(len(frequencies))
     weights[present] = gaussian_weights(sample.distances, sample.frequencies, bandwidth)
-    return replace(sample.describe(weights[present], bandwidth), weights=weights)
+    return replace(_described(sample, weights[present], bandwidth), weights=weights)
 
 
-def _widen(sample: _Population, quantile: float) -> tuple[NeutralWeights | None, float]:
+def _widen(sample: _Distances, quantile: float) -> tuple[NeutralWeights | None, float]:
     """Widen the kernel until its projection retains enough of its effective size.
 
     Near the edge of the hull none does, and the one that retains most is returned,
@@ -158,7 +152,7 @@ def _widen(sample: _Population, quantile: float) -> tuple[NeutralWeights | None,
             if attempt == 0 and project(sample.frequencies, sample.gaps) is None:
                 break
             continue
-        found = sample.describe(weights, bandwidth)
+        found = _described(sample, weights, bandwidth)
         retained = found.effective_size / effective_size(prior, sample.frequencies)
         if retained > most_retained:
             best, most_retained = found, retained
@@ -167,7 +161,7 @@ def _widen(sample: _Population, quantile: float) -> tuple[NeutralWeights | None,
     return best, most_retained
 
 
-def _bandwidths(sample: _Population, quantile: float) -> Iterator[float]:
+def _bandwidths(sample: _Distances, quantile: float) -> Iterator[float]:
     """The quantile's bandwidth, then wider ones until the kernel is nearly flat."""
     distances = sample.distances
     bandwidth = select_bandwidth(distances, sample.frequencies, quantile)
@@ -178,7 +172,7 @@ def _bandwidths(sample: _Population, quantile: float) -> Iterator[float]:
         yield bandwidth
 
 
-def _move(sample_at: Callable[[float], _Population], quantile: float) -> NeutralWeights:
+def _move(sample_at: Callable[[float], _Distances], quantile: float) -> NeutralWeights:
     """Bisect for the shortest move toward the mean that gives well-spread weights."""
     best, too_short, enough = None, 0.0, 1.0
     for _ in range(BISECTIONS):
@@ -192,5 +186,12 @@ def _move(sample_at: Callable[[float], _Population], quantile: float) -> Neutral
         sample = sample_at(1.0)
         # At the mean the rows are neutral as they stand, whatever rounding suggests.
         uniform = sample.frequencies / sample.frequencies.sum()
-        best = _widen(sample, quantile)[0] or sample.describe(uniform, np.inf)
+        best = _widen(sample, quantile)[0] or _described(sample, uniform, np.inf)
     return replace(best, moved=enough)
+
+
+def _described(sample: _Distances, weights: Array, bandwidth: float) -> NeutralWeights:
+    plain = np.average(sample.distances, weights=sample.frequencies)
+    locality = float(weights @ sample.distances / plain) if plain > 0 else 1.0
+    size = effective_size(weights, sample.frequencies)
+    return NeutralWeights(weights, bandwidth, size, locality)

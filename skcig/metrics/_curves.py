@@ -10,9 +10,11 @@ from sklearn.pipeline import Pipeline
 from .._base import BaseExplainer
 from .._inputs import check_sample_weight
 from .._masking import Deviation, Masking
+from .._model.fitted import FittedModel
+from .._model.fitting import is_fitted
 from .._parameters import check_choice, check_number, draw_seed
-from .._types import Array
-from ._subject import Question, Subject
+from .._types import Array, Table
+from ._question import Question
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -261,27 +263,29 @@ class _Protocol:
         if self.mask == "normal" and self.background is not None:
             raise ValueError("mask='normal' uses no background. Leave it out.")
 
-    def prepare(self, subject: Subject, target: Any) -> tuple[Question, Masking]:
-        background = subject.table if self.mask == "marginal" else None
+    def prepare(
+        self, model: FittedModel, table: Table, target: Any
+    ) -> tuple[Question, Masking]:
+        background = table if self.mask == "marginal" else None
         if self.background is not None:
-            background = subject.read(self.background)
+            background = model.features.align(self.background, model.estimator).table
         elif background is not None and background.shape[0] == 1:
             raise ValueError("One row cannot mask itself. Pass a background.")
-        population = subject.table if background is None else background
-        question = Question.of(subject, target, population)
+        population = table if background is None else background
+        question = Question.of(model, table, target, population)
         rng = np.random.default_rng(draw_seed(self.random_state))
         masking = Masking(
-            subject.schema, question.response, background, self.n_steps, rng
+            model.schema, question.response, background, self.n_steps, rng
         )
         return question, masking
 
     def curve(
         self, estimator: Any, X: Any, attributions: Any, target: Any, insert: bool
     ) -> FidelityCurve:
-        subject = Subject.of(estimator, X)
-        question, masking = self.prepare(subject, target)
+        model, table = _opened(estimator, X)
+        question, masking = self.prepare(model, table, target)
         values, targets = question.signed(attributions), question.targets
-        means = masking.curves(subject.table, values, targets, insert).mean(axis=0)
+        means = masking.curves(table, values, targets, insert).mean(axis=0)
         area = float(np.trapezoid(means, masking.fractions))
         return FidelityCurve(
             fractions=masking.fractions,
@@ -309,22 +313,25 @@ class _FidelityScorer:
             explainer = explainer[-1]
         if not isinstance(explainer, BaseExplainer):
             raise TypeError(f"This scorer takes a skcig explainer, got {explainer!r}.")
-        if self.estimator is None:
-            subject = Subject.behind(explainer, X)
-        else:
-            subject = Subject.of(self.estimator, X)
+        if self.estimator is not None:
+            model, table = _opened(self.estimator, X)
+        elif explainer.estimator_ is None:
+            raise ValueError(
+                "This explainer has only precomputed predictions. Give the model to "
+                "make_fidelity_scorer, or use the explainer's own score."
+            )
+        else:  # the explainer's own view, in which some columns may bypass the model
+            model, table = explainer._model, explainer._read(X).table
         # A regressor is judged on the output that its explainer was given.
-        is_regressor = subject.model.is_regressor()
+        is_regressor = model.is_regressor()
         own = explainer.get_params(deep=False)["target"]
         question, masking = protocol.prepare(
-            subject, own if is_regressor else "predicted"
+            model, table, own if is_regressor else "predicted"
         )
         explanation = explainer.explain(
             X, target=None if is_regressor else question.targets
         )
-        gains = masking.gain(
-            subject.table, question.signed(explanation), question.targets
-        )
+        gains = masking.gain(table, question.signed(explanation), question.targets)
         weights = check_sample_weight(sample_weight, len(gains))
         return float(np.average(gains, weights=weights))
 
@@ -334,3 +341,9 @@ class _FidelityScorer:
 
     def __repr__(self) -> str:
         return f"make_fidelity_scorer(mask={self.protocol.mask!r})"
+
+
+def _opened(estimator: Any, X: Any) -> tuple[FittedModel, Table]:
+    if estimator is None or not is_fitted(estimator):
+        raise ValueError(f"estimator must be a fitted model, got {estimator!r}.")
+    return FittedModel.of(estimator, X)

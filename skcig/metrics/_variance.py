@@ -59,7 +59,7 @@ def baseline_variance(explainer: Any, X: Any, *, target: Any = None) -> Any:
         explainer.target if target is None else target,
     )
     route = attributor.route
-    targets = Targets.of(route, target, None, len(variance)).settled(route, table)
+    targets = Targets.of(route, target, None, len(variance)).settled(route.model, table)
     for code, group in members(attributor.reference.context.known_codes(table)).items():
         integrator = attributor.integrator(code, condense=False)
         for chunk in slices(len(group), min(route.chunk_size, 64)):
@@ -73,11 +73,11 @@ def baseline_variance(explainer: Any, X: Any, *, target: Any = None) -> Any:
 def _variance(integrator: Integrator, paths: Paths) -> Array:
     n, m, d = paths.rows.shape[0], len(paths.weights), paths.layout.n_features
     # Sums are taken about one path's attribution, so that they do not cancel.
-    origin = integrator.per_path(paths, np.arange(n), np.arange(1))
+    origin = integrator.route.per_path(paths, np.arange(n), np.arange(1))
     mean, squares = np.zeros((n, d)), np.zeros(n)
     for some in slices(m, rows_per_chunk(n * d)):
         baselines = np.arange(some.start, some.stop)
-        values = integrator.per_path(paths, np.arange(n), baselines) - origin
+        values = integrator.route.per_path(paths, np.arange(n), baselines) - origin
         mean += paths.weights[some] @ values
         squares += (values**2).sum(axis=2) @ paths.weights[some]
     return np.maximum(squares - (mean**2).sum(axis=1), 0)

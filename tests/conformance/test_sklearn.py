@@ -153,10 +153,7 @@ def threshold():
     return Example(model.fit(TRAIN, YES_NO), margin=model.decision_function)
 
 
-@regressor(
-    "trees",
-    test_dfax_uses_the_models_own_predictions="DFAX leaves out the inverse transform",
-)
+@regressor("trees")
 def target_transform():
     tree = DecisionTreeRegressor(max_depth=4, random_state=0)
     model = TransformedTargetRegressor(tree, func=np.log, inverse_func=np.exp)

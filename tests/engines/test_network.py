@@ -8,7 +8,6 @@ from scipy import sparse
 from scipy.special import expit, softmax
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import Ridge
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -270,15 +269,9 @@ def test_a_classifiers_scores_are_its_logits(n_classes):
     assert_close(softmax(logits, axis=1), model.predict_proba(X), 1e-12)
 
 
-def test_other_models_are_passed_over():
-    assert read_network(Ridge().fit(X, Y), ROWS) is None
-
-
 def test_the_readers_import_neither_numba_nor_torch():
     code = (
         "import sys; from skcig._libraries.sklearn import kernel, network\n"
-        "network.read(len, None); kernel.read(len, None)\n"
-        "torch.read(len, None)\n"
         "assert not {'numba', 'torch'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

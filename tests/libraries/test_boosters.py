@@ -1,7 +1,5 @@
 """Wrappers and native boosters answer through one face."""
 
-import pickle
-
 import catboost
 import lightgbm
 import numpy as np
@@ -12,12 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, softmax
 from sklearn.linear_model import Ridge
 
-from skcig._model.boosters import (
-    booster_feature_names,
-    booster_is_fitted,
-    booster_predictor,
-    native_booster,
-)
+from skcig._libraries.boosters import Booster
+from skcig._model.library import library_of
 
 X = pd.DataFrame(np.random.default_rng(0).normal(size=(150, 2)), columns=["a", "b"])
 QUIET = {"thread_count": 1, "silent": True, "allow_writing_files": False}
@@ -32,13 +26,21 @@ CLASSIFIERS = {
 }
 
 
+def booster_predictor(model):
+    return library_of(model).predictor(X)
+
+
+def native_booster(model):
+    return getattr(library_of(model), "booster", model)
+
+
 @pytest.mark.parametrize("name", CLASSIFIERS)
 @pytest.mark.parametrize("cuts", [[0], [-0.5, 0.5]], ids=["binary", "three classes"])
 def test_margins_lead_to_the_models_own_probabilities(name, cuts):
     model = CLASSIFIERS[name]().fit(X, np.digitize(X["a"], cuts))
     expected = model.predict_proba(X)
     for face in (model, native_booster(model)):
-        predictor = pickle.loads(pickle.dumps(booster_predictor(face)))
+        predictor = booster_predictor(face)
         assert_array_equal(predictor.classes, range(len(cuts) + 1))
         margin, probability = predictor.margin(X), predictor.probability(X)
         if len(cuts) == 1:
@@ -75,24 +77,20 @@ def test_a_regressor_has_its_margin_before_the_link(model):
 @pytest.mark.parametrize("name", CLASSIFIERS)
 def test_fitting_and_names_are_noticed(name):
     model = CLASSIFIERS[name]()
-    assert booster_is_fitted(model) is False
+    assert library_of(model).is_fitted() is False
     model.fit(X, X["a"] > 0)
     for face in (model, native_booster(model)):
-        assert booster_is_fitted(face) is True
-        assert booster_feature_names(face) == ["a", "b"]
+        assert library_of(face).is_fitted() is True
+        assert library_of(face).feature_names(None) == ["a", "b"]
     unnamed = CLASSIFIERS[name]().fit(X.to_numpy(), X["a"] > 0)
-    assert booster_feature_names(unnamed) is None
+    assert library_of(unnamed).feature_names(None) is None
 
 
 def test_a_subclass_is_a_booster_and_a_namesake_is_not():
     class Mine(xgboost.XGBRegressor):
         pass
 
-    class Booster:
-        pass
-
-    assert booster_is_fitted(Mine()) is False
-    for other in (Booster(), Ridge()):
-        assert booster_is_fitted(other) is None
-        assert booster_predictor(other) is None
-        assert booster_feature_names(other) is None
+    assert library_of(Mine()).is_fitted() is False
+    assert isinstance(library_of(Mine()), Booster)
+    for other in (type("Booster", (), {})(), Ridge()):
+        assert not isinstance(library_of(other), Booster)

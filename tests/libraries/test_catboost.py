@@ -208,13 +208,13 @@ def test_levels_that_only_the_model_knows_survive_a_pickle():
 def test_a_level_is_recovered_from_a_combination_alone():
     X, y = levels()
     export = reader._export(cat(cat_features=CATEGORIES).fit(X, y))
-    expected = statistics.Features(export).hashes[1]
+    expected = statistics.ExportedFeatures(export).hashes[1]
     tables = export["ctr_data"]
     for name in list(tables):
         if name.count("_index") == 1 and '"cat_feature_index":1' in name:
             del tables[name]
     assert len(expected) == 11
-    assert sorted(statistics.Features(export).hashes[1]) == sorted(expected)
+    assert sorted(statistics.ExportedFeatures(export).hashes[1]) == sorted(expected)
 
 
 def test_complete_on_the_credit_data():

@@ -2,7 +2,6 @@ import os
 import subprocess
 import sys
 from contextlib import nullcontext
-from functools import partial
 
 import keras
 import numpy as np
@@ -10,7 +9,6 @@ import pytest
 from keras import layers
 
 from skcig import IGExplainer
-from skcig._model.fitted import Calling
 from tests.engines.smooth import assert_close
 from tests.libraries.network import (
     BASELINE,
@@ -126,21 +124,6 @@ if keras.backend.backend() == "torch":  # these are the same on any backend
         explainer = IGExplainer(model, baseline=baseline, target=1)
         values = explainer.fit(np.split(X, 2, axis=1)).explain(rows).values
         assert_close(values, integral(centred), 1e-4)
-
-    def test_an_explainer_of_format_2_keeps_its_numbers(monkeypatch):
-        """It holds its baselines' probabilities, where a new one holds logits."""
-        with monkeypatch.context() as patch:
-            as_then = partial(Calling, opens_frameworks=False)
-            patch.setattr("skcig._path_explainer.Calling", as_then)
-            old = explainer_of(network(), target=1)
-        state = old.__getstate__() | {"format": 2}
-        del state["attributes"]["_calling"]["fields"]["opens_frameworks"]
-        loaded = IGExplainer.__new__(IGExplainer)
-        loaded.__setstate__(state)
-        before, after = old.explain(ROWS), loaded.explain(ROWS)
-        assert loaded.engine_ == "torch"
-        np.testing.assert_array_equal(after.values, before.values)
-        np.testing.assert_array_equal(after.base_values, before.base_values)
 
     def test_all_of_this_holds_on_jax():
         """Keras has one backend in a process."""

@@ -237,5 +237,53 @@ def test_refusals_say_what_to_do(pipeline, explainer):
             call()
     with pytest.raises(ValueError, match="each a str"):
         explainer.explain([[1, 2]])
-    with pytest.warns(UserWarning, match="do not add up"):
+    with (
+        pytest.warns(UserWarning, match="do not add up"),
+        pytest.warns(UserWarning, match="are approximate"),
+    ):
         IGExplainer(pipeline, n_steps=1).fit([TEXT]).explain(TEXT)
+
+
+def like(pipeline, cls=transformers.TextClassificationPipeline, **options):
+    return cls(
+        model=pipeline.model, tokenizer=pipeline.tokenizer, device="cpu", **options
+    )
+
+
+class Tempered(transformers.TextClassificationPipeline):
+    def postprocess(self, outputs, **options):
+        return super().postprocess({"logits": outputs["logits"] / 3}, **options)
+
+
+class Censored(transformers.TextClassificationPipeline):
+    def __call__(self, text, **options):
+        return super().__call__(text.replace("bad", "good"), **options)
+
+
+class Contrary(transformers.TextClassificationPipeline):
+    def _forward(self, inputs):
+        sign = -1 if inputs["input_ids"].shape[1] > 8 else 1
+        return {"logits": sign * super()._forward(inputs)["logits"]}
+
+
+@pytest.mark.parametrize(
+    ("cls", "options"),
+    [
+        (transformers.TextClassificationPipeline, {"add_special_tokens": False}),
+        (Tempered, {}),
+    ],
+)
+def test_outputs_are_those_of_the_pipelines_own_call(pipeline, cls, options):
+    own = like(pipeline, cls, **options)
+    row = IGExplainer(own).fit([TEXT]).explain(TEXT)
+    assert own.call_count == 0
+    scores = {s["label"]: s["score"] for s in own(TEXT, top_k=None)}
+    assert row.outputs == pytest.approx(logit(scores["yes"]), abs=1e-5)
+    assert abs(row.residuals) < 0.01 * np.abs(row.values).sum()
+
+
+@pytest.mark.parametrize("cls", [Contrary, Censored])
+def test_a_pipeline_that_fails_the_gate_is_refused(pipeline, cls):
+    explainer = IGExplainer(like(pipeline, cls)).fit([TEXT])
+    with pytest.raises(ValueError, match=r"a plain pipeline"):
+        explainer.explain("not a bad , not a bad film")

@@ -31,7 +31,7 @@ from sklearn.tree import (
 )
 
 from skcig import CIGExplainer, IGExplainer
-from skcig._reading.registry import entries_for, native_categories
+from skcig._model.library import library_of
 from tests.datasets import credit
 from tests.oracles import shapley
 
@@ -446,7 +446,7 @@ def test_lightgbm_takes_an_ordered_category_as_a_number():
     X["a"] = X["a"].cat.as_ordered()
     X.loc[::7, "a"] = np.nan
     model = lgbm().fit(X, y)
-    assert_array_equal(native_categories(model), [1, 2])
+    assert_array_equal(library_of(model).categories(X), [1, 2])
     assert_exact(model, X)
 
 
@@ -468,7 +468,7 @@ def test_integer_coded_categories_flip(name):
     model.fit(
         X, y, **({"categorical_feature": [1, 2, 3]} if name == "lightgbm" else {})
     )
-    assert_array_equal(native_categories(model), [1, 2, 3])
+    assert_array_equal(library_of(model).categories(X), [1, 2, 3])
     rows = X[20:26].copy()
     rows[:3, 1] = [5, 700, -1]  # codes that the model has not seen
     expected = [shapley(model.predict, x, X[:20], np.full(20, 0.05)) for x in rows]
@@ -493,5 +493,5 @@ def test_native_boosters_agree_with_their_wrappers(tmp_path):
 def test_other_models_are_passed_over():
     X, _ = numbers(missing=False)
     model = Ridge().fit(X, X[:, 0])
-    assert "trees" not in {entry.family for entry in entries_for(model)}
-    assert len(native_categories(model)) == 0
+    assert IGExplainer(model).fit(X).engine_ != "trees"
+    assert len(library_of(model).categories(X)) == 0

@@ -186,7 +186,7 @@ def test_a_binomial_glm_has_a_log_loss():
 
 def test_a_glm_gets_its_columns_by_name_and_never_the_offset():
     model = sm.Poisson(COUNTS, sm.add_constant(OWN), offset=OFFSET).fit(disp=False)
-    with pytest.raises(ValueError, match=r"trained on the columns \['const'"):
+    with pytest.raises(ValueError, match="beside the offset, but the model was"):
         IGExplainer(model, offset="exposure").fit(FRAME)
     turned = OWN.assign(const=1.0)
     with pytest.warns(UserWarning, match="trained with an offset"):

@@ -24,7 +24,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from xgboost import XGBClassifier
 
 from skcig import CIGExplainer, DFAXExplainer, IGExplainer
-from skcig._libraries.sklearn import linear
+from skcig._libraries.sklearn.library import ScikitLearn
 from tests.oracles import staircase
 
 rng = np.random.default_rng(0)
@@ -275,7 +275,9 @@ def test_a_level_in_another_spelling_gets_one_warning(explainer, dtype):
 
 def test_a_reader_that_fails_leads_to_the_black_box(monkeypatch):
     monkeypatch.setattr(
-        linear, "read", lambda model, X: model.moved_in_a_later_release_
+        ScikitLearn,
+        "read",
+        lambda self, X, engine: self.model.moved_in_a_later_release_,
     )
     with pytest.warns(UserWarning, match="does not know this release.*moved_in"):
         assert CIGExplainer(Ridge()).fit(X, y).engine_ == "blackbox"

@@ -49,7 +49,6 @@ def test_a_sample_opens_whole(version, name):
         check_whole(twin, SAMPLES[name], given, ROUNDING, but)
 
 
-@pytest.mark.xfail(_storage.FORMAT < 4, reason="kept on its old route", strict=True)
 @pytest.mark.parametrize(("version", "name"), MOVED)
 def test_a_sample_that_moved_follows_todays_paths(version, name):
     sample = SAMPLES[name]

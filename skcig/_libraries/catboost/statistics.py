@@ -41,7 +41,7 @@ def too_large(what: str) -> UnsupportedModelError:
     )
 
 
-class _Split(NamedTuple):
+class _Cut(NamedTuple):
     """An ordinary split: on the ``codes`` that go left, or else on the threshold."""
 
     column: int
@@ -60,7 +60,7 @@ class _Factor:
 
     column: int
     values: Sequence[int]
-    split: _Split | None = None
+    split: _Cut | None = None
 
     @property
     def n_states(self) -> int:
@@ -114,7 +114,7 @@ class _Table:
         return (hits / total + np.float32(ctr["shift"])) * np.float32(ctr["scale"])
 
 
-class Features:
+class ExportedFeatures:
     """What an export says of the features on which its trees split.
 
     Attributes
@@ -174,11 +174,11 @@ class Features:
             column = info["flat_feature_index"]
             missing_left = info["nan_value_treatment"] != "AsTrue"
             threshold = float(np.float32(element["border"]))
-            return _Factor(column, [0, 1], _Split(column, threshold, missing_left))
+            return _Factor(column, [0, 1], _Cut(column, threshold, missing_left))
         column = self._categories[element["cat_feature_index"]]["flat_feature_index"]
         if "value" in element:
             code = self.hashes[column].index(element["value"])
-            return _Factor(column, [1, 0], _Split(column, codes=[code]))
+            return _Factor(column, [1, 0], _Cut(column, codes=[code]))
         return _Factor(column, self.hashes[column])
 
     def _recover_levels(self) -> None:
@@ -247,19 +247,19 @@ def _spell(truth: Mask, factors: Sequence[_Factor]) -> Tree:
     """The question that has this truth table."""
     # The last factor takes one split however many states it has: give it the most.
     order = np.argsort(truth.shape, kind="stable")
-    question = _Question([factors[axis] for axis in order])
+    question = _Spelling([factors[axis] for axis in order])
     root = question.node_for(truth.transpose(order).tobytes())
     if not question.splits:  # The answer is always the same, but a root is a split.
-        question.add(_Split(factors[0].column, codes=[]), root, root)
+        question.add(_Cut(factors[0].column, codes=[]), root, root)
     return question.tree()
 
 
 @dataclass(eq=False)
-class _Question:
+class _Spelling:
     """A question that is being built, children first. Nodes 0 and 1 are the answers."""
 
     factors: list[_Factor]
-    splits: list[_Split] = field(default_factory=list)
+    splits: list[_Cut] = field(default_factory=list)
     children: list[tuple[int, int]] = field(default_factory=list)
     known: dict[bytes, int] = field(default_factory=dict)
 
@@ -285,10 +285,10 @@ class _Question:
             return groups[0][0]
         left, right = groups[: len(groups) // 2], groups[len(groups) // 2 :]
         codes = [state for _, states in left for state in states]
-        split = factor.split or _Split(factor.column, codes=codes)
+        split = factor.split or _Cut(factor.column, codes=codes)
         return self.add(split, self._branch(factor, left), self._branch(factor, right))
 
-    def add(self, split: _Split, left: int, right: int) -> int:
+    def add(self, split: _Cut, left: int, right: int) -> int:
         self.splits.append(split)
         self.children.append((left, right))
         return len(self.splits) + 1
@@ -296,7 +296,7 @@ class _Question:
     def tree(self) -> Tree:
         """The nodes in reverse: the root first, and the answers 1 and 0 last."""
         column, threshold, missing_left, codes = map(
-            list, zip(*reversed(self.splits), _Split(0), _Split(0))
+            list, zip(*reversed(self.splits), _Cut(0), _Cut(0))
         )
         children = len(codes) - 1 - np.array(self.children[::-1])
         left, right = np.vstack([children, np.full((2, 2), -1)]).T

@@ -20,9 +20,8 @@ from ..._engines.base import UnsupportedModelError
 from ..._engines.trees.arrays import NODE, Forest, Tree, join, second_minus_first
 from ..._engines.trees.engine import TreeEngine
 from ..._engines.trees.reading import Coder, Reading
-from ..._model.boosters import catboost_loss
 from ..._types import Indices
-from .statistics import Features, Json, too_large
+from .statistics import ExportedFeatures, Json, too_large
 
 #: Symmetric trees are spelled out node by node, at some 200 bytes a leaf.
 MOST_LEAVES = 5_000_000
@@ -34,11 +33,11 @@ MOST_TABLE_BYTES = 30_000_000
 _SEVERAL_TARGETS = ("MultiRMSE", "MultiLogloss", "MultiCrossEntropy", "SurvivalAft")
 
 
-def read(model: Any, X: Any) -> TreeEngine:
+def read(model: Any) -> TreeEngine:
     _check_readable(model)
     export = _export(model)
     _check_one_target(model, export)
-    features, splits = Features(export), _distinct_splits(export)
+    features, splits = ExportedFeatures(export), _distinct_splits(export)
     questions = features.questions(list(splits.values()))
     numbers = {index: number for number, index in enumerate(splits)}
     if "oblivious_trees" in export:
@@ -50,7 +49,7 @@ def read(model: Any, X: Any) -> TreeEngine:
     forest = join(trees, bias or np.zeros(trees[0].values.shape[1]), scale)
     if questions:
         forest = _filled_in(forest, join(questions, [0.0]))
-    if len(forest.intercept) == 2 and catboost_loss(model).startswith("MultiClass"):
+    if len(forest.intercept) == 2 and loss_of(model).startswith("MultiClass"):
         forest = second_minus_first(forest)
     coders: dict[int, Coder] = {j: _Hashes(h) for j, h in features.hashes.items()}
     return TreeEngine(forest, Reading(np.float32, categorical_columns(model), coders))
@@ -58,6 +57,13 @@ def read(model: Any, X: Any) -> TreeEngine:
 
 def categorical_columns(model: Any) -> list[int]:
     return sorted(model.get_cat_feature_indices() + model.get_text_feature_indices())
+
+
+def loss_of(model: Any) -> str:
+    """The loss of a fitted model, if it is known."""
+    if "params" not in model.get_metadata():  # A sum of models has none.
+        return str(model.get_params().get("loss_function", ""))
+    return str(model.get_all_params()["loss_function"])
 
 
 def _export(model: Any, pool: Any = None) -> dict[str, Any]:
@@ -79,7 +85,7 @@ def _check_readable(model: Any) -> None:
 def _check_one_target(model: Any, export: Json) -> None:
     """Each target has tables of its own, but the export gives them all one name."""
     kinds = {ctr["ctr_type"] for ctr in export["features_info"].get("ctrs", [])}
-    if kinds - {"Counter"} and catboost_loss(model).startswith(_SEVERAL_TARGETS):
+    if kinds - {"Counter"} and loss_of(model).startswith(_SEVERAL_TARGETS):
         raise UnsupportedModelError(
             "it has target statistics for several targets, which CatBoost does not "
             "export (train it with a one_hot_max_size of at least the number of levels "

@@ -1,4 +1,8 @@
-"""scikit-learn's histogram gradient boosting."""
+"""scikit-learn's histogram gradient boosting.
+
+Nothing public holds its trees, so this reads private attributes. If a release moves
+them, the model goes to the black box with that reason.
+"""
 
 from typing import Any
 
@@ -6,12 +10,13 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from ..._engines.base import Engine, UnsupportedModelError
+from ..._engines.composed.beside import Linked
 from ..._engines.links import Elementwise
 from ..._engines.trees.arrays import Tree, join
 from ..._engines.trees.engine import TreeEngine
-from ..._readers.linked_trees import LinkedTrees
 from ..._types import Indices
-from .trees import categorical_columns, codes_in, reading_of
+from .library import categorical_columns
+from .trees import codes_in, reading_of
 
 
 def read(model: Any, X: Any) -> Engine:
@@ -37,7 +42,7 @@ def read(model: Any, X: Any) -> Engine:
     link = model.loss.link
     if type(link).__name__ == "IdentityLink":
         return engine
-    return LinkedTrees(engine, Elementwise(link.inverse))
+    return Linked(engine, Elementwise(link.inverse), keeps_name=True)
 
 
 def _tree(predictor: Any, order: Indices, output: int) -> Tree:

@@ -16,6 +16,7 @@ from ..._engines.trees.reading import Positions, Reading
 from ..._engines.trees.routing import add_leaves
 from ..._inputs import Schema
 from ..._types import Indices
+from .library import categorical_columns
 
 # The values of `tree_.split_kind`, from scikit-learn 1.10 on.
 _LEAF, _NUMERIC, _BITSET, _HASH = -1, 0, 1, 2
@@ -27,11 +28,6 @@ _MOST_HASHED = 10**8
 def read(model: Any, X: Any) -> TreeEngine:
     forest = _boosted(model) if hasattr(model, "init_") else _averaged(model)
     return TreeEngine(forest, reading_of(model, X, np.float32, "categorical"))
-
-
-def categorical_columns(model: Any) -> list[int]:
-    mask = getattr(model, "is_categorical_", None)
-    return [] if mask is None else np.flatnonzero(mask).tolist()
 
 
 def reading_of(model: Any, X: Any, dtype: type, encoder: str) -> Reading:

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn import calibration
+import sklearn
 from sklearn.base import is_classifier
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.pipeline import Pipeline
@@ -14,8 +14,8 @@ from sklearn.tree import DecisionTreeClassifier
 from ..._engines import links
 from ..._engines.base import UnsupportedModelError
 from ..._model.anatomy import named_steps
-from ..._model.trust import is_plain
-from ..._reading.pieces import (
+from ..._model.library import is_plain, library_of
+from ..._model.pieces import (
     Beside,
     Chain,
     Description,
@@ -31,7 +31,10 @@ from ..._types import Array
 _METHODS = ("predict", "predict_proba", "decision_function")
 
 # From scikit-learn 1.10 on, calibration starts from probabilities wherever it can.
-_CALIBRATES_PROBABILITIES = hasattr(calibration, "_ensure_logits")
+_CALIBRATES_PROBABILITIES = tuple(map(int, sklearn.__version__.split(".")[:2])) >= (
+    1,
+    10,
+)
 
 
 def read_wrapper(model: Any, X: Any) -> Description:
@@ -44,8 +47,7 @@ def read_wrapper(model: Any, X: Any) -> Description:
         return Chain(
             [Model(model.regressor_), Link(model.transformer_.inverse_transform)]
         )
-    names = ("best_estimator_", "estimator_", "estimator")
-    inner = next(vars(model)[name] for name in names if name in vars(model))
+    (inner,) = library_of(model).members()
     return {method: Model(inner, method) for method in _METHODS}
 
 

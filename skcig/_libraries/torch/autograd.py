@@ -6,20 +6,32 @@ back. Under a link, which is NumPy's, so do each point's scores; its columns nev
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor, nn
 
 from ..._chunks import count_work, slices
 from ..._engines.base import Layout
 from ..._engines.objective import Objective
 from ..._engines.quadrature import Integrand, Pullback, Slope, Sums
 from ..._engines.smooth import SmoothEngine
-from ..._inputs import dense
 from ..._types import Array, Indices, Matrix
-from .modules import on_device, to_numpy
+from .modules import (
+    batch_size,
+    gradient,
+    linearise,
+    on_device,
+    on_host,
+    placement,
+    predicting,
+    recording,
+    run,
+    to_numpy,
+)
 
 
 class AutogradEngine(SmoothEngine):
@@ -30,47 +42,32 @@ class AutogradEngine(SmoothEngine):
 
     @property
     @abstractmethod
+    def module(self) -> nn.Module:
+        """All the modules that :meth:`forward` runs."""
+
+    @property
     def placement(self) -> tuple[Any, Any]:
         """The device and dtype of the points."""
+        return placement(self.module)
 
     @abstractmethod
-    def evaluating(self) -> AbstractContextManager[None]:
-        """The context in which to call :meth:`forward`."""
-
-    @abstractmethod
-    def forward(self, points: Any) -> Any:
+    def forward(self, points: Tensor) -> Tensor:
         """The model's output, with one entry of its first axis for each point."""
 
+    def batch_size(self, p: int) -> int:
+        return batch_size(self.module, p)
+
     def scores(self, points: Matrix, layout: Layout) -> Array:
-        import torch
+        def forward(rows: slice) -> Tensor:
+            return self.forward(on_device(points[rows], *self.placement))
 
         n, p = points.shape
-        with self.evaluating(), torch.no_grad():
-            outputs = [
-                _on_host(self.forward(on_device(dense(points[i]), *self.placement)))
-                for i in slices(n, self.batch_size(p))
-            ]
-        return np.concatenate(outputs)
+        outputs = run(self.module, forward, n, self.batch_size(p))
+        return outputs.astype(np.float64).reshape(n, -1)
 
     def linearise(self, points: Array) -> tuple[Array, Pullback]:
-        with self.recording():
-            inputs = on_device(points, *self.placement).requires_grad_()
-            outputs = self.forward(inputs)
-
-        def pullback(slopes: Array) -> Array:
-            with self.recording():
-                weights = on_device(slopes, outputs.device, outputs.dtype)
-                return _on_host(_gradient(outputs, inputs, weights))
-
-        return _on_host(outputs), pullback
-
-    @contextmanager
-    def recording(self) -> Iterator[None]:
-        """Evaluate with autograd on, whatever the caller's grad mode."""
-        import torch
-
-        with self.evaluating(), torch.inference_mode(False), torch.enable_grad():
-            yield
+        inputs = partial(on_device, points, *self.placement)
+        return linearise(self.module, self.forward, inputs)
 
     def _integrand(self, starts: Array, ends: Array, objective: Objective) -> Integrand:
         size = self.batch_size(starts.shape[1])
@@ -104,7 +101,7 @@ class DeviceIntegrand(Integrand):
             return self.slope(path[paths].repeat(len(nodes[some])), scores)
 
         t = np.broadcast_to(nodes, (len(path), len(nodes)))
-        return _on_host(self.apply(path, t, weights[None], slopes))
+        return on_host(self.apply(path, t, weights[None], slopes))
 
     def apply(
         self,
@@ -117,7 +114,7 @@ class DeviceIntegrand(Integrand):
 
         Under a link, ``slopes`` is asked for those of some paths at some nodes.
         """
-        with self.engine.recording():
+        with recording(self.engine.module):
             contrast = self._tensor(self.objective.contrast[path])
             weights = self._tensor(rules)
             total = weights.new_zeros(len(path), len(rules), self.shape[1])
@@ -128,17 +125,15 @@ class DeviceIntegrand(Integrand):
                 if self.objective.is_linear:
                     slope = contrast[i, None].expand(-1, n_nodes, -1)
                 else:
-                    slope = self._tensor(slopes(i, some, _on_host(outputs)))
-                gradients = _gradient(outputs, points, slope).to(total.dtype)
+                    slope = self._tensor(slopes(i, some, on_host(outputs)))
+                gradients = gradient(outputs, points, slope).to(total.dtype)
                 total[i] += weights[:, some] @ gradients.unflatten(0, (-1, n_nodes))
         return total
 
     def _scores_at(self, path: Indices, t: Array) -> Array:
-        import torch
-
-        with self.engine.evaluating(), torch.no_grad():
+        with predicting(self.engine.module):
             parts = [self.engine.forward(x) for *_, x in self._batches(path, t)]
-        return _on_host(torch.cat(parts))
+        return on_host(torch.cat(parts))
 
     def _batches(self, path: Indices, t: Array) -> Iterator[tuple[slice, slice, Any]]:
         """Some paths, some of their nodes, and the points there, path after path."""
@@ -152,20 +147,5 @@ class DeviceIntegrand(Integrand):
 
     def _tensor(self, array: Array) -> Any:
         """In single precision at least, since long sums in half are mostly noise."""
-        import torch
-
         device, dtype = self.engine.placement
         return on_device(array, device, torch.promote_types(dtype, torch.float32))
-
-
-def _gradient(outputs: Any, inputs: Any, weights: Any) -> Any:
-    import torch
-
-    # Unlike backward(), this leaves the parameters' gradients alone.
-    total = (outputs * weights.reshape(outputs.shape)).sum()
-    return torch.autograd.grad(total, inputs)[0]
-
-
-def _on_host(tensor: Any) -> Array:
-    """A tensor on the host, with flat rows of doubles."""
-    return to_numpy(tensor).astype(np.float64).reshape(len(tensor), -1)

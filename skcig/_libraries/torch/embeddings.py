@@ -12,11 +12,13 @@ from itertools import count
 from typing import Any
 
 import numpy as np
+import torch
 
 from ..._engines.links import runs
 from ..._types import Array, Indices
 from ..batches import flat_rows
-from .modules import to_numpy
+from .hooks import Lookups
+from .modules import predicting, to_numpy
 from .network import Network
 
 _N_PAIRS = 8  # of rows, whose mixtures show which column a code comes from
@@ -92,8 +94,6 @@ class Embedder:
         network = self.network
         if self.is_identity:
             return network.forward([x.clone() for x in network.bundle.split(points)])
-        from .hooks import Lookups
-
         places, sizes = count(), [k.owners.size * k.size for k in self.lookups.values()]
         columns = dict(zip(self.lookups, runs([len(self.free), *sizes])[1:]))
 
@@ -119,8 +119,6 @@ class Embedder:
     @cached_property
     def _templates(self) -> list[tuple[Any, Any]]:
         """For each input, the anchor and its free cells, kept on the device."""
-        import torch
-
         network, runs = self.network, self.network.bundle.runs
         is_free = np.isin(np.arange(len(self.anchor)), self.free)
         with torch.inference_mode(False):
@@ -194,10 +192,6 @@ def _watch(
     network: Network, rows: Array, *, valid: bool = True
 ) -> list[tuple[Any, Any]]:
     """The codes and vectors of each lookup. Unless ``valid``, only the codes count."""
-    import torch
-
-    from .hooks import Lookups
-
     calls = []
 
     def note(codes: Any, table: Any, look_up: Callable[[Any], Any]) -> Any:
@@ -205,7 +199,8 @@ def _watch(
         calls.append((codes.clone(), vectors.clone()))
         return vectors
 
-    inputs = network.tensors(rows)
-    with network.evaluating(), torch.no_grad(), Lookups(note):
-        network.forward(inputs)
+    with predicting(network.holder):
+        inputs = network.tensors(rows)
+        with Lookups(note):
+            network.forward(inputs)
     return calls

@@ -1,71 +1,129 @@
-"""Calling a PyTorch module as it predicts, and leaving it as it was."""
+"""Running torch modules as they predict, and leaving them as they were."""
 
-import math
-import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor, nn
 
-from ..._chunks import slices
+from ..._chunks import rows_per_batch, slices
+from ..._engines.quadrature import Pullback
 from ..._inputs import dense
-from ..._types import issparse
+from ..._types import Array
 
 # For each module in use: how many calls now need it in evaluation mode, and the modes
 # that its submodules had before the first of them.
-_in_use: dict[int, tuple[int, list[tuple[Any, bool]]]] = {}
+_in_use: dict[int, tuple[int, list[tuple[nn.Module, bool]]]] = {}
 _in_use_lock = threading.Lock()
+_cudnn_lock = threading.RLock()  # its switch is global
 
 
-def is_module(model: Any) -> bool:
-    """Whether ``model`` is a ``torch.nn.Module``. It never imports torch."""
-    nn = sys.modules.get("torch.nn")
-    return nn is not None and isinstance(model, nn.Module)
+class Group(nn.ModuleList):
+    """The modules that a function runs. Each has its own mode, and the group none."""
 
 
-def call_module(module: Any, array: Any) -> NDArray[Any]:
-    """The module's output for the rows of an array, a frame or a sparse matrix.
+def run(
+    module: nn.Module, forward: Callable[[slice], Tensor], n_rows: int, size: int
+) -> NDArray[Any]:
+    """Join ``forward(rows)`` for batches of ``size``, with no gradients.
 
     The result has the module's own dtype, or float32 for one that NumPy lacks.
     """
-    import torch
+    with predicting(module):
+        return np.concatenate([to_numpy(forward(i)) for i in slices(n_rows, size)])
 
-    array = array.tocsr() if issparse(array) else np.asarray(array)
-    size = batch_size(module, math.prod(array.shape[1:]))
-    with evaluating(module), torch.no_grad():
-        outputs = [
-            to_numpy(forward(module, on_device(array[rows], *placement(module))))
-            for rows in slices(array.shape[0], size)
-        ]
-    return np.concatenate(outputs)
+
+def linearise(
+    module: nn.Module, forward: Callable[[Tensor], Tensor], inputs: Callable[[], Tensor]
+) -> tuple[Array, Pullback]:
+    """The outputs at ``inputs()``, and the map from weights on them to the gradient."""
+    with recording(module):
+        points = inputs().requires_grad_()
+        outputs = forward(points)
+
+    def pullback(slopes: Array) -> Array:
+        with recording(module):
+            weights = on_device(slopes, outputs.device, outputs.dtype)
+            return on_host(gradient(outputs, points, weights, strict=False))
+
+    return on_host(outputs), pullback
+
+
+def gradient(
+    outputs: Tensor, inputs: Tensor, weights: Tensor, *, strict: bool = True
+) -> Tensor:
+    """That of the weighted outputs. Unlike backward(), it leaves parameters alone.
+
+    If autograd finds no way back to the inputs, that is an error only if ``strict``.
+    """
+    if not (strict or outputs.requires_grad):
+        return torch.zeros_like(inputs)
+    total = (outputs * weights.reshape(outputs.shape)).sum()
+    return torch.autograd.grad(total, inputs, materialize_grads=not strict)[0]
 
 
 @contextmanager
-def evaluating(module: Any) -> Iterator[None]:
+def predicting(module: nn.Module) -> Iterator[None]:
+    """Evaluate with autograd off."""
+    with evaluating(module), torch.inference_mode(False), torch.no_grad():
+        yield
+
+
+@contextmanager
+def recording(module: nn.Module) -> Iterator[None]:
+    """Evaluate with autograd on, whatever the caller's grad mode."""
+    # cuDNN's recurrent layers have no gradient in evaluation mode.
+    avoids_cudnn = placement(module)[0].type == "cuda" and any(
+        isinstance(part, nn.RNNBase) for part in module.modules()
+    )
+    with (
+        evaluating(module),
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        _without_cudnn() if avoids_cudnn else nullcontext(),
+    ):
+        yield
+
+
+@contextmanager
+def _without_cudnn() -> Iterator[None]:
+    # `cudnn.flags` would also read the settings for TF32, and refuses the newer ones.
+    with _cudnn_lock:
+        was_enabled, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
+        try:
+            yield
+        finally:
+            torch.backends.cudnn.enabled = was_enabled
+
+
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
     """Hold the module in evaluation mode until the last thread has left."""
+    members = list(module) if isinstance(module, Group) else [module]
     with _in_use_lock:
-        n_calls, modes = _in_use.get(id(module), (0, []))
-        if n_calls == 0:
-            modes = [
-                (part, getattr(part, "training", False)) for part in module.modules()
-            ]
-            _set_modes([(part, False) for part, _ in modes])
-        _in_use[id(module)] = n_calls + 1, modes
+        for member in members:
+            n_calls, modes = _in_use.get(id(member), (0, []))
+            if n_calls == 0:
+                modes = [(m, getattr(m, "training", False)) for m in member.modules()]
+                _set_modes((part, False) for part, _ in modes)
+            _in_use[id(member)] = n_calls + 1, modes
     try:
         yield
     finally:
         with _in_use_lock:
-            n_calls, modes = _in_use.pop(id(module))
-            if n_calls > 1:
-                _in_use[id(module)] = n_calls - 1, modes
-            else:
-                _set_modes(modes)
+            for member in reversed(members):
+                n_calls, modes = _in_use.pop(id(member))
+                if n_calls > 1:
+                    _in_use[id(member)] = n_calls - 1, modes
+                else:
+                    _set_modes(modes)
 
 
-def _set_modes(modes: list[tuple[Any, bool]]) -> None:
+def _set_modes(modes: Iterable[tuple[nn.Module, bool]]) -> None:
     """Parents first, by their own ``train``, which may do more than set a flag."""
     for part, mode in modes:
         if getattr(part, "training", False) != mode:
@@ -74,35 +132,8 @@ def _set_modes(modes: list[tuple[Any, bool]]) -> None:
             part.training = mode
 
 
-def forward(module: Any, inputs: Any) -> Any:
-    """The module's output tensor, with one entry of its first axis for each input."""
-    import torch
-
-    output = module(inputs)
-    if not isinstance(output, torch.Tensor):
-        raise TypeError(
-            f"The module returns a {type(output).__name__}, not a tensor. Pass select= "
-            "a key, an index or a function that gives the one tensor to explain."
-        )
-    return by_row(output, len(inputs))
-
-
-def by_row(output: Any, n_rows: int) -> Any:
-    """An output tensor, with one entry of its first axis for each row."""
-    if output.ndim and len(output) == n_rows:
-        return output
-    if n_rows == 1:  # forward ends with squeeze(), which drops a lone row's axis
-        return output[None]
-    raise ValueError(
-        f"The module returns shape {tuple(output.shape)} for {n_rows} rows. Its "
-        "first axis must have one entry a row."
-    )
-
-
-def placement(module: Any) -> tuple[Any, Any]:
+def placement(module: nn.Module) -> tuple[Any, Any]:
     """The device and dtype of the module's first floating-point tensor."""
-    import torch
-
     for tensors in (module.parameters(), module.buffers()):
         for tensor in tensors:
             if tensor.is_floating_point():
@@ -110,24 +141,23 @@ def placement(module: Any) -> tuple[Any, Any]:
     return torch.device("cpu"), torch.get_default_dtype()
 
 
-def batch_size(module: Any, row_size: int) -> int:
-    """Rows in one call, leaving room for activations far larger than the input."""
-    scale = 1 if placement(module)[0].type == "cpu" else 8
-    return max(1, min(scale * 2**17 // row_size, scale * 4096))
+def batch_size(module: nn.Module, row_size: int) -> int:
+    return rows_per_batch(row_size, accelerated=placement(module)[0].type != "cpu")
 
 
-def on_device(array: Any, device: Any, dtype: Any) -> Any:
+def on_device(array: Any, device: Any, dtype: Any) -> Tensor:
     """A copy of ``array`` that a module can take, and may overwrite."""
-    import torch
-
     copy = np.array(dense(array), dtype=np.float64, order="C")
     return torch.from_numpy(copy).to(device=device, dtype=dtype)
 
 
-def to_numpy(tensor: Any) -> NDArray[Any]:
+def to_numpy(tensor: Tensor) -> NDArray[Any]:
     """The tensor's values, which may share its memory."""
-    import torch
-
     if tensor.dtype == torch.bfloat16:
         tensor = tensor.float()
     return tensor.numpy(force=True)
+
+
+def on_host(tensor: Tensor) -> Array:
+    """A tensor's values, as flat rows of doubles."""
+    return to_numpy(tensor).astype(np.float64).reshape(len(tensor), -1)

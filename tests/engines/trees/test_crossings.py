@@ -28,7 +28,7 @@ from xgboost import XGBRegressor
 from skcig import IGExplainer
 from skcig._engines.base import Layout
 from skcig._engines.trees import engine, linked
-from skcig._reading.registry import entries_for
+from skcig._model.library import library_of
 from tests.oracles import shapley, staircase
 
 REGRESSORS = {
@@ -299,8 +299,6 @@ def test_a_constant_model_gets_zeros():
 def test_the_engine_can_be_sent_to_another_process(name):
     X, y = small_integers()
     model, layout = REGRESSORS[name]().fit(X, y), Layout.plain(4)
-    original = next(e for e in entries_for(model) if e.family == "trees").reader(
-        model, X
-    )
+    original = library_of(model).read(X, "auto")
     copy = pickle.loads(pickle.dumps(original))
     assert_array_equal(copy.scores(X, layout), original.scores(X, layout))

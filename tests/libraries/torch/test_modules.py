@@ -12,9 +12,9 @@ from torch import nn
 from skcig import CIGExplainer, IGExplainer
 from skcig._engines.base import UnsupportedModelError
 from skcig._engines.links import Softmax
-from skcig._libraries.sklearn.network import read as read_network
-from skcig._libraries.torch.engine import read as read_torch
-from skcig._libraries.torch.modules import call_module, is_module
+from skcig._libraries.torch.library import _read_stack
+from skcig._libraries.torch.network import Network
+from skcig._model.library import library_of
 from tests.engines.smooth import assert_close, gaps, paths_between, uneven_weights
 
 rng = np.random.default_rng(0)
@@ -47,6 +47,18 @@ def convolutional(activation, pool):
     return nn.Sequential(
         nn.Conv2d(1, 4, 3), activation(), pool(2), nn.Flatten(), nn.Linear(36, 3)
     ).double()
+
+
+def call_module(module, X):
+    return Network.find(module, X)(X)
+
+
+def read_torch(module, X):
+    return library_of(module).read(X, "torch")
+
+
+def read_network(module, X):
+    return _read_stack(Network.find(module, X), X)
 
 
 def attribute(module, rows=ROWS, baselines=BASELINES, n_steps=None, link=None):
@@ -177,7 +189,7 @@ def test_threads_can_share_a_module_in_training_mode():
 def test_a_module_that_raises_is_left_as_it_was():
     module = stateful()
     before = state_of(module)
-    with pytest.raises(RuntimeError, match="shapes"):
+    with pytest.raises(ValueError, match="shapes"):
         call_module(module, np.zeros((2, 7)))
     assert state_of(module) == before
 
@@ -196,11 +208,6 @@ def test_an_output_that_is_not_one_tensor_is_named():
         call_module(Apply(lambda x: (x, x)), ROWS)
     with pytest.raises(ValueError, match="one entry a row"):
         call_module(Apply(torch.sum), ROWS)
-
-
-def test_other_models_are_passed_over():
-    assert not is_module(np.sum)
-    assert read_torch(np.sum, ROWS) is None
 
 
 def test_a_plain_stack_takes_the_exact_engine():

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +13,41 @@ from .._engines.trees.arrays import Tree
 #: A piece, or one for each of the model's methods. skcig's own readers may also give
 #: an engine, where they know more of a library than the pieces can say.
 Description: TypeAlias = Any
+
+
+class Kind(IntEnum):
+    """What a column is to the input feature that it comes from."""
+
+    VALUE = 0
+    INDICATOR = 1  # a bin or a missing-value flag of a feature that may be continuous
+    CATEGORY = 2  # the output of an encoder, which makes the feature a category
+
+
+@dataclass(frozen=True, eq=False)
+class Columnwise:
+    """A step each of whose output columns depends on one input column alone.
+
+    Parameters
+    ----------
+    transform : callable
+        Maps rows, as the model takes them, to the next stage's.
+    sources : array-like of int, default=None
+        The input column behind each output column. By default they correspond.
+    categorical : array-like of int, default=()
+        The input columns that it takes as categories, and so are not interpolated.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skcig.extend import Columnwise
+    >>> squares = Columnwise(lambda X: np.hstack([X, X**2]), sources=[0, 1, 0, 1])
+    """
+
+    __module__ = "skcig.extend"
+
+    transform: Callable[[Any], Any]
+    sources: ArrayLike | None = None
+    categorical: ArrayLike = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -221,3 +257,18 @@ class Chain:
     __module__ = "skcig.extend"
 
     stages: Sequence[Description] | Mapping[str, Description]
+
+
+def before_last_link(description: Description) -> tuple[Chain, Link] | None:
+    """A description that ends in a link, as what comes before it and that link."""
+    if isinstance(description, Mapping):
+        description = description.get("predict")
+    if not isinstance(description, Chain):
+        return None
+    stages = description.stages
+    *_, last = stages.values() if isinstance(stages, Mapping) else stages
+    if not isinstance(last, Link):
+        return before_last_link(last) if len(stages) == 1 else None
+    if isinstance(stages, Mapping):
+        return Chain(dict(list(stages.items())[:-1])), last
+    return Chain(stages[:-1]), last

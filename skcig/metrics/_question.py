@@ -8,53 +8,13 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from .._base import BaseExplainer
 from .._explanation.explanation import Explanation
-from .._inputs import Schema, is_reordered, unbatched
+from .._inputs import Schema, is_reordered
 from .._inputs.classes import class_positions, is_predicted, per_row
 from .._masking import Deviation, Response
-from .._model.features import Features
-from .._model.fitted import Calling, FittedModel
-from .._model.fitting import is_fitted
+from .._model.fitted import FittedModel
 from .._types import Indices, Mask, Matrix, Table, issparse
 from .._warnings import warn
-
-
-@dataclass(frozen=True, eq=False)
-class Subject:
-    """A fitted model, and the table of features that it is judged on."""
-
-    estimator: Any
-    model: FittedModel
-    table: Table
-
-    @classmethod
-    def of(cls, estimator: Any, X: Any) -> "Subject":
-        if estimator is None or not is_fitted(estimator):
-            raise ValueError(f"estimator must be a fitted model, got {estimator!r}.")
-        X = unbatched(X, estimator)
-        features, table = Features.learn(*Schema.learn(X, model=estimator), estimator)
-        model = FittedModel.fit(estimator, features, X, table, Calling())
-        return cls(estimator, model, table)
-
-    @classmethod
-    def behind(cls, explainer: BaseExplainer, X: Any) -> "Subject":
-        """The explainer's own view, in which some columns may bypass the model."""
-        if explainer.estimator_ is None:
-            raise ValueError(
-                "This explainer has only precomputed predictions. Give the model to "
-                "make_fidelity_scorer, or use the explainer's own score."
-            )
-        table = explainer._read(X).table
-        return cls(explainer.estimator_, explainer._model, table)
-
-    @property
-    def schema(self) -> Schema:
-        return self.model.schema
-
-    def read(self, X: Any) -> Table:
-        """Other rows, in the form of the table."""
-        return self.model.features.align(X, self.estimator).table
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,24 +23,28 @@ class Question:
 
     Attributes
     ----------
-    subject : Subject
+    model : FittedModel
+    table : table
+        The features that it is judged on.
     response : callable
     targets : ndarray of shape (n_rows,)
         Classes, or for a regressor the sides of its mean prediction.
     """
 
-    subject: Subject
+    model: FittedModel
+    table: Table
     response: Response
     targets: NDArray[Any]
 
     @classmethod
-    def of(cls, subject: Subject, target: Any, population: Table) -> "Question":
+    def of(
+        cls, model: FittedModel, table: Table, target: Any, population: Table
+    ) -> "Question":
         """A regressor's mean prediction is taken over ``population``."""
-        model, table = subject.model, subject.table
         if not model.is_regressor():
             labels = model.labels(table) if is_predicted(target) else target
             targets = per_row(labels, table.shape[0], "target")
-            return cls(subject, model.probability, targets)
+            return cls(model, table, model.probability, targets)
         if population.shape[0] == 1 and population is table:
             raise ValueError(
                 "One row is on neither side of its own mean prediction. Pass more "
@@ -88,14 +52,14 @@ class Question:
             )
         output = model.output_index(target)
         deviation = Deviation(model, output, model.values(population, output).mean())
-        return cls(subject, deviation, deviation.sides(table))
+        return cls(model, table, deviation, deviation.sides(table))
 
     def signed(self, given: Any) -> Matrix:
         """A matrix like the table, higher where a cell speaks for the target."""
         is_explanation = hasattr(given, "base_values")
         values = given.values if is_explanation else given
         values = values.tocsr() if issparse(values) else np.asarray(values, float)
-        schema, (n_rows, n_features) = self.subject.schema, self.subject.table.shape
+        schema, (n_rows, n_features) = self.model.schema, self.table.shape
         shape = (n_rows, *schema.row_shape)
         if values.shape[:-1] == shape and (layers := self._layers(values)) is not None:
             values, is_explanation = values[np.arange(n_rows), ..., layers], False
@@ -106,7 +70,7 @@ class Question:
             )
         if np.isnan(values.data if issparse(values) else values).any():
             raise ValueError("attributions contains NaN, which cannot be ranked.")
-        _check_rows(given, self.subject.table)
+        _check_rows(given, self.table)
         values = _in_order(values.reshape(n_rows, n_features), given, schema)
         if (against := self._against(given if is_explanation else None)).any():
             signs = sparse.diags_array(np.where(against, -1.0, 1.0), format="csr")
@@ -118,7 +82,7 @@ class Question:
         if isinstance(self.response, Deviation):
             output = self.response.output
             return output if output is not None and output < values.shape[-1] else None
-        classes = self.subject.model.classes
+        classes = self.model.classes
         if classes is None or len(classes) != values.shape[-1]:
             return None
         return class_positions(classes, self.targets, "target")
@@ -130,7 +94,7 @@ class Question:
             return self.targets < 0
         if explanation is None:
             return np.zeros(len(self.targets), dtype=bool)
-        return _of_other_class(explanation, self.subject.model.classes, self.targets)
+        return _of_other_class(explanation, self.model.classes, self.targets)
 
 
 def _check_output(explanation: Any, output: int | None) -> None:

@@ -1,0 +1,79 @@
+"""CatBoost's models, all of which are their own native boosters."""
+
+import json
+from collections.abc import Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import catboost
+import numpy as np
+
+from ..._inputs import Schema
+from ..._model.pieces import Description
+from ..._model.predictor import Call, Predictor
+from ..boosters import Booster, classifier
+from .trees import categorical_columns, loss_of, read
+
+
+class CatBoost(Booster):
+    trusted = ("sklearn", "catboost")
+
+    def is_fitted(self) -> bool:
+        return bool(self.model.is_fitted())
+
+    def stamp(self) -> Any:
+        model = self.model
+        if not model.is_fitted():
+            return False
+        return model.tree_count_, model.get_metadata().get("model_guid")
+
+    def stored_names(self) -> Sequence[str]:
+        return self.model.feature_names_ or []
+
+    def n_features(self) -> int | None:
+        # A refit leaves `n_features_in_` stale.
+        return super().n_features() and len(self.model.feature_names_)
+
+    def needs_array(self, schema: Schema) -> bool:
+        return self.n_features() is not None  # it reads levels, and never their codes
+
+    @cached_property
+    def calls(self) -> Predictor:
+        model, loss = self.model, loss_of(self.model)
+        # A ranker's own `predict` has no `prediction_type`.
+        predict = partial(catboost.CatBoost.predict, model)
+        margin = partial(predict, prediction_type="RawFormulaVal")
+        probability = partial(predict, prediction_type="Probability")
+        if loss.startswith(("MultiLogloss", "MultiCrossEntropy")):
+            return Predictor(value=probability, margin=margin)
+        if len(model.classes_):
+            seen = self._seen_classes()
+            if len(seen) < len(model.classes_):  # The others have a margin of -inf.
+                margin = partial(_columns, margin, seen)
+                probability = partial(_columns, probability, seen)
+            return classifier(model.classes_[seen], probability, margin)
+        if loss.startswith(("Logloss", "CrossEntropy")):
+            return classifier(np.arange(2), probability, margin)
+        return Predictor(value=model.predict, margin=margin)
+
+    def threshold(self, output: int | None = None) -> tuple[float, bool]:
+        return self.model.get_probability_threshold(), True
+
+    def trees(self, X: Any) -> Description:
+        return read(self.model)
+
+    def categories(self, X: Any) -> list[int]:
+        return categorical_columns(self.model)
+
+    def _seen_classes(self) -> list[int]:
+        """The positions in ``classes_`` of those that it has trees for.
+
+        ``classes_count`` and ``class_names`` can declare more than training met.
+        """
+        settings = json.loads(self.model.get_metadata().get("class_params", "{}"))
+        every = range(len(self.model.classes_))
+        return [int(k) for k in settings.get("class_to_label", every)]
+
+
+def _columns(output: Call, columns: list[int], X: Any) -> Any:
+    return output(X)[:, columns]

@@ -1,0 +1,167 @@
+"""A torch module, or a function of tensors."""
+
+import inspect
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from ..._engines.links import Affine
+from ..._engines.network.layers import RELU
+from ..._inputs import Schema, own_copy
+from ..._model.conventions import kind_of_method, predictor_of_function
+from ..._model.library import Library
+from ..._model.pieces import Description
+from ..._model.predictor import Predictor
+from ..._types import Indices
+from ..batches import flat_rows
+from ..sklearn.network import network_engine, own_layer
+from .engine import code_columns, read_network
+from .modules import gradient, recording, to_numpy
+from .network import Network, objects_named_by
+
+
+class Torch(Library):
+    #: How the model is called, once an input has shown that.
+    _network: Network | None = None
+
+    def stamp(self) -> Any:
+        # torch counts the writes to each tensor, and has no public name for that.
+        return [getattr(tensor, "_version", 0) for tensor in self.model.parameters()]
+
+    def needs_array(self, schema: Schema) -> bool:
+        return True
+
+    def opened(self, X: Any) -> Library:
+        return self
+
+    def claims_function(self, X: Any) -> bool:
+        """It is taken to, if it names torch or refuses arrays, and has a gradient."""
+        if self.hints.needs_tensors:
+            return True
+        if self.hints.tensors or _names_torch(self.model) or self._refuses_arrays(X):
+            self._network = _with_gradient(self.model, X)
+        return self._network is not None
+
+    def predictor(self, X: Any) -> Predictor:
+        network = self.network(X)
+        is_module = isinstance(getattr(self.model, "__self__", self.model), nn.Module)
+        kind = "logit" if is_module else kind_of_method(self.model)
+        eps = float(torch.finfo(network.dtype).eps)
+        predictor = predictor_of_function(network, X, self.hints.returns, kind, eps)
+        predictor = replace(predictor, integers=network.integers)
+        lacks_logits = predictor.classes is not None and predictor.margin is None
+        if lacks_logits and (logits := network.before_last_link(X)):
+            self.use(logits)
+            return replace(predictor, margin=logits, hides_margin=True)
+        return predictor
+
+    def read(self, X: Any, engine: str) -> Description | None:
+        network = self.network(X)
+        stack = None if engine == "torch" else _read_stack(network, X)
+        return stack or read_network(network, X)
+
+    def is_smooth(self) -> bool:
+        return True
+
+    def categories(self, X: Any) -> Indices:
+        return np.flatnonzero(code_columns(self.network(X), X))
+
+    def network(self, X: Any) -> Network:
+        """The call whose output is read: the margin's, where there is one."""
+        if self._network is None:
+            hints = self.hints
+            self._network = Network.find(self.model, X, hints.bundle, hints.select)
+        return self._network
+
+    def use(self, network: Network) -> None:
+        """Read this call of the model from now on."""
+        self._network = network
+
+    def _refuses_arrays(self, X: Any) -> bool:
+        try:
+            self.model(own_copy(X))
+        except (AttributeError, TypeError):  # as when it calls a method of tensors
+            return True
+        return False
+
+
+def _names_torch(function: Any) -> bool:
+    packages = torch, nn, nn.functional
+    return any(
+        isinstance(item, torch.Tensor | nn.Module)
+        or (inspect.ismodule(item) and item in packages)
+        for item in objects_named_by(function)
+    )
+
+
+def _with_gradient(function: Any, X: Any) -> Network | None:
+    """A function that takes tensors, unless it is written for arrays after all."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of torch.tensor(tensor), for one
+            network = Network.find(function, X)
+            with recording(network.holder):
+                (x,) = network.tensors(flat_rows(X, slice(2)))
+                x = x.requires_grad_().clone() if x.is_floating_point() else x
+                output = network.forward([x])
+                if x.requires_grad:
+                    gradient(output, x, torch.ones_like(output), strict=False)
+    except Exception:
+        return None
+    return network if output.requires_grad else None
+
+
+def _read_stack(network: Network, X: Any) -> Description | None:
+    """The exact engine, for a stack of Linear and ReLU; else None."""
+    if not network.is_plain(X):
+        return None
+    layers: list[Affine] = []
+    is_flat, is_rectified = len(np.shape(X)) == 2, False
+    for part in _parts(network.model):
+        kind = type(part) if _is_unhooked(part) else None
+        if kind is nn.Flatten and (part.start_dim, part.end_dim) == (1, -1):
+            is_flat = True
+        elif kind is nn.ReLU and layers:
+            is_rectified = True
+        elif kind is nn.Linear and is_flat:
+            weight = to_numpy(part.weight).T
+            bias = (
+                np.zeros(weight.shape[1]) if part.bias is None else to_numpy(part.bias)
+            )
+            layer = own_layer(weight, bias)
+            if layers and not is_rectified:
+                layer = layers.pop().then(layer)
+            layers.append(layer)
+            is_rectified = False
+        elif kind not in (nn.Identity, nn.Dropout):
+            return None
+    if not layers:
+        return None
+    if is_rectified:
+        width = len(layers[-1].offset)
+        layers.append(own_layer(np.eye(width), np.zeros(width)))
+    return network_engine(layers, RELU, torch.finfo(network.dtype).eps)
+
+
+def _parts(module: Any) -> Iterator[Any]:
+    """The modules that nested Sequentials run, in order."""
+    is_stack = isinstance(module, nn.Sequential) and all(
+        getattr(type(module), name) is getattr(nn.Sequential, name)
+        for name in ("forward", "__call__")
+    )
+    if is_stack and _is_unhooked(module):
+        for child in module:
+            yield from _parts(child)
+    else:
+        yield module
+
+
+def _is_unhooked(module: Any) -> bool:
+    """Whether the module does what its class does, with no hook or patch."""
+    hooked = module._forward_hooks or module._forward_pre_hooks
+    return not hooked and "forward" not in vars(module)

@@ -1,0 +1,143 @@
+"""Calling a model by the names of its methods, or a function by what it returns."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, softmax
+from sklearn.base import BaseEstimator, ClusterMixin, RegressorMixin, is_regressor
+
+from .._inputs import dense
+from .predictor import Call, Predictor, last_column
+
+_ASSUMED_LOGITS = (
+    "The model returns several columns, which are taken for the logits of classes. Say "
+    "what they are with returns='logit', 'value' or 'probability'."
+)
+_KINDS_OF_METHODS = {
+    "predict_proba": "probability",
+    "decision_function": "logit",
+    "predict_log_proba": "logit",
+}
+
+
+def predictor_of_model(model: Any, X: Any, returns: str) -> Predictor:
+    """For an estimator, an object with the methods of one, or a callable."""
+    if isinstance(model, type):
+        raise TypeError(
+            f"estimator is the class {model.__name__}. Pass an instance of it."
+        )
+    if isinstance(model, RegressorMixin):
+        return Predictor(value=model.predict)
+    if hasattr(model, "classes_") or hasattr(model, "predict_proba"):
+        return _of_classifier(model, X)
+    if isinstance(model, ClusterMixin) and hasattr(model, "predict"):
+        return Predictor(classes=np.unique(model.labels_), label=model.predict)
+    for function in (
+        getattr(model, "decision_function", None),
+        getattr(model, "predict", None),
+        model,
+    ):
+        if callable(function):
+            return predictor_of_function(function, X, returns, kind_of_method(function))
+    raise TypeError(
+        "estimator must be a model with predict, a torch module or a callable, got "
+        f"{model!r}."
+    )
+
+
+def predictor_of_function(
+    function: Call,
+    X: Any,
+    returns: str,
+    kind: str | None = None,
+    precision: float = 0.0,
+) -> Predictor:
+    """``kind`` is what several columns are if they are not distributions, if known."""
+    output = np.asarray(function(X))
+    if output.dtype.kind not in "biuf":
+        return Predictor(classes=np.unique(output), label=function)
+    n_columns = output.shape[1] if output.ndim > 1 else 1
+    if output.dtype.kind == "f":
+        precision = max(precision, float(np.finfo(output.dtype).eps))
+    is_distribution = (
+        n_columns > 1
+        and (output >= 0).all()
+        and np.allclose(output.sum(axis=1), 1, atol=max(1e-4, 2 * precision))
+    )
+    predictor: Callable[..., Predictor] = partial(Predictor, precision=precision)
+    if returns == "auto":
+        if n_columns == 1 or kind == "value":
+            returns = "value"
+        elif is_distribution:
+            returns = "probability"
+        else:
+            returns = kind or "logit"
+            predictor = partial(predictor, caveat="" if kind else _ASSUMED_LOGITS)
+    if returns == "value":
+        return predictor(value=function)
+    classes = np.arange(max(n_columns, 2))
+    if returns == "logit":
+        probability = partial(from_logits, function)
+        return predictor(classes, probability=probability, margin=function)
+    if n_columns == 1 or is_distribution:
+        return predictor(classes, probability=function)
+    return predictor(probability=function, outputs=(np.arange(2),) * n_columns)
+
+
+def kind_of_method(function: Any) -> str | None:
+    """What several columns are, as far as a bound method's name and owner tell."""
+    owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
+    if name == "predict" and isinstance(owner, BaseEstimator) and is_regressor(owner):
+        return "value"
+    return _KINDS_OF_METHODS.get(name)
+
+
+def from_logits(function: Call, X: Any) -> Any:
+    """The probabilities, from a function that gives their logits."""
+    logits = np.asarray(function(X), dtype=np.float64)
+    logits = logits.reshape(len(logits), -1)
+    return expit(logits) if logits.shape[1] == 1 else softmax(logits, axis=1)
+
+
+def _of_classifier(model: Any, X: Any) -> Predictor:
+    probability = getattr(model, "predict_proba", None)
+    classes = getattr(model, "classes_", None)
+    label = getattr(model, "predict", None)
+    several = isinstance(classes, list) and np.ndim(classes[0]) > 0
+    if several or (label and np.shape(label(X))[1:] not in ((), (1,))):
+        return _of_several_labels(model, X, classes if several else None)
+    if classes is None:
+        n_columns = np.asarray(model.predict_proba(X)).shape[1:]
+        classes, label = np.arange(max((*n_columns, 2))), None
+    if probability and len(classes) == 2:
+        probability = partial(last_column, probability)
+    margin = getattr(model, "decision_function", None)
+    if len(classes) > 2 and getattr(model, "decision_function_shape", "") == "ovo":
+        margin = None  # one value for each pair of classes, not for each class
+    return Predictor(
+        np.asarray(classes), probability=probability, margin=margin, label=label
+    )
+
+
+def _of_several_labels(model: Any, X: Any, classes: Any) -> Predictor:
+    """A classifier with several labels, or several outputs, a row."""
+    if not hasattr(model, "predict_proba") and hasattr(model, "decision_function"):
+        return Predictor(value=model.decision_function)
+    if classes is None:
+        classes = [np.arange(2)] * np.shape(model.predict(X))[1]
+    probability = getattr(model, "predict_proba", None)
+    return Predictor(
+        probability=probability and partial(_side_by_side, probability),
+        label=model.predict,
+        outputs=tuple(map(np.asarray, classes)),
+    )
+
+
+def _side_by_side(probability: Call, X: Any) -> Any:
+    """The probabilities of all outputs; of two classes, the second's alone."""
+    parts = probability(X)
+    if not isinstance(parts, list):
+        return dense(parts)
+    return np.hstack([p if p.shape[1] > 2 else p[:, -1:] for p in parts])

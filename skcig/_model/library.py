@@ -1,0 +1,327 @@
+"""What skcig needs to know of a modelling library, and which library a model is from.
+
+All such knowledge lives in ``skcig/_libraries``, in subclasses of :class:`Library`.
+Each is imported when one of its models turns up, so the table here holds only names.
+"""
+
+import inspect
+import sys
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from importlib import import_module
+from typing import Any, ClassVar
+
+import numpy as np
+
+from .._engines.base import Engine
+from .._inputs import Bundle, Schema, own_copy
+from .._types import Array, Indices
+from .conventions import predictor_of_function, predictor_of_model
+from .pieces import Description, Kind
+from .predictor import Predictor
+
+#: From a class, as "package.Class", or from a whole package, to its Library in
+#: ``_libraries``. A model's own class is looked up first, and then those it inherits.
+_LIBRARIES = {
+    "catboost.CatBoost": "catboost.library.CatBoost",
+    "category_encoders": "encoders.CategoryEncoders",
+    "feature_engine": "encoders.FeatureEngine",
+    "keras.Model": "keras.Keras",
+    "keras.SKLBase": "keras.KerasWrapper",
+    "lightgbm.CVBooster": "lightgbm.Folds",
+    "lightgbm": "lightgbm.LightGBM",
+    "sklearn.BaseEstimator": "sklearn.library.ScikitLearn",
+    "skorch.NeuralNet": "skorch.Skorch",
+    "statsmodels": "statsmodels.Statsmodels",
+    "torch.Module": "torch.library.Torch",
+    "transformers.Pipeline": "transformers.Transformers",
+    "xgboost": "xgboost.XGBoost",
+}
+#: A function has no class to know it by. Each of these that is loaded may claim it.
+_LIBRARIES_OF_FUNCTIONS = {"torch": "torch.library.Torch", "jax": "jax.Jax"}
+
+# Replacing a method whose name starts so changes no prediction.
+_HARMLESS = ("__", "fit", "partial_fit", "get_params", "set_", "score", "_abc")
+
+
+@dataclass(frozen=True, eq=False)
+class Hints:
+    """What the user said of the model: two parameters, and the form of X.
+
+    ``select`` or a ``bundle`` of inputs ``needs_tensors``, and so a network.
+    """
+
+    returns: str = "auto"
+    select: Any = None
+    bundle: Bundle | None = None
+    tensors: bool = False
+    needs_tensors: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Words:
+    """One text, as a model of words reads it.
+
+    Attributes
+    ----------
+    spans : ndarray of shape (n_words, 2)
+        Where each word starts and ends in the text, even one that is cut off.
+    engine : Engine
+        Its point holds how far each word is from absent, 0, to present, 1.
+    scores : callable
+        Gives the real model's scores with no word, and with all; of shape (2, K).
+    outputs : ndarray of shape (1, K)
+        What the user's own call returns for the text.
+    cut_at : int or None
+        The number of tokens that the model reads, if that is not all of them.
+    """
+
+    spans: Indices
+    engine: Engine
+    scores: Callable[[], Array]
+    outputs: Array
+    cut_at: int | None = None
+
+
+class Library:
+    """What one library's models are like. The defaults are scikit-learn's conventions.
+
+    An instance speaks of one model. Wherever a method takes ``X``, that is a valid
+    input of this model, after any steps before it. What a subclass says of margins,
+    thresholds and descriptions is only a claim: the gate holds it to the model.
+    """
+
+    #: The packages whose classes, unless altered, need fewer checks.
+    trusted: ClassVar[tuple[str, ...]] = ("sklearn",)
+    #: Whether a column with no name can be both a feature and the offset.
+    offset_can_be_feature: ClassVar[bool] = True
+    #: Whether its input is whole texts, to be explained by :meth:`words`.
+    takes_texts: ClassVar[bool] = False
+
+    def __init__(self, model: Any, hints: Hints | None = None) -> None:
+        self.model, self.hints = model, hints or Hints()
+
+    # Before there is any input.
+
+    def is_fitted(self) -> bool:
+        """Whether the model can predict as it stands."""
+        model = self.model
+        if isinstance(model, type) or not hasattr(model, "fit"):
+            return True
+        if hasattr(model, "__sklearn_is_fitted__"):
+            return bool(model.__sklearn_is_fitted__())
+        return has_learned(model) or not hasattr(model, "get_params")
+
+    def stamp(self) -> Any:
+        """Something quick to read that changes if the model is trained in place."""
+        return None
+
+    def scoring_method(self) -> str | None:
+        """The method that, if the user passes it bound, stands for the whole model."""
+        return None
+
+    def members(self) -> list[Any]:
+        """The fitted models to which a wrapper hands its own input."""
+        return []
+
+    def feature_names(self, schema: Schema) -> Sequence[str] | None:
+        """The column names that it was trained on, if it was given any."""
+        return getattr(self.model, "feature_names_in_", None)
+
+    def n_features(self) -> int | None:
+        """The number of columns that it insists on, if it has no names for them."""
+        return None
+
+    def needs_array(self, schema: Schema) -> bool:
+        """Whether, having no names, it should get an array in place of a frame."""
+        return self.n_features() is not None
+
+    def encodes(self) -> tuple[Collection[Any] | None, Kind]:
+        """For a step, the columns that it encodes or bins, or None for all; and how."""
+        return (), Kind.VALUE
+
+    # Calling it.
+
+    def opened(self, X: Any) -> "Library":
+        """The library that calls and reads the model, if only an input can tell."""
+        model = self.model
+        has_methods = hasattr(model, "predict") or hasattr(model, "predict_proba")
+        if callable(model) and not isinstance(model, type) and not has_methods:
+            for package, name in _LIBRARIES_OF_FUNCTIONS.items():
+                if package in sys.modules:
+                    library = _load(name)(model, self.hints)
+                    if library.claims_function(X):
+                        return library
+        if self.hints.needs_tensors:
+            what = "A tuple or dict of inputs" if self.hints.bundle else "select"
+            raise ValueError(
+                f"{what} needs a torch module or a function of tensors; for a skorch "
+                "net, pass net.module_. For any other model pass one table, and a "
+                "function that returns one array."
+            )
+        return self
+
+    def claims_function(self, X: Any) -> bool:
+        """Whether the model, a bare function, is written for this library."""
+        return False
+
+    def predictor(self, X: Any) -> Predictor:
+        """The ways to call the model. It is asked for before :meth:`read`."""
+        return predictor_of_model(self.model, X, self.hints.returns)
+
+    def threshold(self, output: int | None = None) -> tuple[float, bool] | None:
+        """Where a second class's label begins; and whether that is a probability.
+
+        None stands for the usual place. ``output`` picks one of several labels a row.
+        """
+        return None
+
+    def margin_with_offset(self, X: Any, offsets: Array) -> Array | None:
+        """The margin when each row has an offset; None if the model takes none."""
+        return None
+
+    def prediction_with_offset(self, X: Any, offsets: Array) -> Array | None:
+        """The same after the link; None to have the link found from its outputs."""
+        return None
+
+    # Reading it.
+
+    def read(self, X: Any, engine: str) -> Description | None:
+        """The model in the pieces of ``skcig.extend``; None to use the black box.
+
+        It describes the margin, if the predictor has one. ``engine`` is the explainer's
+        parameter, and matters only where several engines would do. For a setting that
+        cannot be reproduced exactly, raise ``UnsupportedModelError``.
+        """
+        return None
+
+    def is_smooth(self) -> bool:
+        """Whether it has gradients, so that even the black box blends its columns."""
+        return False
+
+    def categories(self, X: Any) -> Sequence[int] | Indices:
+        """The positions of the columns that the model itself takes as codes."""
+        return []
+
+    def words(self, text: str) -> Words:
+        """One text, for a library that ``takes_texts``."""
+        raise NotImplementedError
+
+
+def library_of(model: Any, hints: Hints | None = None) -> Library:
+    """The library of a model, as far as its class tells."""
+    if inspect.ismethod(model):
+        owner = library_of(model.__self__, hints)
+        if owner.scoring_method() == model.__name__:
+            return owner
+    cls: type = type(model)
+    return _library_class(cls)(model, hints)
+
+
+def open_model(
+    model: Any, X: Any, hints: Hints | None = None
+) -> tuple[Library, Predictor]:
+    """The library that reads a model with no steps before it, and how to call it."""
+    X = own_copy(X)
+    predict = next((own.predict for own in registered(model) if own.predict), None)
+    if predict is None:
+        library = library_of(model, hints).opened(X)
+        return library, _on_copies(library.predictor(X))
+    library, classes = Library(model, hints), getattr(model, "classes_", None)
+    returns = library.hints.returns
+    if classes is not None and returns == "auto":
+        returns = "probability"
+    predictor = predictor_of_function(partial(predict, model), X, returns)
+    if classes is not None and predictor.classes is not None:
+        predictor = replace(predictor, classes=np.asarray(classes))
+    return library, _on_copies(predictor)
+
+
+def _on_copies(predictor: Predictor) -> Predictor:
+    """The same calls, each on a copy of X, since some models write to it."""
+    calls: dict[str, Any] = {
+        name: lambda X, call=call: call(own_copy(X))
+        for name, call in vars(predictor).items()
+        if callable(call)
+    }
+    return replace(predictor, **calls)
+
+
+@dataclass(frozen=True)
+class Registration:
+    """The arguments of one call of ``skcig.extend.register``."""
+
+    cls: type | str
+    reader: Callable[[Any, Any], Description | None]
+    predict: Callable[[Any, Any], Any] | None
+
+
+#: The latest comes first.
+REGISTRATIONS: list[Registration] = []
+
+
+def registered(model: Any) -> list[Registration]:
+    """What the user has registered for a model."""
+    return [
+        own
+        for own in REGISTRATIONS
+        if (
+            own.cls in map(_class_name, type(model).__mro__)
+            if isinstance(own.cls, str)
+            else isinstance(model, own.cls)
+        )
+    ]
+
+
+def is_altered(model: Any, among: Collection[str] | None = None) -> bool:
+    """Whether a subclass or a patch replaces a trusted method, or one ``among``."""
+    classes, trusted = type(model).__mro__, library_of(model).trusted
+    known = [cls for cls in classes if package_of(cls) in trusted]
+    own = [vars(cls) for cls in classes[:-1] if cls not in known]
+    patches = {k: v for k, v in getattr(model, "__dict__", {}).items() if callable(v)}
+    replaced = {name for names in (*own, patches) for name in names}
+    return any(
+        hasattr(cls, name)
+        for name in replaced
+        if (name in among if among else not name.startswith(_HARMLESS))
+        for cls in known
+    )
+
+
+def is_plain(model: Any, base: Any) -> bool:
+    """Whether ``model`` is a ``base`` that predicts and transforms as one."""
+    return isinstance(model, base) and not is_altered(model)
+
+
+def is_trusted(model: Any) -> bool:
+    """Whether all that ``model`` does is a trusted package's, and none the user's."""
+    trusted = library_of(model).trusted
+    return package_of(type(model)) in trusted and not is_altered(model)
+
+
+def has_learned(model: Any) -> bool:
+    """scikit-learn's sign of a fit: an attribute whose name ends in an underscore."""
+    return any(name.endswith("_") for name in getattr(model, "__dict__", ()))
+
+
+def package_of(cls: type) -> str:
+    return cls.__module__.partition(".")[0]
+
+
+def _class_name(cls: type) -> str:
+    return f"{package_of(cls)}.{cls.__name__}"
+
+
+@lru_cache(maxsize=1024)
+def _library_class(cls: type) -> type[Library]:
+    for base in cls.__mro__:
+        for key in (_class_name(base), package_of(base)):
+            if key in _LIBRARIES:
+                return _load(_LIBRARIES[key])
+    return Library
+
+
+def _load(name: str) -> Any:
+    module, _, cls = name.rpartition(".")
+    return getattr(import_module(f"skcig._libraries.{module}"), cls)

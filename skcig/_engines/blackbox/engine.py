@@ -13,17 +13,15 @@ import numpy as np
 from scipy import sparse
 
 from ..._chunks import slices
-from ..._inputs import dense
 from ..._types import Array, Indices, Matrix, issparse
-from ..base import Engine, Estimate, Layout, Paths, Segments, differs
-from ..errors import integrate, integrate_with_errors
+from ..base import Engine, Estimate, Layout, PathBatch, Paths, Segments, differs
+from ..draws import Keys, derive, uniform
+from ..errors import integrate, integrate_pairs
+from ..lines import Lines, ramps
 from ..objective import Objective
-from .calls import Model
-from .draws import Keys, derive, uniform
-from .knots import Trips, place
-from .lines import Lines, ramps
+from .calls import ModelOnLines
 from .shapley import Players, count_coalitions, share
-from .steps import EXACT_ALONE, EXACT_MIXED, Steps
+from .steps import EXACT_ALONE, EXACT_MIXED, Steps, Trips
 
 #: About how many numbers describe the steps that are worked on together.
 CHUNK_CELLS = 2**19
@@ -97,34 +95,26 @@ class BlackBoxEngine(Engine):
         at_once = replace(layout, flips=np.ones_like(layout.flips))
         for is_middle in (False, True):
             chosen = np.flatnonzero(segments.middle == is_middle)
+            own = at_once if is_middle else layout
             # Enumerating the coalitions of the flips takes the most room.
             cells = len(layout.owners) + is_middle * 2**EXACT_ALONE // 16
             for some in slices(len(chosen), CHUNK_CELLS // (5 * cells)):
                 i = chosen[some]
-                lines = Lines.between(
-                    segments.starts[i],
-                    segments.ends[i],
-                    at_once if is_middle else layout,
-                )
+                lines = Lines.between(segments.starts[i], segments.ends[i], own)
                 n_steps = np.full(len(i), _STEPS_FOR_FLIPS if is_middle else 1)
                 trips = Trips(objective.take(i), n_steps, False, segments.keys[i])
                 line, feature, values = self._credit(lines, trips)
                 np.add.at(credits, (i[line], feature), values)
         return layout.slopes_of(credits, segments.moves)
 
-    def attribute(self, paths: Paths) -> Matrix:
-        return integrate(self._by_steps, paths, paths.width)
-
     def estimate(self, paths: Paths) -> Estimate:
-        return integrate_with_errors(self._by_steps, paths, paths.width)
+        return integrate(self._by_steps, paths, keeps_sparse=True)
 
     def pairs(self, paths: Paths) -> Matrix:
-        each = np.arange(len(paths.weights))
-        values = self._by_steps(paths, each, each, finer=False)
-        return dense(values) / paths.weights[:, None]
+        return integrate_pairs(self._by_steps, paths)
 
     def n_calls(self, paths: Paths) -> int:
-        """About how many rows :meth:`attribute` would pass to the model.
+        """About how many rows :meth:`estimate` passes to the model, errors aside.
 
         By default a smooth model needs less than half of this.
         """
@@ -138,19 +128,25 @@ class BlackBoxEngine(Engine):
         calls = _count_calls(_lines(paths, plan, row, trip), plan.n_steps[trip])
         return round(n_rows * plan.n_steps.sum() * np.mean(calls / plan.n_steps[trip]))
 
-    def _by_steps(
-        self, paths: Paths, rows: Indices, baselines: Indices, *, finer: bool
-    ) -> Matrix:
+    def _by_steps(self, batch: PathBatch, finer: bool) -> Matrix:
         """The black box's :class:`Rule`."""
+        paths, rows, is_adaptive = batch.paths, batch.row, batch.paths.n_steps is None
         plan = Plan.of(paths.weights, paths.n_steps, paths.seed)
         plan = plan.finer() if finer else plan
-        pairs, trips = plan.trips_from(baselines)
+        pairs, trips = plan.trips_from(batch.baseline)
         shape = len(rows), paths.layout.n_features
 
         def credits() -> Iterator[tuple[Indices, Indices, Array]]:
             for some in slices(len(trips), _chunk_size(paths, plan.n_steps[trips])):
                 pair, trip = pairs[some], trips[some]
-                line, feature, values = self._travel(paths, plan, rows[pair], trip)
+                objective, n_steps = (
+                    paths.objective.take(rows[pair]),
+                    plan.n_steps[trip],
+                )
+                line, feature, values = self._credit(
+                    _lines(paths, plan, rows[pair], trip),
+                    Trips(objective, n_steps, is_adaptive, plan.keys[trip]),
+                )
                 yield pair[line], feature, values * plan.weights[trip][line]
 
         if issparse(paths.rows):
@@ -160,18 +156,10 @@ class BlackBoxEngine(Engine):
             np.add.at(total.ravel(), pair * shape[1] + feature, values)
         return total
 
-    def _travel(
-        self, paths: Paths, plan: Plan, row: Indices, trip: Indices
-    ) -> tuple[Indices, Indices, Array]:
-        """The shares of some trips to some rows."""
-        objective, adaptive = paths.objective.take(row), paths.n_steps is None
-        trips = Trips(objective, plan.n_steps[trip], adaptive, plan.keys[trip])
-        return self._credit(_lines(paths, plan, row, trip), trips)
-
     def _credit(self, lines: Lines, trips: Trips) -> tuple[Indices, Indices, Array]:
         """The line, the feature and the size of each share."""
-        model = Model(partial(self.scores, layout=lines.layout), lines)
-        steps = Steps.between(place(model, trips), model, trips)
+        model = ModelOnLines(partial(self.scores, layout=lines.layout), lines)
+        steps = Steps.of(model, trips)
         players = Players.of(differs(steps.start, steps.end), steps.line, lines)
         return steps.line[players.step], players.feature, share(model, steps, players)
 
@@ -213,10 +201,8 @@ def _sparse_sum(
     for row, feature, values in credits:
         parts.append(sparse.coo_array((values, (row, feature)), shape=shape))
         parts[-1].sum_duplicates()
-    row, feature, values = (
-        np.concatenate([getattr(part, name) for part in parts])
-        for name in ("row", "col", "data")
-    )
-    total = sparse.csr_array((values, (row, feature)), shape=shape)
+    values = np.concatenate([part.data for part in parts])
+    cells = np.concatenate([part.coords for part in parts], axis=1)
+    total = sparse.csr_array((values, tuple(cells)), shape=shape)
     total.eliminate_zeros()
     return total

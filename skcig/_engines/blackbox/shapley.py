@@ -15,30 +15,23 @@ from scipy.special import comb
 
 from ..._chunks import slices
 from ..._types import Array, Indices, Mask
-from .calls import Model, Request
-from .draws import derive, permutations
-from .lines import Lines, ramps
+from ..draws import derive, permutations
+from ..lines import Lines, ramps
+from .calls import ModelOnLines, Request
 from .steps import Steps
 
 
 @dataclass(frozen=True, eq=False)
 class Players:
-    """The features that move in N steps, listed step after step.
+    """The features that move in N steps, listed step after step."""
 
-    Attributes
-    ----------
-    step, feature : ndarray of shape (n_players,)
-    count, first : ndarray of shape (N,)
-        How many players each step has, and where they start in the list.
-    seats : ndarray of shape (N, w)
-        The number, within the step, of the player that moves each column.
-    """
-
-    step: Indices
-    feature: Indices
-    count: Indices
-    first: Indices
-    seats: Indices
+    step: Indices  # (n_players,)
+    feature: Indices  # (n_players,)
+    #: How many players each step has, and where they start in the list.
+    count: Indices  # (N,)
+    first: Indices  # (N,)
+    #: The number, within the step, of the player that moves each column.
+    seats: Indices  # (N, w)
 
     @classmethod
     def of(cls, moving: Mask, line: Indices, lines: Lines) -> "Players":
@@ -154,7 +147,7 @@ def count_coalitions(n_players: Indices, n_walks: Indices, n_exact: Indices) -> 
     )
 
 
-def share(model: Model, steps: Steps, players: Players) -> Array:
+def share(model: ModelOnLines, steps: Steps, players: Players) -> Array:
     """Each player's part of its step's change."""
     exact = is_enumerated(players.count, steps.n_walks, steps.n_exact)
     tables = [

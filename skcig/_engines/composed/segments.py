@@ -5,7 +5,7 @@ is complete for any knots, and tends to the integrated gradients as they close u
 a segment is halved while a step bends it, or while it holds much of a coupled change.
 """
 
-from dataclasses import dataclass
+from enum import IntEnum
 from functools import partial
 
 import numpy as np
@@ -13,11 +13,10 @@ import numpy as np
 from ..._chunks import slices
 from ..._inputs import dense
 from ..._types import Array, Indices, Mask, Matrix
-from ..base import Cuts, Engine, Estimate, Paths, Segments
-from ..blackbox.draws import Keys, derive, uniform
-from ..blackbox.knots import WINDOW
-from ..blackbox.lines import Lines, ramps
-from ..errors import integrate, integrate_with_errors
+from ..base import Cuts, Engine, Estimate, Layout, PathBatch, Paths, Segments
+from ..draws import Keys, derive, uniform
+from ..errors import integrate, integrate_pairs
+from ..lines import WINDOW, Knots, Lines
 from ..objective import Objective
 
 # The paths' errors are nearly independent, so a baseline of weight w gets
@@ -37,121 +36,152 @@ _MOST_GROWTH = 32  # in a path's number of segments
 _NARROW = 2.0**-17  # half of a segment around a crossing, whose time is rounded
 _USUAL_CROSSINGS = 256
 _CELLS = 2**18  # in the first knots of the paths that are worked on together
+_INHERITED = "tolerance rounding is_sampled takes_steps may_bend is_opaque"
 
 
-@dataclass(frozen=True, eq=False)
-class _Knots:
-    """Times on the paths, listed path after path from t = 0 to t = 1.
+class Roughness(IntEnum):
+    """Which of two things can jump: a model's scores, and a function of them."""
 
-    ``is_open`` marks the knots that start a segment which may still be halved.
-    """
+    SMOOTH, ONE_JUMPS, BOTH_JUMP = range(3)
 
-    path: Indices
-    times: Array
-    is_open: Mask
-
-    def halved(self, at: Indices) -> "_Knots":
-        """With the segments ``at`` halved, and only their halves open."""
-        is_open = np.zeros(len(self.path), dtype=bool)
-        is_open[at] = True
-        return _Knots(
-            np.insert(self.path, at + 1, self.path[at]),
-            np.insert(self.times, at + 1, self.middles(at)),
-            np.insert(is_open, at + 1, True),
-        )
-
-    def around(self, path: Indices, times: Array) -> "_Knots":
-        """With a narrow segment around each of these times."""
-        is_open = np.concatenate([self.is_open, np.repeat([False, True], len(path))])
-        path = np.concatenate([self.path, path, path])
-        times = np.concatenate([self.times, times - _NARROW, times + _NARROW])
-        is_kept = (np.abs(times - 0.5) > WINDOW) & (times > 0) & (times < 1)
-        is_kept[: len(self.path)] = True
-        order = np.flatnonzero(is_kept)[np.lexsort((times[is_kept], path[is_kept]))]
-        return _Knots(path[order], times[order], is_open[order])
-
-    def middles(self, at: Indices) -> Array:
-        return (self.times[at] + self.times[at + 1]) / 2
+    def under(self, other: "Roughness") -> "Roughness":
+        """That of a function, as rough as ``other``, of scores as rough as this."""
+        return Roughness(min(self + other, Roughness.BOTH_JUMP))
 
 
-def attribute_by_segments(engine: Engine, paths: Paths) -> Matrix:
-    """What ``engine.attribute`` returns, from ``engine.slopes``."""
-    return integrate(partial(_by_segments, engine), paths)
+class Composed(Engine):
+    """A part of a composed model. It can say where a path needs short segments."""
+
+    #: Whether it holds a step of which nothing is known but what it returns.
+    is_opaque: bool = False
+    #: Whether :meth:`bends` has any columns.
+    may_bend: bool = False
+
+    def estimate(self, paths: Paths) -> Estimate:
+        is_exact = not self.may_err(paths.objective)
+        return integrate(partial(by_segments, self), paths, is_exact=is_exact)
+
+    def pairs(self, paths: Paths) -> Matrix:
+        return integrate_pairs(partial(by_segments, self), paths)
+
+    def roughness(self, objective: Objective) -> Roughness:
+        return Roughness(1 + (not objective.is_smooth))
+
+    def entangles(self, segments: Segments) -> Mask:
+        """The segments in which a step mixes a column that flips with others."""
+        return np.zeros(len(segments.first), dtype=bool)
+
+    def bends(self, points: Array, layout: Layout) -> Array:
+        """Values that should run nearly straight along a segment, in typical units."""
+        raise NotImplementedError
+
+    def _inherit(self, *parts: Engine) -> None:
+        """Be as inexact as the worst of these parts, and cost as much as all."""
+        for name in _INHERITED.split():
+            worst = max(getattr(part, name, False) for part in parts)
+            object.__setattr__(self, name, worst)  # since the dataclasses are frozen
+        object.__setattr__(self, "cost", sum(part.cost for part in parts))
+        object.__setattr__(self, "shares_jumps", all(p.shares_jumps for p in parts))
 
 
-def estimate_by_segments(engine: Engine, paths: Paths) -> Estimate:
-    """What ``engine.estimate`` returns."""
-    if not engine.may_err(paths.objective):
-        return Estimate(attribute_by_segments(engine, paths))
-    return integrate_with_errors(partial(_by_segments, engine), paths)
+# A member may be a plain model, which knows nothing of composition. These ask either.
 
 
-def pairs_by_segments(engine: Engine, paths: Paths) -> Array:
-    """What ``engine.pairs`` returns."""
-    each = np.arange(len(paths.weights))
-    return _by_segments(engine, paths, each, each, finer=False) / paths.weights[:, None]
+def roughness_of(engine: Engine, objective: Objective) -> Roughness:
+    if isinstance(engine, Composed):
+        return engine.roughness(objective)
+    return Roughness((not engine.has_gradient) + (not objective.is_smooth))
 
 
-def _by_segments(
-    engine: Engine, paths: Paths, rows: Indices, baselines: Indices, *, finer: bool
-) -> Array:
+def entangled_by(engine: Engine, segments: Segments) -> Mask:
+    if isinstance(engine, Composed):
+        return engine.entangles(segments)
+    return np.zeros(len(segments.first), dtype=bool)
+
+
+def bends_of(engine: Engine, points: Array, layout: Layout) -> Array:
+    if isinstance(engine, Composed) and engine.may_bend:
+        return engine.bends(points, layout)
+    return np.empty((len(points), 0))
+
+
+def by_segments(engine: Engine, batch: PathBatch, finer: bool) -> Array:
     """The :class:`Rule` of an engine that has slopes."""
+    paths = batch.paths
     p, m = paths.rows.shape[1], len(paths.weights)
     cuts = engine.cuts(paths.objective)
     n_steps = np.maximum(np.round(_STEPS * np.sqrt(paths.weights)), _FEWEST_STEPS)
     n_steps = np.full(m, paths.n_steps or n_steps if cuts else 1).astype(np.intp)
-    if finer:
+    if finer:  # for the check of the error
         n_steps = 2 * np.maximum(n_steps, _USUAL_STEPS if cuts else 2)
+    # Each baseline has its own random numbers, whatever rows are explained with it.
     keys = derive(derive(np.zeros(1, np.uint64), paths.seed), np.arange(m))
-    values = np.empty((len(rows), paths.layout.n_features))
+    values = np.empty((len(batch.row), paths.layout.n_features))
     # A member's jump can carry a rough link across a step, and the next one back again.
-    at_crossings = Cuts.COUPLING in cuts and engine.roughness(paths.objective) == 2
-    n_knots = n_steps[baselines].mean() + 3 + at_crossings * _USUAL_CROSSINGS
-    for pairs in slices(len(rows), int(_CELLS / (max(p, 16) * n_knots))):
-        row, baseline = rows[pairs], baselines[pairs]
-        starts, ends = dense(paths.baselines[baseline]), dense(paths.rows[row])
+    at_crossings = Cuts.COUPLING in cuts and (
+        roughness_of(engine, paths.objective) is Roughness.BOTH_JUMP
+    )
+    n_knots = n_steps[batch.baseline].mean() + 3 + at_crossings * _USUAL_CROSSINGS
+    for pairs in slices(len(batch.row), int(_CELLS / (max(p, 16) * n_knots))):
+        some = batch.take(pairs)
+        starts, ends, baseline = dense(some.starts), dense(some.ends), some.baseline
         lines = Lines.between(starts, ends, paths.layout)
-        objective = paths.objective.take(row)
-        knots = _even_knots(lines, n_steps[baseline], bool(cuts), keys[baseline])
+        objective = some.objective
+        crossings = np.empty(0, np.intp), np.empty(0)
         if at_crossings:
-            whole = Segments.between(starts, ends, paths.layout)
-            knots = knots.around(*engine.crossings(whole))
+            crossings = engine.crossings(Segments.between(starts, ends, paths.layout))
+        steps, own_keys = n_steps[baseline], keys[baseline]
+        knots, at = _first_knots(lines, steps, own_keys, bool(cuts), *crossings)
         if cuts:
-            knots = _refined(knots, lines, n_steps[baseline], engine, objective)
-        segments, path = _segments(knots, lines, keys[baseline])
+            knots = _refined(knots, at, lines, steps, engine, objective)
+        segments, path = _segments(knots, lines, own_keys)
         credits = engine.slopes(segments, objective.take(path)) * segments.moves
-        credits = np.add.reduceat(credits, np.searchsorted(path, range(len(row))))
-        values[pairs] = paths.layout.fold(credits * paths.weights[baseline, None])
+        credits = np.add.reduceat(credits, np.searchsorted(path, range(len(ends))))
+        values[pairs] = paths.layout.fold(credits * some.weights[:, None])
     return values
 
 
-def _even_knots(lines: Lines, n_steps: Indices, is_cut: bool, keys: Keys) -> _Knots:
-    """Even steps, and a narrow segment around t = ½.
+def _first_knots(
+    lines: Lines,
+    n_steps: Indices,
+    keys: Keys,
+    is_cut: bool,
+    crossed: Indices,
+    when: Array,
+) -> tuple[Knots, Indices]:
+    """Even steps, and narrow segments around t = ½ and around some lines' crossings.
 
-    Trees often split midway between two values, which is when the flips happen. The
-    other knots are shifted off round times, where they would part what jumps together.
+    Trees often split midway between two values, which is when the flips happen. Also
+    returns the segments that may be halved: not the narrow ones, which are instants.
     """
     glides = lines.n_gliding > 0
-    n_steps = np.where(glides, n_steps, 1)
-    path, index = ramps(n_steps + 1)
-    times = (index + 0.9 * (uniform(keys) - 0.5)[path]) / n_steps[path]
-    times = np.where(index % n_steps[path] == 0, index / n_steps[path], times)
-    kept = np.abs(times - 0.5) > 2 * WINDOW
+    even = Knots.even(np.where(glides, n_steps, 1), 0.9 * (uniform(keys) - 0.5))
+    kept = np.abs(even.times - 0.5) > 2 * WINDOW
+    parts = [(even.line[kept], even.times[kept], glides[even.line[kept]])]
     middle = np.flatnonzero(glides & (is_cut | (lines.n_flipping > 0)))
-    path = np.concatenate([path[kept], middle, middle])
-    around = np.repeat([0.5 - WINDOW, 0.5 + WINDOW], len(middle))
-    times = np.concatenate([times[kept], around])
-    order = np.lexsort((times, path))
-    path, times = path[order], times[order]
-    return _Knots(path, times, glides[path] & (times < 1) & (times != 0.5 - WINDOW))
+    for side in (-1, 1):
+        times = when + side * _NARROW
+        kept = (np.abs(times - 0.5) > WINDOW) & (times > 0) & (times < 1)
+        line = np.append(middle, crossed[kept])
+        times = np.append(np.full(len(middle), 0.5 + side * WINDOW), times[kept])
+        parts.append((line, times, np.full(len(line), side > 0)))
+    line, times, may_halve = map(np.concatenate, zip(*parts))
+    order = np.lexsort((times, line))
+    at = np.flatnonzero((may_halve & (times < 1))[order])
+    return Knots.at(line[order], times[order]), at
 
 
 def _refined(
-    knots: _Knots, lines: Lines, n_steps: Indices, engine: Engine, objective: Objective
-) -> _Knots:
-    """Halve segments until each is resolved, on the evidence of its own path alone."""
+    knots: Knots,
+    at: Indices,
+    lines: Lines,
+    n_steps: Indices,
+    engine: Engine,
+    objective: Objective,
+) -> Knots:
+    """Halve the segments ``at`` until each is resolved, on its own path's evidence."""
     cuts, layout = engine.cuts(objective), lines.layout
-    limits = _BENDS[engine.roughness(objective)]
+    limits = _BENDS[roughness_of(engine, objective)]
 
     def observe(path: Indices, times: Array, depth: int) -> Array:
         """The objective, where it counts, and then the values that should not bend."""
@@ -159,28 +189,26 @@ def _refined(
         outputs = np.zeros(len(path))
         if Cuts.COUPLING in cuts and depth < _CHANGE_DEPTH:
             outputs = objective.take(path)(engine.scores(points, layout))
-        return np.column_stack([outputs, engine.bends(points, layout)])
+        return np.column_stack([outputs, bends_of(engine, points, layout)])
 
-    seen = observe(knots.path, knots.times, 0)
-    at = np.flatnonzero(knots.times < 1)
-    travel = np.bincount(knots.path[at], np.abs(seen[at + 1, 0] - seen[at, 0]))
-    most = np.bincount(knots.path) + _MOST_GROWTH * n_steps
+    seen = observe(knots.line, knots.times, 0)
+    travel = np.bincount(knots.line[knots.first], abs(np.diff(seen[:, 0]))[knots.first])
+    most = np.bincount(knots.line) + _MOST_GROWTH * n_steps
     for depth in range(_BEND_DEPTH):
-        has_room = np.bincount(knots.path) < most
-        at = np.flatnonzero(knots.is_open & has_room[knots.path])
+        has_room = np.bincount(knots.line) < most
+        at = at[has_room[knots.line[at]]]
         if not len(at):
             break
-        path = knots.path[at]
+        path = knots.line[at]
         start, end = seen[at], seen[at + 1]
         middle = observe(path, knots.middles(at), depth)
         rough = _is_bent(start[:, 1:], middle[:, 1:], end[:, 1:], limits, n_steps[path])
         if depth < _CHANGE_DEPTH:
-            change = np.abs(
-                np.diff([start[:, 0], middle[:, 0], end[:, 0]], axis=0)
-            ).sum(0)
+            change = abs(middle[:, 0] - start[:, 0]) + abs(end[:, 0] - middle[:, 0])
             rough |= change > travel[path] / (2 * n_steps[path])
-        knots = knots.halved(at[rough])
-        seen = np.insert(seen, at[rough] + 1, middle[rough], axis=0)
+        at = at[rough]
+        knots, seen = knots.halved(at), np.insert(seen, at + 1, middle[rough], axis=0)
+        at = ((at + np.arange(len(at)))[:, None] + [0, 1]).ravel()  # both new halves
     return knots
 
 
@@ -198,11 +226,11 @@ def _is_bent(
     return (is_bent | (np.isfinite(start) != np.isfinite(end))).any(axis=1)
 
 
-def _segments(knots: _Knots, lines: Lines, keys: Keys) -> tuple[Segments, Indices]:
+def _segments(knots: Knots, lines: Lines, keys: Keys) -> tuple[Segments, Indices]:
     """The segments between the knots, and the path of each."""
-    points = lines.at(knots.path, knots.times, knots.times > 0.5)
-    first = np.flatnonzero(knots.times < 1)
-    path, times = knots.path[first], knots.times[first]
+    points = lines.at(knots.line, knots.times, knots.times > 0.5)
+    first = knots.first
+    path, times = knots.line[first], knots.times[first]
     middle = (times == 0.5 - WINDOW) | (lines.n_gliding == 0)[path]
     keys = derive(keys[path], times * 2**40)
     return Segments(points, first, middle, keys, lines.layout), path

@@ -10,20 +10,18 @@ from scipy import sparse
 
 from ..._types import Array, Indices, Sparse
 
+
+def record(**fields: Any) -> np.dtype[Any]:
+    """A dtype whose fields are attributes, in compiled code and with the JIT off."""
+    return np.dtype((np.record, np.dtype(list(fields.items()), align=True)))
+
+
 #: A leaf has ``left == -1``, and ``right`` is its row of the values. A split sends
 #: NaN by ``missing_left``. Any other value goes left if it is at most ``threshold``;
 #: or, where ``subset`` is not -1, if it is a code below ``threshold`` whose bit is
 #: set in the bytes that start at ``subset``.
-NODE = np.dtype(
-    [
-        ("threshold", np.float64),
-        ("left", np.int32),
-        ("right", np.int32),
-        ("column", np.int32),
-        ("subset", np.int32),
-        ("missing_left", np.bool_),
-    ],
-    align=True,
+NODE = record(
+    threshold="f8", left="i4", right="i4", column="i4", subset="i4", missing_left="?"
 )
 
 
@@ -63,36 +61,23 @@ class Tree:
 
 
 class Forest(NamedTuple):
-    """Trees whose leaves add up to the scores, in a form that Numba accepts.
+    """Trees whose leaves add up to the scores, in a form that Numba accepts."""
 
-    Attributes
-    ----------
-    nodes : ndarray of NODE
-        Their ``column`` is a position in ``columns``.
-    roots, sizes : ndarray of shape (n_trees,)
-        Each tree's first node, and its number of nodes.
-    subsets : ndarray of uint8
-    values : ndarray of shape (n_leaves, width)
-    outputs : ndarray of shape (n_leaves,)
-        The first of the ``width`` scores to which each leaf adds.
-    tree_outputs : ndarray of shape (n_trees,)
-        The same for each tree, whose leaves all agree on it.
-    intercept : ndarray of shape (K,)
-    columns : ndarray
-        The model's columns that some split uses, in order.
-    depth : int
-        No way to a leaf has more splits.
-    """
-
-    nodes: NDArray[Any]
-    roots: Indices
-    sizes: Indices
+    #: Their ``column`` is a position in ``columns``.
+    nodes: NDArray[Any]  # of NODE
+    #: Each tree's first node, and its number of nodes.
+    roots: Indices  # (n_trees,)
+    sizes: Indices  # (n_trees,)
     subsets: NDArray[np.uint8]
-    values: Array
-    outputs: Indices
-    tree_outputs: Indices
-    intercept: Array
+    values: Array  # (n_leaves, width)
+    #: The first of the ``width`` scores to which each leaf adds.
+    outputs: Indices  # (n_leaves,)
+    #: The same for each tree, whose leaves all agree on it.
+    tree_outputs: Indices  # (n_trees,)
+    intercept: Array  # (K,)
+    #: The model's columns that some split uses, in order.
     columns: Indices
+    #: The most splits on the way to any leaf.
     depth: int
 
 
@@ -173,9 +158,8 @@ def side_by_side(
             np.minimum(first + score, n_scores - width)
             for first in (forest.outputs, forest.tree_outputs)
         )
-        own = (forest.outputs + score - outputs)[:, None] + range(
-            forest.values.shape[1]
-        )
+        shifts = forest.outputs + score - outputs
+        own = shifts[:, None] + np.arange(forest.values.shape[1])
         values = np.zeros((len(outputs), width))
         np.put_along_axis(values, own, forest.values, axis=1)
         parts.append(

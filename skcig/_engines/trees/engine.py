@@ -9,16 +9,25 @@ from scipy import sparse
 
 from ..._chunks import slices
 from ..._types import Array, Indices, Mask, Matrix, Sparse, issparse
-from ..base import Engine, Layout, Member, Paths, Segments
-from ..composed.segments import pairs_by_segments
+from ..base import Engine, Estimate, Layout, Member, Mergeable, Paths, Segments
+from ..composed.segments import by_segments
+from ..errors import integrate_pairs
 from ..lanes import has_avx512
 from ..links import Affine
 from ..objective import Objective
 from .arrays import Forest, column_uses, mixed, rounding_noise, side_by_side
-from .buffers import BLOCK, Block, Pairs, empty_scratch, every_path, in_blocks, lanes_of
+from .buffers import (
+    BLOCK,
+    Fan,
+    SegmentBlocks,
+    empty_scratch,
+    every_path,
+    in_blocks,
+    lanes_of,
+)
+from .credits import EARLY, LATE
 from .crossings import walk
 from .forks import Forks, forks_of
-from .keys import EARLY, LATE
 from .linked import crossing_times, walk_linked, walk_pairs_linked
 from .pairs import walk_pairs
 from .reading import Reading, Readings
@@ -38,7 +47,7 @@ _MOST_DEPTH = 64
 
 
 @dataclass(frozen=True, eq=False)
-class TreeEngine(Engine):
+class TreeEngine(Engine, Mergeable):
     """The engine for any model whose scores are a sum of trees."""
 
     name = "trees"
@@ -56,7 +65,7 @@ class TreeEngine(Engine):
         chunks = self._chunks(points.shape[0])
         return np.vstack([self._scores(self._read(points[c], layout)) for c in chunks])
 
-    def attribute(self, paths: Paths) -> Matrix:
+    def estimate(self, paths: Paths) -> Estimate:
         layout, n = paths.layout, paths.rows.shape[0]
         owners, players = self._players(layout)
         if issparse(paths.rows):
@@ -65,13 +74,12 @@ class TreeEngine(Engine):
                 for rows in self._chunks(n)
             ]
             used = sparse.vstack(parts, format="csr")
-            return sparse.csr_array(
-                (used.data, owners[used.indices], used.indptr), (n, layout.n_features)
-            )
+            entries = used.data, owners[used.indices], used.indptr
+            return Estimate(sparse.csr_array(entries, (n, layout.n_features)))
         values = np.zeros((n, layout.n_features))
         for rows in self._chunks(n):
             values[rows, owners] = self._totals(paths.of_rows(rows), players)[:, 0]
-        return values
+        return Estimate(values)
 
     def per_path(self, paths: Paths) -> Array:
         owners, players = self._players(paths.layout)
@@ -84,7 +92,7 @@ class TreeEngine(Engine):
         return values
 
     def pairs(self, paths: Paths) -> Matrix:
-        return pairs_by_segments(self, paths)
+        return integrate_pairs(partial(by_segments, self), paths)
 
     def effect_of(self, feature: int, paths: Paths) -> Array:
         """A feature is held at one end of the paths by jumping at the other."""
@@ -151,6 +159,7 @@ class TreeEngine(Engine):
         forest, objective = self.forest, paths.objective
         ends = self._read(paths.rows, paths.layout)
         n_players = int(players.max(initial=0))
+        # Slot 0 takes the credit of a path's two ends, where no feature crosses.
         totals = np.zeros(
             (len(ends), len(paths.weights) if apart else 1, 1 + n_players)
         )
@@ -158,7 +167,7 @@ class TreeEngine(Engine):
         is_held = paths.layout.owners[forest.columns] == held[0]
         # Fresh arrays all have one Numba type, so the kernels compile once.
         block_from = partial(
-            Block,
+            Fan,
             rows=ends,
             contrast=np.array(objective.contrast, np.float64, order="C"),
             players=players.astype(np.uint64),
@@ -191,10 +200,10 @@ class TreeEngine(Engine):
     def _can_sweep(self) -> bool:
         forest = self.forest
         return (
-            has_avx512()
-            and forest.values.shape[1] == 1
+            forest.values.shape[1] == 1
             and 0 < forest.depth <= _MOST_DEPTH
             and forest.sizes.mean() <= _MOST_NODES
+            and has_avx512()
         )
 
     @cached_property
@@ -205,9 +214,9 @@ class TreeEngine(Engine):
     def _forks(self) -> Forks:
         return forks_of(self.forest)
 
-    def _gains_by_sweeping(self, block: Block) -> bool:
+    def _gains_by_sweeping(self, block: Fan) -> bool:
         """Try it on paths among the baselines, so that no row decides for another."""
-        if not self._can_sweep or len(block.weights) < _FEWEST_LANES:
+        if len(block.weights) < _FEWEST_LANES or not self._can_sweep:
             return False
         trial = block._replace(
             rows=block.starts.T[:2].copy(),
@@ -222,17 +231,15 @@ class TreeEngine(Engine):
 
     def _pairs(
         self, points: Array, segments: Segments, some: slice, contrast: Array
-    ) -> Pairs:
+    ) -> SegmentBlocks:
         """A column is its own player; in the middle, one column plays for its owner."""
-        first, (used, own) = (
-            segments.first[some],
-            np.unique(self.forest.columns, return_inverse=True),
-        )
+        first = segments.first[some]
+        used, own = np.unique(self.forest.columns, return_inverse=True)
         _, leaders, owner = np.unique(
             segments.layout.owners[used], return_index=True, return_inverse=True
         )
         players = 1 + np.array([own, leaders[owner][own]])
-        return Pairs(
+        return SegmentBlocks(
             starts=in_blocks(points, first),
             ends=in_blocks(points, first + 1),
             lanes=lanes_of(np.ones(len(first), dtype=bool)),
@@ -243,19 +250,28 @@ class TreeEngine(Engine):
         )
 
     def _pair_totals(
-        self, pairs: Pairs, points: Array, first: Indices, objective: Objective
+        self, pairs: SegmentBlocks, points: Array, first: Indices, objective: Objective
     ) -> Array:
         """The credits on the segments that start at ``points[first]``."""
         n_players = int(pairs.players.max(initial=0))
         totals = np.zeros((len(first), 1 + n_players))
         scratch = empty_scratch(self.forest, n_players)
+
+        def scores_at_starts(chosen: Indices) -> Array:
+            return self._scores(points[first[chosen]])
+
         if objective.is_linear:
             walk_pairs(self.forest, pairs, scratch, totals, None)
         else:
+            follows = np.diff(first, prepend=-2) == 1
             walk_pairs_linked(
-                *(self.forest, pairs, scratch, totals, objective),
-                scores_at_starts=lambda chosen: self._scores(points[first[chosen]]),
-                follows=np.diff(first, prepend=-2) == 1,
+                self.forest,
+                pairs,
+                scratch,
+                totals,
+                objective,
+                scores_at_starts,
+                follows,
             )
         return totals[:, 1:]
 
@@ -284,10 +300,9 @@ class TreeEngine(Engine):
     def _scores(self, points: Array) -> Array:
         scores = np.tile(self.forest.intercept, (len(points), 1))
         add_leaves(self.forest, points, scores)
-        ends = scores > 0.5
-        return np.where(
-            np.abs(scores - ends) < rounding_noise(self.forest), ends, scores
-        )
+        # A probability of 0 or 1 must be exactly that, or its logit is all rounding.
+        ends, noise = scores > 0.5, rounding_noise(self.forest)
+        return np.where(np.abs(scores - ends) < noise, ends, scores)
 
     def _chunks(self, n: int) -> Iterator[slice]:
         width = max(len(self.forest.columns), len(self.forest.intercept), 16)

@@ -13,16 +13,29 @@ from numpy.typing import NDArray
 
 from ..._types import Array
 from .arrays import Forest
-from .buffers import BLOCK, EXITS, NEXT, Events, Pairs, Scratch
-from .credits import credit_visit, leaf_value, record_visit
+from .buffers import BLOCK, EXITS, NEXT, Events, Scratch, SegmentBlocks
+from .credits import (
+    END,
+    NO_KEY,
+    ONE,
+    START,
+    credit_visit,
+    crossing,
+    leaf_value,
+    record_visit,
+    simultaneous,
+)
 from .crossings import split_tied
-from .keys import END, NO_KEY, ONE, START, crossing, simultaneous
 from .routing import inline, kernel, pop, set_going_left
 
 
 @kernel
 def walk_pairs(
-    forest: Forest, pairs: Pairs, scratch: Scratch, totals: Array, events: Events | None
+    forest: Forest,
+    pairs: SegmentBlocks,
+    scratch: Scratch,
+    totals: Array,
+    events: Events | None,
 ) -> None:
     """Send every segment through every tree.
 
@@ -38,7 +51,7 @@ def walk_pairs(
 def _walk_tree(
     forest: Forest,
     at: uint64,
-    pairs: Pairs,
+    pairs: SegmentBlocks,
     block: uint64,
     scratch: Scratch,
     totals: Array,
@@ -82,7 +95,7 @@ def _walk_tree(
 def _split(
     forest: Forest,
     node: Any,
-    pairs: Pairs,
+    pairs: SegmentBlocks,
     block: uint64,
     visits: NDArray[uint64],
     scratch: Scratch,

@@ -3,7 +3,7 @@
 from . import extend, metrics, plot
 from ._cig import CIGExplainer
 from ._dfax import DFAXExplainer
-from ._explain import explain
+from ._explain import cross_val_explain, explain
 from ._explanation.explanation import Explanation
 from ._explanation.interactions import Interactions
 from ._ig import IGExplainer
@@ -20,6 +20,7 @@ __all__ = [
     "Interactions",
     "NeutralityWarning",
     "Report",
+    "cross_val_explain",
     "explain",
     "extend",
     "metrics",

@@ -1,10 +1,12 @@
 """What all explainers share: the rule for fitted models, reading X, and pickles."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from sklearn import config_context
 from sklearn.base import BaseEstimator, TransformerMixin
@@ -13,7 +15,8 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metadata_routing import MetadataRequest
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ._inputs import Schema, check_sample_weight, unbatched
+from ._inputs import Schema, check_sample_weight, sample_rows, unbatched
+from ._inputs.labels import check_paired
 from ._migrations import upgraded
 from ._model.changes import Change, stale_error, watch
 from ._model.features import Features, Rows
@@ -21,7 +24,7 @@ from ._model.fitted import Calling, FittedModel
 from ._model.fitting import fitted_model, is_fitted
 from ._model.library import library_of
 from ._storage import FORMAT, check_format, pack, unpack
-from ._types import Array, Table
+from ._types import Array, Mask, Matrix, Table
 from ._warnings import warn
 
 
@@ -40,6 +43,13 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
 
     #: The private attributes that ``fit`` sets.
     _learned: ClassVar[tuple[str, ...]] = ("_features", "_calling", "_is_fitted")
+
+    @cached_property
+    def feature_importances_(self) -> Array:
+        """The mean absolute attribution over the training rows that ``fit`` kept."""
+        self._check_has_columns()
+        parts = self._values_by_output(self._features.sample)
+        return np.mean([np.ravel(abs(values).mean(axis=0)) for values in parts], axis=0)
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
         """Get the names of the attributions: the input columns, or the vocabulary.
@@ -122,18 +132,30 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
             raise ValueError(
                 f"X has {len(weights)} rows, but y has shape {np.asarray(y).shape}."
             )
+        self._check_order(X, y, sample_weight)
         given = None if sample_weight is None else weights
         self.estimator_ = fitted_model(self.estimator, X, y, given)
         if not schema.is_documents:
             validate_data(self, table, skip_check_array=True)
-        self._features, table = Features.learn(schema, table, self.estimator_)
+        self._features, table = Features.learn(schema, table, self.estimator_, weights)
         return table, weights
 
-    def _fit_model(self, X: Any, table: Table, calling: Calling) -> None:
+    def _check_order(self, X: Any, y: Any, sample_weight: Any) -> None:
+        """Warn if what goes with the training rows has their labels, reordered."""
+        # Beside a fitted model, only `neutral="outcome"` reads y.
+        is_read = self.estimator is None or not is_fitted(self.estimator)
+        is_read |= str(getattr(self, "neutral", "")) == "outcome"
+        check_paired(X, y if is_read else None, "y", fitting=True)
+        check_paired(X, sample_weight, "sample_weight", fitting=True)
+
+    def _fit_model(
+        self, X: Any, y: Any, table: Table, weights: Array | None, calling: Calling
+    ) -> None:
         """Find out how the model must be called."""
-        self._model = FittedModel.fit(
-            self.estimator_, self._features, X, table, calling
-        )
+        if isinstance(y, pd.DataFrame) and y.shape[1] > 1:
+            calling = replace(calling, y_names=y.columns.tolist())
+        rows = sample_rows(table, weights)
+        self._model = FittedModel.fit(self.estimator_, self._features, X, rows, calling)
         self._model.keep_answers()
         self._calling = self._model.calling
         if self._model.lacks_names:
@@ -146,6 +168,24 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
             self.classes_ = self._model.classes
         elif self._model.output_classes:
             self.classes_ = list(self._model.output_classes)
+
+    def _forget_identifiers(self, categories: Mask) -> None:
+        """Keep the levels of the model's categories, and not those of ids or text."""
+        features = self._features.without_levels(~categories)
+        # A model may read a category's codes, which its unused levels decide.
+        is_trimmed = features.sample is not self._features.sample
+        has_model = self.estimator_ is not None
+        if (
+            is_trimmed
+            and has_model
+            and not self._model.is_indifferent_to(features.sample)
+        ):
+            features = replace(self._features, levels=features.levels)
+        self._features = features
+
+    def _values_by_output(self, table: Table) -> list[Matrix]:
+        """The attributions behind ``feature_importances_``, for each output."""
+        raise NotImplementedError
 
     def _finish_fit(self) -> Any:
         """Mark the explainer fitted, so that a ``fit`` that fails leaves it not."""
@@ -163,10 +203,17 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         self._schema.check_labels(table)
         return Rows(self._features.checked(self._schema.conform(table, source=X)))
 
-    def _align(self, X: Any) -> Rows:
+    def _align(self, X: Any, **by_row: Any) -> Rows:
         """Read one row or many forgivingly, matching columns by name."""
         self._check_has_columns()
-        return self._features.align(X, self.estimator_)
+        return self._paired(self._features.align(X, self.estimator_), X, **by_row)
+
+    @staticmethod
+    def _paired(rows: Rows, X: Any, **by_row: Any) -> Rows:
+        """Hold the arguments that have an entry for each row to the labels of X."""
+        for name, values in by_row.items() if not rows.single else ():
+            check_paired(X, values, name)
+        return replace(rows, given=X)
 
     def _check_has_columns(self) -> None:
         check_is_fitted(self)
@@ -204,6 +251,15 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         for name in list(vars(self)):
             if name in self._learned or name.endswith("_") or self._is_cached(name):
                 delattr(self, name)
+
+    def __dir__(self) -> list[str]:
+        """Unlike scikit-learn's, it computes no property, as some explain rows."""
+        lazy = property | cached_property
+        return [
+            name
+            for name in object.__dir__(self)
+            if isinstance(getattr(type(self), name, None), lazy) or hasattr(self, name)
+        ]
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_is_fitted")

@@ -1,6 +1,7 @@
 """Canonical Integrated Gradients."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,10 @@ from ._attribution.neutral import (
     unreachable,
     warn_if_not_neutral,
 )
-from ._attribution.support import Choice, Herding, is_by_class
+from ._attribution.support import Choice, Herding, is_by_class, units_of
 from ._attribution.targets import Targets
 from ._attribution.training import TrainingOutputs
-from ._model.readouts import Probabilistic
+from ._model.readouts import Probabilistic, Regression
 from ._parameters import check_choice, check_number
 from ._path_explainer import PathExplainer
 from ._reference import UnreachableError
@@ -47,9 +48,8 @@ class CIGExplainer(PathExplainer):
     neutral : str, float or array-like, default="prediction"
         "prediction" is the mean prediction, "outcome" the mean of ``y``, and
         "threshold" where a binary classifier's label changes. For a classifier, a
-        value is one probability for each class or, whatever ``target`` is, that of
-        ``classes_[1]`` (0.5 is the decision boundary). Without probabilities, it is
-        a decision value.
+        value is a probability for each class, or that of ``target`` alone; with no
+        target, of ``classes_[1]``. Without probabilities, it is a decision value.
     context : column or list of columns, default=None
         Each group of rows that agree in these columns gets its own neutral value
         and reference. A column that a fitted model was not trained on is withheld
@@ -78,9 +78,11 @@ class CIGExplainer(PathExplainer):
         The class to explain. By default ``classes_[1]`` of two classes, and each row's
         predicted class of more. For a model with several outputs or labels a row, the
         index of one, or (index, class).
-    output : {"auto", "margin", "probability"}, default="auto"
-        What to explain. "auto" is a regressor's prediction, or a classifier's
-        log-odds or centred logit. "margin" is the score before any link.
+    output : {"auto", "logit", "probability", "margin"}, default="auto"
+        What to explain. "logit" is a classifier's log-odds or centred logit, and
+        "margin" the score before any link. "auto" is the scale on which the model adds:
+        a regressor's prediction; the logit, if there are scores behind a classifier's
+        probabilities; or the probability, if that is a vote, as in a forest.
     offset : column, default=None
         A column that is added to the model's margin, such as the logarithm of an
         exposure: XGBoost's ``base_margin``, LightGBM's ``init_score``, CatBoost's
@@ -92,9 +94,9 @@ class CIGExplainer(PathExplainer):
         Picks the tensor to explain from a module's tuple, dict or other structured
         output. None takes its ``logits``.
     smoothing : "auto" or float in [0, 1), default="auto"
-        Keeps logits finite for a classifier with no margins behind its probabilities.
-        "auto" clips probabilities at or very near 0 and 1, and leaves the others
-        alone. A number is the share of the uniform distribution to mix in.
+        Keeps logits finite for a classifier that shows only probabilities. "auto" clips
+        those at or very near 0 and 1. A number is the share of the uniform distribution
+        to mix in, and makes ``output="auto"`` the logit.
     categorical_features : "from_dtype" or array-like, default="from_dtype"
         The discrete columns, as names, positions or a mask. "from_dtype" takes the
         boolean ones. Text, categories, and columns that the model encodes or treats
@@ -103,9 +105,12 @@ class CIGExplainer(PathExplainer):
         "linear", "network", "trees", "kernel", "torch", "gradient" or "composed", to
         insist on that engine; or "blackbox", which takes the whole model as one. "auto"
         takes the exact engine for each part, and the black box where there is none.
+    tol : float in (0, 1), default=0.02
+        The relative error allowed wherever less error costs real time: in the "auto"
+        support, and along the paths of an engine that is not exact.
     n_steps : int, default=None
-        The steps along each path, for an engine that is not exact. None lets the
-        engine decide.
+        The steps along each path, for an engine that is not exact. None takes as many
+        as ``tol`` needs.
     n_jobs : int, default=None
         The number of joblib jobs, by default threads, that share the rows.
     verbose : bool, default=False
@@ -140,6 +145,9 @@ class CIGExplainer(PathExplainer):
         ``effective_size``, ``support_size``; ``support_error``, the distance from the
         attributions of ``support="full"`` as a share of their size; and ``locality``,
         the weighted mean distance from neutral over the unweighted one.
+    feature_importances_ : ndarray of shape (n_features,)
+        The mean absolute attribution over a few hundred training rows, computed when it
+        is first read.
     classes_ : ndarray
         The class labels, for a classifier.
     n_features_in_ : int
@@ -173,6 +181,10 @@ class CIGExplainer(PathExplainer):
 
     __module__ = "skcig"
 
+    bandwidth_: Any
+    effective_size_: Any
+    diagnostics_: pd.DataFrame
+
     _learned = (*PathExplainer._learned, "_training")
 
     def __init__(
@@ -194,6 +206,7 @@ class CIGExplainer(PathExplainer):
         smoothing: float | str = "auto",
         categorical_features: Any = "from_dtype",
         engine: str = "auto",
+        tol: float = 0.02,
         n_steps: int | None = None,
         n_jobs: int | None = None,
         verbose: bool = False,
@@ -215,6 +228,7 @@ class CIGExplainer(PathExplainer):
         self.smoothing = smoothing
         self.categorical_features = categorical_features
         self.engine = engine
+        self.tol = tol
         self.n_steps = n_steps
         self.n_jobs = n_jobs
         self.verbose = verbose
@@ -239,7 +253,7 @@ class CIGExplainer(PathExplainer):
         self._check_parameters()
         training, context = self._fit_population(X, y, sample_weight, self.context)
         check_sizes(training, self._schema)
-        source = neutral_source(self.neutral, self._route, training, y)
+        source = neutral_source(self.neutral, self._route, training, y, self._own_class)
         codes = context.codes(training.table)
         groups = members(codes)
         fits = [
@@ -248,8 +262,9 @@ class CIGExplainer(PathExplainer):
             )
             for code, rows in groups.items()
         ]
-        warn_if_not_neutral(fits, self._route.readout, context)
-        choices = [self._fit_support(fit, len(fits)) for fit in fits]
+        warn_if_not_neutral(fits, self._route.readout, context, self._own_class)
+        units = units_of(self._route, training)
+        choices = [self._fit_support(fit, len(fits), units) for fit in fits]
         self._set_baselines(training, context, list(groups.values()), fits, choices)
         self._set_diagnostics(fits, choices)
         self._training = TrainingOutputs.of(training, codes, fits, self._route.readout)
@@ -284,10 +299,14 @@ class CIGExplainer(PathExplainer):
                 by_class=self._is_by_class,
             )
         except UnreachableError:
-            raise unreachable(group, readout, self.neutral, where) from None
+            raise unreachable(
+                group, readout, self.neutral, where, self._own_class
+            ) from None
 
-    def _fit_support(self, fit: Neutrality, n_references: int) -> Choice:
-        herding = Herding(self._route, fit, n_references, self._is_by_class)
+    def _fit_support(
+        self, fit: Neutrality, n_references: int, units: Array | None
+    ) -> Choice:
+        herding = Herding(self._route, fit, n_references, self._is_by_class, units)
         free = self._route.needs_only_the_mean and not self._schema.is_sparse
         if self.support == "mass":
             return herding.measured(fit.heaviest(self.support_mass))
@@ -320,9 +339,40 @@ class CIGExplainer(PathExplainer):
             moved=[fit.solution.moved > 0 for fit in fits],
             sampling=self._sampling(training) if self.support == "adaptive" else None,
             errors=np.array([choice.feature_errors for choice in choices]),
+            units=units_of(self._route, training),
             centres=self._centres(fits) if self._is_by_class else None,
         )
         self._set_reference(baselines, reference)
+
+    @property
+    def _own_class(self) -> int | None:
+        """The position of the class that ``target`` names, if it names one."""
+        if self.target is None or isinstance(self._route.readout, Regression):
+            return None
+        position = int(Targets.of(self._route, self.target, None, 1).chosen[0])
+        return position if position >= 0 else None
+
+    def _adopt(self, source: "PathExplainer") -> None:
+        """The baselines were neutral for another model, so say what they are now."""
+        assert isinstance(source, CIGExplainer)
+        readout, groups = self._route.readout, self._reference.groups
+        baselines = self._attributor.baselines
+        means = [
+            baselines.take(rows).mean(readout.constrained(baselines.scores[rows]))
+            for rows in members(groups).values()
+        ]
+        reached = list(readout.natural_of(np.array(means)))
+        shown = [in_user_units(value, readout, self._own_class) for value in reached]
+        self._reference = replace(self._reference, neutral=reached)
+        self._training, self.weights_ = source._training, source.weights_
+        self.bandwidth_, self.effective_size_ = (
+            source.bandwidth_,
+            source.effective_size_,
+        )
+        self.neutral_ = self._reference.context.collect(shown)
+        self.diagnostics_ = source.diagnostics_.assign(
+            neutral_asked=shown, neutral_reached=shown, support_error=np.nan
+        )
 
     @property
     def _is_by_class(self) -> bool:
@@ -339,10 +389,13 @@ class CIGExplainer(PathExplainer):
         )
 
     def _set_diagnostics(self, fits: list[Neutrality], choices: list[Choice]) -> None:
-        readout, context = self._route.readout, self._reference.context
+        context = self._reference.context
+        shown = partial(
+            in_user_units, readout=self._route.readout, target=self._own_class
+        )
         table: dict[str, list[Any]] = {
-            "neutral_asked": [in_user_units(fit.asked, readout) for fit in fits],
-            "neutral_reached": [in_user_units(fit.reached, readout) for fit in fits],
+            "neutral_asked": [shown(fit.asked) for fit in fits],
+            "neutral_reached": [shown(fit.reached) for fit in fits],
             "bandwidth": [fit.solution.bandwidth for fit in fits],
             "effective_size": [fit.solution.effective_size for fit in fits],
             "support_size": [np.count_nonzero(c.support.weights) for c in choices],
@@ -361,7 +414,7 @@ class CIGExplainer(PathExplainer):
         if np.ndim(in_user_units(self._training.reached[0], readout)):
             frame.attrs["label"] = "distance from neutral"
         elif isinstance(readout, Probabilistic):
-            first = Targets.of(self._route, self.target, None, 1).chosen[0] == 0
+            first = self._own_class == 0
             frame[["position", "neutral"]] *= -1 if first else 1
             frame.attrs["label"] = f"log-odds of {self.classes_.tolist()[1 - first]!r}"
         else:

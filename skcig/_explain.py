@@ -1,17 +1,23 @@
-"""Reaching the explainer inside a search or a Pipeline."""
+"""Explaining through scikit-learn's machinery: searches, Pipelines and folds."""
 
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn import clone
+from sklearn.base import is_classifier
+from sklearn.model_selection import check_cv
+from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from ._base import BaseExplainer
 from ._explanation.explanation import Explanation
 from ._inputs import Schema, as_table, is_documents
+from ._inputs.labels import check_paired
 from ._model.anatomy import Anatomy, run_steps
-from ._types import Table
+from ._model.fitting import is_fitted
+from ._types import Indices, Table, issparse
 
 
 def explain(
@@ -57,6 +63,13 @@ def explain(
     schema = _input_schema(steps[0], X)
     table, single = schema.arrange(X)
     features = run_steps(steps, X if _is_usable(X, table) else _named(table, schema))
+    for name, labels in () if single else (("target", target), ("versus", versus)):
+        check_paired(X, labels, name)
+    # The steps may have dropped the labels, or made up others.
+    target, versus = (
+        each.to_numpy() if isinstance(each, pd.Series) else each
+        for each in (target, versus)
+    )
     explanation = explainer.explain(features, target=target, versus=versus)
     if schema.is_documents:
         explanation = replace(explanation, documents=table)
@@ -64,7 +77,84 @@ def explain(
         explanation = replace(explanation, feature_names=np.array(names, dtype=object))
     if isinstance(table, pd.DataFrame) and isinstance(explanation.data, np.ndarray):
         explanation = _with_index(explanation, table.index)
-    return explanation[0] if single else explanation
+    return explanation._of_rows(X, single)
+
+
+def cross_val_explain(
+    explainer: Any, X: Any, y: Any, *, cv: Any = 5, groups: Any = None
+) -> Explanation:
+    """Explain each row by a model that was trained without it.
+
+    Parameters
+    ----------
+    explainer : explainer, Pipeline or search
+        With an unfitted model. It is cloned and fitted for each fold.
+    X : array-like, frame or sparse matrix, of n_rows rows
+    y : array-like of shape (n_rows,) or (n_rows, n_outputs)
+    cv : int, cross-validation generator or iterable, default=5
+        As in scikit-learn's ``cross_val_predict``: each row is in one test fold.
+    groups : array-like of shape (n_rows,), default=None
+        For a splitter such as ``GroupKFold``.
+
+    Returns
+    -------
+    explanation : Explanation
+        In the order of ``X``. Each row has the base value of its own fold.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import Ridge
+    >>> from skcig import CIGExplainer, cross_val_explain
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> cross_val_explain(CIGExplainer(Ridge(alpha=0.1)), X, y).importance().idxmax()
+    'bmi'
+    """
+    inner = explainer
+    while not isinstance(inner, BaseExplainer):  # it is unfitted, and so not opened
+        inner = (
+            inner[-1]
+            if isinstance(inner, Pipeline)
+            else getattr(inner, "estimator", None)
+        )
+        if inner is None:
+            raise TypeError(f"There is no explainer in {explainer!r}.")
+    if inner.estimator is not None and is_fitted(inner.estimator):
+        raise ValueError(
+            "The explainer's model is fitted, and is never trained again, so no row "
+            "would be out of fold. Pass an unfitted one, such as sklearn.clone(model)."
+        )
+    check_paired(X, y, "y")
+    check_paired(X, groups, "groups")
+    rows, outcomes = (
+        each if hasattr(each, "shape") else _as_rows(each) for each in (X, y)
+    )
+    stratifies = inner.estimator is None or is_classifier(inner.estimator)
+    folds = list(check_cv(cv, y, classifier=stratifies).split(rows, y, groups))
+    order = np.concatenate([test for _, test in folds])
+    if not np.array_equal(np.sort(order), np.arange(rows.shape[0])):
+        raise ValueError(
+            "cv must put each row in exactly one test fold, as KFold does."
+        )
+    parts = []
+    for train, test in folds:
+        own = clone(explainer).fit(_take(rows, train), _take(outcomes, train))
+        parts.append(explain(own, _take(rows, test)))
+    return Explanation.concat(parts)[np.argsort(order)]
+
+
+def _as_rows(items: Any) -> Any:
+    """A list of labels keeps its integers, which a table would make floats."""
+    return (
+        np.asarray(items)
+        if np.ndim(items) == 1 and np.isscalar(items[0])
+        else as_table(items)
+    )
+
+
+def _take(rows: Any, positions: Indices) -> Any:
+    rows = rows.tocsr() if issparse(rows) else rows
+    return getattr(rows, "iloc", rows)[positions]
 
 
 def _find_explainer(estimator: Any) -> tuple[tuple[Any, ...], Any]:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
 from ._attribution.attributor import Reference
 from ._attribution.baselines import closest_neutral_row, mean_row, zero_row
@@ -54,7 +55,7 @@ class IGExplainer(PathExplainer):
         - one row or many, in any form that ``explain`` takes, with equal weights.
     target : label, int, tuple or "predicted", default=None
         The class to explain, the index of an output, or (index, class).
-    output : {"auto", "margin", "probability"}, default="auto"
+    output : {"auto", "logit", "probability", "margin"}, default="auto"
         What to explain. This parameter and those below are as in
         :class:`CIGExplainer`.
     offset : column, default=None
@@ -69,6 +70,8 @@ class IGExplainer(PathExplainer):
         The discrete columns.
     engine : str, default="auto"
         The engine to use.
+    tol : float in (0, 1), default=0.02
+        The relative error allowed along the paths of an engine that is not exact.
     n_steps : int, default=None
         The steps along each path, for an engine that is not exact.
     n_jobs : int, default=None
@@ -90,6 +93,8 @@ class IGExplainer(PathExplainer):
         The rows that are integrated from; for documents, their terms.
     baseline_weights_ : ndarray of shape (n_baselines,)
         Their weights, which add up to 1.
+    feature_importances_ : ndarray of shape (n_features,)
+        The mean absolute attribution over a few hundred training rows.
     classes_ : ndarray
         The class labels, for a classifier.
     n_features_in_ : int
@@ -128,6 +133,7 @@ class IGExplainer(PathExplainer):
         smoothing: float | str = "auto",
         categorical_features: Any = "from_dtype",
         engine: str = "auto",
+        tol: float = 0.02,
         n_steps: int | None = None,
         n_jobs: int | None = None,
         verbose: bool = False,
@@ -143,6 +149,7 @@ class IGExplainer(PathExplainer):
         self.smoothing = smoothing
         self.categorical_features = categorical_features
         self.engine = engine
+        self.tol = tol
         self.n_steps = n_steps
         self.n_jobs = n_jobs
         self.verbose = verbose
@@ -191,6 +198,12 @@ class IGExplainer(PathExplainer):
         self._set_reference(baselines, reference)
         return self._finish_fit()
 
+    def for_model(self, estimator: Any) -> Any:
+        check_is_fitted(self)
+        if not self._schema.is_documents:
+            return super().for_model(estimator)
+        return self._unfitted_twin(estimator).fit([])  # each text is its own baseline
+
     def _fit_words(self, X: Any) -> "IGExplainer":
         """Each text is its own baseline, so there is nothing to learn from ``X``."""
         self._forget()
@@ -203,7 +216,9 @@ class IGExplainer(PathExplainer):
         read_texts(X)
         self.estimator_, self._features = self.estimator, Features.of_texts()
         self._calling = Calling(transform_output="default")
-        self._settings = Settings(np.zeros(1, bool), self.output, n_steps=self.n_steps)
+        self._settings = Settings(
+            np.zeros(1, bool), self.output, n_steps=self.n_steps, tol=self.tol
+        )
         self.classes_ = self._model.classes
         if self.engine not in ("auto", self._route.part.name):
             raise ValueError("For a Hugging Face pipeline, leave engine at 'auto'.")

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from ._model.anatomy import Anatomy
+from ._model.outputs import untransformed
 from ._storage import pack, stored_record, unpack
 
 Packed = dict[str, Any]
@@ -24,12 +26,15 @@ def _from_3(attributes: Packed) -> Packed:
     """Format 4 dropped the settings that pinned a route, and renamed others."""
     new = dict(attributes)
     engine = new.pop("engine_", None)
+    if "engine" in new:
+        new["tol"] = 0.02
     if "_is_fitted" not in new:
         return new
     if "_features" not in new:  # a pipeline of words, which stored nothing of its own
         texts = np.array(["a", "so it is"], dtype=object)
         schema = stored_record("schema", template=texts[:0], row_shape=())
-        settings = {"output": new["output"], "n_steps": new["n_steps"]}
+        output = _output(new["output"], has_two_logits=len(new["classes_"]) == 2)
+        settings = {"output": output, "n_steps": new["n_steps"]}
         return new | {
             "_features": stored_record("features", schema=schema, sample=texts),
             "_calling": stored_record("calling", transform_output="default"),
@@ -50,14 +55,55 @@ def _from_3(attributes: Packed) -> Packed:
         old, scores = new["_settings"]["fields"], new["_reference"]["fields"]["scores"]
         # Smoothing had no effect where the stored scores were not probabilities.
         was_smoothed = 0 <= scores.min() <= scores.max() <= 1 + 1e-6
+        is_binary = len(new.get("classes_", ())) == scores.shape[1] == 2
+        are_shares = was_smoothed and np.allclose(scores.sum(axis=1), 1, atol=1e-3)
+        has_two_logits = is_binary and not are_shares
         new["_settings"] = _edited(
             new["_settings"],
             drop=["guessing", "composes", "witnesses"],
             smoothing=old.get("smoothing", 0.0) * was_smoothed,
             counterexamples=old.get("witnesses"),
             was_read=engine != "blackbox",
+            output=_output(old.get("output", "auto"), has_two_logits),
         )
+        new |= _neutral_of_target(new)
+    if "_tables" in new and (mean := new["_tables"]["fields"].get("mean")) is not None:
+        new["_tables"] = _edited(new["_tables"], mean=_as_prediction(mean, new))
     return new
+
+
+def _output(output: str, has_two_logits: bool) -> str:
+    """The margin of two logits was their difference, which is the log-odds."""
+    return "auto" if output == "margin" and has_two_logits else output
+
+
+def _neutral_of_target(attributes: Packed) -> Packed:
+    """One probability was that of the second class, and is now the target's."""
+    classes, target = attributes.get("classes_", ()), attributes["target"]
+    is_probability = len(attributes["_reference"]["fields"]["neutral"][0]) == 2
+    is_first = len(classes) == 2 and np.ndim(target) == 0 and target == classes[0]
+    if "neutral_" not in attributes or not (is_probability and is_first):
+        return {}
+    table, neutral = unpack(attributes["diagnostics_"]), attributes["neutral"]
+    if table["neutral_reached"].dtype == object:  # two decision values
+        return {}
+    names = ["neutral_asked", "neutral_reached"]
+    table[names] = 1 - table[names]
+    is_one = not isinstance(neutral, str) and np.size(neutral) == 1
+    return {
+        "neutral": 1 - float(np.ravel(neutral)[0]) if is_one else neutral,
+        "neutral_": pack(1 - unpack(attributes["neutral_"])),
+        "diagnostics_": pack(table),
+    }
+
+
+def _as_prediction(mean: float, attributes: Packed) -> float:
+    """DFAX split the rows of a model with a target transform before its inverse."""
+    transforms = Anatomy.of(attributes["estimator_"]).target_transforms
+    n_outputs = getattr(transforms[0], "n_features_in_", 1) if transforms else 1
+    output = attributes["_tables"]["fields"].get("output") or 0
+    width = max(n_outputs, output + 1)
+    return float(untransformed(np.full((1, width), mean), transforms)[0, output])
 
 
 def _edited(record: Packed, drop: Any = (), **changes: Any) -> Packed:

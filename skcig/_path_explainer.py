@@ -8,32 +8,35 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from sklearn import clone
 from sklearn.utils.validation import check_is_fitted
 
 from ._attribution.attributor import Attributor, Reference
-from ._attribution.change import attribute_change, check_labels, check_pairs
+from ._attribution.change import attribute_change, check_pairs
 from ._attribution.choosing import ENGINES, choose_route, reopen_route, stage_frame
 from ._attribution.context import Context
 from ._attribution.gate import warn_of_errors, warn_of_residuals
-from ._attribution.interactions import check_size, matrices
-from ._attribution.loss import Outcomes, check_order
+from ._attribution.halves import loss_support_errors
+from ._attribution.loss import Outcomes
 from ._attribution.neutral import Population
 from ._attribution.results import Attributions, gather
 from ._attribution.route import Route, Settings
 from ._attribution.targets import Targets
+from ._attribution.twins import check_same_terms, output_of, route_like
 from ._attribution.words import attribute_text, read_words
 from ._attribution.yardstick import held_out_score
 from ._base import BaseExplainer
 from ._chunks import map_chunks, rows_per_chunk
+from ._explanation._lines import check_size
 from ._explanation.explanation import Explanation
 from ._explanation.interactions import Interactions
-from ._inputs import Schema, check_sample_weight, declared_categorical, dense
+from ._inputs import Schema, check_sample_weight, declared_categorical, dense, digest_of
+from ._inputs.labels import by_name, check_paired
 from ._model.features import Rows
 from ._model.fitted import Calling
 from ._model.fitting import is_fitted
 from ._parameters import check_choice, check_jobs, check_number, draw_seed
-from ._types import Array, Indices, Mask, Sparse, Table, issparse
+from ._types import Array, Indices, Matrix, Sparse, Table
 from ._warnings import warn
 
 
@@ -52,6 +55,7 @@ class PathExplainer(BaseExplainer):
     smoothing: float | str
     categorical_features: Any
     engine: str
+    tol: float
     n_steps: int | None
     n_jobs: int | None
     verbose: bool
@@ -108,10 +112,11 @@ class PathExplainer(BaseExplainer):
         check_is_fitted(self)
         if self._schema.is_documents:
             return self._explain_words(X, target, versus)
-        rows = self._align(X)
+        rows = self._align(X, target=target, versus=versus)
         result, targets = self._attribute(rows.table, target, versus)
-        errors = self._support_errors(rows.table)
-        return self._explanation(rows, result, targets, versus, _support_errors=errors)
+        self._warn_if_own_baseline(rows.table)
+        errors = self._attributor.support_errors(rows.table, targets)
+        return self._explanation(rows, result, targets, versus, errors)
 
     def explain_change(
         self, before: Any, after: Any, *, target: Any = None, versus: Any = None
@@ -131,15 +136,16 @@ class PathExplainer(BaseExplainer):
             Its ``base_values`` are the outputs of ``before``, and its ``data`` is
             ``after``. A feature that did not change gets 0.
         """
-        old, new = self._align(before), self._align(after)
-        check_pairs(old.table, new.table)
-        check_labels(before, after)
+        old, new = self._align(before), self._align(after, target=target, versus=versus)
+        check_pairs(old, new)
         targets = self._targets(new.table, target, versus)
         result, targets = self._gather(
             self._change_chunk, targets, old.table, new.table
         )
         shown = self._schema.shaped(old.table.copy())
-        return self._explanation(new, result, targets, versus, _before=shown)
+        return self._explanation(
+            new, result, targets, versus, _before=shown, _reference=None
+        )
 
     def explain_loss(
         self, X: Any, y: Any, loss: str = "auto", *, target: Any = None
@@ -164,18 +170,18 @@ class PathExplainer(BaseExplainer):
             Its ``outputs`` are the losses, and its ``base_values`` the mean losses of
             the baselines' predictions against the same outcomes.
         """
-        rows, target = self._align(X), self.target if target is None else target
+        rows = self._align(X, y=y, target=target)
+        target = self.target if target is None else target
         self._check_model()
-        check_order(X, y)
-        y = [y] if rows.single and np.size(y) > 1 and np.ndim(y) == 1 else y
+        if np.ndim(y) == 2 - rows.single and np.size(y) > rows.table.shape[0]:
+            y = by_name(self._model.y_names, y, "y")  # it has several outputs
+            y = [y] if rows.single else y
         outcomes = Outcomes.read(self._route, y, loss, target, rows.table.shape[0])
         outcomes.check(self._route, self._attributor.baselines.scores, rows.table)
         groups = self._groups(self._attributor.for_losses, rows.table)
         result, _ = self._gather(self._attribute_chunk, outcomes, groups, rows.table)
-        errors = self._support_errors(rows.table, like=result.values)
-        return self._explanation(
-            rows, result, outcomes, None, _is_log=False, _support_errors=errors
-        )
+        errors = loss_support_errors(self._attributor, rows.table, outcomes, result)
+        return self._explanation(rows, result, outcomes, None, errors, _is_log=False)
 
     def explain_interactions(
         self, X: Any, features: Any = None, *, target: Any = None, versus: Any = None
@@ -186,7 +192,8 @@ class PathExplainer(BaseExplainer):
         ----------
         X : as in :meth:`explain`
         features : column or list of columns, default=None
-            Keep to the pairs with one of these. The others stay in the diagonal.
+            Compute only the pairs with one of these, which saves time and memory. The
+            others stay in the diagonal.
         target, versus : label or array-like of shape (n_rows,), default=None
             As in :meth:`explain`.
 
@@ -195,26 +202,69 @@ class PathExplainer(BaseExplainer):
         interactions : Interactions
             A symmetric matrix for each row, whose lines add up to :meth:`explain`.
         """
-        rows, names = self._align(X), self.get_feature_names_out()
-        table, d = rows.table, len(names)
-        check_size(table.shape[0], d)
-        is_named = np.full(d, features is None)
+        rows = self._align(X, target=target, versus=versus)
+        table, names = rows.table, self.get_feature_names_out()
+        named = np.arange(len(names))
         if features is not None:
-            is_named[self._positions(features, names)] = True
+            schema = Schema(pd.DataFrame(columns=names), names.shape)
+            named = np.unique(schema.positions(features, parameter="features"))
+        (n, d), k = table.shape, len(named)
+        check_size(n, d, k)
         targets = self._targets(table, target, versus)
-        groups = self._groups(self._attributor, table, times=1 + 2 * d)
-        chunk = partial(self._interactions_chunk, is_named)
-        result, targets = self._gather(
-            chunk, targets, groups, table, size=rows_per_chunk(4 * d * d)
-        )
-        interactions = Interactions(
-            values=np.empty((0, d, d)) if result.effects is None else result.effects,
+        groups = self._groups(self._attributor, table, times=1 + 2 * k)
+        chunk, size = partial(self._attribute_chunk, held=named), rows_per_chunk(k * d)
+        result, targets = self._gather(chunk, targets, groups, table, size)
+        # Holding a feature at one end or the other shows twice what a pair shares.
+        lines = np.empty((0, k, d)) if result.effects is None else result.effects / 2
+        return Interactions._of_lines(
+            named,
+            lines,
+            dense(result.values),
             feature_names=names,
             data=table.copy(),
             output_name=targets.name(self._route, versus),
             targets=targets.labels(self._route),
+        )._of_rows(X, rows.single)
+
+    def for_model(self, estimator: Any) -> Any:
+        """Make an explainer of another model, on the same baselines and quantity.
+
+        The difference of the two explanations then blames only the features that the
+        models treat differently.
+
+        Parameters
+        ----------
+        estimator : object
+            A fitted model that takes the same columns, and has the same classes.
+
+        Returns
+        -------
+        explainer : object
+            A fitted explainer of the same class. This one stays as it is.
+        """
+        check_is_fitted(self)
+        twin, schema, sample = (
+            self._unfitted_twin(estimator),
+            self._schema,
+            self._model.sample,
         )
-        return interactions[0] if rows.single else interactions
+        twin.estimator_, twin._features = estimator, self._features
+        for name in {"n_features_in_", "feature_names_in_"} & set(vars(self)):
+            setattr(twin, name, getattr(self, name))
+        if self._features.n_text_steps:
+            check_same_terms(self.get_feature_names_out(), self._features, estimator)
+        X = replace(schema, needs_original_dtypes=True).native(sample)
+        calling = replace(self._calling, transform_output=None, answers=None)
+        twin._fit_model(X, None, sample, None, calling)
+        baselines = self._attributor.baselines
+        twin._route = route_like(
+            self._route, self._reference, twin._model, baselines.table
+        )
+        baselines = replace(baselines, scores=twin._route.scores(baselines.table))
+        reference = replace(self._reference, scores=baselines.scores, errors=None)
+        twin._set_reference(baselines, reference)
+        twin._adopt(self)
+        return twin._finish_fit()
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Measure how close the attributions are to those that held-out rows give.
@@ -239,6 +289,7 @@ class PathExplainer(BaseExplainer):
         """
         table = self._read(X).table
         frequencies = check_sample_weight(sample_weight, table.shape[0])
+        check_paired(X, sample_weight, "sample_weight")
         self._check_model()
         return held_out_score(self._attributor, table, frequencies, self._attribute)
 
@@ -257,6 +308,7 @@ class PathExplainer(BaseExplainer):
             output=self.output,
             engine=self.engine,
             n_steps=self.n_steps,
+            tol=self.tol,
             seed=draw_seed(self.random_state),
             smoothing=0.0 if clips else float(self.smoothing),
         )
@@ -265,7 +317,7 @@ class PathExplainer(BaseExplainer):
             offset = int(schema.positions([self.offset], parameter="offset")[0])
             optional = sorted({*columns, offset})
         calling = Calling(optional, self.returns, offset=offset, select=self.select)
-        self._fit_model(X, table, calling)
+        self._fit_model(X, y, table, frequencies, calling)
         if self._model.caveat:
             warn(self._model.caveat)
         self._route, scores = choose_route(
@@ -277,17 +329,22 @@ class PathExplainer(BaseExplainer):
 
     def _set_reference(self, baselines: Population, reference: Reference) -> None:
         """Store the baselines, whose frequencies are their weights within a group."""
-        self.baselines_ = self._schema.shaped(baselines.table.copy())
+        self._forget_identifiers(self._route.categories)
+        self.baselines_ = self._schema.shaped(self._features.trimmed(baselines.table))
         self.baseline_weights_ = baselines.frequencies
         self._settings, self._reference = self._route.settings, reference
+        if (rows := self._settings.counterexamples) is not None:
+            rows = self._features.trimmed(rows)
+            self._settings = replace(self._settings, counterexamples=rows)
         _ = self._attributor.integrators
 
     def _check_common_parameters(self) -> None:
-        check_choice("output", self.output, ("auto", "margin", "probability"))
+        check_choice("output", self.output, ("auto", "logit", "probability", "margin"))
         check_choice("returns", self.returns, ("auto", "value", "logit", "probability"))
         check_choice("engine", self.engine, ("auto", *ENGINES))
         check_number("smoothing", self.smoothing, "[0, 1)", also=["auto"])
         check_number("n_steps", self.n_steps, "[1, inf)", integer=True, also=[None])
+        check_number("tol", self.tol, "(0, 1)")
         check_jobs(self.n_jobs)
         if self.offset is not None and not isinstance(self.offset, str | Integral):
             raise ValueError(
@@ -312,6 +369,7 @@ class PathExplainer(BaseExplainer):
 
     def _explain_words(self, X: Any, target: Any, versus: Any) -> Explanation:
         rows, texts = read_words(self._model, X)
+        rows = self._paired(rows, X, target=target, versus=versus)
         ends: Sparse = rows.table
         rows = replace(rows, table=ends.sign())
         targets = self._targets(ends, target, versus)
@@ -338,11 +396,6 @@ class PathExplainer(BaseExplainer):
         if len(groups):
             attributor.check_cost(table, groups[0], times)
         return groups
-
-    def _positions(self, features: Any, names: NDArray[Any]) -> Indices:
-        """Of some columns; or for documents, of some terms."""
-        schema = Schema(pd.DataFrame(columns=names), names.shape)
-        return schema.positions(features, parameter="features")
 
     def _gather(
         self,
@@ -376,8 +429,14 @@ class PathExplainer(BaseExplainer):
         result: Attributions,
         targets: Targets,
         versus: Any,
+        support_errors: Array | None = None,
         **private: Any,
     ) -> Explanation:
+        private = {
+            "_is_log": self._route.readout.is_log_margin,
+            "_reference": self._digest,
+            "_support_errors": self._schema.shaped(support_errors),
+        } | private
         explanation = Explanation(
             values=self._schema.shaped(result.values),
             base_values=result.base_values,
@@ -392,36 +451,58 @@ class PathExplainer(BaseExplainer):
             output_name=targets.name(self._route, versus),
             documents=rows.documents,
             _bundle=self._schema.bundle,
-            **{"_is_log": self._route.readout.is_log_margin} | private,
+            **private,
         )
-        return explanation[0] if rows.single else explanation
+        return explanation._of_rows(rows.given, rows.single)
 
-    def _support_errors(self, table: Table, like: Any = None) -> Array | None:
-        """The usual error of each cell that comes from having few baselines.
+    def _warn_if_own_baseline(self, table: Table) -> None:
+        """Fitted on the one row that it explains, an explainer can only give zeros."""
+        is_given = not isinstance(getattr(self, "baseline", ""), str)
+        is_lone = self._model.sample.shape[0] == table.shape[0] == 1
+        if is_lone and not is_given and digest_of(table, np.ones(1)) == self._digest:
+            warn(
+                "fit saw only this row, which is therefore its own baseline, and every "
+                "attribution is 0. Fit on many rows, or give IGExplainer a baseline, "
+                "such as baseline='zeros'."
+            )
 
-        Attributions in other units, ``like``, are taken to err by the same share.
-        """
-        errors, context = self._reference.errors, self._reference.context
-        if errors is None or not errors.any() or issparse(like):
-            return None
-        if like is not None:
-            usual = np.linalg.norm(errors, axis=0) / np.linalg.norm(errors)
-            share = self.diagnostics_["support_error"].max()
-            sizes = share * np.linalg.norm(like, axis=1)
-            return self._schema.shaped(np.outer(sizes, usual))
-        if len(errors) > 1 and not self._schema.is_sparse:
-            return self._schema.shaped(errors[context.known_codes(table)])
-        usual = self._schema.shaped(np.sqrt((errors**2).mean(axis=0, keepdims=True)))
-        return np.broadcast_to(usual, (table.shape[0], *usual.shape[1:]))
+    @cached_property
+    def _digest(self) -> str:
+        """Equal for explainers whose explanations can be subtracted."""
+        if self._schema.is_documents:
+            return "mask"
+        return digest_of(self._attributor.baselines.table, self.baseline_weights_)
+
+    def _unfitted_twin(self, estimator: Any) -> Any:
+        """A clone for another model, whose ``output`` names this one's quantity."""
+        if not is_fitted(estimator):
+            raise ValueError("for_model needs a fitted model. Fit it first.")
+        return clone(self).set_params(
+            estimator=estimator, output=output_of(self._route)
+        )
+
+    def _adopt(self, source: "PathExplainer") -> None:
+        """Take what else ``source`` learned with its baselines."""
+
+    def _values_by_output(self, table: Table) -> list[Matrix]:
+        # With no target, a model of several outputs is explained for each in turn.
+        n_outputs = len(self._model.output_classes) or self._route.readout.n_scores
+        has_several = self._model.classes is None and self.target is None
+        targets = range(n_outputs) if has_several else [None]
+        return [self._attribute(table, target)[0].values for target in targets]
 
     # What follows are methods of the explainer, which can be sent to another process.
 
     def _attribute_chunk(
-        self, table: Table, groups: Indices, targets: Targets
+        self,
+        table: Table,
+        groups: Indices,
+        targets: Targets,
+        held: Indices | None = None,
     ) -> Attributions:
         is_loss = isinstance(targets, Outcomes)
         attributor = self._attributor.for_losses if is_loss else self._attributor
-        return attributor.attribute(table, groups, targets)
+        return attributor.attribute(table, groups, targets, held)
 
     def _change_chunk(
         self, after: Table, before: Table, targets: Targets
@@ -430,12 +511,3 @@ class PathExplainer(BaseExplainer):
 
     def _text_chunk(self, ends: Table, texts: Any, targets: Targets) -> Attributions:
         return attribute_text(self._route, ends, texts, targets)
-
-    def _interactions_chunk(
-        self, is_named: Mask, table: Table, groups: Indices, targets: Targets
-    ) -> Attributions:
-        result = self._attributor.attribute(table, groups, targets, interacts=True)
-        assert result.effects is not None
-        return replace(
-            result, effects=matrices(result.effects, dense(result.values), is_named)
-        )

@@ -58,6 +58,10 @@ def pack(value: Any) -> Any:
     if isinstance(value, pd.MultiIndex):
         levels = [pack(value.get_level_values(i)) for i in range(value.nlevels)]
         return {_TAG: "multiindex", "levels": levels}
+    if isinstance(value, pd.CategoricalIndex):  # whose dtype lists other rows' labels
+        value = (
+            value.remove_unused_categories() if len(value.categories) > 256 else value
+        )
     if isinstance(value, pd.Index):
         return {_TAG: "index", **_pack_named(value)}
     if issparse(value):

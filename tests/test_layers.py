@@ -12,8 +12,9 @@ import skcig
 
 ROOT = Path(skcig.__file__).parent
 ORDER = """
-    _types _warnings _storage _migrations _parameters _jit _inputs _chunks _reference
+    _types _warnings _storage _parameters _jit _inputs _chunks _reference
     _density _engines _model _reading _libraries _explanation _attribution _masking
+    _migrations
     _base _path_explainer _cig _ig _dfax _explain extend metrics plot _report
 """.split()  # noqa: SIM905
 

@@ -10,7 +10,7 @@ from .._engines.errors import share_checked
 from .._inputs import spaced_rows, take_rows
 from .._model.changes import differ, stale_error
 from .._storage import record
-from .._types import Array, Indices, Table
+from .._types import Array, Indices, Table, issparse
 from .._warnings import warn
 from . import gate
 from .context import Context, members
@@ -46,6 +46,8 @@ class Reference:
     centres : ndarray of shape (n_groups, K) or None
         If the supports are neutral in one class at a time, each group's neutral value
         on the constrained scale.
+    units : ndarray of shape (K,) or None
+        For a regressor of several outputs, the spread of each. ``errors`` count these.
     """
 
     context: Context
@@ -56,6 +58,7 @@ class Reference:
     sampling: Sampling | None = None
     errors: Array | None = None
     centres: Array | None = None
+    units: Array | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,13 +115,25 @@ class Attributor:
         table: Table,
         groups: Indices,
         targets: Targets,
-        *,
-        interacts: bool = False,
+        held: Indices | None = None,
     ) -> Attributions:
-        """Attribute one chunk of rows; if ``interacts``, with the features' effects."""
+        """Attribute one chunk of rows; with the effects of the features ``held``."""
         targets = targets.settled(self.route.model, table)
-        attempt = partial(self._attempt, table, groups, targets, interacts)
+        attempt = partial(self._attempt, table, groups, targets, held)
         return replace(self.route.falling_back(attempt, table), targets=targets.chosen)
+
+    def support_errors(self, table: Table, targets: Targets) -> Array | None:
+        """The usual error of each cell that comes from having few baselines."""
+        errors, units = self.reference.errors, self.reference.units
+        if errors is None or not errors.any():
+            return None
+        if len(errors) > 1 and not issparse(table):
+            errors = errors[self.reference.context.known_codes(table)]
+        else:  # one line for all rows, which takes no memory
+            errors = np.sqrt((errors**2).mean(axis=0, keepdims=True))
+        if units is not None:
+            errors = errors * units[targets.chosen, None]
+        return np.broadcast_to(errors, table.shape)
 
     def check_cost(self, table: Table, group: int, times: int = 1) -> None:
         """Warn of a long black-box job, and refuse an absurd one, before it starts."""
@@ -166,7 +181,7 @@ class Attributor:
         table: Table,
         groups: Indices,
         targets: Targets,
-        interacts: bool,
+        held: Indices | None,
         route: Route,
         pending: Indices,
     ) -> Iterator[tuple[Indices, Attributions]]:
@@ -183,6 +198,7 @@ class Attributor:
                 kept = np.flatnonzero(passes)
                 rows, result = rows[kept], result.take(kept)
                 some, objective = some.take(kept), objective.take(kept)
-            if interacts and len(rows):
-                result = replace(result, effects=integrator.effects(some, objective))
+            if held is not None and len(rows):
+                effects = integrator.effects(some, objective, held)
+                result = replace(result, effects=effects)
             yield rows, result

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from .._engines.objective import Objective
 from .._inputs import take_rows
+from .._inputs.labels import check_paired
+from .._model.features import Rows
 from .._types import Indices, Mask, Table
 from . import gate
 from .results import Attributions
@@ -16,26 +16,21 @@ from .route import Points, Route
 from .targets import Targets
 
 
-def check_pairs(before: Table, after: Table) -> None:
-    """Rows pair up by position."""
-    if before.shape[0] != after.shape[0]:
+def check_pairs(before: Rows, after: Rows) -> None:
+    """Rows pair up by position, unless their labels say otherwise."""
+    n_before, n_after = before.table.shape[0], after.table.shape[0]
+    if n_before != n_after:
         raise ValueError(
-            f"before has {before.shape[0]} rows and after has {after.shape[0]}, "
+            f"before has {n_before} rows and after has {n_after}, "
             "but each row needs its pair. To compare periods with different rows, "
             "subtract their means: explain(after).mean() - explain(before).mean()."
         )
-
-
-def check_labels(before: Any, after: Any) -> None:
-    """The labels of the user's own frames must not suggest other pairs."""
-    if isinstance(before, pd.DataFrame) and isinstance(after, pd.DataFrame):
-        old, new = before.index.to_flat_index(), after.index.to_flat_index()
-        if not old.equals(new) and (old.isin(new) & (old != new)).any():
-            raise ValueError(
-                "before and after have the same labels in other places of their index. "
-                "Pair the rows by label with before.align(after, 'inner', axis=0), or "
-                "by position with reset_index(drop=True) on both."
-            )
+    if not (before.single or after.single):
+        cure = (
+            "Pair the rows by label with before.align(after, 'inner', axis=0), or by "
+            "position with reset_index(drop=True) on both."
+        )
+        check_paired(after.given, before.given, "before", rows_name="after", cure=cure)
 
 
 def attribute_change(

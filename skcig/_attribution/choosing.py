@@ -14,7 +14,8 @@ from .._warnings import warn
 from .gate import admit
 from .route import Route, Settings
 
-_SMOOTH = ("linear", "network", "kernel", "torch", "gradient")
+_NETWORKS = ("torch", "gradient")
+_SMOOTH = ("linear", "network", "kernel", *_NETWORKS)
 ENGINES = (*_SMOOTH, "trees", "composed", "blackbox")
 
 # A guess is revised at most this often, each time with this many rows that refute it.
@@ -35,18 +36,21 @@ def choose_route(
     clips: bool,
 ) -> tuple[Route, Array]:
     """The fastest route whose guesses hold on the training rows; and their scores."""
-    route = revised(Route.open(model, settings), table)
+    counted = table if frequencies.all() else take_rows(table, frequencies > 0)
+    route = revised(Route.open(model, settings), counted)
     _report(route)
     scores = route.scores(table)
     settings = replace(route.settings, was_read=not route.part.is_black_box)
+    readout = route.readout
     # A network's probabilities reach 0 or 1 only by rounding, so do not clip them.
-    is_network = route.part.name in ("torch", "gradient")
-    takes_logs = isinstance(route.readout, Probabilities | SeveralOutputs)
-    if clips and takes_logs and route.part.can_be_certain and not is_network:
-        floors = route.readout.floors_for(scores[frequencies > 0], frequencies.sum())
-        settings = replace(settings, floors=floors)
-        route = replace(route, readout=route.readout.with_floors(floors))
-    return replace(route, settings=settings), scores
+    are_votes = route.part.can_be_certain and route.part.name not in _NETWORKS
+    if clips and are_votes and isinstance(readout, Probabilities | SeveralOutputs):
+        settings = replace(settings, floors=readout.floors_for(scores[frequencies > 0]))
+        if settings.output == "auto":  # the logit of a clipped vote is mostly noise
+            settings = replace(settings, output="probability")
+            readout = readout.of_probabilities()
+        readout = readout.with_floors(settings.floors)
+    return replace(route, settings=settings, readout=readout), scores
 
 
 def revised(route: Route, table: Table) -> Route:

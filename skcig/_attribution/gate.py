@@ -22,8 +22,8 @@ from .._warnings import warn
 from .results import Attributions
 from .route import Points, Route
 
-# With n_steps given, the residual that needs no warning: as a share of the row's total,
-# or of its largest attribution if that is more.
+# For quadrature, the residual that needs no warning: as a share of the row's total, or
+# of its largest attribution if that is more.
 _MOST_RESIDUAL = 0.02
 # The vector kernel for trees sums in float32, whatever the model's own precision.
 _LEAST_RESIDUAL = 1e-6
@@ -116,15 +116,14 @@ def allowed_residuals(
     size += np.abs(result.outputs) + np.abs(result.base_values)
     spread = travel + slope.sum(axis=1) * route.spread
     allowed = tolerance * spread
-    if engine.takes_steps and route.settings.n_steps is not None:
+    if engine.takes_steps:
         # Many attributions can travel far more than the total that they make.
         totals = np.abs(result.outputs - result.base_values)
         scale = np.maximum(totals, np.abs(dense(result.values)).max(axis=1))
-        allowed = np.clip(
-            _MOST_RESIDUAL * scale,
-            100 * eps * spread,
-            max(tolerance, KINKED_TOLERANCE) * spread,
-        )
+        if route.settings.n_steps is not None:
+            tolerance = max(tolerance, KINKED_TOLERANCE)
+        share = max(_MOST_RESIDUAL, route.settings.tol)
+        allowed = np.clip(share * scale, 100 * eps * spread, tolerance * spread)
     return allowed + max(engine.rounding, 16 * eps) * size
 
 

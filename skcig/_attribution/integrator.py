@@ -125,14 +125,13 @@ class Integrator:
 
         return gate.sums_hold(self.route, result, rows, objective, at_baselines)
 
-    def effects(self, rows: Points, objective: Objective) -> Array:
-        """For each row, each feature's ``Engine.effect_of``, of shape (n, d, d)."""
-        d = rows.layout.n_features
-        effects = np.zeros((len(rows.scores), d, d))
+    def effects(self, rows: Points, objective: Objective, held: Indices) -> Array:
+        """``Engine.effect_of`` for each of k features, of shape (n, k, d)."""
+        effects = np.zeros((len(rows.scores), len(held), rows.layout.n_features))
         for own, some in self._by_class(objective):
             paths = own.paths(rows.take(some), objective.take(some))
-            for feature in np.unique(rows.layout.owners).tolist():
-                effects[some, feature] = self.route.effect_of(feature, paths)
+            for line in np.flatnonzero(np.isin(held, rows.layout.owners)):
+                effects[some, line] = self.route.effect_of(int(held[line]), paths)
         return effects
 
     def _by_class(self, objective: Objective) -> Iterator[tuple["Integrator", Indices]]:

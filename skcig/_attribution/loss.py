@@ -9,7 +9,7 @@ import pandas as pd
 from .._engines.links import Blocks, Link, Logits, series
 from .._engines.losses import BinaryLogProbabilities, LogProbabilities, Loss
 from .._engines.objective import Objective
-from .._inputs import dense, is_reordered
+from .._inputs import dense
 from .._inputs.classes import class_positions, split_target
 from .._model.readouts import (
     Margins,
@@ -88,15 +88,6 @@ class Outcomes(Targets):
 
     def name(self, route: Route, versus: Any) -> str:
         return _NAMES[self.loss]
-
-
-def check_order(X: Any, y: Any) -> None:
-    """Outcomes go by position, so they must not be those of the rows, reordered."""
-    if is_reordered(X, y):
-        raise ValueError(
-            "X and y have the same index in another order. Pair them by label with "
-            "y.loc[X.index], or by position with y.to_numpy()."
-        )
 
 
 def _check_loss(loss: str, readout: Readout) -> str:

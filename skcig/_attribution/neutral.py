@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from .._inputs import Schema, dense, distinct_rows, take_rows
 from .._inputs.classes import class_positions
+from .._inputs.labels import by_name
 from .._model.readouts import Decisions, Probabilistic, Readout, SeveralOutputs
 from .._reference import (
     NeutralityWarning,
@@ -145,14 +146,21 @@ def check_sizes(training: Population, schema: Schema) -> None:
         )
 
 
-def neutral_source(neutral: Any, route: Route, training: Population, y: Any) -> Array:
-    """A natural value for each row, such that their mean is the neutral one."""
+def neutral_source(
+    neutral: Any, route: Route, training: Population, y: Any, target: int | None
+) -> Array:
+    """A natural value for each row, such that their mean is the neutral one.
+
+    ``target`` is the position of the explainer's own class, if it names one.
+    """
     readout, classes = route.readout, route.model.classes
     predictions = readout.natural(training.scores)
     if isinstance(neutral, str) and neutral == "threshold":
         return np.broadcast_to(_at_threshold(route, training), predictions.shape)
     if not isinstance(neutral, str):
-        value = _given_value(neutral, readout, predictions.shape[1])
+        names = classes if isinstance(readout, Probabilistic) else route.model.y_names
+        neutral = by_name(names, neutral, "neutral")
+        value = _given_value(neutral, readout, training.mean(predictions), target)
         return np.broadcast_to(value, predictions.shape)
     if neutral == "prediction":
         return predictions
@@ -163,6 +171,8 @@ def neutral_source(neutral: Any, route: Route, training: Population, y: Any) -> 
         )
     if y is None:
         raise ValueError("neutral='outcome' needs y: call fit(X, y).")
+    if np.ndim(y) > 1:
+        y = by_name(route.model.y_names, y, "y")
     if classes is not None:
         labels = class_positions(classes, y, "y")
         return np.eye(len(classes))[labels]
@@ -219,13 +229,22 @@ def _claimed_threshold(route: Route, output: int | None) -> float | None:
     return float(readout.natural(np.array([[threshold]]))[0, -1])
 
 
-def _given_value(neutral: Any, readout: Readout, width: int) -> Array:
-    value = np.atleast_1d(np.asarray(neutral, dtype=np.float64))
+def _given_value(
+    neutral: Any, readout: Readout, mean: Array, target: int | None
+) -> Array:
+    value, width = np.atleast_1d(np.asarray(neutral, dtype=np.float64)), len(mean)
     is_probability = isinstance(readout, Probabilistic)
-    if value.shape == (1,) and is_probability and width == 2:
-        value = np.append(1 - value, value)
+    if value.shape == (1,) and is_probability and (width == 2 or target is not None):
+        # The other classes share the rest, as they share the mean prediction.
+        is_own = np.arange(width) == (1 if target is None else target)
+        others = np.where(is_own, 0, np.maximum(mean, 1e-300))
+        value = np.where(is_own, value, (1 - value) * (others / others.sum()))
     elif value.shape == (1,) and isinstance(readout, Decisions | SeveralOutputs):
         value = value.repeat(width)
+        if isinstance(readout, SeveralOutputs) and width == len(readout.parts):
+            # Each column is a second class's, and the target may be a first.
+            is_first = 2 * np.arange(width) == target
+            value = np.where(is_first, 1 - value, value)
     if value.shape != (width,) or not np.isfinite(value).all():
         raise ValueError(f"neutral must be {width} finite value(s), got {neutral!r}.")
     if is_probability and (value.min() < 0 or abs(value.sum() - 1) > 1e-6):
@@ -236,18 +255,19 @@ def _given_value(neutral: Any, readout: Readout, width: int) -> Array:
     return value / value.sum() if is_probability else value
 
 
-def in_user_units(natural: Array, readout: Readout) -> Any:
+def in_user_units(natural: Array, readout: Readout, target: int | None = None) -> Any:
     """A natural value as ``neutral`` takes it: a float wherever one will do."""
-    binary = isinstance(readout, Probabilistic) and len(natural) == 2
-    return float(natural[-1]) if binary or len(natural) == 1 else natural
+    if isinstance(readout, Probabilistic) and len(natural) == 2:
+        return float(natural[1 if target is None else target])
+    return float(natural[0]) if len(natural) == 1 else natural
 
 
 def unreachable(
-    population: Population, readout: Readout, neutral: Any, where: str
+    group: Population, readout: Readout, neutral: Any, where: str, target: int | None
 ) -> ValueError:
     """The error for a given value that no weighting of the rows averages to."""
-    values = readout.natural(population.scores[population.frequencies > 0])
-    low, high = (_format(v, readout) for v in (values.min(axis=0), values.max(axis=0)))
+    values = readout.natural(group.scores[group.frequencies > 0])
+    low, high = (_format(v, readout, target) for v in (values.min(0), values.max(0)))
     return ValueError(
         f"neutral={neutral!r} is out of reach{where}: no weighting of the training "
         f"rows averages to it. The model's outputs for them run from {low} to {high}."
@@ -255,7 +275,10 @@ def unreachable(
 
 
 def warn_if_not_neutral(
-    fits: list[Neutrality], readout: Readout, context: Context
+    fits: list[Neutrality],
+    readout: Readout,
+    context: Context,
+    target: int | None = None,
 ) -> None:
     """Warn, once, of references that are not what was asked for."""
     moved = [code for code, fit in enumerate(fits) if fit.solution.moved]
@@ -279,10 +302,13 @@ def warn_if_not_neutral(
         )
     if moved:
         first = fits[moved[0]]
+        asked, reached = (
+            _format(v, readout, target) for v in (first.asked, first.reached)
+        )
         messages.append(
             "No broad weighting of the training rows averages to the neutral value"
             f"{context.describe(moved)}, so it was moved toward the mean output, from "
-            f"{_format(first.asked, readout)} to {_format(first.reached, readout)}"
+            f"{asked} to {reached}"
             f"{' in the first of them' if len(moved) > 1 else ''}. Attributions add up "
             "against the value reached; see diagnostics_."
         )
@@ -290,6 +316,6 @@ def warn_if_not_neutral(
         warn(" ".join(messages), NeutralityWarning)
 
 
-def _format(natural: Array, readout: Readout) -> str:
-    value = np.asarray(in_user_units(natural, readout))
+def _format(natural: Array, readout: Readout, target: int | None) -> str:
+    value = np.asarray(in_user_units(natural, readout, target))
     return np.array2string(value, threshold=10, formatter={"all": "{:.6g}".format})

@@ -20,7 +20,7 @@ class Attributions:
     ``allowed`` is the residual that needs no warning, and ``targets`` the position of
     what is explained among the classes or outputs. ``step_errors`` is each row's norm
     of the part of ``std_errors`` that the engine makes, and more steps would shrink.
-    ``effects``, of shape (n, d, d), are for interactions.
+    ``effects``, of shape (n, k, d), are for interactions.
     """
 
     values: Matrix

@@ -42,7 +42,7 @@ class Settings:
     ----------
     categorical : ndarray of bool
         The input columns that the user, or their dtype, makes discrete.
-    output, engine, n_steps, seed
+    output, engine, n_steps, seed, tol
         From the explainer's parameters.
     smoothing : float
         The share of the uniform distribution in the probabilities.
@@ -66,6 +66,7 @@ class Settings:
     guesses: bool = True
     counterexamples: Table | None = None
     was_read: bool = False
+    tol: float = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,11 +185,16 @@ class Route:
     # What the model is like.
 
     @property
+    def categories(self) -> Mask:
+        """The input columns that the model itself reads as categories."""
+        columns, mask = self.model.columns, np.zeros(self.layout.n_features, dtype=bool)
+        mask[columns] = self.part.space.categories(len(columns))
+        return mask
+
+    @property
     def discrete(self) -> Mask:
         """The input columns that have no value between two observed ones."""
-        columns, discrete = self.model.columns, self.settings.categorical.copy()
-        discrete[columns] |= self.part.space.categories(len(columns))
-        return discrete
+        return self.settings.categorical | self.categories
 
     @property
     def chunk_size(self) -> int:

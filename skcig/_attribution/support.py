@@ -14,7 +14,7 @@ from .._chunks import rows_per_chunk, slices
 from .._engines.base import Paths
 from .._engines.objective import Objective
 from .._inputs import dense, take_rows
-from .._model.readouts import Classification
+from .._model.readouts import Classification, Regression
 from .._reference import (
     LARGEST_HERD,
     Likeness,
@@ -26,7 +26,7 @@ from .._reference import (
 )
 from .._types import Array, Indices, Matrix
 from .integrator import Integrator
-from .neutral import Neutrality
+from .neutral import Neutrality, Population
 from .route import Points, Route
 
 #: The sizes that "auto" tries, and the error at which it stops. That is well under 2%,
@@ -65,13 +65,15 @@ class Choice:
 class Herding:
     """The supports of one neutral reference, which shares its time with others.
 
-    With ``by_class`` they are not neutral until they are reweighted for a class.
+    With ``by_class`` they are not neutral until they are reweighted for a class. Each
+    of several outputs counts in its ``units``, so that a small one is served too.
     """
 
     route: Route
     fit: Neutrality
     n_references: int = 1
     by_class: bool = False
+    units: Array | None = None
 
     def herded(self, n_baselines: int | str) -> Choice:
         """At most so many baselines; or for "auto", enough."""
@@ -196,7 +198,11 @@ class Herding:
         if isinstance(readout, Classification):
             targets = readout.predicted(rows.scores.astype(np.float64))
         integrator = Integrator.of(route, baselines, centre=self.centre, condense=False)
-        return integrator, rows, readout.objective(targets, None)
+        objective = readout.objective(targets, None)
+        if self.units is not None:
+            contrast = objective.contrast / self.units[targets, None]
+            objective = replace(objective, contrast=contrast)
+        return integrator, rows, objective
 
     def _attribute(self, probes: int, support: Support) -> tuple[Array, float]:
         """The probes' attributions, and the square of the engine's error in them."""
@@ -223,6 +229,15 @@ class Herding:
                 summed = (values.reshape(-1, d) @ sums).reshape(*values.shape[:2], -1)
                 sketches[some, i] = summed.transpose(1, 0, 2)
         return sketches.reshape(len(candidates), -1)
+
+
+def units_of(route: Route, training: Population) -> Array | None:
+    """For a regressor of several outputs, the spread of each."""
+    if not isinstance(route.readout, Regression) or route.readout.n_scores == 1:
+        return None
+    outputs = route.readout.constrained(training.scores)
+    spreads = np.sqrt(training.mean((outputs - training.mean(outputs)) ** 2))
+    return np.where(spreads > 0, spreads, 1.0)
 
 
 def is_by_class(route: Route, n_baselines: int | str) -> bool:

@@ -92,6 +92,8 @@ class DFAXExplainer(BaseExplainer):
     ----------
     estimator_ : object or None
         The fitted model.
+    feature_importances_ : ndarray of shape (n_features,)
+        The mean absolute score over a few hundred training rows, computed when read.
     classes_ : ndarray of shape (n_classes,)
         The class labels, of a classifier.
     bandwidth_ : ndarray of shape (n_features,)
@@ -221,8 +223,7 @@ class DFAXExplainer(BaseExplainer):
         scores : ndarray of shape (n_rows, n_features)
             Dense, since a zero has a score too.
         """
-        table = self._read(X).table
-        return self._scores(table, self._checked_groups().targets(table, self.target))
+        return self._values_by_output(self._read(X).table)[0]
 
     def explain(self, X: Any, *, target: Any = None, versus: Any = None) -> Explanation:
         """Explain one row or many, matching columns by name.
@@ -240,11 +241,8 @@ class DFAXExplainer(BaseExplainer):
         -------
         explanation : Explanation
         """
-        rows = self._align(X)
+        rows = self._align(X, target=target, versus=versus)
         table, target = rows.table, self.target if target is None else target
-        if not rows.single:
-            check_paired(X, target, "target")
-            check_paired(X, versus, "versus")
         groups = self._checked_groups()
         rivals = None if versus is None else groups.rivals(table, target, versus)
         targets = groups.targets(table, target)
@@ -319,26 +317,22 @@ class DFAXExplainer(BaseExplainer):
             )
         check_jobs(self.n_jobs)
         table, weights = self._fit_inputs(X, y, sample_weight)
-        self._check_order(X, y, sample_weight)
         setting = self.categorical_features
         discrete = declared_categorical(self._schema, table, setting)
+        encoded = np.zeros(table.shape[1], dtype=bool)
         if self.estimator_ is not None:
-            self._fit_model(X, table, Calling())
+            self._fit_model(X, y, table, weights, Calling())
             if outputs := self._model.output_classes:
                 output, _ = split_target(self.target, len(outputs))
-                self._fit_model(X, table, Calling(output=output))
+                self._fit_model(X, y, table, weights, Calling(output=output))
+            encoded = self._model.encoded()
             if isinstance(setting, str) and setting == "from_dtype":
-                discrete |= self._model.encoded()
+                discrete |= encoded
+        self._forget_identifiers(encoded)
         self._tables = Tables({})
         classes = getattr(self, "classes_", np.empty(0))
         self._profile = Profile.empty(classes, discrete, table)
         return table, weights
-
-    def _check_order(self, X: Any, y: Any, sample_weight: Any) -> None:
-        """Warn if what goes with the training rows has their labels, reordered."""
-        is_used = self.estimator is None or not is_fitted(self.estimator)
-        check_paired(X, y if is_used else None, "y", fitting=True)
-        check_paired(X, sample_weight, "sample_weight", fitting=True)
 
     def _absorb(self, batch: Batch) -> None:
         """Add rows to the state, which changes only once nothing can fail."""
@@ -358,6 +352,7 @@ class DFAXExplainer(BaseExplainer):
             tables, profile = batch.add_classes(kernel, earlier, background)
             self.classes_ = profile.classes
         self._tables, self._profile = tables, profile
+        self.__dict__.pop("feature_importances_", None)  # a batch may have changed it
         self.bandwidth_ = profile.bandwidths
 
     @property
@@ -379,6 +374,9 @@ class DFAXExplainer(BaseExplainer):
             # A model that is trained here may collapse in one fold of a search.
             self._groups.check(self.target, strict=is_fitted(self.estimator))
             self._tables = replace(self._tables, checked=True)
+
+    def _values_by_output(self, table: Table) -> list[Array]:
+        return [self._scores(table, self._checked_groups().targets(table, self.target))]
 
     def _checked_groups(self) -> Groups:
         self._check_groups()

@@ -2,7 +2,13 @@
 
 from .bundles import Bundle, unbatched
 from .encoding import Encoding
-from .rows import check_sample_weight, distinct_rows, sample_rows, spaced_rows
+from .rows import (
+    check_sample_weight,
+    digest_of,
+    distinct_rows,
+    sample_rows,
+    spaced_rows,
+)
 from .schema import Schema, declared_categorical
 from .tables import (
     as_table,
@@ -11,7 +17,6 @@ from .tables import (
     dtypes_of,
     is_documents,
     is_numeric,
-    is_reordered,
     missing_columns,
     numeric_blocks,
     own_copy,
@@ -28,11 +33,11 @@ __all__ = [
     "columns_of",
     "declared_categorical",
     "dense",
+    "digest_of",
     "distinct_rows",
     "dtypes_of",
     "is_documents",
     "is_numeric",
-    "is_reordered",
     "missing_columns",
     "numeric_blocks",
     "own_copy",

@@ -7,13 +7,19 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
-from .._types import Table
+from .._types import Mask, Table
 from .tables import clean_column, is_numeric
 
 _NULLABLE = {"integer": ["Int64"], "boolean": ["boolean"]}
 
 
-def cast(column: pd.Series, dtype: Any, name: str, missing: Any) -> pd.Series:
+def cast(
+    column: pd.Series,
+    dtype: Any,
+    name: str,
+    missing: Any,
+    has_long_integers: bool = False,
+) -> pd.Series:
     """Give ``column`` this dtype, where that loses nothing.
 
     Text takes ``missing`` for its missing values.
@@ -35,7 +41,8 @@ def cast(column: pd.Series, dtype: Any, name: str, missing: Any) -> pd.Series:
     if dtype.kind == "M":
         return _to_times(column, dtype, name)
     if pd.api.types.is_string_dtype(dtype):
-        if is_numeric(column.dtype):  # an object column may have held anything
+        # An object column may have held anything, such as integers too long for floats.
+        if is_numeric(column.dtype) and not has_long_integers:
             _check_kind(column, pd.Index(["text"]), name)
     else:
         missing = None
@@ -126,6 +133,20 @@ def restore(
                 column = column.where(column.notna(), missing)
             frame.isetitem(j, column)
     return frame
+
+
+def single_columns(X: Any) -> Mask:
+    """The columns of an array or a pandas frame that hold single-precision floats."""
+    if isinstance(X, pd.DataFrame):
+        return (X.dtypes == np.float32).to_numpy()
+    return np.array([isinstance(X, np.ndarray) and X.dtype == np.float32])
+
+
+def with_dtype(X: Any, columns: Mask, dtype: type) -> Any:
+    """A copy in which those of :func:`single_columns` have this dtype."""
+    if isinstance(X, pd.DataFrame):
+        return X.astype(dict.fromkeys(X.columns[columns], dtype))
+    return X.astype(dtype)
 
 
 def none_columns(frame: Table) -> list[Any]:

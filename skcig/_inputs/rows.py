@@ -41,8 +41,14 @@ def check_sample_weight(sample_weight: Any, n_rows: int) -> Array:
     return weights
 
 
-def sample_rows(table: Table) -> Indices:
-    """Evenly spaced rows, and a few that show each column missing and present."""
+def sample_rows(table: Table, weights: Array | None = None) -> Indices:
+    """Evenly spaced rows, and a few that show each column missing and present.
+
+    They are stored with the explainer, so none has a weight of 0.
+    """
+    if weights is not None and not weights.all():
+        counted = np.flatnonzero(weights)
+        return counted[sample_rows(take_rows(table, counted))]
     n_rows = table.shape[0]
     rows = np.linspace(0, n_rows - 1, min(n_rows, _SAMPLE_SIZE)).astype(np.intp)
     if issparse(table):
@@ -70,6 +76,14 @@ def distinct_rows(
     _, first, inverse = np.unique(identity, return_index=True, return_inverse=True)
     order = np.lexsort((outputs[first].astype(np.float32), rank[first]))
     return first[order], np.bincount(inverse, weights)[order]
+
+
+def digest_of(table: Table, weights: Array) -> str:
+    """Equal for the same weighted rows, in any order of rows or of named columns."""
+    if isinstance(table, pd.DataFrame):
+        table = take_columns(table, np.argsort(table.columns.map(str)))
+    rows = (_sparse_hashes(table) if issparse(table) else _hashes(table))[0]
+    return f"{hash_array(rows + _hash(weights.astype(np.float32))).sum():016x}"
 
 
 def _hashes(table: Table) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:

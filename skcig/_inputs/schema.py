@@ -16,6 +16,8 @@ from .._types import Indices, Mask, Table, issparse
 from .axes import cell_names, flat_names
 from .bundles import Bundle, is_bundle
 from .dtypes import cast, held_dtypes, none_columns, restore, to_numbers
+from .labels import is_mask, selected
+from .spelling import near_matches
 from .tables import (
     as_table,
     columns_of,
@@ -209,6 +211,8 @@ class Schema:
 
     def positions(self, keys: Any, *, parameter: str) -> Indices:
         """Positions of the columns that a parameter gives by name, index or mask."""
+        if is_mask(keys) and self.is_frame:
+            keys = selected(self.template.columns, keys)
         keys = [keys] if np.ndim(keys) == 0 else list(keys)
         names = self.names.tolist()
         if keys and all(isinstance(key, bool | np.bool_) for key in keys):
@@ -226,6 +230,7 @@ class Schema:
             raise ValueError(
                 f"{parameter} names {unknown}, which X does not have. Give column "
                 "names as text, or positions as integers."
+                + near_matches(unknown, names, or_all=False)
             )
         return np.array([index[key] for key in keys], dtype=np.intp)
 
@@ -260,8 +265,7 @@ class Schema:
             return frame[expected]
         if frame.columns.equals(pd.RangeIndex(len(expected))):  # unnamed: by position
             return frame
-        others = frame.columns.difference(expected, sort=False)[:10].tolist()
-        hint = f" It has {others} instead." if others else ""
+        hint = near_matches(missing, frame.columns.difference(expected, sort=False))
         raise ValueError(
             f"X lacks the columns {missing.tolist()}, which fit saw.{hint}"
         )
@@ -296,7 +300,10 @@ class Schema:
         for j in stale:
             column, dtype = table.iloc[:, j], self._dtypes[j]
             missing = None if column.name in self.none_columns else np.nan
-            table.isetitem(j, cast(column, dtype, self.names[j], missing))
+            held_integers = "int" in self.held.get(j, [""])[0].lower()
+            table.isetitem(
+                j, cast(column, dtype, self.names[j], missing, held_integers)
+            )
         return table
 
     @cached_property

@@ -1,6 +1,8 @@
 """Levels that differ from those of ``fit`` only in case or spaces."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from difflib import get_close_matches
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -49,6 +51,22 @@ def warn_of_misspellings(
             "They are explained as the model predicts them, which is as unseen levels "
             "unless it cleans them itself."
         )
+
+
+def near_matches(
+    wanted: Iterable[Any], held: Iterable[Any], or_all: bool = True
+) -> str:
+    """A sentence on the names that X has in place of those that it lacks."""
+    spellings = {_plain(str(name)): name for name in held}
+    pairs = [
+        f"{spellings[match]!r} for {name!r}"
+        for name in list(wanted)[:10]
+        for match in get_close_matches(_plain(str(name)), spellings, 1, cutoff=0.8)
+    ]
+    if pairs:
+        return f" It has {', and '.join(pairs)}."
+    others = list(spellings.values())[:10]
+    return f" It has {others} instead." if others and or_all else ""
 
 
 def _plain(text: str) -> str:

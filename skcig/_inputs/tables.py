@@ -26,7 +26,12 @@ def as_table(X: Any) -> Table:
     if isinstance(X, pd.DataFrame):
         return _clean_frame(X)
     if nw.dependencies.is_into_dataframe(X):
-        return _clean_frame(nw.from_native(X, eager_only=True).to_pandas())
+        other = nw.from_native(X, eager_only=True)
+        frame = other.to_pandas()
+        for j, (name, dtype) in enumerate(other.schema.items()):
+            if dtype.is_integer() and frame.dtypes.iloc[j].kind == "f":  # it has nulls
+                frame.isetitem(j, pd.array(other[name].to_list()))
+        return _clean_frame(frame)
     if hasattr(X, "collect") or hasattr(X, "npartitions"):
         raise TypeError("X is lazy. Call its collect or compute method first.")
     if isinstance(X, Mapping) or (
@@ -37,14 +42,6 @@ def as_table(X: Any) -> Table:
         X = (X.float() if str(X.dtype).endswith("bfloat16") else X).detach().cpu()
         X = X.numpy()
     return _clean_array(X)
-
-
-def is_reordered(first: Any, second: Any) -> bool:
-    """Whether two of pandas' objects have the same row labels in different orders."""
-    if not all(isinstance(each, pd.DataFrame | pd.Series) for each in (first, second)):
-        return False
-    ours, theirs = first.index.to_flat_index(), second.index.to_flat_index()
-    return not ours.equals(theirs) and set(ours) == set(theirs)
 
 
 def is_tensor(X: Any) -> bool:
@@ -147,7 +144,9 @@ def clean_column(column: pd.Series) -> pd.Series:
         raise ValueError(f"Complex data not supported, in column {column.name!r}.")
     if dtype.kind in "biuf":  # nullable, Arrow or sparse numbers
         if column.hasnans:
-            return _like(column, column.to_numpy(np.float64, na_value=np.nan))
+            is_long = dtype.kind in "iu" and _are_too_long(column.dropna().tolist())
+            kept = object if is_long else np.float64
+            return _like(column, column.to_numpy(kept, na_value=np.nan))
         return _like(column, np.asarray(column.to_numpy()))
     if isinstance(dtype, pd.ArrowDtype) and str(dtype).startswith("dictionary"):
         return _like(column, column.to_numpy(object, na_value=np.nan)).astype(
@@ -163,12 +162,18 @@ def clean_column(column: pd.Series) -> pd.Series:
         if kind in ("integer", "boolean") and not missing.any():
             return _like(column, np.array(values.tolist()))
         values[missing] = np.nan
-        return _like(column, values.astype(np.float64))
+        is_long = kind == "integer" and _are_too_long(values[~missing].tolist())
+        return _like(column, values if is_long else values.astype(np.float64))
     if kind == "datetime" and dtype != object:
         return pd.to_datetime(_like(column, values))
     # None stays: scikit-learn's encoders and imputers tell it from NaN.
     values[missing] = [None if value is None else np.nan for value in values[missing]]
     return _like(column, values)
+
+
+def _are_too_long(integers: list[int]) -> bool:
+    """Whether floats would lose digits of these, and so merge some ids."""
+    return max(map(abs, integers), default=0) > 2**53
 
 
 def _are_plain(missing: NDArray[np.object_]) -> bool:

@@ -59,8 +59,9 @@ class Booster(Library, ABC):
         """A wrapper has the last word: it may have a threshold, or be a subclass."""
         model, predictor = self.model, self.calls
         if predictor.classes is not None and hasattr(type(model), "predict_proba"):
-            if predictor.probability is not None:  # or its `predict` gives no labels
-                label = partial(_as_classes, model.predict, predictor.classes)
+            label = partial(_as_classes, model.predict, predictor.classes)
+            # With an objective of the user's own, `predict` may give scores instead.
+            if predictor.probability or np.isin(label(X), predictor.classes).all():
                 predictor = replace(predictor, label=label)
             if is_altered(model, ["predict_proba"]):
                 predictor = replace(predictor, probability=model.predict_proba)

@@ -14,6 +14,7 @@ from .._engines.links import IDENTITY, Elementwise
 from .._engines.trees.arrays import Tree, join, second_minus_first
 from .._engines.trees.engine import TreeEngine
 from .._engines.trees.reading import Positions, Reading, category_levels
+from .._inputs import Schema
 from .._model.outputs import choose_readout
 from .._model.pieces import Chain, Description, Link, Sum
 from .._model.predictor import Call, Predictor
@@ -32,6 +33,16 @@ class LightGBM(Booster):
     def stamp(self) -> Any:
         is_native = hasattr(self.model, "current_iteration")
         return self.model.current_iteration() if is_native else None
+
+    def feature_names(self, schema: Schema) -> Sequence[str] | None:
+        # An array holds the codes of its categories, which it refuses in a frame.
+        takes_codes = not schema.is_frame and self.booster.pandas_categorical
+        return None if takes_codes else super().feature_names(schema)
+
+    def needs_array(self, schema: Schema) -> bool:
+        # It rounds an array of integers to single precision, and a frame to double.
+        has_integers = any(dtype.kind in "iu" for dtype in schema.template.dtypes)
+        return super().needs_array(schema) and not has_integers
 
     def stored_names(self) -> Sequence[str]:
         return self.booster.feature_name()

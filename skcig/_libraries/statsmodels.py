@@ -2,10 +2,12 @@
 
 import inspect
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from .._inputs import Schema
 from .._model.library import Library
@@ -14,7 +16,12 @@ from .._types import Array
 
 _WITHOUT_OFFSET = (
     "The model was trained with an offset or an exposure, and is explained without it. "
-    "Put the offset in a column of X, and pass offset=."
+    "Put the offset, or the logarithm of the exposure, in a column of X, and pass "
+    "offset=."
+)
+_ONE_COLUMN_FOR_BOTH = (
+    "The model was trained with both an offset and an exposure, and offset= names one "
+    "column. Make sure that it holds offset + log(exposure)."
 )
 
 
@@ -24,7 +31,9 @@ class Statsmodels(Library):
     def feature_names(self, schema: Schema) -> Sequence[str] | None:
         """Its ``predict`` goes by position, so it is content with other names."""
         trained = self._matrix_columns()
-        has_all = trained and schema.is_frame and set(trained) <= set(schema.names)
+        # The columns of an array get made-up names, which X may have by chance.
+        is_named = trained and isinstance(self.model.model.data.orig_exog, pd.DataFrame)
+        has_all = is_named and schema.is_frame and set(trained) <= set(schema.names)
         return trained if has_all else None
 
     def n_features(self) -> int | None:
@@ -36,22 +45,26 @@ class Statsmodels(Library):
     def predictor(self, X: Any) -> Predictor:
         result = self.model
         has_margin = self._takes("which") and np.ndim(result.params) == 1
-        if not has_margin or self.hints.returns not in ("auto", "value"):
-            return super().predictor(X)
-        # For new rows, its `predict` leaves out the offset that it was trained with.
-        trained = (getattr(result.model, name, None) for name in ("offset", "exposure"))
-        had_offset = self._takes("offset") and any(own is not None for own in trained)
-        return Predictor(
-            value=result.predict,
-            margin=partial(result.predict, which="linear"),
-            caveat=_WITHOUT_OFFSET if had_offset else "",
-        )
+        if has_margin and self.hints.returns in ("auto", "value"):
+            margin = partial(result.predict, which="linear")
+            predictor = Predictor(value=result.predict, margin=margin)
+        else:
+            predictor = super().predictor(X)
+        return replace(predictor, caveat=self._offset_caveat() or predictor.caveat)
 
     def margin_with_offset(self, X: Any, offsets: Array) -> Array | None:
         return self._with_offset(X, offsets, which="linear")
 
     def prediction_with_offset(self, X: Any, offsets: Array) -> Array | None:
         return self._with_offset(X, offsets)
+
+    def _offset_caveat(self) -> str:
+        """For new rows, its ``predict`` leaves out the offsets of its training."""
+        names = [name for name in ("offset", "exposure") if self._takes(name)]
+        n_trained = sum(getattr(self.model.model, n, None) is not None for n in names)
+        if self.hints.has_offset:
+            return _ONE_COLUMN_FOR_BOTH * (n_trained == 2)
+        return _WITHOUT_OFFSET * (n_trained > 0)
 
     def _with_offset(self, X: Any, offsets: Array, **options: str) -> Array | None:
         if not (self._takes("offset") and self._takes("which")):

@@ -1,6 +1,10 @@
 """Which input column each output column of a transformer comes from."""
 
+import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -9,9 +13,9 @@ from sklearn import preprocessing
 from sklearn.feature_selection import SelectorMixin
 from sklearn.impute import MissingIndicator, SimpleImputer
 
-from .._inputs import Encoding, Schema, as_table, dense, take_rows
+from .._inputs import Encoding, Schema, as_table, dense, spaced_rows, take_rows
 from .._inputs.mixing import hybrids, same_cells, separating_sets
-from .._types import Array, Indices, Mask, Table
+from .._types import Array, Indices, Mask, Table, issparse
 from .anatomy import run_steps
 from .library import is_altered, is_trusted, library_of
 from .pieces import Columnwise, Kind
@@ -26,6 +30,8 @@ _ONE_TO_ONE = (
 )
 
 
+# Codes are looked for on this many rows, and in this many columns one at a time.
+_N_ROWS, _MOST_ALONE = 32, 64
 _MOST_CELLS = 2**24  # in the outputs that a guess compares
 
 
@@ -80,7 +86,62 @@ def guess_lineage(step: Any, X: Any, output: Any) -> Lineage | None:
         return None
     # An output that never changed fits any column. It goes by its name or position.
     owners = np.argmax(fits * (1 + _likeness(table, output)), axis=0)
-    return Lineage(owners, _declared_kinds(step, schema, owners))
+    is_code = takes_as_codes(partial(run_steps, [step]), X)[owners]
+    kinds = _declared_kinds(step, schema, owners)
+    return Lineage(
+        owners, np.where(is_code & (kinds == Kind.VALUE), Kind.CATEGORY, kinds)
+    )
+
+
+def takes_as_codes(function: Callable[[Any], Any], X: Any) -> Mask:
+    """The columns of whole numbers in which a function knows no value in between.
+
+    It then fails on such a value, or gives one answer for all that it does not know.
+    A threshold differs: there the answer stays as it was on one side.
+    """
+    table, found = as_table(X), np.zeros(prod(np.shape(X)[1:]), dtype=bool)
+    if issparse(table) or table.ndim != 2:
+        return found
+    encoding, table = Encoding.of(X, finite=False), spaced_rows(table, _N_ROWS)
+    points, encoding = encoding.encode(table)
+    is_whole = ((points == points.round()) | np.isnan(points)).all(axis=0)
+    is_whole[list(encoding.levels)] = False
+
+    def answer(columns: Indices, shift: float) -> Table:
+        moved, stay = points.copy(), is_whole.copy()
+        moved[:, columns] += shift
+        stay[columns] = False
+        with np.errstate(all="ignore"), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of levels that it does not know
+            output = dense(as_table(function(encoding.decode(moved, stay))))
+        return output[:, None] if output.ndim == 1 else output
+
+    def search(columns: Indices) -> None:
+        try:
+            above, below = answer(columns, 0.01), answer(columns, -0.02)
+            jumps = same_cells(above, below) & ~same_cells(above, own)
+            is_found = len(columns) > 1 or jumps.any(axis=1).mean() > 0.5
+            is_found &= len(columns) <= _MOST_ALONE or bool(jumps.any())
+        except Exception:
+            is_found = _fails(answer, columns, 0.01)  # below 0 may be out of bounds
+        if is_found and len(columns) > 1:
+            for half in np.array_split(columns, 2):
+                search(half)
+        elif is_found:
+            found[columns] = True
+
+    if is_whole.any() and not _fails(answer, nothing := np.empty(0, np.intp), 0.0):
+        own = answer(nothing, 0.0)
+        search(np.flatnonzero(is_whole))
+    return found
+
+
+def _fails(function: Callable[..., Any], *arguments: Any) -> bool:
+    try:
+        function(*arguments)
+    except Exception:
+        return True
+    return False
 
 
 def _likeness(table: Table, output: Table) -> Array:

@@ -1,6 +1,7 @@
 """Calling a model by the names of its methods, or a function by what it returns."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -30,7 +31,7 @@ def predictor_of_model(model: Any, X: Any, returns: str) -> Predictor:
         )
     if isinstance(model, RegressorMixin):
         return Predictor(value=model.predict)
-    if hasattr(model, "classes_") or hasattr(model, "predict_proba"):
+    if getattr(model, "classes_", None) is not None or _gives_probabilities(model, X):
         return _of_classifier(model, X)
     if isinstance(model, ClusterMixin) and hasattr(model, "predict"):
         return Predictor(classes=np.unique(model.labels_), label=model.predict)
@@ -40,7 +41,9 @@ def predictor_of_model(model: Any, X: Any, returns: str) -> Predictor:
         model,
     ):
         if callable(function):
-            return predictor_of_function(function, X, returns, kind_of_method(function))
+            own = predictor_of_function(function, X, returns, kind_of_method(function))
+            is_decision = getattr(function, "__name__", "") == "decision_function"
+            return replace(own, noun="decision value") if is_decision else own
     raise TypeError(
         "estimator must be a model with predict, a torch module or a callable, got "
         f"{model!r}."
@@ -99,6 +102,18 @@ def from_logits(function: Call, X: Any) -> Any:
     logits = np.asarray(function(X), dtype=np.float64)
     logits = logits.reshape(len(logits), -1)
     return expit(logits) if logits.shape[1] == 1 else softmax(logits, axis=1)
+
+
+def _gives_probabilities(model: Any, X: Any) -> bool:
+    """One class for all tasks has a ``predict_proba`` that a regressor cannot use."""
+    if not hasattr(model, "predict_proba"):
+        return False
+    try:
+        return model.predict_proba(X) is not None
+    except Exception:
+        if not hasattr(model, "predict"):
+            raise
+        return False  # if X is at fault, `predict` says so too
 
 
 def _of_classifier(model: Any, X: Any) -> Predictor:

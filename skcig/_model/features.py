@@ -1,20 +1,23 @@
 """From the user's X to the table of features: for documents, that of their terms."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from sklearn import config_context
 from sklearn.feature_extraction.text import TfidfTransformer
 
-from .._inputs import Schema, as_table, sample_rows, take_rows, unbatched
+from .._inputs import Schema, as_table, dtypes_of, sample_rows, take_rows, unbatched
 from .._inputs.spelling import text_levels, warn_of_misspellings
 from .._storage import record
-from .._types import Table
+from .._types import Array, Mask, Table
 from .anatomy import Anatomy, run_steps
 from .changes import stale_error
+
+_FEW_LEVELS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,12 +34,15 @@ class Rows:
         Whether the user passed one row rather than a table of one row.
     names : ndarray or None
         Those of the table's columns, where they depend on the rows, as words do.
+    given : object
+        The rows as the user passed them, for their labels.
     """
 
     table: Table
     documents: NDArray[np.object_] | None = None
     single: bool = False
     names: NDArray[np.object_] | None = None
+    given: Any = None
 
 
 @record("features")
@@ -62,7 +68,7 @@ class Features:
 
     @classmethod
     def learn(
-        cls, schema: Schema, table: Table, model: Any
+        cls, schema: Schema, table: Table, model: Any, weights: Array | None = None
     ) -> tuple["Features", Table]:
         """From ``Schema.learn(X)``; returns the table of features too."""
         n_steps = 0
@@ -70,8 +76,32 @@ class Features:
             anatomy = Anatomy.of(model)
             n_steps = anatomy.count_text_steps(table[:1])
             schema, table = Schema.learn(_vectorize(anatomy.steps[:n_steps], table))
-        sample = take_rows(table, sample_rows(table)).copy()
-        return cls(schema, sample, n_steps, text_levels(table)), table
+        sample = take_rows(table, sample_rows(table, weights)).copy()
+        counted = table
+        if weights is not None and not weights.all():
+            counted = take_rows(table, np.flatnonzero(weights))
+        return cls(schema, sample, n_steps, text_levels(counted)), table
+
+    def without_levels(self, columns: Mask) -> "Features":
+        """For these columns, it knows only the levels that the sample shows anyway."""
+        shown = text_levels(self.sample)
+        levels = {
+            j: shown.get(j, []) if columns[j] else v for j, v in self.levels.items()
+        }
+        long = [j for j in _long_categories(self.sample) if columns[j]]
+        if not long:
+            return replace(self, levels=levels)
+        sample = _without_unused(self.sample, long)
+        schema = replace(self.schema, template=take_rows(sample, slice(0)).copy())
+        return Features(schema, sample, self.n_text_steps, levels)
+
+    def trimmed(self, table: Table) -> Table:
+        """A copy of some rows to store, whose dtypes list no more than the sample's."""
+        if not isinstance(table, pd.DataFrame):
+            return table.copy()
+        own, kept = dtypes_of(table), dtypes_of(self.sample)
+        long = [j for j in _long_categories(table) if own[j] != kept[j]]
+        return _without_unused(table, long)
 
     @classmethod
     def of_texts(cls) -> "Features":
@@ -112,6 +142,23 @@ class Features:
             return np.asarray(source.get_feature_names_out(), dtype=object)
         except AttributeError:
             return self.schema.names.copy()
+
+
+def _long_categories(table: Table) -> list[int]:
+    """The columns whose dtypes list so many levels that they may be ids."""
+    dtypes = table.dtypes if isinstance(table, pd.DataFrame) else ()
+    return [
+        j
+        for j, d in enumerate(dtypes)
+        if len(getattr(d, "categories", ())) > _FEW_LEVELS
+    ]
+
+
+def _without_unused(frame: pd.DataFrame, columns: list[int]) -> pd.DataFrame:
+    frame = frame.copy()
+    for j in columns:
+        frame.isetitem(j, frame.iloc[:, j].cat.remove_unused_categories())
+    return frame
 
 
 def _has_no_rows(X: Any) -> bool:

@@ -12,9 +12,11 @@ from sklearn import config_context, get_config
 from sklearn.compose import ColumnTransformer
 
 from .._inputs import Schema, as_table, missing_columns, own_copy, take_columns
+from .._inputs.spelling import near_matches
 from .._types import Indices, Table
 from .anatomy import Anatomy, run_steps
 from .library import library_of
+from .pipelines import needed_columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,15 +143,16 @@ def _match(
     index = {label.replace(" ", "_"): j for j, label in enumerate(labels)}
     index |= {label: j for j, label in enumerate(labels)}
     columns = [index[name] for name in names if name in index]
-    # A ColumnTransformer picks what it needs by name, and complains by itself.
-    if not isinstance(first, ColumnTransformer):
-        missing = [name for name in names if name not in index]
-        extra = sorted(set(range(len(labels))) - {*columns, *optional})
-        if missing:
-            raise ValueError(f"X lacks the columns {missing}, which the model needs.")
-        if extra:
-            raise ValueError(
-                f"The model was not trained on the columns "
-                f"{[labels[j] for j in extra]}. Drop them from X."
-            )
+    missing = [name for name in names if name not in index]
+    extra = [labels[j] for j in sorted(set(range(len(labels))) - {*columns, *optional})]
+    picks = isinstance(first, ColumnTransformer)  # and so ignores the other columns
+    if picks and missing:
+        missing = [name for name in missing if name in needed_columns(first)]
+    if missing:
+        hint = near_matches(missing, extra)
+        raise ValueError(f"X lacks the columns {missing}, which the model needs.{hint}")
+    if extra and not picks:
+        raise ValueError(
+            f"The model was not trained on the columns {extra}. Drop them from X."
+        )
     return np.array(columns, dtype=np.intp)

@@ -1,6 +1,7 @@
 """The user's fitted model, ready to be called on tables."""
 
 import copy
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -17,7 +18,7 @@ from .._chunks import map_chunks, rows_per_chunk
 from .._inputs import Schema, dense, own_copy, sample_rows, take_rows, unbatched
 from .._inputs.classes import class_positions, output_positions
 from .._storage import record
-from .._types import Array, Mask, Table, issparse
+from .._types import Array, Indices, Mask, Table, issparse
 from .._warnings import warn
 from .anatomy import Anatomy, run_steps
 from .changes import differ, stale_error
@@ -57,6 +58,8 @@ class Calling:
         The model's outputs for the sample, by which a change in it is noticed.
     offset : int or None
         The column that is added to the model's margin.
+    y_names : list or None
+        The names of several outputs, if ``fit`` was given a frame of them.
     """
 
     optional: Sequence[int] = ()
@@ -68,6 +71,7 @@ class Calling:
     answers: NDArray[Any] | None = None
     offset: int | None = None
     select: Any = None
+    y_names: list[Any] | None = None
 
 
 class FittedModel:
@@ -103,7 +107,14 @@ class FittedModel:
         calling = replace(calling, transform_output=setting, needs_array=feed.as_array)
         select, bundle = calling.select, schema.bundle
         is_asked = select is not None or bundle is not None
-        hints = Hints(calling.returns, select, bundle, schema.tensors, is_asked)
+        hints = Hints(
+            calling.returns,
+            select,
+            bundle,
+            schema.tensors,
+            is_asked,
+            calling.offset is not None,
+        )
         with feed.calling(sample):
             X = run_steps(anatomy.steps, feed(sample))
             library, predictor = open_model(anatomy.final, X, hints)
@@ -136,19 +147,19 @@ class FittedModel:
 
     @classmethod
     def fit(
-        cls, estimator: Any, features: Features, X: Any, table: Table, calling: Calling
+        cls, estimator: Any, features: Features, X: Any, rows: Indices, calling: Calling
     ) -> "FittedModel":
         """Open it with the input for which it answers as it does for the user's.
 
-        ``X`` is the data as the user holds it, and ``table`` as it was read.
+        ``X`` is the data as the user holds it, and ``rows`` are those of the sample.
         Most models prefer clean dtypes, but one that turns 3 into "3" needs its own.
         Most that recorded no names take an array, but their steps may need a frame.
         """
         is_changed = features.schema.held or features.schema.polars
-        own = take_rows(X, sample_rows(table)) if is_changed else None
+        own = take_rows(X, rows) if is_changed or isinstance(X, pd.DataFrame) else None
         for as_array, as_held in product(
             (True, False) if features.schema.is_frame else (True,),
-            (False, True) if own is not None else (False,),
+            (False, True) if is_changed else (False,),
         ):
             way = replace(calling, needs_array=as_array, needs_original_dtypes=as_held)
             try:
@@ -160,7 +171,7 @@ class FittedModel:
         else:
             model = cls(estimator, features, calling)
             model._answers(model.sample)
-            if own is not None:
+            if is_changed:
                 warn(
                     "The model answers differently once X is converted to plain pandas "
                     "dtypes, so `outputs` may not be its predictions for your frame. "
@@ -173,7 +184,7 @@ class FittedModel:
         """A model outside any explainer, and ``X`` as its table of features."""
         X = unbatched(X, estimator)
         features, table = Features.learn(*Schema.learn(X, model=estimator), estimator)
-        return cls.fit(estimator, features, X, table, Calling()), table
+        return cls.fit(estimator, features, X, sample_rows(table), Calling()), table
 
     @contextmanager
     def running(self, table: Table) -> Iterator[StepCache]:
@@ -217,6 +228,19 @@ class FittedModel:
                     steps, self.library, inputs.first, guesses=True, native=False
                 )
         return mask
+
+    @cached_property
+    def y_names(self) -> Sequence[Any] | None:
+        """The names of several outputs, as the model itself or ``fit`` gave them."""
+        own = self.call(self._main_function, self._probe_rows)
+        return list(own) if isinstance(own, pd.DataFrame) else self.calling.y_names
+
+    def is_indifferent_to(self, sample: Table) -> bool:
+        """Whether it answers alike for its sample in other dtypes."""
+        try:
+            return self.gives(sample, self._sample_answers, self._sample_answers)
+        except ValueError:
+            return False
 
     def keep_answers(self) -> None:
         """Get ready for :meth:`check_unchanged`."""
@@ -339,10 +363,12 @@ class FittedModel:
 
     def _agrees_with(self, own: Any) -> bool:
         ours = self._sample_answers
-        if own is None or self._feed.as_array or self._feed.names is not None:
+        is_as_held = not (self.schema.held or self.schema.polars or self._feed.as_array)
+        if own is None or is_as_held or self.lacks_names:
             return True
         try:
-            with self._feed.configured():
+            with self._feed.configured(), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", ".*feature names")
                 theirs = self._main_function(
                     run_steps(self._anatomy.steps, self._feed.select(own))
                 )

@@ -16,6 +16,7 @@ import numpy as np
 
 from .._engines.base import Engine
 from .._inputs import Bundle, Schema, own_copy
+from .._inputs.dtypes import single_columns, with_dtype
 from .._types import Array, Indices
 from .conventions import predictor_of_function, predictor_of_model
 from .pieces import Description, Kind
@@ -57,6 +58,7 @@ class Hints:
     bundle: Bundle | None = None
     tensors: bool = False
     needs_tensors: bool = False
+    has_offset: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -227,7 +229,7 @@ def open_model(
     predict = next((own.predict for own in registered(model) if own.predict), None)
     if predict is None:
         library = library_of(model, hints).opened(X)
-        return library, _on_copies(library.predictor(X))
+        return library, _on_copies(library.predictor(X), X)
     library, classes = Library(model, hints), getattr(model, "classes_", None)
     returns = library.hints.returns
     if classes is not None and returns == "auto":
@@ -235,13 +237,23 @@ def open_model(
     predictor = predictor_of_function(partial(predict, model), X, returns)
     if classes is not None and predictor.classes is not None:
         predictor = replace(predictor, classes=np.asarray(classes))
-    return library, _on_copies(predictor)
+    return library, _on_copies(predictor, X)
 
 
-def _on_copies(predictor: Predictor) -> Predictor:
-    """The same calls, each on a copy of X, since some models write to it."""
+def _on_copies(predictor: Predictor, X: Any) -> Predictor:
+    """The same calls, each on a copy of X, since some models write to it.
+
+    The points between rows are doubles, which a model of singles may refuse.
+    """
+    prepare: Callable[[Any], Any] = own_copy
+    if (singles := single_columns(X)).any():
+        call = predictor.value or predictor.probability or predictor.margin
+        try:
+            _ = call and call(with_dtype(X, singles, np.float64))
+        except Exception:
+            prepare = partial(with_dtype, columns=singles, dtype=np.float32)
     calls: dict[str, Any] = {
-        name: lambda X, call=call: call(own_copy(X))
+        name: lambda X, call=call: call(prepare(X))
         for name, call in vars(predictor).items()
         if callable(call)
     }

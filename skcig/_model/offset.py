@@ -1,5 +1,6 @@
 """A model with a column of the table added to its margin, such as a log exposure."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -34,11 +35,10 @@ class WithOffset(Library):
         zeros = np.zeros(np.shape(self._sample)[0])
         if self._final.prediction_with_offset(self._sample, zeros) is None:
             _ = self._readout  # refuses a model that has no place for one offset
+        own = Predictor(plain.classes, margin=self._margin, caveat=plain.caveat)
         if plain.classes is None:
-            return Predictor(value=self._prediction, margin=self._margin)
-        return Predictor(
-            plain.classes, probability=self._prediction, margin=self._margin
-        )
+            return replace(own, value=self._prediction)
+        return replace(own, probability=self._prediction)
 
     def threshold(self, output: int | None = None) -> tuple[float, bool] | None:
         return self._final.threshold(output)

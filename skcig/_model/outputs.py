@@ -44,13 +44,21 @@ def choose_readout(
     if predictor.hides_margin and (smoothing or floors):
         predictor = replace(predictor, margin=None)  # they act on what the user sees
     if predictor.value is not None:
-        if output == "probability":
+        if output in ("probability", "logit"):
             raise ValueError(
-                "output='probability' needs a classifier. If the model is a function "
+                f"output={output!r} needs a classifier. If the model is a function "
                 "that returns a probability or a logit, say so with `returns`."
             )
         values = _regression(predictor.value, predictor.margin, sample, output)
-        return _through_targets(values, target_transforms, sample)
+        values = _through_targets(values, target_transforms, sample)
+        return replace(values, noun=predictor.noun)
+    if predictor.probability is None and output in ("probability", "logit"):
+        raise ValueError(
+            f"output={output!r} needs a model with predict_proba. Calibrate it, or "
+            "explain its decision values with output='auto'."
+        )
+    # To a readout, "auto" is the logit. Only `fit` tells whether votes are better.
+    output = "auto" if output == "logit" else output
     readout: Readout
     if predictor.outputs and predictor.probability is not None:
         readout = _several_outputs(predictor, sample, output, smoothing)
@@ -171,11 +179,6 @@ def _classification(
             probabilities = _call(probability, sample)
             if scale := _logit_scale(margins, probabilities, predictor.precision):
                 return Margins(function=margin, own=probability, scale=scale, **common)
-        elif output == "probability":
-            raise ValueError(
-                "output='probability' needs a model with predict_proba. Calibrate "
-                "it, or explain its decision values with output='auto'."
-            )
         # A margin taken from inside the model counts only if it leads to the outputs.
         if probability is None or (output == "margin" and not predictor.hides_margin):
             return Decisions(function=margin, **common)

@@ -175,6 +175,17 @@ def _branches(union: Any, X: Any, guesses: bool) -> Iterator[_Branch]:
             )
 
 
+def needed_columns(transformer: ColumnTransformer) -> set[str]:
+    """The names of the columns that it does not drop."""
+    names = transformer.feature_names_in_
+    return {
+        name
+        for _, step, columns in transformer.transformers_
+        if not (isinstance(step, str) and step == "drop")
+        for name in np.ravel(names[_positions(transformer, None, columns)])
+    }
+
+
 def _positions(transformer: ColumnTransformer, X: Any, columns: Any) -> Any:
     """Where in ``X`` a branch's columns are, given by name, position, slice or mask."""
     if isinstance(columns, UserList):  # scikit-learn 1.6's warns when it is read

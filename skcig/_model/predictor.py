@@ -47,6 +47,8 @@ class Predictor:
         The model's machine epsilon, where the dtype of its outputs does not show it.
     integers : ndarray of bool, or False
         The columns that it takes only as whole numbers.
+    noun : str
+        What ``value`` is, in words.
     caveat : str
         A warning for the user, of something that had to be assumed or left out.
     """
@@ -61,6 +63,7 @@ class Predictor:
     hides_margin: bool = False
     precision: float = 0.0
     integers: Mask | bool = False
+    noun: str = "prediction"
     caveat: str = ""
 
     @property

@@ -11,7 +11,9 @@ Four scales are in play, each an array with a row for each row of data:
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import partial
+from math import lcm
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,8 @@ from .._types import Array, Indices
 
 #: The closest to 1 that a probability can come in double precision.
 TINY = 2.0**-53
+#: Where probabilities are clipped, unless they are whole votes of at most so many.
+_FLOOR, _MOST_VOTES = 1e-4, 5000
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -80,7 +84,7 @@ class Readout(ABC):
     def natural_of(self, constrained: Array) -> Array:
         return constrained
 
-    def floors_for(self, scores: Array, n_rows: float) -> tuple[float, ...]:
+    def floors_for(self, scores: Array) -> tuple[float, ...]:
         """Where to clip probabilities like these, for each output that takes logs."""
         return ()
 
@@ -97,10 +101,11 @@ class Regression(Readout):
 
     to_value: Callable[[Array], Array] | None = None
     to_score: Callable[[Array], Array] | None = None
+    noun: str = "prediction"
 
     @property
     def name(self) -> str:
-        return "prediction" if self.output == "auto" else self.output
+        return self.noun if self.output == "auto" else self.output
 
     @property
     def link(self) -> Link:
@@ -152,9 +157,10 @@ class Classification(Readout):
         if versus is not None:
             contrast = contrast - one_hot(versus)
         elif not self._explains_probability:
-            if self.n_classes == 2:
+            is_raw = self.output == "margin" and self.n_scores > 1
+            if self.n_classes == 2 and not is_raw:
                 contrast = contrast - one_hot(1 - targets)
-            elif self.output != "margin":
+            elif not is_raw:
                 contrast = contrast - 1 / self.n_classes
         if self.n_scores > 1:
             return Objective(contrast, self.link)
@@ -265,23 +271,20 @@ class Probabilities(Probabilistic):
     def with_floors(self, floors: Sequence[float]) -> "Probabilities":
         return replace(self, floor=floors[0]) if floors else self
 
-    def floors_for(self, scores: Array, n_rows: float) -> tuple[float, ...]:
-        """A floor for probabilities like those of the training rows.
+    def floors_for(self, scores: Array) -> tuple[float, ...]:
+        """A floor for a model that gives such probabilities, however many rows do.
 
-        A probability below 1/2n is finer than n rows can tell from 0. If all are
-        whole votes, as in a forest, none can lie below one vote, and half of one will
-        do.
+        If all are whole votes, as in a forest, none lies below one vote, and half of
+        one will do. A model that was never certain is not clipped where it has been.
         """
-        floor = min(0.5 / n_rows, 0.25)
         probabilities = self.natural(scores)
-        least = probabilities.min(initial=1, where=probabilities > 1e-12)
-        if least < 0.5:
-            votes = probabilities / least
-            if np.allclose(votes, votes.round(), rtol=1e-6, atol=1e-6):
-                floor = max(floor, least / 2)
-        if probabilities.min() > 1e-12:
-            floor = min(floor, least / 2)
-        return (float(floor),)
+        n_votes = _count_votes(np.unique(probabilities))
+        floor = 0.5 / n_votes if n_votes > 1 else _FLOOR
+        least = float(probabilities.min())
+        return (min(floor, least / 2) if least > 1e-12 else floor,)
+
+    def of_probabilities(self) -> "Probabilities":
+        return replace(self, output="probability")
 
     @property
     def link(self) -> Link:
@@ -326,8 +329,12 @@ class SeveralOutputs(Readout):
         widths = tuple(part.n_scores for part in self.parts)
         return Blocks(tuple(part.link for part in self.parts), widths, widths)
 
-    def floors_for(self, scores: Array, n_rows: float) -> tuple[float, ...]:
-        return tuple(p.floors_for(scores[:, run], n_rows)[0] for p, run in self._runs())
+    def floors_for(self, scores: Array) -> tuple[float, ...]:
+        return tuple(p.floors_for(scores[:, run])[0] for p, run in self._runs())
+
+    def of_probabilities(self) -> "SeveralOutputs":
+        parts = tuple(part.of_probabilities() for part in self.parts)
+        return replace(self, output="probability", parts=parts)
 
     def with_floors(self, floors: Sequence[float]) -> "SeveralOutputs":
         parts = (part.with_floors(floors[i:]) for i, part in enumerate(self.parts))
@@ -367,6 +374,21 @@ class SeveralOutputs(Readout):
 
     def _runs(self) -> Iterator[tuple[Probabilities, slice]]:
         return zip(self.parts, runs([part.n_scores for part in self.parts]))
+
+
+def _count_votes(shares: Array) -> int:
+    """The fewest voters whose votes could give all these shares; else 0."""
+    n_votes = 1
+    for share in shares.tolist():
+        n_votes = lcm(
+            n_votes, Fraction(share).limit_denominator(_MOST_VOTES).denominator
+        )
+        if (
+            n_votes > _MOST_VOTES
+            or abs(share * n_votes - round(share * n_votes)) > 1e-6
+        ):
+            return 0
+    return n_votes
 
 
 def _one_hot(positions: Indices, n: int) -> Array:

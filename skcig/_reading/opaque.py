@@ -11,6 +11,7 @@ from .._inputs import own_copy
 from .._inputs.classes import class_positions
 from .._model import pieces
 from .._model.anatomy import Anatomy, run_steps
+from .._model.columnwise import takes_as_codes
 from .._model.library import Library, library_of
 from .._model.outputs import as_scores
 from .._model.pipelines import encoded_columns
@@ -63,6 +64,8 @@ def _black_box(
 ) -> Part:
     """``codes`` flip, as do the columns that a step or the model takes as levels."""
     encoded = encoded_columns(steps, library, X, guesses, native=True)
+    if not interpolates:  # a model with gradients takes any number
+        encoded |= takes_as_codes(function, X)
     if codes is not None:
         encoded[codes] = True
     interpolates = interpolates and not encoded.any()

@@ -9,6 +9,7 @@ from sklearn.pipeline import Pipeline
 
 from .._base import BaseExplainer
 from .._inputs import check_sample_weight
+from .._inputs.labels import check_paired
 from .._masking import Deviation, Masking
 from .._model.fitted import FittedModel
 from .._model.fitting import is_fitted
@@ -283,8 +284,10 @@ class _Protocol:
         self, estimator: Any, X: Any, attributions: Any, target: Any, insert: bool
     ) -> FidelityCurve:
         model, table = _opened(estimator, X)
+        check_paired(X, target, "target")
         question, masking = self.prepare(model, table, target)
-        values, targets = question.signed(attributions), question.targets
+        values = replace(question, rows=X).signed(attributions)
+        targets = question.targets
         means = masking.curves(table, values, targets, insert).mean(axis=0)
         area = float(np.trapezoid(means, masking.fractions))
         return FidelityCurve(
@@ -333,6 +336,7 @@ class _FidelityScorer:
         )
         gains = masking.gain(table, question.signed(explanation), question.targets)
         weights = check_sample_weight(sample_weight, len(gains))
+        check_paired(X, sample_weight, "sample_weight")
         return float(np.average(gains, weights=weights))
 
     def __reduce__(self) -> tuple[Any, ...]:

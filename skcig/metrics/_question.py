@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from .._explanation.explanation import Explanation
-from .._inputs import Schema, is_reordered
+from .._inputs import Schema
 from .._inputs.classes import class_positions, is_predicted, per_row
+from .._inputs.labels import check_paired
 from .._masking import Deviation, Response
 from .._model.fitted import FittedModel
 from .._types import Indices, Mask, Matrix, Table, issparse
-from .._warnings import warn
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,12 +29,15 @@ class Question:
     response : callable
     targets : ndarray of shape (n_rows,)
         Classes, or for a regressor the sides of its mean prediction.
+    rows : object
+        The user's X, for its labels.
     """
 
     model: FittedModel
     table: Table
     response: Response
     targets: NDArray[Any]
+    rows: Any = None
 
     @classmethod
     def of(
@@ -70,7 +73,9 @@ class Question:
             )
         if np.isnan(values.data if issparse(values) else values).any():
             raise ValueError("attributions contains NaN, which cannot be ranked.")
-        _check_rows(given, self.table)
+        frame = given.data if isinstance(given, Explanation) else given
+        cure = "Pass X as it was explained, or pass attributions as an array."
+        check_paired(self.rows, frame, "attributions", cure=cure)
         values = _in_order(values.reshape(n_rows, n_features), given, schema)
         if (against := self._against(given if is_explanation else None)).any():
             signs = sparse.diags_array(np.where(against, -1.0, 1.0), format="csr")
@@ -103,15 +108,6 @@ def _check_output(explanation: Any, output: int | None) -> None:
         raise ValueError(
             f"The Explanation is of another output than target={output}. Explain that "
             "one, or pass the index of its own as target."
-        )
-
-
-def _check_rows(given: Any, table: Table) -> None:
-    frame = given.data if isinstance(given, Explanation) else given
-    if is_reordered(frame, table):
-        warn(
-            "The attributions have the index of X in another order, but are matched "
-            "with its rows by position. Pass X in the order in which it was explained."
         )
 
 

@@ -51,7 +51,7 @@ def baseline_variance(explainer: Any, X: Any, *, target: Any = None) -> Any:
             "baseline_variance needs a CIGExplainer or an IGExplainer, got "
             f"{type(explainer).__name__}."
         )
-    rows = explainer._align(X)
+    rows = explainer._align(X, target=target)
     table, variance = rows.table, np.empty(rows.table.shape[0])
     explainer._check_model()
     attributor, target = (

@@ -116,7 +116,7 @@ def _draw_pair(table: Interactions, pair: Sequence[str | int], ax: Axes | None) 
     i, j = (_canvas.position(feature, names) for feature in pair)
     # Every feature's interaction with j, which is drawn as attributions are.
     with_j = Explanation(
-        values=table.values[..., j], feature_names=names, data=table.data
+        values=table._lines.line(j), feature_names=names, data=table.data
     )
     ax = _canvas.axes(ax)
     _dots.draw(ax, *_dots.place(ax, with_j, i), with_j, j)

@@ -119,7 +119,7 @@ def waterfall(
     ruler = _Ruler(span, scale, factors)
 
     name = row.output_name or "output"
-    is_change = row._before is not None
+    is_change = row._is_change
     first, last = (
         (f"{name} before", f"{name} after") if is_change else ("base value", name)
     )

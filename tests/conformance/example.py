@@ -89,8 +89,7 @@ class Example:
         scores = np.asarray(self.margin(X))
         if scores.ndim == 1:
             return scores
-        # Two classes have one margin, as in scikit-learn: the second's lead.
-        return scores[:, 1] - (scores[:, 0] if scores.shape[1] == 2 else 0)
+        return scores[:, 1]
 
     def unclipped(self, X):
         """The rows whose logits are the model's own."""
@@ -108,13 +107,13 @@ class Example:
 
     @property
     def output(self):
-        """The one that most tests use. A clipped logit is not the model's own."""
+        """What the default explains. A clipped logit is not the model's own."""
         return "probability" if self.votes else "auto"
 
     @property
     def parameters(self):
         target = self.classes[1] if self.is_classifier else None
-        return {"target": target, "output": self.output} | self.settings
+        return {"target": target} | self.settings
 
     def fit(self, **parameters):
         parameters = self.parameters | parameters

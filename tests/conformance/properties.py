@@ -51,6 +51,15 @@ class AnyModel:
         assert_same(twin.explain(example.rows), example.explanation)
         assert twin.stages_.equals(example.explainer.stages_)
 
+    def test_a_twin_for_the_same_model_differs_by_nothing(self, example):
+        twin = example.explainer.for_model(example.model)
+        assert_close(
+            dense((twin.explain(example.rows) - example.explanation).values), 0
+        )
+
+    def test_its_attributes_can_be_listed(self, example):
+        assert {"explain", "stages_"} <= set(dir(example.explainer))
+
     def test_jobs_make_no_difference(self, example, monkeypatch):
         alone = example.explanation
         monkeypatch.setattr(example.explainer, "n_jobs", 2)
@@ -64,12 +73,19 @@ class AnyModel:
 
 class Classifier:
     def test_its_other_scale_is_the_models_own(self, example):
-        output = "auto" if example.votes else "probability"
+        output = "logit" if example.votes else "probability"
         rows = take(example.X, range(8))
         explanation = example.fit(output=output).explain(rows)
         answers, kept = np.asarray(example.call(rows)), example.unclipped(rows)
         assert_close(explanation.outputs[kept], example.quantity(answers[kept], output))
         assert_adds_up(explanation, example)
+
+    def test_targets_that_are_out_of_order_are_refused(self, example):
+        if isinstance(rows := example.rows, list | pd.DataFrame):
+            rows = pd.Series(rows) if isinstance(rows, list) else rows
+            targets = pd.Series(example.classes[[0, 1, 0]], index=[2, 1, 0])
+            with pytest.raises(ValueError, match="same labels in another order"):
+                example.explainer.explain(rows, target=targets)
 
     def test_the_predicted_class_is_the_models_own(self, example):
         own = example.own_labels(example.X)
@@ -100,6 +116,13 @@ class FixedColumns:
         assert_close(change.outputs, example.explanation.outputs)
         assert_close(change.base_values, example.quantity(example.call(before)))
         assert_within_errors(change, explanation.values, errors_of(explanation))
+
+    def test_a_threshold_parts_the_models_own_labels(self, example):
+        if example.is_classifier and len(example.classes) == 2:
+            threshold = example.fit(neutral="threshold").neutral_
+            is_second = example.own_labels(example.X) == example.classes[1]
+            shares = np.asarray(example.call(example.X))[:, 1]
+            assert shares[~is_second].max() <= threshold <= shares[is_second].min()
 
     def test_a_loss_is_that_of_the_models_own_answers(self, example):
         outcome = example.classes[0] if example.is_classifier else 1.5

@@ -7,10 +7,12 @@ from typing import Any
 
 import catboost
 import numpy as np
+import pandas as pd
 
-from ..._inputs import Schema
-from ..._model.pieces import Description
+from ..._inputs import Schema, as_table, dtypes_of
+from ..._model.pieces import Chain, Columnwise, Description
 from ..._model.predictor import Call, Predictor
+from ..._types import issparse
 from ..boosters import Booster, classifier
 from .trees import categorical_columns, loss_of, read
 
@@ -60,7 +62,15 @@ class CatBoost(Booster):
         return self.model.get_probability_threshold(), True
 
     def trees(self, X: Any) -> Description:
-        return read(self.model)
+        trees, columns = read(self.model), self.categories(X)
+        dtypes = [] if issparse(X) else dtypes_of(as_table(X))
+        if not any(
+            dtype.kind in "iu" for j, dtype in enumerate(dtypes) if j in columns
+        ):
+            return trees
+        # It hashes an integer's digits, some of which a point of floats would lose.
+        step = Columnwise(partial(_spelled, columns), categorical=columns)
+        return Chain({"levels": step, "": trees})
 
     def categories(self, X: Any) -> list[int]:
         return categorical_columns(self.model)
@@ -77,3 +87,11 @@ class CatBoost(Booster):
 
 def _columns(output: Call, columns: list[int], X: Any) -> Any:
     return output(X)[:, columns]
+
+
+def _spelled(columns: list[int], X: Any) -> pd.DataFrame:
+    frame = pd.DataFrame(as_table(X)).copy(deep=False)
+    for j in columns:
+        if frame.dtypes.iloc[j].kind in "iu":
+            frame.isetitem(j, frame.iloc[:, j].astype(str))
+    return frame

@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import Any
 
 import numpy as np
+from sklearn.base import OutlierMixin
 from sklearn.dummy import DummyClassifier
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
@@ -126,6 +127,11 @@ class ScikitLearn(Library):
             if len(predictor.classes) == 2:
                 margin = partial(last_column, margin)
             return replace(predictor, margin=margin)
+        if hasattr(type(model), "predict_joint_log_proba") and predictor.margin is None:
+            margin = partial(_bayes_margin, model)
+            return replace(predictor, margin=margin, hides_margin=True)
+        if isinstance(model, OutlierMixin):
+            return replace(predictor, noun="anomaly score (lower is more anomalous)")
         if predictor.value is not None and self._has_log_link():
             return replace(predictor, margin=lambda X: np.log(model.predict(X)))
         return predictor
@@ -220,6 +226,12 @@ def _network_margin(network: MLPClassifier, X: Any) -> Any:
     twin = copy.copy(network)
     twin.out_activation_ = "identity"
     return twin.predict_proba(X)
+
+
+def _bayes_margin(model: Any, X: Any) -> Any:
+    """Naive Bayes adds up logarithms, and rounds its probabilities to 0 and 1."""
+    scores = model.predict_joint_log_proba(X)
+    return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 
 
 def _threshold(wrapper: Any) -> tuple[float, bool]:

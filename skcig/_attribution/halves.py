@@ -1,0 +1,71 @@
+"""How far a loss's attributions are from those of the full reference.
+
+The baselines were chosen to give the full reference's attributions of the output. A
+loss weights the paths otherwise, and for a rare class a few of them can decide it. So
+its attributions are split in two: a multiple of the output's, whose error ``fit``
+measured, and a remainder, which errs as the mean of a random sample does. Two halves of
+the baselines show by how much.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from .._inputs import dense, take_rows
+from .._types import Array, Table, issparse
+from .._warnings import warn
+from .attributor import Attributor
+from .loss import Outcomes
+from .results import Attributions
+from .targets import Targets
+
+_N_ROWS = 48  # of those being explained, on which the error is measured
+_WARN_ABOVE = 2.5  # times tol
+
+
+def loss_support_errors(
+    attributor: Attributor, table: Table, outcomes: Outcomes, result: Attributions
+) -> Array | None:
+    """The usual error of each cell. It warns if that is far more than was asked for."""
+    reference, n = attributor.reference, table.shape[0]
+    if reference.errors is None or not reference.errors.any() or not n:
+        return None
+    rows = np.arange(0, n, -(-n // _N_ROWS))
+    some, losses = take_rows(table, rows), dense(result.values[rows])
+    groups, plain = reference.context.known_codes(some), Targets(outcomes.chosen[rows])
+    whole, half = attributor.for_losses, _one_half(attributor.for_losses)
+    outputs = dense(whole.attribute(some, groups, plain).values)
+    # One half is as far from the whole as the whole is from what it was drawn from.
+    output_moves = dense(half.attribute(some, groups, plain).values) - outputs
+    loss_moves = dense(half.attribute(some, groups, outcomes[rows]).values) - losses
+    sizes = np.vecdot(outputs, outputs)
+    slopes = (np.vecdot(losses, outputs) / np.where(sizes > 0, sizes, 1))[:, None]
+    known = attributor.support_errors(some, plain)
+    squares = (loss_moves - slopes * output_moves) ** 2 + (slopes * known) ** 2
+    whole_size = np.linalg.norm(losses) or 1.0
+    share = np.sqrt(squares.sum()) / whole_size
+    if share > _WARN_ABOVE * attributor.route.settings.tol:
+        warn(
+            f"The loss's attributions are about {share:.0%} from those of the full "
+            "reference, since few baselines decide the loss of these rows. Fit with a "
+            "higher n_baselines, or with support='full'."
+        )
+    if issparse(result.values):
+        return None
+    usual = np.sqrt(squares.sum(axis=0)) / whole_size
+    return np.outer(np.linalg.norm(result.values, axis=1), usual)
+
+
+def _one_half(attributor: Attributor) -> Attributor:
+    """Every second baseline of each group, in order of weight."""
+    baselines, reference = attributor.baselines, attributor.reference
+    order = np.lexsort((-baselines.frequencies, reference.groups))
+    first = np.searchsorted(reference.groups[order], reference.groups[order])
+    kept = np.sort(order[(np.arange(len(order)) - first) % 2 == 0])
+    half, groups = baselines.take(kept), reference.groups[kept]
+    weights = half.frequencies / np.bincount(groups, half.frequencies)[groups]
+    return replace(
+        attributor,
+        reference=replace(reference, groups=groups, scores=half.scores, centres=None),
+        baselines=replace(half, frequencies=weights),
+    )

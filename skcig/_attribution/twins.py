@@ -1,0 +1,66 @@
+"""Reading a second model so that it explains the same quantity as a first."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._inputs.mixing import stack_rows
+from .._model.features import Features
+from .._model.fitted import FittedModel
+from .._model.readouts import Probabilistic, SeveralOutputs
+from .._types import Table
+from .attributor import Reference
+from .choosing import choose_route
+from .route import Route
+
+
+def output_of(route: Route) -> str:
+    """The value of ``output`` that means this route's quantity for any model."""
+    has_logits = isinstance(route.readout, Probabilistic | SeveralOutputs)
+    return (
+        "logit"
+        if has_logits and route.readout.output == "auto"
+        else route.settings.output
+    )
+
+
+def route_like(
+    route: Route, reference: Reference, model: FittedModel, baselines: Table
+) -> Route:
+    """The route of another model, whose guesses hold on the rows that are at hand."""
+    if reference.centres is not None:
+        raise ValueError(
+            "With this many classes, each has weights of its own on the baselines, "
+            "which depend on the model. For for_model, fit with n_baselines above the "
+            "number of classes."
+        )
+    ours, theirs = (
+        [own.tolist() for own in each.output_classes or [np.asarray(each.classes)]]
+        for each in (route.model, model)
+    )
+    if ours != theirs:
+        raise ValueError(
+            f"for_model needs a model with the same classes. The explainer's has "
+            f"{ours[0]}, and this one {theirs[0]}."
+        )
+    settings = replace(route.settings, output=output_of(route), floors=())
+    rows = stack_rows(model.schema, model.sample, baselines)
+    clips = not settings.smoothing
+    other, _ = choose_route(model, settings, rows, np.ones(rows.shape[0]), clips=clips)
+    if other.readout.name != route.readout.name:
+        raise ValueError(
+            f"The explainer is of the {route.readout.name}, but this model gives a "
+            f"{other.readout.name}. Fit it with an output that both models have."
+        )
+    return other
+
+
+def check_same_terms(terms: NDArray[Any], features: Features, estimator: Any) -> None:
+    """The baselines of documents are kept as their terms, under one vectorizer."""
+    if not np.array_equal(terms, features.terms(estimator)):
+        raise ValueError(
+            "for_model needs a model whose vectorizer has the same terms. Train both "
+            "models on one fitted vectorizer, inside a FrozenEstimator."
+        )

@@ -1,0 +1,126 @@
+"""Two models on one reference; and how far a support is from the full one."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from lightgbm import LGBMClassifier
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import logit
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
+from sklearn.neural_network import MLPRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.svm import LinearSVC
+
+from skcig import CIGExplainer, IGExplainer
+
+rng = np.random.default_rng(0)
+X = pd.DataFrame(rng.normal(size=(400, 3)), columns=["x0", "x1", "x2"])
+LABELS = np.where(X["x0"] + X["x1"] + rng.normal(size=400) > 0, "yes", "no")
+BOTH = LinearRegression().fit(X, X["x0"] + 2 * X["x1"])
+FIRST = LinearRegression().fit(X, X["x0"])
+
+
+def test_a_difference_needs_one_reference_and_then_blames_what_changed():
+    explainer = CIGExplainer(BOTH).fit(X)
+    with pytest.raises(ValueError, match="for_model"):
+        explainer.explain(X) - CIGExplainer(FIRST).fit(X).explain(X)
+    other = pickle.loads(pickle.dumps(explainer.for_model(FIRST)))
+    difference = explainer.explain(X) - other.explain(X)
+    start = explainer.baseline_weights_ @ explainer.baselines_
+    assert_allclose(difference.values[:, [0, 2]], 0, atol=1e-12)
+    assert_allclose(difference.values[:, 1], 2 * (X["x1"] - start["x1"]))
+    assert other.neutral_ == pytest.approx(start["x0"])
+    assert explainer.estimator is BOTH
+
+
+def test_the_same_baseline_in_another_form_is_the_same_reference():
+    a = IGExplainer(BOTH, baseline=X.iloc[:2]).fit(X).explain(X)
+    b = IGExplainer(FIRST, baseline=X.iloc[[1, 0]].to_numpy()).fit(X[:9]).explain(X)
+    assert_allclose((a - b).values[:, 0], 0, atol=1e-12)
+
+
+@pytest.mark.parametrize("first", ["forest", "logistic"])
+def test_another_model_is_explained_on_the_same_scale(first):
+    models = {
+        "forest": RandomForestClassifier(10, min_samples_leaf=30, random_state=0),
+        "logistic": LogisticRegression(),
+    }
+    explainer = CIGExplainer(models.pop(first).fit(X, LABELS), n_baselines=8).fit(X)
+    (model,) = models.values()
+    other = explainer.for_model(model.fit(X, LABELS))
+    own = model.predict_proba(X[:5])[:, 1]
+    assert_allclose(
+        other.explain(X[:5]).outputs, own if first == "forest" else logit(own)
+    )
+    assert other.baselines_.equals(explainer.baselines_)
+    assert_array_equal(other.baseline_weights_, explainer.baseline_weights_)
+
+
+def test_groups_keep_their_baselines():
+    frame = X.assign(town=np.where(X["x2"] > 0, "north", "south"))
+    explainer = CIGExplainer(BOTH, context="town").fit(frame)
+    other = explainer.for_model(FIRST)
+    assert_allclose(
+        (explainer.explain(frame) - other.explain(frame)).values[:, 0], 0, atol=1e-12
+    )
+    assert list(other.neutral_.index) == ["north", "south"]
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (LogisticRegression(), "needs a fitted model"),
+        (LogisticRegression().fit(X, LABELS == "yes"), "same classes"),
+        (LinearSVC().fit(X, LABELS), "needs a model with predict_proba"),
+        (FIRST, "same classes"),
+        (LogisticRegression().fit(X[["x0", "x1"]], LABELS), "not trained on"),
+    ],
+)
+def test_a_model_of_another_quantity_is_refused(model, message):
+    explainer = CIGExplainer(LogisticRegression()).fit(X, LABELS)
+    with pytest.raises(ValueError, match=message):
+        explainer.for_model(model)
+
+
+def test_texts_need_the_same_terms():
+    texts, y = ["aa bb", "bb cc", "cc dd", "dd aa"], [0.0, 1.0, 2.0, 4.0]
+    fitted = [make_pipeline(TfidfVectorizer(), Ridge(a)).fit(texts, y) for a in (1, 2)]
+    explainer = CIGExplainer(fitted[0]).fit(texts)
+    outputs = explainer.for_model(fitted[1]).explain(texts).outputs
+    assert_allclose(outputs, fitted[1].predict(texts))
+    other = make_pipeline(TfidfVectorizer(), Ridge()).fit([*texts[:3], "ee"], y)
+    with pytest.raises(ValueError, match="same terms"):
+        explainer.for_model(other)
+
+
+def test_each_output_has_its_support_error_in_its_own_units():
+    rows = rng.normal(size=(2000, 3))
+    y = np.column_stack([rows[:, 0] * rows[:, 1], rows[:, 1] * rows[:, 2]])
+    model = MLPRegressor((16,), max_iter=30, random_state=0).fit(rows, y)
+    model.coefs_[-1][:, 1] *= 1000
+    few, full = CIGExplainer(model, n_baselines=12), CIGExplainer(model, support="full")
+    for target in (0, 1):
+        own, exact = (
+            e.fit(rows).explain(rows[:40], target=target) for e in (few, full)
+        )
+        true = np.linalg.norm(own.values - exact.values)
+        assert 0.4 < np.linalg.norm(own._support_errors) / true < 2.5
+        assert own.top(1)["close"].mean() < 0.5
+
+
+def test_the_loss_of_a_rare_class_says_how_far_it_is_from_the_full_reference():
+    rows = rng.normal(size=(6000, 6))
+    y = rows[:, 0] + rows[:, 1] * rows[:, 2] + rng.normal(size=6000) > 3.5
+    model = LGBMClassifier(n_estimators=30, verbose=-1).fit(rows, y)
+    common, outcomes = rows[~y][:30], y[~y][:30]
+    exact = CIGExplainer(model, support="full").fit(rows).explain_loss(common, outcomes)
+    with pytest.warns(UserWarning, match="from those of the full reference"):
+        own = (
+            CIGExplainer(model, n_baselines=64).fit(rows).explain_loss(common, outcomes)
+        )
+    true = np.linalg.norm(own.values - exact.values)
+    assert 0.5 < np.linalg.norm(own._support_errors) / true < 2

@@ -279,7 +279,9 @@ class PathExplainer(BaseExplainer):
         """Store the baselines, whose frequencies are their weights within a group."""
         self.baselines_ = self._schema.shaped(baselines.table.copy())
         self.baseline_weights_ = baselines.frequencies
-        self._settings, self._reference = self._route.settings, reference
+        was_read = not self._route.part.is_black_box
+        self._settings = replace(self._route.settings, was_read=was_read)
+        self._reference = reference
         _ = self._attributor.integrators
 
     def _check_common_parameters(self) -> None:

@@ -38,7 +38,7 @@ def choose_route(
     route = revised(Route.open(model, settings), table)
     _report(route)
     scores = route.scores(table)
-    settings = replace(route.settings, was_read=not route.part.is_black_box)
+    settings = route.settings
     # A network's probabilities reach 0 or 1 only by rounding, so do not clip them.
     is_network = route.part.name in ("torch", "gradient")
     takes_logs = isinstance(route.readout, Probabilities | SeveralOutputs)

@@ -201,8 +201,8 @@ def test_the_check_costs_about_a_quarter_more_calls():
     objective = route.readout.objective(np.zeros(len(ROWS), dtype=int), None)
     paths = integrator.paths(route.locate(ROWS), objective)
     sizes.clear()
-    values, alone = values_of(route.engine, paths), sum(sizes)
-    assert_array_equal(route.engine.estimate(paths).values, values)
+    values, alone = values_of(route.part.engine, paths), sum(sizes)
+    assert_array_equal(route.part.engine.estimate(paths).values, values)
     assert alone < sum(sizes) - alone < 1.3 * alone
 
 

@@ -12,7 +12,7 @@ from torch import nn
 
 from ..._engines.links import Affine
 from ..._engines.network.layers import RELU
-from ..._inputs import Schema, own_copy
+from ..._inputs import Schema, own_copy, take_rows
 from ..._model.conventions import kind_of_method, predictor_of_function
 from ..._model.library import Library
 from ..._model.pieces import Description
@@ -84,9 +84,9 @@ class Torch(Library):
 
     def _refuses_arrays(self, X: Any) -> bool:
         try:
-            self.model(own_copy(X))
-        except (AttributeError, TypeError):  # as when it calls a method of tensors
-            return True
+            self.model(own_copy(take_rows(X, slice(4))))
+        except Exception as error:  # any other fault comes up again when it is called
+            return isinstance(error, AttributeError | TypeError)
         return False
 
 

@@ -332,10 +332,12 @@ class PathExplainer(BaseExplainer):
         self._forget_identifiers(self._route.categories)
         self.baselines_ = self._schema.shaped(self._features.trimmed(baselines.table))
         self.baseline_weights_ = baselines.frequencies
-        self._settings, self._reference = self._route.settings, reference
-        if (rows := self._settings.counterexamples) is not None:
-            rows = self._features.trimmed(rows)
-            self._settings = replace(self._settings, counterexamples=rows)
+        settings = replace(
+            self._route.settings, was_read=not self._route.part.is_black_box
+        )
+        if (rows := settings.counterexamples) is not None:
+            settings = replace(settings, counterexamples=self._features.trimmed(rows))
+        self._settings, self._reference = settings, reference
         _ = self._attributor.integrators
 
     def _check_common_parameters(self) -> None:

@@ -40,8 +40,7 @@ def choose_route(
     route = revised(Route.open(model, settings), counted)
     _report(route)
     scores = route.scores(table)
-    settings = replace(route.settings, was_read=not route.part.is_black_box)
-    readout = route.readout
+    settings, readout = route.settings, route.readout
     # A network's probabilities reach 0 or 1 only by rounding, so do not clip them.
     are_votes = route.part.can_be_certain and route.part.name not in _NETWORKS
     if clips and are_votes and isinstance(readout, Probabilities | SeveralOutputs):

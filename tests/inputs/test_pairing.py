@@ -13,12 +13,13 @@ from skcig import CIGExplainer, IGExplainer, metrics
 
 rng = np.random.default_rng(0)
 X = pd.DataFrame(rng.normal(size=(60, 3)), columns=["income", "age", "debt"])
-y = pd.Series(np.digitize(X["income"], [-0.5, 0.5]))
+y = pd.Series(np.digitize(X["income"] + 2 * rng.normal(size=60), [-0.5, 0.5]))
 WEIGHTS = pd.Series(rng.integers(1, 4, 60))
 SHUFFLED = X.sample(frac=1, random_state=0)
 MODEL = LogisticRegression().fit(X, y)
-EXPLAINER = CIGExplainer(MODEL).fit(X)
-PIPELINE = make_pipeline(StandardScaler(), CIGExplainer(LogisticRegression())).fit(X, y)
+pytestmark = pytest.mark.filterwarnings("ignore::skcig.NeutralityWarning")
+EXPLAINER = IGExplainer(MODEL).fit(X)
+PIPELINE = make_pipeline(StandardScaler(), IGExplainer(LogisticRegression())).fit(X, y)
 
 CALLS = {
     "target": lambda X: EXPLAINER.explain(X, target=y),

@@ -253,7 +253,7 @@ class PathExplainer(BaseExplainer):
             setattr(twin, name, getattr(self, name))
         if self._features.n_text_steps:
             check_same_terms(self.get_feature_names_out(), self._features, estimator)
-        X = replace(schema, needs_original_dtypes=True).native(sample)
+        X = replace(schema, needs_original_dtypes=bool(schema.held)).native(sample)
         calling = replace(self._calling, transform_output=None, answers=None)
         twin._fit_model(X, None, sample, None, calling)
         baselines = self._attributor.baselines

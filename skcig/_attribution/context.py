@@ -82,8 +82,13 @@ def members(codes: Indices) -> dict[int, Indices]:
 
 
 def _keys(table: Table, columns: list[int]) -> pd.Index:
-    frame = pd.DataFrame(dense(take_columns(table, columns))).astype(object)
-    keys = [pd.Index(c.where(c.notna(), np.nan).tolist()) for _, c in frame.items()]
+    keys = []
+    for _, column in pd.DataFrame(dense(take_columns(table, columns))).items():
+        values = column.astype(object).where(column.notna(), np.nan).tolist()
+        key = pd.Index(values)
+        # Beside a missing value, pandas would round long integers to floats.
+        is_rounded = key.dtype.kind == "f" and (abs(key) >= 2**53).any()
+        keys.append(pd.Index(values, dtype=object) if is_rounded else key)
     return keys[0] if len(keys) == 1 else pd.MultiIndex.from_arrays(keys)
 
 

@@ -1,11 +1,12 @@
 """Choosing the few baselines that stand for a reference, and measuring their error.
 
 Some training rows serve as *probes*. The attributions of one set choose the baselines,
-those of a second say when there are enough, and a third measures the error.
+and those of a second measure the error, and so say when there are enough.
 """
 
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from math import ceil
 
 import numpy as np
 from scipy import sparse
@@ -19,8 +20,8 @@ from .._reference import (
     LARGEST_HERD,
     Likeness,
     Support,
-    growing_supports,
     herded_support,
+    herder,
     spare_rows,
     thin,
 )
@@ -29,14 +30,17 @@ from .integrator import Integrator
 from .neutral import Neutrality, Population
 from .route import Points, Route
 
-#: The sizes that "auto" tries, and the error at which it stops. That is well under 2%,
-#: because a few probes can miss the error of other rows by a quarter.
-_SIZES, _AIM = [64, 128, 192, 256, 384, LARGEST_HERD], 0.0125
+#: The size that "auto" tries first, and the one it takes where paths are expensive.
+_FIRST, _FEW = 32, 64
+#: It stops at this share of ``tol``, as a few probes can miss the error of other rows
+#: by a quarter. A herd's error falls about as this power of its size.
+_AIM, _FALL = 0.8, 1.15
+_USUAL_TOL = 0.02
 #: A path is expensive if it is not exact, or takes more microseconds than this.
 _EXPENSIVE = 300
-# The probes of each of the three sets, and the candidates. All shrink, by at most
+# The probes of each of the two sets, and the candidates. All shrink, by at most
 # _MOST_SHRINKING, where their paths would take more than _PATIENCE microseconds.
-_N_PROBES, _N_CANDIDATES, _PATIENCE, _MOST_SHRINKING = (64, 32, 32), 2048, 3e6, 0.375
+_N_PROBES, _N_CANDIDATES, _PATIENCE, _MOST_SHRINKING = (64, 48), 2048, 3e6, 0.375
 _EXPENSIVE_PROBES, _MOST_EXPENSIVE_FEATURES = 6, 2000
 _SKETCH = 48  # the most numbers to keep of a path's attribution
 _MANY_CLASSES = 20
@@ -74,52 +78,82 @@ class Herding:
     n_references: int = 1
     by_class: bool = False
     units: Array | None = None
+    _yardsticks: dict[int, tuple[Array, float]] = field(
+        default_factory=dict, init=False
+    )
 
     def herded(self, n_baselines: int | str) -> Choice:
         """At most so many baselines; or for "auto", enough."""
         is_auto = isinstance(n_baselines, str) and not self._is_expensive
-        size = _SIZES[0] if isinstance(n_baselines, str) else n_baselines
-        # Where twice the least size is all the rows, there is little to gain.
+        size = _FEW if isinstance(n_baselines, str) else n_baselines
+        # Where twice that size is all the rows, there is little to gain.
         if len(self.full.rows) <= size * (1 + is_auto):
             return self.unmeasured(self.full, 0.0)
         if self.by_class:
             return self._with_spare_rows(LARGEST_HERD if is_auto else max(size, 2))
         if self._is_expensive:
             return self.measured(self.by_features(size))
-        likeness = replace(self._likeness, attributions=partial(self._sketches, 0))
-        likeness = replace(likeness, n_candidates=self._scaled(_N_CANDIDATES))
-        gaps = self.fit.gaps[self.full.rows]
-        if not is_auto:
-            support = herded_support(self.full.weights, gaps, likeness, size)
-            return self.measured(self.full.subset(support))
-        wanted = self._attribute(1, self._thinned(likeness.n_candidates))[0]
-        sizes = [size for size in _SIZES if size > gaps.shape[1]]
-        for herd in growing_supports(self.full.weights, gaps, likeness, sizes):
-            support = self.full.subset(herd)
-            errors = self._attribute(1, support)[0] - wanted
-            if np.linalg.norm(errors) <= _AIM * np.linalg.norm(wanted):
+        likeness = replace(
+            self._likeness,
+            attributions=self._sketches,
+            n_candidates=self._scaled(_N_CANDIDATES),
+        )
+        if is_auto:
+            return self._enough(likeness)
+        support = herded_support(self.full.weights, self._gaps, likeness, size)
+        return self.measured(self.full.subset(support))
+
+    def _enough(self, likeness: Likeness) -> Choice:
+        """Grow a herd to the size that should meet ``tol``, until it does."""
+        every = Support(np.arange(len(self.full.rows)), self.full.weights)
+        herd_of, size = herder(every, self._gaps, likeness, LARGEST_HERD), _FIRST
+        aim = _AIM * self.route.settings.tol
+        while True:
+            choice = self.measured(self.full.subset(herd_of(size)))
+            if choice.error <= aim:
+                return choice
+            # Far from the aim the forecast is rough, and a herd never shrinks.
+            growth = min(1.05 * (choice.error / aim) ** (1 / _FALL), 4)
+            if size == LARGEST_HERD:
                 break
-        return self.measured(support)
+            size = min(8 * ceil(size * growth / 8), LARGEST_HERD)
+        if self.route.settings.tol >= _USUAL_TOL:
+            return choice
+        # Beyond one herd, the error falls as that of a sample does.
+        size = ceil(size * (choice.error / aim) ** 2)
+        if 2 * size >= len(self.full.rows):
+            return self.unmeasured(self.full, 0.0)
+        support = herded_support(self.full.weights, self._gaps, likeness, size)
+        return self.measured(self.full.subset(support))
 
     def by_features(self, size: int) -> Support:
         """A herd that takes no attributions to choose."""
-        gaps = self.fit.gaps[self.full.rows, : 0 if self.by_class else None]
+        gaps = self._gaps[:, : 0 if self.by_class else None]
         herd = herded_support(self.full.weights, gaps, self._likeness, size)
         return self.full.subset(herd)
 
     def measured(self, support: Support) -> Choice:
-        """Compare a support with a far larger one, on the third set of probes."""
+        """Compare a support with a far larger one, on the second set of probes."""
         if len(support.rows) == len(self.full.rows):
             return self.unmeasured(support, 0.0)
-        if not self._is_expensive:
-            size = max(2 * self._scaled(_N_CANDIDATES), 4 * len(support.rows))
-            larger = self._thinned(size)
-        elif self.route.layout.n_features <= _MOST_EXPENSIVE_FEATURES:
-            larger = self.by_features(4 * len(support.rows))
-        else:
+        if (
+            self._is_expensive
+            and self.route.layout.n_features > _MOST_EXPENSIVE_FEATURES
+        ):
             return self.unmeasured(support, np.nan)
-        own, own_noise = self._attribute(2, support)
-        wanted, noise = self._attribute(2, larger)
+        size = 4 * len(support.rows)
+        if not self._is_expensive:
+            finer = max(_USUAL_TOL / self.route.settings.tol, 1) ** 2
+            size = max(size, round(2 * self._scaled(_N_CANDIDATES) * finer))
+        if size not in self._yardsticks:
+            larger = (
+                self.by_features(size) if self._is_expensive else self._thinned(size)
+            )
+            self._yardsticks[size] = self._attribute(larger)
+        (own, own_noise), (wanted, noise) = (
+            self._attribute(support),
+            self._yardsticks[size],
+        )
         squares = ((own - wanted) ** 2).mean(axis=0)
         # Take off the engine's own noise, as far as so few rows can tell it.
         squares *= max(1 - (own_noise + noise) / (squares.sum() or 1.0), 0.25)
@@ -150,6 +184,10 @@ class Herding:
         return self.measured(support)
 
     @cached_property
+    def _gaps(self) -> Array:
+        return self.fit.gaps[self.full.rows]
+
+    @cached_property
     def _is_expensive(self) -> bool:
         return self.route.cost > _EXPENSIVE
 
@@ -173,11 +211,11 @@ class Herding:
 
     @cached_property
     def _probes(self) -> list[Indices]:
-        """Three sets of rows, which are drawn by their values and frequencies alone."""
+        """Two sets of rows, which are drawn by their values and frequencies alone."""
         population = self.fit.population
         distinct = population.merged(population.frequencies)
         sizes = (
-            [0, 0, _EXPENSIVE_PROBES]
+            [0, _EXPENSIVE_PROBES]
             if self._is_expensive
             else map(self._scaled, _N_PROBES)
         )
@@ -204,20 +242,20 @@ class Herding:
             objective = replace(objective, contrast=contrast)
         return integrator, rows, objective
 
-    def _attribute(self, probes: int, support: Support) -> tuple[Array, float]:
+    def _attribute(self, support: Support) -> tuple[Array, float]:
         """The probes' attributions, and the square of the engine's error in them."""
-        integrator, rows, objective = self._start(probes, support)
+        integrator, rows, objective = self._start(1, support)
         result = integrator.attribute(rows, objective)
         errors = np.zeros(1) if result.step_errors is None else result.step_errors
         return dense(result.values), float(np.mean(errors**2))
 
-    def _sketches(self, probes: int, candidates: Indices) -> Array:
+    def _sketches(self, candidates: Indices) -> Array:
         """Each candidate's attributions to the probes, in few numbers each.
 
         Summing features at random, with random signs, keeps inner products on average.
         """
         support = Support(self.full.rows[candidates], np.ones(len(candidates)))
-        integrator, rows, objective = self._start(probes, support)
+        integrator, rows, objective = self._start(0, support)
         paths: Paths = integrator.paths(rows, objective)
         n, d = len(rows.scores), paths.layout.n_features
         signs = np.random.default_rng(0).choice([-1.0, 1.0], d)
@@ -243,7 +281,7 @@ def units_of(route: Route, training: Population) -> Array | None:
 def is_by_class(route: Route, n_baselines: int | str) -> bool:
     """Whether there are too many classes for a support that is neutral in them all."""
     if isinstance(n_baselines, str):
-        n_baselines = _SIZES[0] if route.cost > _EXPENSIVE else LARGEST_HERD // 2
+        n_baselines = _FEW if route.cost > _EXPENSIVE else LARGEST_HERD // 2
     elif route.needs_only_the_mean:
         n_baselines = LARGEST_HERD // 2
     return route.readout.n_scores >= max(n_baselines, _MANY_CLASSES + 1)

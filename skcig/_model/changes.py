@@ -4,10 +4,13 @@ Outputs on a few rows miss a change that few rows show. But fitting replaces the
 objects in which a model keeps what it learned, and that is quick to see.
 """
 
-from collections.abc import Callable, Iterator
+import io
+import pickle
+from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
 from functools import partial
 from numbers import Number
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -17,6 +20,8 @@ from .library import is_trusted, library_of
 
 _MOST_PARTS = 64  # a longer list, such as a forest's, is watched as a whole
 _MOST_COPIED = 2**12  # a smaller array is watched cell by cell
+_MOST_BYTES = 2**18  # of the steps' state, which is then quicker to read than to run
+_PLAIN_PACKAGES = ("sklearn", "numpy", "scipy", "pandas", "builtins", "copyreg")
 
 
 class Change(IntEnum):
@@ -111,3 +116,22 @@ def _compare(now: dict[str, Any], before: dict[str, Any], is_known: bool) -> Cha
             return Change.CERTAIN
         change = Change.POSSIBLE
     return change
+
+
+class _LibraryPickler(pickle.Pickler):
+    """Refuses the user's own code, whose results may depend on more than its state."""
+
+    def reducer_override(self, value: Any) -> Any:
+        is_code = isinstance(value, type | FunctionType)
+        if is_code and value.__module__.partition(".")[0] not in _PLAIN_PACKAGES:
+            raise pickle.PicklingError
+        return NotImplemented
+
+
+def state_of(steps: Sequence[Any]) -> bytes | None:
+    """All that decides what some steps return; None if that is unknown, or large."""
+    try:
+        _LibraryPickler(file := io.BytesIO()).dump(steps)
+    except Exception:
+        return None
+    return file.getvalue() if file.tell() <= _MOST_BYTES else None

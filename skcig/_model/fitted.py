@@ -21,7 +21,7 @@ from .._storage import record
 from .._types import Array, Indices, Mask, Table, issparse
 from .._warnings import warn
 from .anatomy import Anatomy, run_steps
-from .changes import differ, stale_error
+from .changes import differ, stale_error, state_of
 from .features import Features
 from .feed import Feed, working_transform_output
 from .library import Hints, is_trusted, library_of, open_model
@@ -52,8 +52,9 @@ class Calling:
         The one output to use, of a classifier that has several.
     transform_output : str or None
         scikit-learn's global setting of that name; None to find it out.
-    needs_original_dtypes, needs_array : bool
-        Whether the model needs the user's own dtypes; and an array for a frame.
+    needs_original_dtypes, needs_array, needs_pandas : bool
+        Whether the model needs the user's own dtypes; an array for a frame; and a
+        pandas frame for a polars one.
     answers : ndarray or None
         The model's outputs for the sample, by which a change in it is noticed.
     offset : int or None
@@ -70,6 +71,7 @@ class Calling:
     needs_array: bool = True
     answers: NDArray[Any] | None = None
     offset: int | None = None
+    needs_pandas: bool = False
     select: Any = None
     y_names: list[Any] | None = None
 
@@ -98,6 +100,7 @@ class FittedModel:
         anatomy = Anatomy.of(estimator).without(features.n_text_steps)
         sample, schema = features.sample, features.schema
         own = replace(schema, needs_original_dtypes=calling.needs_original_dtypes)
+        own = replace(own, polars=schema.polars and not calling.needs_pandas)
         feed = Feed.of(anatomy.first, own, calling.optional, calling.offset)
         feed = replace(feed, as_array=feed.as_array and calling.needs_array)
         setting = calling.transform_output or working_transform_output(
@@ -157,13 +160,14 @@ class FittedModel:
         """
         is_changed = features.schema.held or features.schema.polars
         own = take_rows(X, rows) if is_changed or isinstance(X, pd.DataFrame) else None
-        for as_array, as_held in product(
+        for as_pandas, as_array, as_held in product(
+            (False, True) if features.schema.polars else (False,),
             (True, False) if features.schema.is_frame else (True,),
             (False, True) if is_changed else (False,),
         ):
             way = replace(calling, needs_array=as_array, needs_original_dtypes=as_held)
             try:
-                model = cls(estimator, features, way)
+                model = cls(estimator, features, replace(way, needs_pandas=as_pandas))
                 if model._agrees_with(own):
                     break
             except Exception:  # raised again below, unless another form works
@@ -354,7 +358,18 @@ class FittedModel:
         assert function is not None
         return function
 
+    @cached_property
+    def _probes_after_steps(self) -> tuple[bytes | None, Any]:
+        """The steps' state, and what they made of the probes in that state."""
+        return state_of(self._anatomy.steps), self.call(lambda X: X, self._probe_rows)
+
     def _answers(self, table: Table) -> NDArray[Any]:
+        if table is self._probe_rows and self.steps:
+            # For a few rows, the steps take most of a Pipeline's time.
+            state, X = self._probes_after_steps
+            if state is not None and state == state_of(self._anatomy.steps):
+                with self.configured():
+                    return _comparable(self._main_function(X), table.shape[0])
         return _comparable(self.call(self._main_function, table), table.shape[0])
 
     @cached_property

@@ -5,7 +5,7 @@ output minus the neutral value. Equation numbers are those of Hentschel (2026).
 """
 
 from .adaptive import SampledAttributions, adaptive_attributions
-from .herding import LARGEST_HERD, Likeness, growing_supports, herded_support
+from .herding import LARGEST_HERD, Likeness, herded_support, herder
 from .kernel import auto_quantile, kernel_weights
 from .neutrality import (
     NeutralityWarning,
@@ -34,8 +34,8 @@ __all__ = [
     "adaptive_attributions",
     "auto_quantile",
     "full_support",
-    "growing_supports",
     "herded_support",
+    "herder",
     "kernel_weights",
     "mass_support",
     "near_weights",

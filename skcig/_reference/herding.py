@@ -9,7 +9,7 @@ probes. Otherwise it compares their features alone, with which attributions vary
 smoothly.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import ceil
 
@@ -91,24 +91,18 @@ def herded_support(
         rows = full.rows[np.sort(by_weight[k::n_parts])]
         part = Support(rows, weights[rows] / weights[rows].sum())
         size = (n_baselines + n_parts - 1 - k) // n_parts
-        herd = next(_herds(part, gaps, likeness, [size]))
+        herd = herder(part, gaps, likeness, size)(size)
         herded[herd.rows] = weights[rows].sum() * herd.weights
     return full_support(herded)
 
 
-def growing_supports(
-    weights: Array, gaps: Array, likeness: Likeness, sizes: list[int]
-) -> Iterator[Support]:
-    """Herds of these increasing sizes, each of which carries on from the last."""
-    return _herds(full_support(weights), gaps, likeness, sizes)
-
-
-def _herds(
-    full: Support, gaps: Array, likeness: Likeness, sizes: list[int]
-) -> Iterator[Support]:
+def herder(
+    full: Support, gaps: Array, likeness: Likeness, largest: int
+) -> Callable[[int], Support]:
+    """From a size, at most ``largest``, to a herd. Each carries on from the last."""
     gaps = centre(gaps[full.rows], full.weights)
     n_candidates = max(
-        min(8 * sizes[-1], likeness.n_candidates), FEWEST_CANDIDATES, 3 * sizes[-1] // 2
+        min(8 * largest, likeness.n_candidates), FEWEST_CANDIDATES, 3 * largest // 2
     )
     pool_size = 4 * n_candidates
     if len(full.rows) > pool_size:
@@ -128,14 +122,17 @@ def _herds(
     _add_penalty(objective, constraints)
 
     grown = NO_ROWS
-    for size in sizes:
+
+    def herd_of(size: int) -> Support:
+        nonlocal grown
         size = max(size, constraints.shape[1])
         if size >= len(rows):
-            yield Support(rows, weights)
-            continue
+            return Support(rows, weights)
         grown = objective.grow(grown, min(OVERSHOOT * size, size + MOST_EXTRA))
         herd = _neutralise(objective.prune(grown, size), weights, gaps)
-        yield Support(rows[herd.rows], herd.weights)
+        return Support(rows[herd.rows], herd.weights)
+
+    return herd_of
 
 
 def _neutralise(part: Support, weights: Array, gaps: Array) -> Support:

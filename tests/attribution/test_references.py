@@ -100,7 +100,9 @@ def test_texts_need_the_same_terms():
 def test_each_output_has_its_support_error_in_its_own_units():
     rows = rng.normal(size=(2000, 3))
     y = np.column_stack([rows[:, 0] * rows[:, 1], rows[:, 1] * rows[:, 2]])
-    model = MLPRegressor((16,), max_iter=30, random_state=0).fit(rows, y)
+    model = MLPRegressor(hidden_layer_sizes=(16,), max_iter=30, random_state=0).fit(
+        rows, y
+    )
     model.coefs_[-1][:, 1] *= 1000
     few, full = CIGExplainer(model, n_baselines=12), CIGExplainer(model, support="full")
     for target in (0, 1):
@@ -109,7 +111,7 @@ def test_each_output_has_its_support_error_in_its_own_units():
         )
         true = np.linalg.norm(own.values - exact.values)
         assert 0.4 < np.linalg.norm(own._support_errors) / true < 2.5
-        assert own.top(1)["close"].mean() < 0.5
+        assert own.top(1, export=True)["close"].mean() < 0.5
 
 
 def test_the_loss_of_a_rare_class_says_how_far_it_is_from_the_full_reference():

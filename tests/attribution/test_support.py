@@ -135,3 +135,12 @@ def test_a_linear_model_of_very_many_classes_keeps_all_its_rows():
     explanation = explainer.explain(X[:3], target=9)
     assert_allclose(explanation.base_values, logs[9] - logs.mean(), atol=1e-9)
     assert reported(explainer) == 0
+
+
+def test_the_support_stops_at_tol():
+    X, y = make_friedman1(5000, 8, noise=1, random_state=0)
+    model, rows = LGBMRegressor(n_estimators=20, verbose=-1).fit(X, y), X[:100]
+    full = CIGExplainer(model, support="full").fit(X).transform(rows)
+    for tol in (0.005, 0.02, 0.08):
+        values = CIGExplainer(model, tol=tol).fit(X).transform(rows)
+        assert 0.4 < np.linalg.norm(values - full) / np.linalg.norm(full) / tol < 1.25

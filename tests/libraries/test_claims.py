@@ -57,18 +57,20 @@ def test_categories_may_come_as_the_array_of_their_codes():
     assert_allclose(values, expected, atol=1e-6)
 
 
-def test_the_curves_take_polars_categories():
+@pytest.mark.parametrize("converts", [False, True])
+def test_the_curves_take_polars_categories(converts):
     frame = pl.from_pandas(CODED).with_columns(
         pl.col("x2").cast(str).cast(pl.Categorical)
     )
     model = LGBMClassifier(n_estimators=10, verbose=-1).fit(
         frame.to_pandas(), LEVELS > 1
     )
-    explanation = IGExplainer(model).fit(frame).explain(frame, target="predicted")
-    own, expected = (
-        metrics.deletion_score(model, rows, explanation.values, random_state=0)
-        for rows in (frame, frame.to_pandas())
-    )
+    given = model
+    if converts:
+        given = make_pipeline(FunctionTransformer(pl.DataFrame.to_pandas), model)
+    values = IGExplainer(given).fit(frame).transform(frame)
+    own = metrics.deletion_score(given, frame, values, random_state=0)
+    expected = metrics.deletion_score(model, frame.to_pandas(), values, random_state=0)
     assert own == expected
 
 

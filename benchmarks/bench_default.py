@@ -1,9 +1,4 @@
-"""CIG's default support: its error, its cost beside shap's default, and its stability.
-
-Each library's error is its distance from its own exact answer: the full reference for
-skcig, and for shap the whole training set as the background. For that comparison
-categories are one-hot encoded, which shap needs.
-"""
+"""CIG's default support: its error, its cost, and how stable its reasons are."""
 
 import logging
 from functools import partial
@@ -93,8 +88,8 @@ def by_shap(model, background, rows, size=100):
     return shap.TreeExplainer(model, masker).shap_values(rows, check_additivity=False)
 
 
-def beside_shap():
-    """The cost of the defaults, and what 1% fewer training rows does to the reasons."""
+def stability():
+    """What 1% fewer training rows does to the reasons for declined loans."""
     X, y = load("credit", one_hot=True)
     train, rows, outcomes, _ = train_test_split(X, y, random_state=0)
     model = booster(0).fit(train, outcomes)
@@ -102,13 +97,6 @@ def beside_shap():
 
     def ours(train, **settings):
         return CIGExplainer(model, **settings).fit(train).transform(rows)
-
-    workload = f"credit, {len(rows)} declined loans, after the fit"
-    explainer = CIGExplainer(model).fit(train)
-    exact = ours(train, support="full")
-    yield measure(workload, "skcig", partial(explainer.transform, rows), exact=exact)
-    exact = by_shap(model, train, rows, len(train))
-    yield measure(workload, "shap", partial(by_shap, model, train, rows), exact=exact)
 
     methods = {
         "skcig": ours,
@@ -142,4 +130,4 @@ def run():
     X, price = ames()
     yield from accuracy("Ames network", network, X, scale(np.log(price)))
     yield from growth()
-    yield from beside_shap()
+    yield from stability()

@@ -97,7 +97,7 @@ def start_up():
         yield Result("Import", modules, seconds)
     for name, model in {
         "trees": "ensemble.GradientBoostingRegressor()",
-        "trees under a link": "ensemble.RandomForestClassifier(10)",
+        "trees under a link": "ensemble.AdaBoostClassifier()",
         "deep network": "neural_network.MLPRegressor(hidden_layer_sizes=(16, 8, 4))",
         "network": "neural_network.MLPRegressor(hidden_layer_sizes=(16, 8))",
     }.items():

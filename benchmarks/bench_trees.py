@@ -53,15 +53,15 @@ def run():
 
     workload = f"Friedman #1, a forest classifier's logit: {N_ROWS} rows, 100 baselines"
     classifier = RandomForestClassifier(50, random_state=0).fit(train, y > y.mean())
-    yield ours(workload, classifier, rows[:N_ROWS], train[:100])
+    yield ours(workload, classifier, rows[:N_ROWS], train[:100], output="logit")
 
     yield from ames()
     yield from credit()
     yield from reading(train, y)
 
 
-def ours(workload, model, rows, baselines, repeat=3):
-    explainer = IGExplainer(model, baseline=baselines).fit(baselines)
+def ours(workload, model, rows, baselines, repeat=3, output="auto"):
+    explainer = IGExplainer(model, baseline=baselines, output=output).fit(baselines)
     assert explainer.engine_ == "trees"
     result = measure(
         workload, "skcig", partial(explainer.transform, rows), repeat=repeat

@@ -94,9 +94,7 @@ class Herding:
         if self._is_expensive:
             return self.measured(self.by_features(size))
         likeness = replace(
-            self._likeness,
-            attributions=self._sketches,
-            n_candidates=self._scaled(_N_CANDIDATES),
+            self._likeness, attributions=self._sketches, n_candidates=self._n_candidates
         )
         if is_auto:
             return self._enough(likeness)
@@ -144,7 +142,7 @@ class Herding:
         size = 4 * len(support.rows)
         if not self._is_expensive:
             finer = max(_USUAL_TOL / self.route.settings.tol, 1) ** 2
-            size = max(size, round(2 * self._scaled(_N_CANDIDATES) * finer))
+            size = max(size, round(2 * self._n_candidates * finer))
         if size not in self._yardsticks:
             larger = (
                 self.by_features(size) if self._is_expensive else self._thinned(size)
@@ -195,6 +193,13 @@ class Herding:
         n_paths = sum(_N_PROBES) * _N_CANDIDATES * max(self.n_references / 4, 1)
         share = np.sqrt(_PATIENCE / (n_paths * self.route.cost))
         return round(count * np.clip(share, _MOST_SHRINKING, 1))
+
+    @cached_property
+    def _n_candidates(self) -> int:
+        """Twice the effective size is enough: the other rows hold little weight."""
+        effective_size = 1 / (self.full.weights @ self.full.weights)
+        enough = max(round(2 * effective_size), _N_CANDIDATES // 2)
+        return min(self._scaled(_N_CANDIDATES), enough)
 
     @cached_property
     def _likeness(self) -> Likeness:

@@ -32,28 +32,33 @@ class Quadratic:
             batch = min(1 + len(herd.rows) // 8, size - len(herd.rows), helpful)
             if batch <= 0:
                 break
-            herd = self._solve(np.union1d(herd.rows, np.argsort(-descent)[:batch]))
+            herd, _ = self._solve(np.union1d(herd.rows, np.argsort(-descent)[:batch]))
         return herd
 
     def prune(self, herd: Support, size: int) -> Support:
         """Drop the rows that the others best make up for, until there are ``size``."""
-        while (excess := len(herd.rows) - size) > 0:
-            inverse = dtrtri(self._factor(herd.rows), lower=True)[0]
+        own = Quadratic(self._among(herd.rows), self.target[herd.rows])
+        kept, factor = own._solve(np.arange(len(herd.rows)))
+        while (excess := len(kept.rows) - size) > 0:
+            inverse = dtrtri(factor, lower=True, overwrite_c=True)[0]
             # How much the objective rises without a row, once the rest are reweighted.
-            losses = herd.weights**2 / (inverse**2).sum(axis=0)
-            batch = 1 + min(excess // 3, len(herd.rows) // 12)
-            herd = self._solve(np.delete(herd.rows, np.argsort(losses)[:batch]))
-        return herd
+            losses = kept.weights**2 / np.vecdot(inverse, inverse, axis=0)
+            batch = 1 + min(excess // 3, len(kept.rows) // 12)
+            kept, factor = own._solve(np.delete(kept.rows, np.argsort(losses)[:batch]))
+        return herd.subset(kept)
 
-    def _solve(self, rows: Indices) -> Support:
-        """The best weights on ``rows``, less those whose weights would be negative."""
+    def _solve(self, rows: Indices) -> tuple[Support, Array]:
+        """The best weights on ``rows``, less those whose weights would be negative.
+
+        Also returns the Cholesky factor of the matrix among the rows that are left.
+        """
         while True:
-            factor = self._factor(rows), True
-            weights = cho_solve(factor, self.target[rows], check_finite=False)
+            matrix = self._among(rows).T
+            factor = cholesky(matrix, lower=True, overwrite_a=True, check_finite=False)
+            weights = cho_solve((factor, True), self.target[rows], check_finite=False)
             if (weights > 0).all():
-                return Support(rows, weights)
+                return Support(rows, weights), factor
             rows = rows[weights > 0]
 
-    def _factor(self, rows: Indices) -> Array:
-        matrix = self.matrix.take(rows, axis=0).take(rows, axis=1)
-        return cholesky(matrix.T, lower=True, overwrite_a=True, check_finite=False)
+    def _among(self, rows: Indices) -> Array:
+        return self.matrix.take(rows, axis=0).take(rows, axis=1)

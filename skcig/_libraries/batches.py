@@ -2,11 +2,12 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import logsumexp
 
 from .._chunks import check_abandoned, rows_per_batch
 from .._inputs import dense
@@ -29,6 +30,31 @@ def refusal(batch: NDArray[Any], error: Exception, advice: str) -> ValueError:
     return ValueError(
         f"The model cannot take rows of shape {shape} ({gist(error)}). {advice}"
     )
+
+
+def check_padding(
+    outputs: NDArray[Any], X: Any, inputs: Sequence[slice] = (slice(None),)
+) -> None:
+    """Name the usual cause of NaN, if one of the ``inputs`` of such a row is blank."""
+    undefined = np.isnan(outputs.reshape(len(outputs), -1)).any(axis=1)
+    if undefined.any():
+        rows = flat_rows(X)[undefined]
+        if not all(rows[:, columns].any(axis=1).all() for columns in inputs):
+            raise ValueError(
+                "The model returns NaN for an input that is all zeros, as one does "
+                "that masks 0 as padding (mask_zero) and so has nothing to read. If "
+                "that is the baseline, pass as baseline a row that the model can read, "
+                "such as one filled with the code of the unknown word."
+            )
+
+
+def kind_of_outputs(outputs: NDArray[Any], eps: float) -> str | None:
+    """What several columns are, if they come from a softmax or a log-softmax."""
+    rows, tolerance = flat_rows(outputs), max(1e-4, 2 * eps)
+    if (rows >= 0).all() and np.allclose(rows.sum(axis=1), 1, atol=tolerance):
+        return "probability"
+    is_log = np.allclose(logsumexp(rows, axis=1), 0, atol=4 * tolerance)
+    return "logit" if is_log else None
 
 
 def as_numbers(X: Any) -> NDArray[Any]:

@@ -1,6 +1,7 @@
 """A JAX function, differentiated by ``jax.vjp``."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -15,13 +16,14 @@ from .._model.conventions import predictor_of_function
 from .._model.library import Library
 from .._model.pieces import Description
 from .._model.predictor import Predictor
-from .._reading.gradients import JumpError, differentiable
+from .._reading.gradients import JumpError, differentiable, in_dtype
 from .._types import Array
 from .batches import (
     INPUT_ERRORS,
     as_numbers,
     flat_rows,
     in_batches,
+    kind_of_outputs,
     padded_batches,
     refusal,
 )
@@ -49,17 +51,27 @@ class Jax(Library):
     def predictor(self, X: Any) -> Predictor:
         dtype = np.int64 if self._takes_codes(X) else None
         function = partial(_call, self.model, dtype=dtype)
-        return predictor_of_function(function, X, self.hints.returns)
+        outputs = function(X)
+        eps = self._precision(np.asarray(as_numbers(X), dtype))
+        kind = kind_of_outputs(outputs, eps)
+        return predictor_of_function(function, X, self.hints.returns, kind, eps)
 
     def read(self, X: Any, engine: str) -> Description:
         if self._takes_codes(X):
             raise JumpError(np.arange(np.prod(np.shape(X)[1:])))
         dtype = np.float64 if _call(self.model, X).dtype == np.float64 else np.float32
         linearise = linearised(self.model, np.shape(X)[1:])
-        return differentiable(linearise, flat_rows(X), dtype)
+        eps = max(self._precision(as_numbers(X)), float(np.finfo(dtype).eps))
+        return differentiable(in_dtype(linearise, dtype), flat_rows(X), eps)
 
     def is_smooth(self) -> bool:
         return True
+
+    def _precision(self, array: NDArray[Any]) -> float:
+        """The machine epsilon of its output, which NumPy may have no dtype for."""
+        dtype = _apply(self.model, padded_batches(array)[0]).dtype
+        is_float = jax.numpy.issubdtype(dtype, jax.numpy.floating)
+        return float(jax.numpy.finfo(dtype).eps) if is_float else 0.0
 
     def _takes_codes(self, X: Any) -> bool:
         """Whether it is given integers, and needs them so, as an index does."""
@@ -71,12 +83,22 @@ class Jax(Library):
         return False
 
 
+def _apply(function: Callable[[Any], Any], batch: NDArray[Any]) -> Any:
+    """Pass NumPy's array if that will do, since JAX's own have only 32 bits."""
+    with suppress(AttributeError, *INPUT_ERRORS):
+        if isinstance(output := function(batch.copy()), jax.Array):
+            return output
+    if batch.dtype.kind in "iu" and (batch != batch.astype(np.int32)).any():
+        batch = batch.astype(np.float64)  # to be rounded, and not wrapped around
+    return function(jax.numpy.asarray(batch))
+
+
 def _call(function: Callable[[Any], Any], X: Any, dtype: Any = None) -> NDArray[Any]:
     """The function's output for the rows of an array, a frame or a sparse matrix."""
 
     def call(batch: NDArray[Any]) -> Any:
         try:
-            output = function(jax.numpy.asarray(batch))
+            output = _apply(function, batch)
         except INPUT_ERRORS as error:
             advice = (
                 "Pass a function of one array with rows on its first axis, such as "

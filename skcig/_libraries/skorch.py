@@ -13,9 +13,11 @@ from .._model.library import Hints, Library
 from .._model.pieces import Description
 from .._model.predictor import Call, Predictor
 from .._types import Indices
-from .batches import INPUT_ERRORS, as_numbers, refusal
+from .batches import INPUT_ERRORS, as_numbers, check_padding, refusal
 from .torch.library import Torch
 from .torch.modules import Group, evaluating, placement
+
+_FLOATS = {torch.float64: np.float64, torch.float16: np.float16}
 
 
 class Skorch(Library):
@@ -30,8 +32,9 @@ class Skorch(Library):
         net, module = self.model, self._module(X)
         takes_codes = module is not None and bool(module.network(X).integers.all())
         predict = partial(self._call, net.predict, takes_codes)
+        eps = 0.0 if module is None else module.network(X).precision(X)
         if not is_classifier(net):
-            return Predictor(value=predict)
+            return Predictor(value=predict, precision=eps)
         probability = partial(self._call, net.predict_proba, takes_codes)
         probabilities = probability(X)
         margin = None if module is None else module.network(X)
@@ -47,6 +50,7 @@ class Skorch(Library):
             margin=margin,
             label=predict,
             hides_margin=True,
+            precision=eps,
         )
 
     def threshold(self, output: int | None = None) -> tuple[float, bool] | None:
@@ -76,14 +80,14 @@ class Skorch(Library):
         return None
 
     def _call(self, method: Call, takes_codes: bool, X: Any) -> NDArray[Any]:
-        is_double = placement(self.model.module_)[1] == torch.float64
-        dtype = np.int64 if takes_codes else np.float64 if is_double else np.float32
+        floats = _FLOATS.get(placement(self.model.module_)[1], np.float32)
+        dtype = np.int64 if takes_codes else floats
         array, parts = as_numbers(X).astype(dtype), list(vars(self.model).values())
         modules = Group(part for part in parts if isinstance(part, torch.nn.Module))
         # skorch leaves its modules in evaluation mode, and its loader draws a seed.
         with evaluating(modules), torch.random.fork_rng(devices=[]):
             try:
-                return np.asarray(method(array))
+                outputs = np.asarray(method(array))
             except INPUT_ERRORS as error:
                 advice = (
                     "Pass X as for net.predict, as one array, with codes that its "
@@ -91,3 +95,5 @@ class Skorch(Library):
                     "net.module_ instead of the net, and X as a tuple or dict."
                 )
                 raise refusal(array, error, advice) from None
+        check_padding(outputs, array)
+        return outputs

@@ -1,11 +1,11 @@
 """A Hugging Face text-classification pipeline, as a function of a text's words."""
 
 import copy
+import re
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from .._types import Array, Indices
 from .batches import gist
 from .torch.autograd import AutogradEngine
 from .torch.hooks import Lookups
-from .torch.modules import batch_size, placement, predicting, run
+from .torch.modules import batch_size, placement, predicting, run, to_numpy
 
 _tokenizer_lock = threading.Lock()  # it keeps its truncation as state
 _TOKEN_SIZE = 128  # the cells of a table that take as much room as a token
@@ -71,19 +71,14 @@ class Transformers(Library):
 
     def words(self, text: str) -> Words:
         tokens, outputs, whole = self._run(text)
-        spans = {}
-        for word in dict.fromkeys(w for w in whole.word_ids() if w is not None):
-            start, end = whole.word_to_chars(word)
-            # Some tokenizers count the space before a word as a part of it.
-            spans[word] = end - len(text[start:end].lstrip() or " "), end
-        places = {word: i for i, word in enumerate(spans)}
-        owners = np.array([places.get(word, -1) for word in tokens.word_ids()])
+        spans, places = _split_words(text, whole)
+        owners = np.array([places.get(piece, -1) for piece in _pieces(tokens)])
         n_pieces = sum(word is not None for word in whole.word_ids())
         engine = _WordEngine(
             self.model.model, self._on_device(tokens), owners, self._mask
         )
         return Words(
-            spans=np.array(list(spans.values()), dtype=np.intp).reshape(-1, 2),
+            spans=spans,
             engine=engine,
             scores=engine.real_scores,
             outputs=outputs,
@@ -104,8 +99,7 @@ class Transformers(Library):
         twin.preprocess = preprocess
         with _tokenizer_lock, predicting(twin.model):
             whole = twin.tokenizer(text, truncation=False, verbose=False)
-            is_long = len(whole["input_ids"]) > self._limit
-            options = {"truncation": True, "max_length": self._limit} if is_long else {}
+            options = self._truncation(len(whole["input_ids"]))
             scores = {s["label"]: s["score"] for s in twin(text, top_k=None, **options)}
         if not _are_among(seen[0], whole):
             raise ValueError(
@@ -137,21 +131,62 @@ class Transformers(Library):
         ids = (getattr(self.model.tokenizer, kind) for kind in kinds)
         return next((i for i in ids if i is not None), None)
 
+    def _truncation(self, n_tokens: int) -> dict[str, Any]:
+        """The options that cut a text, if the model cannot read all of it."""
+        if n_tokens <= self._n_positions:
+            return {}
+        asked = getattr(self.model, "_preprocess_params", {}).get("max_length")
+        limits = self._n_positions, self.model.tokenizer.model_max_length, asked
+        return {"truncation": True, "max_length": min(filter(None, limits))}
+
     @cached_property
-    def _limit(self) -> int:
-        """The most tokens that the model reads."""
+    def _n_positions(self) -> float:
+        """The length of the model's table of absolute positions, if it has one.
+
+        Relative and rotary positions have no end. To try a long text would be simpler,
+        but on CUDA an index out of range breaks the whole process.
+        """
         module = self.model.model
-        limits = [
-            self.model.tokenizer.model_max_length,
-            getattr(self.model, "_preprocess_params", {}).get("max_length"),
-            getattr(module.config, "max_position_embeddings", None),
-            2**31,  # a tokenizer with no limit gives one too large for its own code
-        ]
+        n = getattr(module.config, "max_position_embeddings", None) or -1
         for name, part in module.named_modules():
-            # RoBERTa and its kin count positions from their padding token.
-            if name.endswith("position_embeddings") and vars(part).get("padding_idx"):
-                limits.append(part.num_embeddings - part.padding_idx - 1)
-        return min(limit for limit in limits if limit and limit > 0)
+            # BART's table has two more rows. A relative one can be as long by chance.
+            has_rows = n <= getattr(part, "num_embeddings", 0) <= n + 2
+            is_other = part is module.get_input_embeddings() or ".rel" in name
+            if n > 0 and has_rows and not is_other:
+                # RoBERTa and its kin count positions from their padding token.
+                first = 0 if part.padding_idx is None else part.padding_idx + 1
+                return min(n, part.num_embeddings - first)
+        for name, table in module.named_buffers():  # of sines, or a causal mask
+            if table.ndim > 1 and n in table.shape and "position_ids" not in name:
+                return n
+        return np.inf
+
+
+def _pieces(tokens: Any) -> list[tuple[int | None, int, int]]:
+    """For each token, the tokenizer's word for it, and where it starts and ends."""
+    offsets = tokens.encodings[0].offsets
+    return [(word, *span) for word, span in zip(tokens.word_ids(), offsets)]
+
+
+def _split_words(text: str, tokens: Any) -> tuple[Indices, dict[Any, int]]:
+    """Where each word starts and ends, and the word of each of :func:`_pieces`.
+
+    Words are the tokenizer's, split at spaces too: Llama's takes a whole text for one.
+    """
+    spans: list[list[int]] = []
+    places, previous = {}, None
+    for word, start, end in _pieces(tokens):
+        if word is None:
+            continue
+        if word != previous or (
+            re.search(r"\s", text[spans[-1][1] : start + 1])
+            and text[slice(*spans[-1])].strip()
+        ):
+            spans.append([start, end])
+        spans[-1][1], previous, places[word, start, end] = end, word, len(spans) - 1
+    # Some tokenizers count the space before a word as a part of it.
+    spans = [[end - len(text[start:end].lstrip() or " "), end] for start, end in spans]
+    return np.array(spans, dtype=np.intp).reshape(-1, 2), places
 
 
 def _are_among(tokens: Any, whole: Any) -> bool:
@@ -167,7 +202,9 @@ def _are_among(tokens: Any, whole: Any) -> bool:
 class _WordEngine(AutogradEngine):
     """For one text. A point holds how far each word's vectors are from the mask's.
 
-    The vectors are linear in these shares, so the path is straight in both.
+    The vectors are linear in these shares, so the path is straight in both. They are
+    those of the table of tokens; or those that leave the whole embedding block, if it
+    treats the mask in a way of its own, as ESM's does.
 
     Attributes
     ----------
@@ -192,10 +229,7 @@ class _WordEngine(AutogradEngine):
 
     def real_scores(self) -> Array:
         """The logits of the text with the mask for every word, and of the text."""
-        ids = self.tokens["input_ids"]
-        masked = ids.masked_fill(ids.new_tensor(self.owners) >= 0, self.mask)
-        texts = [self.tokens | {"input_ids": masked}, self.tokens]
-        return run(self.module, lambda i: self.module(**texts[i.start]).logits, 2, 1)
+        return self._ends[0]
 
     def batch_size(self, p: int) -> int:
         if getattr(self.transformer.config, "pad_token_id", None) is None:
@@ -214,7 +248,15 @@ class _WordEngine(AutogradEngine):
                 return super().mean_gradients(starts, ends, objective, n_steps)
             # A step is expensive. On DistilBERT, this stops within about 1%.
             integrand = self._integrand(starts, ends, objective)
-            return integrate_smooth(integrand, 0.3, error=0.1, n_nodes=12)
+            scores = self.real_scores().astype(np.float64)
+            (gap,) = objective(scores[1:]) - objective(scores[:1])
+            for tolerance in (0.3, 0.1, 0.03):
+                values = integrate_smooth(integrand, tolerance, error=0.1, n_nodes=12)
+                # That is of the sum of their sizes, which can be far more than the gap.
+                size = max(abs(gap), np.abs(values).max())
+                if abs(values.sum() - gap) <= 0.75 * self.tolerance * size:
+                    break
+            return values
         except RuntimeError as error:
             raise ValueError(
                 f"The model's gradient in its words cannot be taken: {gist(error)}. "
@@ -223,21 +265,85 @@ class _WordEngine(AutogradEngine):
 
     def forward(self, points: Tensor) -> Tensor:
         """The module is given the real tokens, and so has the text's own positions."""
-        words, uses = self.transformer.get_input_embeddings().weight, count()
+        if self._block is None:
+            return self._blending_lookups(points)
+        return self._blending_block(points, self._block)
+
+    def _blending_lookups(self, points: Tensor) -> Tensor:
+        words, lookups = self.transformer.get_input_embeddings(), iter(self._ends[1])
         # Special tokens, whose owner is -1, take this last column, and so stay.
         shares = torch.cat([points, points.new_ones(len(points), 1)], dim=1)
-        shares = shares[:, self.owners, None]
 
         def blend(codes: Tensor, table: Tensor, look_up: Callable[[Any], Any]) -> Any:
-            if table is not words or codes.shape != shares.shape[:2]:
+            if table is not words.weight:
                 return look_up(codes)
-            own = shares.to(table.dtype)
-            if next(uses) and self.transformer.config.is_encoder_decoder:
-                # The decoder reads the text one place later, after a token of its own.
-                own = torch.cat([torch.ones_like(own[:, :1]), own[:, :-1]], dim=1)
-            absent = look_up(codes.new_full((1, 1), self.mask))
-            return torch.lerp(absent, look_up(codes[:1]), own)
+            owners = next(lookups)
+            own = shares[:, owners.ravel()].to(table.dtype)
+            own = own.T if owners.shape[1:] == (1,) else own  # the texts come second
+            absent = look_up(codes.new_full((1,), self.mask))
+            return torch.lerp(absent, look_up(codes), own.reshape(*codes.shape, 1))
 
-        inputs = {name: ids.repeat(len(points), 1) for name, ids in self.tokens.items()}
         with Lookups(blend):
+            return self.module(**self._repeated(len(points))).logits
+
+    def _blending_block(self, points: Tensor, block: nn.Module) -> Tensor:
+        inputs, thread = self._repeated(len(points)), threading.get_ident()
+        # What masking does to the special tokens is shared among all the pieces.
+        mean = points[:, self.owners[self.owners >= 0]].mean(dim=1, keepdim=True)
+        shares = torch.cat([points, mean], dim=1)[:, self.owners, None]
+
+        def masked(value: Any) -> Any:
+            return self._masked(value) if value is inputs["input_ids"] else value
+
+        def blend(block: nn.Module, args: Any, kwargs: Any, present: Any) -> Any:
+            shape = getattr(present, "shape", ())[:2]
+            if threading.get_ident() != thread or shape != shares.shape[:2]:
+                return present
+            kwargs = {name: masked(value) for name, value in kwargs.items()}
+            absent = block.forward(*map(masked, args), **kwargs)
+            return torch.lerp(absent, present, shares.to(present.dtype))
+
+        with block.register_forward_hook(blend, with_kwargs=True):
             return self.module(**inputs).logits
+
+    @cached_property
+    def _block(self) -> nn.Module | None:
+        """The embedding block, if the mask's vectors do not give the masked text."""
+        start = torch.zeros(1, self.owners.max() + 1, device=self.placement[0])
+        with predicting(self.module):
+            scores = to_numpy(self._blending_lookups(start))
+        if np.allclose(scores, self.real_scores()[:1], rtol=1e-5, atol=1e-6):
+            return None
+        return getattr(self.transformer.base_model, "embeddings", None)
+
+    @cached_property
+    def _ends(self) -> tuple[Array, list[Indices]]:
+        """The real scores; and for each lookup of tokens, the word behind each code.
+
+        A model may pad the tokens, shift them or transpose them. The codes that change
+        when the words are masked show where they went.
+        """
+        words, ids = self.transformer.get_input_embeddings(), self.tokens["input_ids"]
+        texts, seen = [self.tokens | {"input_ids": self._masked(ids)}, self.tokens], []
+
+        def note(codes: Tensor, table: Tensor, look_up: Callable[[Any], Any]) -> Any:
+            if table is words.weight:
+                seen.append(to_numpy(codes))
+            return look_up(codes)
+
+        def logits(text: slice) -> Tensor:
+            with Lookups(note):
+                return self.module(**texts[text.start]).logits
+
+        scores, lookups = run(self.module, logits, 2, 1), []
+        changing = self.owners[to_numpy(self._masked(ids) != ids)[0]]
+        for masked, real in zip(seen, seen[len(seen) // 2 :]):
+            lookups.append(np.full(real.shape, -1))
+            np.place(lookups[-1], masked != real, changing)
+        return scores, lookups
+
+    def _masked(self, ids: Tensor) -> Tensor:
+        return ids.masked_fill(ids.new_tensor(self.owners) >= 0, self.mask)
+
+    def _repeated(self, n: int) -> dict[str, Tensor]:
+        return {name: ids.repeat(n, 1) for name, ids in self.tokens.items()}

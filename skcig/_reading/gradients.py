@@ -11,9 +11,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .._chunks import slices
-from .._engines.base import UnsupportedModelError
+from .._engines.base import Engine, UnsupportedModelError
 from .._engines.quadrature import Pullback
-from .._model.pieces import Differentiable
+from .._engines.smooth import KINKED_TOLERANCE, GradientEngine
 from .._types import Array, Indices
 
 Linearise: TypeAlias = Callable[[Array], tuple[Array, Pullback]]
@@ -33,24 +33,48 @@ class JumpError(UnsupportedModelError):
         self.codes = codes
 
 
-def differentiable(linearise: Linearise, rows: Array, dtype: Any) -> Differentiable:
-    """The piece for a function, once its gradient has been tried between flat rows."""
-    eps = float(np.finfo(dtype).eps)
+@dataclass(frozen=True, eq=False)
+class FrameworkEngine(GradientEngine):
+    """One whose function may round more coarsely than its outputs' dtype shows."""
+
+    rounding: float = Engine.rounding
+
+
+def tolerance_for(eps: float) -> float:
+    """How complete a smooth path can be made, at this machine epsilon."""
+    return float(np.clip(1000 * eps, Engine.tolerance, 0.05))
+
+
+def in_dtype(linearise: Linearise, dtype: Any) -> Linearise:
+    """A function of arrays of ``dtype``, as one of doubles."""
 
     def rounded(points: Array) -> tuple[Array, Pullback]:
         scores, pullback = linearise(points.astype(dtype))
-        return scores, lambda weights: pullback(weights.astype(dtype))
 
-    probe, (starts, ends) = _Probe(rounded, eps), _trial_paths(rows)
+        def to_points(weights: Array) -> Array:
+            return pullback(weights.astype(dtype)).astype(np.float64)
+
+        return scores.astype(np.float64), to_points
+
+    return rounded
+
+
+def differentiable(linearise: Linearise, rows: Array, eps: float) -> FrameworkEngine:
+    """The engine for a function, once its gradient has been tried between flat rows."""
+    probe, (starts, ends) = _Probe(linearise, eps), _trial_paths(rows)
     # Among all the columns, a small jump can hide behind the others' curves. So those
     # with no gradient also cross their range alone, or leave their only value.
     flat = ~probe.at(np.vstack([starts, ends])).gradients.any(axis=0)
     low, high = rows.min(axis=0), rows.max(axis=0)
     high = np.where(low < high, high, low == 0)
     alone = np.where(flat, low, starts), np.where(flat, high, starts)
-    if (flat.any() and probe.jumps(*alone)) or probe.jumps(starts, ends):
+    # Nothing else moves then, so even half precision adds no noise.
+    finer = _Probe(linearise, min(eps, float(np.finfo(np.float32).eps)))
+    if (flat.any() and finer.jumps(*alone)) or probe.jumps(starts, ends):
         raise JumpError(np.flatnonzero(flat & (rows == rows.round()).all(axis=0)))
-    return Differentiable(linearise, not has_kinks(rounded, rows, eps), dtype)
+    kinked = has_kinks(linearise, rows, eps)
+    tolerance = max(tolerance_for(eps), KINKED_TOLERANCE * kinked)
+    return FrameworkEngine(linearise, kinked, tolerance, max(16 * eps, Engine.rounding))
 
 
 def has_kinks(linearise: Linearise, rows: Array, eps: float) -> bool:

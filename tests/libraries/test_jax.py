@@ -3,6 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import softmax
 
 from skcig import CIGExplainer, IGExplainer
 from tests.engines.smooth import assert_close
@@ -130,3 +131,27 @@ def test_a_sigmoid_is_not_clipped_to_the_training_rows():
     explainer = IGExplainer(function, baseline="zeros", returns="probability")
     values = explainer.fit(0.1 * X).explain(np.ones(4)).values
     np.testing.assert_allclose(values, [4, 2, 1, 1], rtol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore:The black box is used")
+@pytest.mark.parametrize("container", [np.asarray, pd.DataFrame])
+def test_large_integers_reach_the_function_as_they_are(container):
+    def function(X):
+        return jnp.asarray((np.asarray(X) - 10**10) / 1000) @ jnp.array([1.0, -2.0])
+
+    moves = np.arange(40).reshape(20, 2) * 37
+    stamps = container(10**10 + moves)
+    result = IGExplainer(function, baseline=stamps[:1]).fit(stamps).explain(stamps)
+    assert_close(result.outputs, np.asarray(function(stamps)), 1e-6)
+    assert_close(result.values, (moves - moves[0]) * [0.001, -0.002], 1e-4)
+
+
+def test_a_softmax_in_half_precision_gives_probabilities():
+    def function(X):
+        return jax.nn.softmax(network(X).astype(jnp.bfloat16))
+
+    explainer = explainer_of(function, target=1, output="probability")
+    result = explainer.explain(ROWS)
+    assert explainer.engine_ == "gradient"
+    assert_close(result.outputs, softmax(logits(ROWS), axis=1)[:, 1], 0.02)
+    assert_close(result.values, integral(lambda X: softmax(logits(X), 1)[:, 1]), 0.05)

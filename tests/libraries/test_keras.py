@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import pytest
 from keras import layers
+from scipy.special import expit, logit
 
 from skcig import IGExplainer
 from tests.engines.smooth import assert_close
@@ -28,9 +29,9 @@ from tests.libraries.network import (
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ impl:DeprecationWarning")
 
 
-def network(hidden="tanh", head="softmax", last=V, between=()):
+def network(hidden="tanh", head="softmax", last=V, between=(), cls=keras.Sequential):
     dense = layers.Dense(8, hidden), layers.Dense(last.shape[1], head, use_bias=False)
-    model = keras.Sequential([keras.Input((4,)), dense[0], *between, dense[1]])
+    model = cls([keras.Input((4,)), dense[0], *between, dense[1]])
     dense[0].set_weights([W, B])
     dense[1].set_weights([last])
     return model
@@ -83,6 +84,75 @@ def test_an_embedded_column_gets_its_credit():
     np.testing.assert_allclose(explainer.transform(data[1:3]), expected, atol=1e-4)
 
 
+def test_an_operation_after_the_last_link_gives_values():
+    body = network(head="sigmoid", last=V[:, :2])
+    model = keras.Model(body.inputs[0], body.outputs[0] * 100)
+    result = explainer_of(model, target=1).explain(ROWS)
+    assert_close(result.outputs, model.predict(ROWS, verbose=0)[:, 1], 1e-5)
+    assert_close(result.values, integral(lambda X: 100 * expit(logits(X)[:, 1])), 1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:The black box is used", "ignore:The attributions")
+def test_the_margin_of_a_quantised_head_is_the_logit_of_its_prediction():
+    model = network(head="sigmoid", last=V[:, :1])
+    model.quantize("int8")
+    explainer = explainer_of(model, returns="probability", output="margin", n_steps=8)
+    own = logit(model.predict(ROWS, verbose=0)[:, 0])
+    assert_close(explainer.explain(ROWS).outputs, own, 1e-4)
+
+
+class OwnStep(keras.Sequential):
+    def predict_step(self, *args):
+        output = super().predict_step(*args)
+        return (3 * output[0], output[1]) if isinstance(output, tuple) else 3 * output
+
+
+class OwnPredict(keras.Sequential):
+    def predict(self, x):
+        return 3 * super().predict(x, batch_size=len(x), verbose=0)
+
+
+@pytest.mark.parametrize("as_method", [False, True])
+@pytest.mark.parametrize("cls", [OwnStep, OwnPredict])
+def test_outputs_are_those_of_an_overridden_predict(cls, as_method):
+    model = network(head="sigmoid", last=V[:, :1], cls=cls)
+    is_opaque = cls is OwnPredict
+    with pytest.warns(UserWarning, match="differs") if is_opaque else nullcontext():
+        explainer = explainer_of(model.predict if as_method else model)
+    assert explainer.engine_ == ("blackbox" if is_opaque else "gradient")
+    result = explainer.explain(ROWS)
+    assert_close(result.outputs, 3 * expit(logits(ROWS)[:, 0]), 1e-5)
+    assert_close(result.values, integral(lambda X: 3 * expit(logits(X)[:, 0])), 1e-2)
+
+
+@pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
+def test_mixed_precision_keeps_its_gradient(policy):
+    model = network()
+    for layer in model.layers:
+        layer.dtype_policy = policy
+    explainer = explainer_of(model, target=1)
+    assert explainer.engine_ == "gradient"
+    assert_close(explainer.transform(ROWS), integral(centred), 0.03)
+
+
+def test_several_columns_are_logits_in_silence_only_under_a_cross_entropy():
+    model = network(head=None)
+    for loss in None, "mse", keras.losses.BinaryCrossentropy(from_logits=True):
+        model.compile(loss=loss)
+        with pytest.warns(UserWarning, match="returns='logit', 'value'"):
+            explainer_of(model, target=1)
+    model.compile(loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    assert_close(explainer_of(model, target=1).transform(ROWS), integral(centred), 1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:The black box is used")
+def test_a_baseline_that_is_all_padding_is_named():
+    parts = layers.Embedding(5, 1, mask_zero=True), layers.GlobalAveragePooling1D()
+    model = keras.Sequential([keras.Input((3,), dtype="int32"), *parts])
+    with pytest.raises(ValueError, match=r"mask_zero.*pass as baseline"):
+        IGExplainer(model, baseline="zeros").fit(1 + np.arange(30).reshape(-1, 3) % 4)
+
+
 def test_errors_say_what_to_pass():
     a, b = keras.Input((4,)), keras.Input((4,))
     for model, data, message in [
@@ -124,6 +194,15 @@ if keras.backend.backend() == "torch":  # these are the same on any backend
         explainer = IGExplainer(model, baseline=baseline, target=1)
         values = explainer.fit(np.split(X, 2, axis=1)).explain(rows).values
         assert_close(values, integral(centred), 1e-4)
+
+    def test_a_model_with_embeddings_shows_its_classes_by_its_loss():
+        parts = layers.Embedding(3, 2), layers.Flatten()
+        model = keras.Sequential([keras.Input((2,), dtype="int32"), *parts])
+        codes = np.arange(20).reshape(-1, 2) % 3
+        with pytest.warns(UserWarning, match="returns='logit', 'value'"):
+            IGExplainer(model).fit(codes)
+        model.compile(loss=keras.losses.CategoricalCrossentropy(from_logits=True))
+        assert IGExplainer(model).fit(codes).engine_ == "torch"
 
     def test_all_of_this_holds_on_jax():
         """Keras has one backend in a process."""

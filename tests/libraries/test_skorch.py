@@ -120,3 +120,18 @@ def test_integer_codes_get_captums_numbers(link):
     assert_close(explainer.transform(codes.numpy()), theirs.sum(dim=2).detach(), 1e-4)
     with pytest.raises(ValueError, match="codes that the model knows"):
         explainer.explain([9, 0, 0])
+
+
+def test_a_module_in_half_precision():
+    net = classifier(nn.Softmax(dim=1), criterion=nn.NLLLoss)
+    net.module_.half()
+    explainer = explainer_of(net, target=1)
+    assert explainer.stages_["engine"].iloc[-1] == "torch"
+    assert_close(explainer.transform(ROWS), integral(centred), 0.01)
+
+
+def test_the_neutral_value_can_be_the_nets_threshold():
+    body = module(nn.Tanh(), V[:, :1])
+    net = NeuralNetBinaryClassifier(body, threshold=0.2).initialize()
+    result = CIGExplainer(net, neutral="threshold").fit(X).explain(ROWS)
+    assert_close(result.base_values, np.full(3, np.log(0.2 / 0.8)), 1e-4)

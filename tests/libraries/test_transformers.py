@@ -287,3 +287,121 @@ def test_a_pipeline_that_fails_the_gate_is_refused(pipeline, cls):
     explainer = IGExplainer(like(pipeline, cls)).fit([TEXT])
     with pytest.raises(ValueError, match=r"a plain pipeline"):
         explainer.explain("not a bad , not a bad film")
+
+
+def other_pipeline(pipeline, family, tokenizer=None, **config):
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    if family != "xlnet":
+        sizes |= {"intermediate_size": 16, "max_position_embeddings": 16}
+    config = transformers.AutoConfig.for_model(
+        family, vocab_size=16, pad_token_id=0, initializer_range=0.5, **sizes | config
+    )
+    torch.manual_seed(0)
+    model = transformers.AutoModelForSequenceClassification.from_config(config).eval()
+    return transformers.TextClassificationPipeline(
+        model=model, tokenizer=tokenizer or pipeline.tokenizer, device="cpu"
+    )
+
+
+def log_odds(pipeline, text):
+    scores = {s["label"]: s["score"] for s in pipeline(text, top_k=None)}
+    return np.log(scores["LABEL_1"] / scores["LABEL_0"])
+
+
+@pytest.mark.parametrize(
+    ("family", "config"),
+    [
+        ("longformer", {"attention_window": 4}),
+        ("xlnet", {"d_head": 4, "d_inner": 16}),
+    ],
+)
+def test_a_model_that_pads_or_transposes_its_tokens(pipeline, family, config):
+    own, text = other_pipeline(pipeline, family, **config), "not a unkindly film !"
+    row = IGExplainer(own).fit([text]).explain(text)
+    tokens = own.tokenizer(text, return_tensors="pt")
+    ids = tokens["input_ids"].repeat(2, 1)
+    ids[1, 1:-1] = own.tokenizer.mask_token_id
+
+    def score(vectors):
+        mask = torch.ones(vectors.shape[:2], dtype=torch.long)
+        options = {"attention_mask": mask}
+        if family == "longformer":
+            options["global_attention_mask"] = mask * (torch.arange(9) == 0)
+        return own.model(inputs_embeds=vectors, **options).logits.diff()[:, 0]
+
+    ends = own.model.get_input_embeddings()(ids).detach()[:, None]
+    exact = IntegratedGradients(score).attribute(*ends, n_steps=100).detach()
+    assert_within(
+        row.values, np.bincount(tokens.word_ids()[1:-1], exact[0, 1:-1].sum(1))
+    )
+    assert row.outputs == pytest.approx(log_odds(own, text), abs=1e-4)
+
+
+def test_a_block_that_drops_the_masks_vector_starts_from_the_masked_text(pipeline):
+    own = other_pipeline(pipeline, "esm", token_dropout=True, mask_token_id=4)
+    row = IGExplainer(own).fit([TEXT]).explain("a bad film")
+    assert row.outputs == pytest.approx(log_odds(own, "a bad film"), abs=1e-4)
+    assert row.base_values == pytest.approx(log_odds(own, "[MASK] " * 3), abs=1e-4)
+    assert not own.model.esm.embeddings._forward_hooks
+
+    ids = torch.tensor([[[2, 5, 7, 8, 3]], [[2, 4, 4, 4, 3]]])
+    exact = LayerIntegratedGradients(
+        lambda ids: own.model(ids).logits.diff()[:, 0], own.model.esm.embeddings
+    ).attribute(*ids, n_steps=100)
+    exact = exact[0].sum(dim=1).detach().numpy()
+    assert_within(row.values, exact[1:-1] + (exact[0] + exact[-1]) / 3)
+
+
+DEBERTA_V3 = {
+    "relative_attention": True,
+    "position_biased_input": False,
+    "position_buckets": 8,
+    "pos_att_type": ["p2c", "c2p"],
+    "pooler_hidden_size": 8,
+}
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize(
+    ("family", "config", "limit"),
+    [
+        ("deberta-v2", DEBERTA_V3, None),
+        ("llama", {}, None),
+        ("esm", {"position_embedding_type": "rotary"}, None),
+        ("deberta-v2", {"pooler_hidden_size": 8}, 16),
+        ("gpt2", {}, 16),
+        ("gptj", {"rotary_dim": 2}, 16),
+        ("roberta", {}, 15),
+    ],
+)
+def test_text_is_cut_only_by_a_table_of_positions(pipeline, family, config, limit):
+    own, text = other_pipeline(pipeline, family, **config), "not good bad film " * 5
+    explainer = IGExplainer(own).fit(["good"])
+    if limit is None:
+        row = explainer.explain(text)
+    else:
+        with pytest.warns(UserWarning, match=f"the model's {limit} tokens"):
+            row = explainer.explain(text)
+        text = " ".join(text.split()[: limit - 2])
+    assert row.outputs == pytest.approx(log_odds(own, text), abs=1e-4)
+    assert np.count_nonzero(row.values) == len(text.split())
+
+
+def test_a_tokenizer_that_takes_a_text_for_one_word_is_split_at_spaces(pipeline):
+    pieces = ["<pad>", "<unk>", "▁not", "▁go", "od", "▁film", "▁", "7"]
+    core = Tokenizer(models.Unigram([(piece, -1.0) for piece in pieces], unk_id=1))
+    core.pre_tokenizer = pre_tokenizers.Metaspace(split=False)
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=core, unk_token="<unk>"
+    )
+    own = other_pipeline(pipeline, "llama", tokenizer)
+    explainer = IGExplainer(own).fit(["not"])
+    words = explainer.explain("7 not  good 77").as_input()
+    assert words.index.tolist() == ["7", "not", "good", "77"]
+
+    words = explainer.explain("not good film").as_input()
+    assert words.index.tolist() == ["not", "good", "film"]
+    exact = LayerIntegratedGradients(
+        lambda ids: own.model(ids).logits.diff()[:, 0], own.model.get_input_embeddings()
+    ).attribute(torch.tensor([[2, 3, 4, 5]]), torch.ones(1, 4).long(), n_steps=200)
+    assert_within(words.values, np.bincount([0, 1, 1, 2], exact[0].sum(1).detach()))

@@ -15,11 +15,10 @@ import torch
 from torch import Tensor, nn
 
 from ..._chunks import count_work, slices
-from ..._engines.base import Layout
 from ..._engines.objective import Objective
 from ..._engines.quadrature import Integrand, Pullback, Slope, Sums
 from ..._engines.smooth import SmoothEngine
-from ..._types import Array, Indices, Matrix
+from ..._types import Array, Indices
 from .modules import (
     batch_size,
     gradient,
@@ -29,7 +28,6 @@ from .modules import (
     placement,
     predicting,
     recording,
-    run,
     to_numpy,
 )
 
@@ -56,14 +54,6 @@ class AutogradEngine(SmoothEngine):
 
     def batch_size(self, p: int) -> int:
         return batch_size(self.module, p)
-
-    def scores(self, points: Matrix, layout: Layout) -> Array:
-        def forward(rows: slice) -> Tensor:
-            return self.forward(on_device(points[rows], *self.placement))
-
-        n, p = points.shape
-        outputs = run(self.module, forward, n, self.batch_size(p))
-        return outputs.astype(np.float64).reshape(n, -1)
 
     def linearise(self, points: Array) -> tuple[Array, Pullback]:
         inputs = partial(on_device, points, *self.placement)

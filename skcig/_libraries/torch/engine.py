@@ -13,7 +13,7 @@ from ..._engines.smooth import KINKED_TOLERANCE, SmoothEngine
 from ..._model.columnwise import Lineage
 from ..._model.pieces import Columnwise
 from ..._model.space import Block
-from ..._reading.gradients import has_kinks
+from ..._reading.gradients import has_kinks, tolerance_for
 from ..._reading.parts import Part
 from ..._types import Array, Mask
 from ..batches import INPUT_ERRORS, flat_rows, is_whole
@@ -33,13 +33,13 @@ def read_network(network: Network, X: Any) -> "TorchEngine | Part":
         embedder = _embedder(network, X)
         engine, rows = TorchEngine(embedder), flat_rows(X)
         _check_gradient(engine, embedder.transform(rows[:1]))
-        eps = float(torch.finfo(network.dtype).eps)
+        eps = network.precision(X)
         kinked = has_kinks(engine.linearise, embedder.transform(rows), eps)
     except INPUT_ERRORS as error:
         raise UnsupportedModelError(
             f"autograd cannot run the module: {error}"
         ) from error
-    precision = float(np.clip(1000 * eps, SmoothEngine.tolerance, 0.05))
+    precision = tolerance_for(eps)
     if _may_use_tf32(network.holder):
         precision = max(precision, KINKED_TOLERANCE)
     tolerance = max(precision, KINKED_TOLERANCE * kinked)
@@ -55,10 +55,19 @@ def code_columns(network: Network, X: Any) -> Mask:
         return network.integers
     if not len(embedder.owners) and network.is_plain(X):  # it has no gradient at all
         return network.integers
-    codes = np.ones(len(embedder.anchor), dtype=bool)
-    codes[embedder.free] = False
+    rows, codes = flat_rows(X), network.integers
     codes[embedder.owners[len(embedder.free) :]] = True
-    return codes & is_whole(flat_rows(X)) if codes.any() else codes
+    # Other whole numbers are codes if they move the output with no gradient. Where it
+    # is merely flat, as past a ReLU, they are quantities. So is a constant, if no mask.
+    unclear = ~codes & is_whole(rows)
+    unclear &= ~network.bundle.constant(rows) | np.isin(rows[0], (0, 1))
+    unclear[embedder.free] = False
+    if unclear.any():
+        some = rows[:_N_PROBES]
+        moved = np.where(unclear, other_rows(some, rows), some)
+        if not np.array_equal(network(moved), network(some)):
+            codes |= unclear
+    return codes & is_whole(rows) if codes.any() else codes
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +116,9 @@ def _embedder(network: Network, X: Any) -> Embedder:
     moving = _has_gradient(embedder, probes)[: len(floats)]
     if not moving.all():
         moving |= _has_gradient(embedder, points)[: len(floats)]
+    if not moving.any():  # Where nothing at all happens, as past a ReLU, keep them all.
+        scores = TorchEngine(embedder).scores(probes, Layout.plain(probes.shape[1]))
+        moving[:] = (scores == scores[0]).all()
     return replace(embedder, free=floats[moving])
 
 

@@ -1,4 +1,4 @@
-"""Watching a torch model while it runs: its embedding lookups, and its last link.
+"""Watching a torch model while it runs: its lookups, its last link, its precision.
 
 The hooks are torch's function modes. They belong to the calling thread and not to the
 module, so other threads do not see them and an error cannot leave them behind.
@@ -72,6 +72,41 @@ class LastLink(TorchFunctionMode):
             ):
                 return logits.reshape(output.shape)
         raise ValueError("The model does not always end in a sigmoid or a softmax.")
+
+
+class Precision(TorchFunctionMode):
+    """Within this context, the machine epsilon of any half precision is kept."""
+
+    eps = 0.0
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        output = func(*args, **(kwargs or {}))
+        if torch.is_tensor(output) and output.dtype in (torch.half, torch.bfloat16):
+            self.eps = max(self.eps, torch.finfo(output.dtype).eps)
+        return output
+
+
+class AsInTraining(TorchFunctionMode):
+    """Within this context, torch takes none of its shortcuts for inference.
+
+    A tensor that was made in inference mode is copied, since autograd refuses it. And
+    under any function mode, ``TransformerEncoder`` leaves its fast path, which has no
+    gradient and puts zeros in place of the padded positions.
+    """
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = {name: _ordinary(value) for name, value in (kwargs or {}).items()}
+        return func(*map(_ordinary, args), **kwargs)
+
+
+def _ordinary(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_ordinary, value))
+    return value.clone() if torch.is_tensor(value) and value.is_inference() else value
 
 
 def _is_plain_bag(codes: Tensor, options: dict[str, Any]) -> bool:

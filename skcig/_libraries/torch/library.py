@@ -4,6 +4,7 @@ import inspect
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from ..._model.library import Library
 from ..._model.pieces import Description
 from ..._model.predictor import Predictor
 from ..._types import Indices
-from ..batches import flat_rows
+from ..batches import flat_rows, kind_of_outputs
 from ..sklearn.network import network_engine, own_layer
 from .engine import code_columns, read_network
 from .modules import gradient, recording, to_numpy
@@ -31,7 +32,8 @@ class Torch(Library):
 
     def stamp(self) -> Any:
         # torch counts the writes to each tensor, and has no public name for that.
-        return [getattr(tensor, "_version", 0) for tensor in self.model.parameters()]
+        counted = (p for p in self.model.parameters() if not p.is_inference())
+        return [getattr(tensor, "_version", 0) for tensor in counted]
 
     def needs_array(self, schema: Schema) -> bool:
         return True
@@ -49,9 +51,9 @@ class Torch(Library):
 
     def predictor(self, X: Any) -> Predictor:
         network = self.network(X)
-        is_module = isinstance(getattr(self.model, "__self__", self.model), nn.Module)
-        kind = "logit" if is_module else kind_of_method(self.model)
-        eps = float(torch.finfo(network.dtype).eps)
+        eps, outputs = network.precision(X), network(X)
+        kind = kind_of_method(self.model) or kind_of_outputs(outputs, eps)
+        kind = kind or self.kind_of_columns(X, outputs.shape[-1])
         predictor = predictor_of_function(network, X, self.hints.returns, kind, eps)
         predictor = replace(predictor, integers=network.integers)
         lacks_logits = predictor.classes is not None and predictor.margin is None
@@ -59,6 +61,17 @@ class Torch(Library):
             self.use(logits)
             return replace(predictor, margin=logits, hides_margin=True)
         return predictor
+
+    def kind_of_columns(self, X: Any, n_columns: int) -> str | None:
+        """What the model shows several columns to be. A forecaster has several too."""
+        network = self.network(X)
+        parts = list(network.holder.modules())
+        for part in parts:  # Hugging Face calls any head's output its logits
+            problem = getattr(getattr(part, "config", None), "problem_type", None)
+            if problem in ("regression", "multi_label_classification"):
+                return "value" if problem == "regression" else None
+        has_classes = any(_has_classes(part, n_columns) for part in parts)
+        return "logit" if has_classes or network.picks_logits(X) else None
 
     def read(self, X: Any, engine: str) -> Description | None:
         network = self.network(X)
@@ -88,6 +101,17 @@ class Torch(Library):
         except (AttributeError, TypeError):  # as when it calls a method of tensors
             return True
         return False
+
+
+def _has_classes(module: nn.Module, n: int) -> bool:
+    """Whether a module counts or names so many classes, or is a classifier's loss."""
+    counts = [getattr(module, name, None) for name in ("num_classes", "n_classes")]
+    labels = getattr(getattr(module, "config", None), "id2label", None) or {}
+    if "LABEL_0" not in labels.values():  # which any config has by default
+        counts.append(len(labels))
+    counts.append(np.size(getattr(module, "classes_", ())))
+    is_loss = isinstance(module, nn.CrossEntropyLoss | nn.NLLLoss)
+    return is_loss or any(isinstance(c, Integral) and c == n for c in counts)
 
 
 def _names_torch(function: Any) -> bool:

@@ -2,7 +2,8 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from ..._chunks import rows_per_batch, slices
 from ..._engines.quadrature import Pullback
 from ..._inputs import dense
 from ..._types import Array
+from .hooks import AsInTraining
 
 # For each module in use: how many calls now need it in evaluation mode, and the modes
 # that its submodules had before the first of them.
@@ -23,7 +25,17 @@ _cudnn_lock = threading.RLock()  # its switch is global
 
 
 class Group(nn.ModuleList):
-    """The modules that a function runs. Each has its own mode, and the group none."""
+    """The modules that a function runs. Each has its own mode, and the group none.
+
+    Its own ``tensors`` give its :func:`placement`, if no module has parameters.
+    """
+
+    def __init__(
+        self, modules: Iterable[nn.Module], tensors: Iterable[Tensor] = ()
+    ) -> None:
+        super().__init__(modules)
+        for i, tensor in enumerate(tensors):
+            self.register_buffer(f"tensor{i}", tensor)
 
 
 def run(
@@ -69,7 +81,12 @@ def gradient(
 @contextmanager
 def predicting(module: nn.Module) -> Iterator[None]:
     """Evaluate with autograd off."""
-    with evaluating(module), torch.inference_mode(False), torch.no_grad():
+    with (
+        evaluating(module),
+        torch.inference_mode(False),
+        torch.no_grad(),
+        _without_shortcuts(module),
+    ):
         yield
 
 
@@ -85,8 +102,18 @@ def recording(module: nn.Module) -> Iterator[None]:
         torch.inference_mode(False),
         torch.enable_grad(),
         _without_cudnn() if avoids_cudnn else nullcontext(),
+        _without_shortcuts(module),
     ):
         yield
+
+
+def _without_shortcuts(module: nn.Module) -> AbstractContextManager[Any]:
+    """The mode slows every operation, so only a module that needs it gets it."""
+    tensors = chain(module.parameters(), module.buffers())
+    is_needed = any(tensor.is_inference() for tensor in tensors) or any(
+        isinstance(part, nn.TransformerEncoder) for part in module.modules()
+    )
+    return AsInTraining() if is_needed else nullcontext()
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
@@ -16,8 +17,8 @@ from torch import Tensor, nn
 from ..._chunks import slices
 from ..._inputs import Bundle
 from ..._types import Array, Mask
-from ..batches import flat_rows, gist, is_whole
-from .hooks import LastLink
+from ..batches import check_padding, flat_rows, gist, is_whole
+from .hooks import LastLink, Precision
 from .modules import Group, batch_size, on_device, placement, predicting, run
 
 
@@ -63,13 +64,9 @@ class Network:
     ) -> "Network":
         """Try the forms that the input may need on some rows, until the model runs."""
         rows, errors = flat_rows(X, slice(2)), []
-        named = (m for m in objects_named_by(model) if isinstance(m, nn.Module))
-        holder = model if isinstance(model, nn.Module) else Group(named)
-        inputs, dtype = bundle or _lone(X), placement(holder)[1]
-        floats = [dtype]
-        if not list(holder.parameters()) and holder is not model:
-            floats = [torch.float64, torch.float32]
-        for dtype, spreads in product(floats, (True, False) if bundle else (True,)):
+        inputs, ways = bundle or _lone(X), (True, False) if bundle else (True,)
+        for holder, spreads in product(_holders(model), ways):
+            dtype = placement(holder)[1]
             for dtypes in _dtypes_to_try(bundle, rows, dtype):
                 network = cls(model, holder, inputs, dtype, dtypes, spreads, select)
                 try:
@@ -97,12 +94,28 @@ class Network:
 
     def __call__(self, X: Any) -> NDArray[Any]:
         try:
-            return self._outputs(X)
+            outputs = self._outputs(X)
         except (IndexError, RuntimeError) as error:
             raise ValueError(
                 f"The model cannot be called on these rows: {gist(error)}. Check that "
                 "X and the baseline hold only codes that the model knows."
             ) from None
+        check_padding(outputs, X, self.bundle.runs)
+        return outputs
+
+    def precision(self, X: Any) -> float:
+        """Its machine epsilon, which autocast or a cast of its own can coarsen."""
+        with predicting(self.holder), Precision() as seen:
+            self.forward(self.tensors(flat_rows(X, slice(2))))
+        return max(seen.eps, torch.finfo(self.dtype).eps)
+
+    def picks_logits(self, X: Any) -> bool:
+        """Whether the model itself calls the explained tensor its ``logits``."""
+        if self.select is not None:
+            return self.select == "logits"
+        with predicting(self.holder):
+            output = self._call(self.tensors(flat_rows(X, slice(2))))
+        return not torch.is_tensor(output)
 
     def is_plain(self, X: Any) -> bool:
         """Whether the model is a module from one tensor of floats to one tensor."""
@@ -153,12 +166,13 @@ class Network:
             with LastLink() as link:
                 output = replace(self, before_link=False).forward(tensors)
             return link.logits_of(output)
+        return _by_row(_selected(self._call(tensors), self.select), len(tensors[0]))
+
+    def _call(self, tensors: list[Any]) -> Any:
         inputs = self.bundle.pack(tensors)
         if not self.spreads:
-            output = self.model(inputs)
-        else:
-            output = self.model(**inputs) if self.bundle.keys else self.model(*inputs)
-        return _by_row(_selected(output, self.select), len(tensors[0]))
+            return self.model(inputs)
+        return self.model(**inputs) if self.bundle.keys else self.model(*inputs)
 
     def _outputs(self, X: Any) -> NDArray[Any]:
         def forward(rows: slice) -> Tensor:
@@ -182,6 +196,26 @@ class Network:
             except Exception:  # they are codes
                 continue
         return network
+
+
+def _holders(model: Any) -> Iterator[nn.Module]:
+    """The modules that a model runs, with each device and dtype that it may need."""
+    named = [model] if isinstance(model, nn.Module) else objects_named_by(model)
+    modules = [item for item in named if isinstance(item, nn.Module)]
+    tensors = [item for item in named if torch.is_tensor(item)]
+    holder = model if isinstance(model, nn.Module) else Group(modules, tensors)
+    has_parameters = bool(list(holder.parameters()))
+    if holder is model or has_parameters:
+        yield holder
+    if has_parameters:
+        return
+    # A function, or a frozen script, can keep its weights where they cannot be seen.
+    devices = [tensor.device for tensor in holder.buffers()] + [torch.device("cpu")]
+    devices += [torch.device("cuda")] * torch.cuda.is_available()
+    dtypes = torch.float64, torch.float32, torch.float16, torch.bfloat16
+    for device, dtype in product(dict.fromkeys(devices), dtypes):
+        with suppress(TypeError):  # Apple's GPUs have no doubles
+            yield Group(modules, [torch.empty(0, device=device, dtype=dtype), *tensors])
 
 
 def _lone(X: Any) -> Bundle:
@@ -210,7 +244,8 @@ def objects_named_by(function: Any) -> list[Any]:
         found = inspect.getclosurevars(function)
     except ValueError:  # a variable that it closes over is not yet set
         return []
-    return [*found.nonlocals.values(), *found.globals.values()]
+    named = [*found.nonlocals.values(), *found.globals.values()]
+    return named + [v for item in named if type(item) is dict for v in item.values()]
 
 
 def _by_row(output: Tensor, n_rows: int) -> Tensor:

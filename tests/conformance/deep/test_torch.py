@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import torch
 from torch import nn
@@ -20,7 +22,20 @@ def example(module, X=X, head=(), **others):
 @classifier("network")
 def stack():
     module = network(nn.ReLU(), 3)
-    return example(module, head=[nn.Softmax(dim=1)], margin=calling(module))
+    head, settings = [nn.Softmax(dim=1)], {"returns": "logit"}
+    return example(module, head=head, margin=calling(module), settings=settings)
+
+
+@classifier("torch")
+def log_softmax_head():
+    module = network(nn.Tanh(), 3, nn.LogSoftmax(dim=1))
+    return example(module, head=[torch.exp], margin=calling(module))
+
+
+@regressor("torch")
+def made_in_inference_mode():
+    with torch.inference_mode():
+        return example(copy.deepcopy(network(nn.Tanh(), 1)))
 
 
 @regressor("torch")

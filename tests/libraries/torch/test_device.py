@@ -8,6 +8,7 @@ from torch.overrides import TorchFunctionMode
 
 from skcig import IGExplainer
 from skcig._engines.objective import Objective
+from skcig._libraries.torch import modules
 from skcig._libraries.torch.engine import TorchEngine, _embedder
 from skcig._libraries.torch.network import Network
 from tests.libraries.torch.test_inputs import MATRIX, Calls
@@ -30,7 +31,8 @@ def test_more_steps_copy_no_more_than_their_scores(output, per_step):
     module = nn.Sequential(nn.Linear(500, 3), nn.Tanh())
     X, counts = np.random.default_rng(0).normal(size=(2, 500)), []
     for n_steps in 100, 400:
-        explainer = IGExplainer(module, output=output, n_steps=n_steps).fit(X)
+        explainer = IGExplainer(module, output=output, n_steps=n_steps, returns="logit")
+        explainer.fit(X)
         with Copies() as copies:
             explainer.explain(X[0])
         counts.append(copies.count)
@@ -53,3 +55,30 @@ def test_a_rule_runs_on_a_device_that_cannot_be_read():
     times = np.tile(np.linspace(0, 1, 5000), (2, 1))
     sums = integrand.apply(np.arange(2), times, times[:1], pytest.fail)
     assert (sums.device.type, sums.shape) == ("meta", (2, 1, 14))
+
+
+@pytest.mark.parametrize("wrap", [lambda w: w, lambda w: {"w": w}])
+def test_a_function_gets_its_input_where_its_tensors_are(wrap):
+    weights = wrap(torch.ones(5, device="meta", dtype=torch.float16))
+
+    def function(x):
+        own = weights["w"] if isinstance(weights, dict) else weights
+        if (x.device, x.dtype) != (own.device, own.dtype):
+            raise RuntimeError("Expected all tensors to be alike")
+        return torch.zeros(len(x))  # one on the meta device could not be read
+
+    (x,) = Network.find(function, MATRIX).tensors(MATRIX)
+    assert (x.device.type, x.dtype) == ("meta", torch.float16)
+
+
+def test_a_recurrent_layer_on_cuda_avoids_cudnn_whatever_its_precision(monkeypatch):
+    """With no GPU, the module can only be said to be on one."""
+    cudnn = torch.backends.cudnn
+    monkeypatch.setattr(modules, "placement", lambda _: (torch.device("cuda"), None))
+    before, cudnn.conv.fp32_precision = cudnn.conv.fp32_precision, "ieee"
+    try:
+        with modules.recording(nn.GRU(1, 1)):
+            assert not cudnn.enabled
+        assert (cudnn.enabled, cudnn.conv.fp32_precision) == (True, "ieee")
+    finally:
+        cudnn.conv.fp32_precision = before

@@ -389,3 +389,27 @@ def test_a_sigmoid_that_is_not_the_last_step_stays():
     explainer = IGExplainer(model, baseline="zeros", returns="probability").fit(rows)
     expected = model(rows).logit()
     np.testing.assert_allclose(explainer.transform(rows)[1], expected.diff(), rtol=1e-4)
+
+
+@pytest.mark.parametrize("engine", ["auto", "blackbox"])
+@pytest.mark.parametrize("spread", [(0, 0), (1, 0), (1, 1)])
+def test_whole_numbers_where_the_model_is_flat_are_not_taken_for_codes(engine, spread):
+    """All that happens is in the first 2/11 of the path, where a + b rises to 1."""
+    row = torch.tensor([[1.5, 2, 3.3]]), torch.tensor([[3, 3.5, 2.2]])
+    X = tuple(x + s * torch.arange(5.0)[:, None] for x, s in zip(row, spread))
+    explainer = IGExplainer(
+        lambda a, b: 1 - torch.relu(1 - (a + b))[:, 1],
+        baseline=(torch.zeros(1, 3), torch.zeros(1, 3)),
+        engine=engine,
+    )
+    values = explainer.fit(X).transform(row)
+    assert_allclose(values, [[0, 4 / 11, 0, 0, 7 / 11, 0]], atol=2e-3)
+
+
+def test_a_baseline_that_is_all_padding_is_named():
+    def pooled(x, table):
+        return (table(x)[..., 0] * (x > 0)).sum(dim=1) / (x > 0).sum(dim=1)
+
+    explainer = IGExplainer(Calls(pooled, nn.Embedding(7, 1)), baseline="zeros")
+    with pytest.raises(ValueError, match=r"masks 0 as padding.*pass as baseline"):
+        explainer.fit(CODES + 1)

@@ -1,6 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from copy import deepcopy
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -272,9 +273,126 @@ def test_explainer_is_complete_for_a_float32_classifier(activation, engine, tole
         perceptron(activation).float(),
         np.random.default_rng(1).normal(size=(100, 4)),
     )
-    explainer = CIGExplainer(module, n_baselines=8).fit(X)
+    explainer = CIGExplainer(module, n_baselines=8, returns="logit").fit(X)
     result = explainer.explain(ROWS, target=2, versus=0)
     assert explainer.engine_ == engine
     logits = call_module(module, ROWS)
     totals = result.base_values + result.values.sum(axis=1)
     assert_close(totals, logits[:, 2] - logits[:, 0], tolerance)
+
+
+class Autocast(nn.Sequential):
+    def forward(self, x):
+        with torch.autocast("cpu"):
+            return super().forward(x).float()
+
+
+@pytest.mark.parametrize(
+    "convert", [nn.Module.half, nn.Module.bfloat16, lambda m: Autocast(*m.float())]
+)
+def test_a_softmax_in_half_precision_gives_probabilities(convert):
+    module = perceptron(nn.Tanh).append(nn.Softmax(dim=1))
+    own, exact = call_module(module, ROWS)[:, 1], attribute(module, ROWS, ROWS[:1] * 0)
+    explainer = IGExplainer(convert(module), baseline="zeros", output="probability")
+    result = explainer.fit(ROWS).explain(ROWS, target=1)
+    assert explainer.engine_ == "torch"
+    assert_close(result.outputs, own, 0.02)
+    assert_close(result.values, exact, 0.05)
+
+
+def forecaster(*head, **attributes):
+    module = nn.Sequential(nn.Linear(4, 6), nn.Tanh(), *head)
+    vars(module).update(attributes)
+    return module
+
+
+def config(**attributes):
+    return {"config": SimpleNamespace(**attributes)}
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {},
+        {"num_classes": 10},
+        config(id2label={i: f"LABEL_{i}" for i in range(6)}),
+        config(problem_type="multi_label_classification") | {"num_classes": 6},
+    ],
+)
+def test_several_columns_are_not_taken_for_classes_in_silence(attributes):
+    module = forecaster(**attributes)
+    with pytest.warns(UserWarning, match="returns='logit', 'value'"):
+        IGExplainer(module, target=2).fit(ROWS)
+    result = IGExplainer(module, target=2, returns="value").fit(ROWS).explain(ROWS)
+    assert_close(result.outputs, call_module(module, ROWS)[:, 2], 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("head", "attributes", "is_centred"),
+    [
+        ([nn.LogSoftmax(dim=1)], {}, True),
+        ([Apply(lambda z: {"logits": z})], {}, True),
+        ([], {"num_classes": 6}, True),
+        ([], {"classes_": list(range(6))}, True),
+        ([], config(id2label=dict(enumerate("abcdef"))), True),
+        ([Apply(lambda z: {"logits": z})], config(problem_type="regression"), False),
+    ],
+)
+def test_a_module_can_show_what_its_columns_are(head, attributes, is_centred):
+    module = forecaster(*head, **attributes)
+    z = call_module(module[:2], ROWS)
+    result = IGExplainer(module, target=2).fit(ROWS).explain(ROWS)
+    assert_close(result.outputs, z[:, 2] - is_centred * z.mean(axis=1), 1e-5)
+
+
+class Padded(nn.Module):
+    """Pools over all the positions, of which the fast path blanks the last two."""
+
+    def __init__(self):
+        super().__init__()
+        layer = nn.TransformerEncoderLayer(4, 2, 8, 0, "gelu", batch_first=True)
+        self.encoder, self.head = nn.TransformerEncoder(layer, 1), nn.Linear(4, 1)
+
+    def forward(self, x):
+        mask = (torch.arange(4) >= 2).expand(len(x), -1)
+        return self.head(self.encoder(x, src_key_padding_mask=mask).mean(dim=1))[:, 0]
+
+
+def test_an_encoder_with_a_padding_mask_is_explained_as_it_was_trained():
+    module, X = Padded().eval(), torch.randn(4, 4, 4)
+    result = IGExplainer(module, baseline=X[3:]).fit(X).explain(X[:3])
+    exact = IntegratedGradients(module).attribute(X[:3], X[3:], n_steps=100)
+    assert_close(result.values, exact.detach().numpy(), 1e-3)
+    assert_close(result.outputs, module(X[:3]).detach().numpy(), 1e-5)
+    assert np.abs(result.residuals).max() < 1e-4
+
+
+def test_a_module_that_differs_under_autograd_is_only_called():
+    module = Apply(lambda x: x.sum(dim=1) * (2 if torch.is_grad_enabled() else 1))
+    with pytest.warns(UserWarning, match="black box.*differs from the model"):
+        explainer = IGExplainer(module, baseline="zeros").fit(ROWS)
+    assert_close(explainer.transform(ROWS), ROWS, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("activation", "engine"), [(nn.Tanh, "torch"), (nn.ReLU, "network")]
+)
+def test_a_module_made_in_inference_mode_keeps_its_engine(activation, engine):
+    module = perceptron(activation)
+    with torch.inference_mode():
+        twin = deepcopy(module)
+    assert twin[0].weight.is_inference()
+    explainer = IGExplainer(twin, baseline=BASELINES[:1], target=1, returns="value")
+    assert explainer.fit(ROWS).engine_ == engine
+    exact = by_captum(module, ROWS, BASELINES[:1], 2000, "riemann_middle")
+    assert_close(explainer.transform(ROWS), exact, 2e-3)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_a_frozen_script_is_called_in_its_own_precision():
+    module = perceptron(nn.Tanh).eval()
+    frozen = torch.jit.freeze(torch.jit.script(module))
+    explainer = IGExplainer(frozen, baseline=BASELINES[:1], target=1, returns="value")
+    assert explainer.fit(ROWS).engine_ == "torch"
+    exact = by_captum(module, ROWS, BASELINES[:1])
+    assert_close(explainer.transform(ROWS), exact, 1e-6)

@@ -54,14 +54,17 @@ def resnet():
     workload = "resnet18, one image of 224 pixels from a grey one"
     yield from contest(workload, module, images[:1], 0 * images[:1], target, 400, 1)
 
-    workload, explainer = "resnet18, CIG", CIGExplainer(module, n_baselines=8)
+    workload = "resnet18, CIG"
+    explainer = CIGExplainer(module, n_baselines=8, returns="logit")
     yield Result(workload, "fit on 32 images", timed(partial(explainer.fit, images))[1])
     seconds = timed(partial(explainer.explain, images[:1], target="predicted"))[1]
     yield Result(workload, "explain one from 8 baselines", seconds)
 
 
 def contest(workload, module, rows, baseline, target, n_exact, repeat):
-    explainer = IGExplainer(module, baseline=baseline, target=target, output="margin")
+    explainer = IGExplainer(
+        module, baseline=baseline, target=target, returns="logit", output="margin"
+    )
     ours, seconds = timed(partial(explainer.fit(rows).explain, rows), repeat)
     process_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
     # Batches as large as skcig's, since captum's default of one batch is slower.

@@ -36,7 +36,7 @@ def check_padding(
     outputs: NDArray[Any], X: Any, inputs: Sequence[slice] = (slice(None),)
 ) -> None:
     """Name the usual cause of NaN, if one of the ``inputs`` of such a row is blank."""
-    undefined = np.isnan(outputs.reshape(len(outputs), -1)).any(axis=1)
+    undefined = (outputs != outputs).reshape(len(outputs), -1).any(axis=1)
     if undefined.any():
         rows = flat_rows(X)[undefined]
         if not all(rows[:, columns].any(axis=1).all() for columns in inputs):
@@ -50,6 +50,8 @@ def check_padding(
 
 def kind_of_outputs(outputs: NDArray[Any], eps: float) -> str | None:
     """What several columns are, if they come from a softmax or a log-softmax."""
+    if outputs.dtype.kind != "f":
+        return None
     rows, tolerance = flat_rows(outputs), max(1e-4, 2 * eps)
     if (rows >= 0).all() and np.allclose(rows.sum(axis=1), 1, atol=tolerance):
         return "probability"

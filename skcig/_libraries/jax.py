@@ -16,7 +16,7 @@ from .._model.conventions import predictor_of_function
 from .._model.library import Library
 from .._model.pieces import Description
 from .._model.predictor import Predictor
-from .._reading.gradients import JumpError, differentiable, in_dtype
+from .._reading.gradients import JumpError, differentiable
 from .._types import Array
 from .batches import (
     INPUT_ERRORS,
@@ -60,9 +60,9 @@ class Jax(Library):
         if self._takes_codes(X):
             raise JumpError(np.arange(np.prod(np.shape(X)[1:])))
         dtype = np.float64 if _call(self.model, X).dtype == np.float64 else np.float32
-        linearise = linearised(self.model, np.shape(X)[1:])
+        linearise = linearised(self.model, np.shape(X)[1:], dtype)
         eps = max(self._precision(as_numbers(X)), float(np.finfo(dtype).eps))
-        return differentiable(in_dtype(linearise, dtype), flat_rows(X), eps)
+        return differentiable(linearise, flat_rows(X), eps)
 
     def is_smooth(self) -> bool:
         return True
@@ -116,7 +116,7 @@ def _call(function: Callable[[Any], Any], X: Any, dtype: Any = None) -> NDArray[
 
 
 def linearised(
-    function: Callable[..., Any], row_shape: tuple[int, ...]
+    function: Callable[..., Any], row_shape: tuple[int, ...], dtype: Any
 ) -> Callable[..., tuple[Array, Pullback]]:
     """Compile ``function(rows, *parameters)`` and its pullback to the rows."""
 
@@ -128,7 +128,7 @@ def linearised(
     backward = jax.jit(lambda pullback, weights: pullback(weights)[0])
 
     def linearise(points: Array, *parameters: Any) -> tuple[Array, Pullback]:
-        n, batches = len(points), padded_batches(points)
+        n, batches = len(points), padded_batches(points.astype(dtype))
         try:
             outputs, pullbacks = zip(*(forward(x, parameters) for x in batches))
         except (IndexError, TypeError, ValueError) as error:
@@ -137,10 +137,10 @@ def linearised(
             ) from error
 
         def pullback(weights: Array) -> Array:
-            padded = np.pad(weights, [(0, -n % batches.shape[1]), (0, 0)])
+            padded = np.pad(weights.astype(dtype), [(0, -n % batches.shape[1]), (0, 0)])
             parts = map(backward, pullbacks, np.split(padded, len(batches)))
-            return np.concatenate(list(parts))[:n]
+            return np.concatenate(list(parts), dtype=np.float64)[:n]
 
-        return np.concatenate(outputs)[:n], pullback
+        return np.concatenate(outputs, dtype=np.float64)[:n], pullback
 
     return linearise

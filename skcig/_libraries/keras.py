@@ -21,7 +21,7 @@ from .._model.conventions import predictor_of_function
 from .._model.library import Library
 from .._model.pieces import Description
 from .._model.predictor import Predictor
-from .._reading.gradients import Linearise, differentiable, in_dtype
+from .._reading.gradients import Linearise, differentiable
 from .._types import Array
 from .batches import (
     INPUT_ERRORS,
@@ -99,7 +99,7 @@ class Keras(Library):
         if head and _is_linked(_call(network, head, X), outputs, eps):
             self._head = head
         kind = kind_of_outputs(outputs, eps)
-        if head and not kind:  # they have been through a link, and so are no logits
+        if head and not kind:  # what has been through a link is no logit
             kind = "probability" if self._head else "value"
         kind = kind or _kind_of_loss(network)
         if isinstance(self.model, RegressorMixin):
@@ -120,10 +120,7 @@ class Keras(Library):
             )
         network, head = self.network, self._head
         on_backend = _on_torch if _BACKEND == "torch" else _on_jax
-
-        def linearise(head: Head | None) -> Linearise:
-            return in_dtype(on_backend(network, np.shape(X)[1:], head), _dtype(network))
-
+        linearise = partial(on_backend, network, np.shape(X)[1:])
         # A sigmoid or a softmax adds neither jumps nor kinks, but can hide them.
         logits = output = differentiable(linearise(head), flat_rows(X), _eps(network))
         if head is not None:
@@ -152,7 +149,7 @@ def _overrides(model: Any, *names: str) -> bool:
 
 
 def _kind_of_loss(model: Any) -> str | None:
-    """The cross-entropy of classes shows that outputs are logits, if no softmax's."""
+    """Outputs that are no probabilities are logits, under a classifier's loss."""
     loss = getattr(model, "loss", None)  # a name, a function or an object
     name = getattr(loss, "__name__", loss if isinstance(loss, str) else repr(loss))
     return "logit" if re.search("categorical.*crossentropy", name.lower()) else None
@@ -263,7 +260,7 @@ def _on_jax(model: Any, row_shape: tuple[int, ...], head: Head | None) -> Linear
     def linearise(points: Array) -> tuple[Array, Pullback]:
         return compiled(points, [variable.value for variable in model.variables])
 
-    compiled = linearised(function, row_shape)
+    compiled = linearised(function, row_shape, _dtype(model))
     return linearise
 
 
@@ -272,7 +269,9 @@ def _on_torch(model: Any, row_shape: tuple[int, ...], head: Head | None) -> Line
         return _forward(model, head, points.reshape(-1, *row_shape))
 
     return lambda points: modules.linearise(
-        model, function, partial(keras.ops.convert_to_tensor, points)
+        model,
+        function,
+        partial(keras.ops.convert_to_tensor, points.astype(_dtype(model))),
     )
 
 

@@ -149,17 +149,18 @@ class Transformers(Library):
         module = self.model.model
         n = getattr(module.config, "max_position_embeddings", None) or -1
         for name, part in module.named_modules():
-            # BART's table has two more rows. A relative one can be as long by chance.
-            has_rows = n <= getattr(part, "num_embeddings", 0) <= n + 2
-            is_other = part is module.get_input_embeddings() or ".rel" in name
-            if n > 0 and has_rows and not is_other:
-                # RoBERTa and its kin count positions from their padding token.
+            if n < 0 or part is module.get_input_embeddings() or ".rel" in name:
+                continue  # these can be as long by chance
+            # BART's has two more rows. RoBERTa counts from its padding token.
+            if n <= (size := getattr(part, "num_embeddings", 0)) <= n + 2:
                 first = 0 if part.padding_idx is None else part.padding_idx + 1
-                return min(n, part.num_embeddings - first)
+                return min(n, size - first)
+            if name.endswith("position_embeddings"):
+                return n
         for name, table in module.named_buffers():  # of sines, or a causal mask
             if table.ndim > 1 and n in table.shape and "position_ids" not in name:
                 return n
-        return np.inf
+        return getattr(module.config, "max_seq_len", np.inf)  # MPT's table of biases
 
 
 def _pieces(tokens: Any) -> list[tuple[int | None, int, int]]:

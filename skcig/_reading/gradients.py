@@ -45,20 +45,6 @@ def tolerance_for(eps: float) -> float:
     return float(np.clip(1000 * eps, Engine.tolerance, 0.05))
 
 
-def in_dtype(linearise: Linearise, dtype: Any) -> Linearise:
-    """A function of arrays of ``dtype``, as one of doubles."""
-
-    def rounded(points: Array) -> tuple[Array, Pullback]:
-        scores, pullback = linearise(points.astype(dtype))
-
-        def to_points(weights: Array) -> Array:
-            return pullback(weights.astype(dtype)).astype(np.float64)
-
-        return scores.astype(np.float64), to_points
-
-    return rounded
-
-
 def differentiable(linearise: Linearise, rows: Array, eps: float) -> FrameworkEngine:
     """The engine for a function, once its gradient has been tried between flat rows."""
     probe, (starts, ends) = _Probe(linearise, eps), _trial_paths(rows)

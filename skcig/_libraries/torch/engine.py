@@ -1,5 +1,6 @@
 """Any PyTorch module or function of tensors, differentiated by autograd."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -62,11 +63,11 @@ def code_columns(network: Network, X: Any) -> Mask:
     unclear = ~codes & is_whole(rows)
     unclear &= ~network.bundle.constant(rows) | np.isin(rows[0], (0, 1))
     unclear[embedder.free] = False
-    if unclear.any():
-        some = rows[:_N_PROBES]
+    some = rows[:_N_PROBES]
+    with suppress(ValueError):  # a number that it refuses is a code too
         moved = np.where(unclear, other_rows(some, rows), some)
-        if not np.array_equal(network(moved), network(some)):
-            codes |= unclear
+        unclear &= unclear.any() and not np.array_equal(network(moved), network(some))
+    codes |= unclear
     return codes & is_whole(rows) if codes.any() else codes
 
 

@@ -53,7 +53,9 @@ class Torch(Library):
         network = self.network(X)
         eps, outputs = network.precision(X), network(X)
         kind = kind_of_method(self.model) or kind_of_outputs(outputs, eps)
-        kind = kind or self.kind_of_columns(X, outputs.shape[-1])
+        may_be_sigmoids = 0 <= outputs.min() <= outputs.max() <= 1
+        if kind is None and not may_be_sigmoids:
+            kind = self.kind_of_columns(X, outputs.shape[-1])
         predictor = predictor_of_function(network, X, self.hints.returns, kind, eps)
         predictor = replace(predictor, integers=network.integers)
         lacks_logits = predictor.classes is not None and predictor.margin is None
@@ -107,7 +109,7 @@ def _has_classes(module: nn.Module, n: int) -> bool:
     """Whether a module counts or names so many classes, or is a classifier's loss."""
     counts = [getattr(module, name, None) for name in ("num_classes", "n_classes")]
     labels = getattr(getattr(module, "config", None), "id2label", None) or {}
-    if "LABEL_0" not in labels.values():  # which any config has by default
+    if "LABEL_0" not in repr(labels):  # which any config has by default
         counts.append(len(labels))
     counts.append(np.size(getattr(module, "classes_", ())))
     is_loss = isinstance(module, nn.CrossEntropyLoss | nn.NLLLoss)

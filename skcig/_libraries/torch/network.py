@@ -65,9 +65,9 @@ class Network:
         """Try the forms that the input may need on some rows, until the model runs."""
         rows, errors = flat_rows(X, slice(2)), []
         inputs, ways = bundle or _lone(X), (True, False) if bundle else (True,)
-        for holder, spreads in product(_holders(model), ways):
+        for holder in _holders(model):
             dtype = placement(holder)[1]
-            for dtypes in _dtypes_to_try(bundle, rows, dtype):
+            for spreads, dtypes in product(ways, _dtypes_to_try(bundle, rows, dtype)):
                 network = cls(model, holder, inputs, dtype, dtypes, spreads, select)
                 try:
                     network._outputs(rows)
@@ -245,7 +245,8 @@ def objects_named_by(function: Any) -> list[Any]:
     except ValueError:  # a variable that it closes over is not yet set
         return []
     named = [*found.nonlocals.values(), *found.globals.values()]
-    return named + [v for item in named if type(item) is dict for v in item.values()]
+    inside = (value for item in named if type(item) is dict for value in item.values())
+    return named + list(filter(torch.is_tensor, inside))
 
 
 def _by_row(output: Tensor, n_rows: int) -> Tensor:

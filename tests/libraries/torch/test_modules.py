@@ -327,6 +327,11 @@ def test_several_columns_are_not_taken_for_classes_in_silence(attributes):
     assert_close(result.outputs, call_module(module, ROWS)[:, 2], 1e-6)
 
 
+def test_a_sigmoid_for_each_class_is_not_taken_for_its_logit_in_silence():
+    with pytest.warns(UserWarning, match="returns='logit', 'value' or 'probability'"):
+        IGExplainer(forecaster(nn.Sigmoid(), num_classes=6)).fit(ROWS)
+
+
 @pytest.mark.parametrize(
     ("head", "attributes", "is_centred"),
     [

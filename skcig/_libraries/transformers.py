@@ -52,10 +52,9 @@ class Transformers(Library):
     def predictor(self, X: Any) -> Predictor:
         """The pipeline may take a softmax of the logits, sigmoids, or nothing."""
         outputs, classes = self._outputs(X), self._classes
-        dtype = placement(self.model.model)[1]
         common: dict[str, Any] = {
             "label": lambda texts: classes[self._outputs(texts).argmax(axis=1)],
-            "precision": max(torch.finfo(dtype).eps, torch.finfo(torch.float32).eps),
+            "precision": self._eps,
         }
         if np.allclose(outputs, self._logits(X)):
             return Predictor(
@@ -74,8 +73,9 @@ class Transformers(Library):
         spans, places = _split_words(text, whole)
         owners = np.array([places.get(piece, -1) for piece in _pieces(tokens)])
         n_pieces = sum(word is not None for word in whole.word_ids())
+        rounding = max(2 * self._eps, 1e-5)
         engine = _WordEngine(
-            self.model.model, self._on_device(tokens), owners, self._mask
+            self.model.model, self._on_device(tokens), owners, self._mask, rounding
         )
         return Words(
             spans=spans,
@@ -118,6 +118,11 @@ class Transformers(Library):
         device = placement(self.model.model)[0]
         with torch.inference_mode(False):  # autograd keeps these for the way back
             return {name: ids.to(device, copy=True) for name, ids in tokens.items()}
+
+    @cached_property
+    def _eps(self) -> float:
+        dtypes = placement(self.model.model)[1], torch.float32
+        return max(torch.finfo(dtype).eps for dtype in dtypes)
 
     @cached_property
     def _classes(self) -> Any:
@@ -215,14 +220,16 @@ class _WordEngine(AutogradEngine):
     owners : ndarray of shape (n_tokens,)
         The word that each token is a piece of; -1 for a special token.
     mask : int
+    rounding : float
     """
 
-    tolerance, rounding = 0.02, 1e-5
+    tolerance = 0.02
 
     transformer: Any
     tokens: dict[str, Tensor]
     owners: Indices
     mask: int
+    rounding: float = 0.0
 
     @property
     def module(self) -> nn.Module:
@@ -244,6 +251,8 @@ class _WordEngine(AutogradEngine):
         objective: Objective,
         n_steps: int | None = None,
     ) -> Array:
+        if n_steps is None and self.rounding > 0.01:
+            n_steps = 32  # an adaptive rule would chase the noise of bfloat16
         try:
             if n_steps is not None:
                 return super().mean_gradients(starts, ends, objective, n_steps)

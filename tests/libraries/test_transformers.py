@@ -405,3 +405,13 @@ def test_a_tokenizer_that_takes_a_text_for_one_word_is_split_at_spaces(pipeline)
         lambda ids: own.model(ids).logits.diff()[:, 0], own.model.get_input_embeddings()
     ).attribute(torch.tensor([[2, 3, 4, 5]]), torch.ones(1, 4).long(), n_steps=200)
     assert_within(words.values, np.bincount([0, 1, 1, 2], exact[0].sum(1).detach()))
+
+
+def test_bfloat16_takes_a_bounded_number_of_steps(explainer):
+    own, sizes = tiny_pipeline(), []
+    own.model.bfloat16().classifier.register_forward_hook(
+        lambda _, __, logits: sizes.append(len(logits))
+    )
+    row = IGExplainer(own).fit([TEXT]).explain(TEXT)
+    assert_within(row.values, explainer.explain(TEXT).values, 0.02)
+    assert sum(sizes) < 100

@@ -1,6 +1,7 @@
 """A JAX function, differentiated by ``jax.vjp``."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -22,6 +23,7 @@ from .batches import (
     as_numbers,
     flat_rows,
     in_batches,
+    kind_of_outputs,
     padded_batches,
     refusal,
 )
@@ -49,17 +51,27 @@ class Jax(Library):
     def predictor(self, X: Any) -> Predictor:
         dtype = np.int64 if self._takes_codes(X) else None
         function = partial(_call, self.model, dtype=dtype)
-        return predictor_of_function(function, X, self.hints.returns)
+        outputs = function(X)
+        eps = self._precision(np.asarray(as_numbers(X), dtype))
+        kind = kind_of_outputs(outputs, eps)
+        return predictor_of_function(function, X, self.hints.returns, kind, eps)
 
     def read(self, X: Any, engine: str) -> Description:
         if self._takes_codes(X):
             raise JumpError(np.arange(np.prod(np.shape(X)[1:])))
         dtype = np.float64 if _call(self.model, X).dtype == np.float64 else np.float32
-        linearise = linearised(self.model, np.shape(X)[1:])
-        return differentiable(linearise, flat_rows(X), dtype)
+        linearise = linearised(self.model, np.shape(X)[1:], dtype)
+        eps = max(self._precision(as_numbers(X)), float(np.finfo(dtype).eps))
+        return differentiable(linearise, flat_rows(X), eps)
 
     def is_smooth(self) -> bool:
         return True
+
+    def _precision(self, array: NDArray[Any]) -> float:
+        """The machine epsilon of its output, which NumPy may have no dtype for."""
+        dtype = _apply(self.model, padded_batches(array)[0]).dtype
+        is_float = jax.numpy.issubdtype(dtype, jax.numpy.floating)
+        return float(jax.numpy.finfo(dtype).eps) if is_float else 0.0
 
     def _takes_codes(self, X: Any) -> bool:
         """Whether it is given integers, and needs them so, as an index does."""
@@ -71,12 +83,22 @@ class Jax(Library):
         return False
 
 
+def _apply(function: Callable[[Any], Any], batch: NDArray[Any]) -> Any:
+    """Pass NumPy's array if that will do, since JAX's own have only 32 bits."""
+    with suppress(AttributeError, *INPUT_ERRORS):
+        if isinstance(output := function(batch.copy()), jax.Array):
+            return output
+    if batch.dtype.kind in "iu" and (batch != batch.astype(np.int32)).any():
+        batch = batch.astype(np.float64)  # to be rounded, and not wrapped around
+    return function(jax.numpy.asarray(batch))
+
+
 def _call(function: Callable[[Any], Any], X: Any, dtype: Any = None) -> NDArray[Any]:
     """The function's output for the rows of an array, a frame or a sparse matrix."""
 
     def call(batch: NDArray[Any]) -> Any:
         try:
-            output = function(jax.numpy.asarray(batch))
+            output = _apply(function, batch)
         except INPUT_ERRORS as error:
             advice = (
                 "Pass a function of one array with rows on its first axis, such as "
@@ -94,7 +116,7 @@ def _call(function: Callable[[Any], Any], X: Any, dtype: Any = None) -> NDArray[
 
 
 def linearised(
-    function: Callable[..., Any], row_shape: tuple[int, ...]
+    function: Callable[..., Any], row_shape: tuple[int, ...], dtype: Any
 ) -> Callable[..., tuple[Array, Pullback]]:
     """Compile ``function(rows, *parameters)`` and its pullback to the rows."""
 
@@ -106,7 +128,7 @@ def linearised(
     backward = jax.jit(lambda pullback, weights: pullback(weights)[0])
 
     def linearise(points: Array, *parameters: Any) -> tuple[Array, Pullback]:
-        n, batches = len(points), padded_batches(points)
+        n, batches = len(points), padded_batches(points.astype(dtype))
         try:
             outputs, pullbacks = zip(*(forward(x, parameters) for x in batches))
         except (IndexError, TypeError, ValueError) as error:
@@ -115,10 +137,10 @@ def linearised(
             ) from error
 
         def pullback(weights: Array) -> Array:
-            padded = np.pad(weights, [(0, -n % batches.shape[1]), (0, 0)])
+            padded = np.pad(weights.astype(dtype), [(0, -n % batches.shape[1]), (0, 0)])
             parts = map(backward, pullbacks, np.split(padded, len(batches)))
-            return np.concatenate(list(parts))[:n]
+            return np.concatenate(list(parts), dtype=np.float64)[:n]
 
-        return np.concatenate(outputs)[:n], pullback
+        return np.concatenate(outputs, dtype=np.float64)[:n], pullback
 
     return linearise

@@ -1,4 +1,4 @@
-"""Default against default: ``CIGExplainer(model)`` beside ``shap.TreeExplainer(model)``.
+"""Default against default: CIGExplainer(model) beside shap.TreeExplainer(model).
 
 Each error is the distance from that side's own exact answer. For skcig that is the full
 reference. With no background, shap computes path-dependent Shapley values, as a

@@ -16,7 +16,7 @@ from ._attribution.change import attribute_change, check_pairs
 from ._attribution.choosing import ENGINES, choose_route, reopen_route, stage_frame
 from ._attribution.context import Context
 from ._attribution.gate import warn_of_errors, warn_of_residuals
-from ._attribution.halves import loss_support_errors
+from ._attribution.halves import with_support_errors
 from ._attribution.loss import Outcomes
 from ._attribution.neutral import Population
 from ._attribution.results import Attributions, gather
@@ -180,8 +180,11 @@ class PathExplainer(BaseExplainer):
         outcomes.check(self._route, self._attributor.baselines.scores, rows.table)
         groups = self._groups(self._attributor.for_losses, rows.table)
         result, _ = self._gather(self._attribute_chunk, outcomes, groups, rows.table)
-        errors = loss_support_errors(self._attributor, rows.table, outcomes, result)
-        return self._explanation(rows, result, outcomes, None, errors, _is_log=False)
+        aims_at_tol = getattr(self, "n_baselines", None) == "auto"
+        result = with_support_errors(
+            self._attributor, rows.table, outcomes, result, aims_at_tol=aims_at_tol
+        )
+        return self._explanation(rows, result, outcomes, None, _is_log=False)
 
     def explain_interactions(
         self, X: Any, features: Any = None, *, target: Any = None, versus: Any = None

@@ -8,7 +8,7 @@ import pandas as pd
 from .._inputs import take_rows
 from .._inputs.mixing import stack_rows
 from .._model.fitted import FittedModel
-from .._model.readouts import Probabilities, SeveralOutputs
+from .._model.readouts import Probabilities, SeveralOutputs, look_like_votes
 from .._types import Array, Table
 from .._warnings import warn
 from .gate import admit
@@ -42,10 +42,15 @@ def choose_route(
     scores = route.scores(table)
     settings, readout = route.settings, route.readout
     # A network's probabilities reach 0 or 1 only by rounding, so do not clip them.
-    are_votes = route.part.can_be_certain and route.part.name not in _NETWORKS
-    if clips and are_votes and isinstance(readout, Probabilities | SeveralOutputs):
-        settings = replace(settings, floors=readout.floors_for(scores[frequencies > 0]))
-        if settings.output == "auto":  # the logit of a clipped vote is mostly noise
+    clips = clips and route.part.can_be_certain and route.part.name not in _NETWORKS
+    if clips and isinstance(readout, Probabilities | SeveralOutputs):
+        seen = scores[frequencies > 0]
+        settings = replace(settings, floors=readout.floors_for(seen))
+        # The logit of a clipped vote is mostly noise. Of a black box, only its
+        # probabilities can tell whether it votes.
+        is_known = all(s.engine != "blackbox" or s.was_read for s in route.part.stages)
+        votes = is_known or look_like_votes(readout.natural(seen))
+        if settings.output == "auto" and votes:
             settings = replace(settings, output="probability")
             readout = readout.of_probabilities()
         readout = readout.with_floors(settings.floors)

@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from .._inputs import dense, take_rows
-from .._types import Array, Table, issparse
+from .._types import Table, issparse
 from .._warnings import warn
 from .attributor import Attributor
 from .loss import Outcomes
@@ -20,16 +20,21 @@ from .results import Attributions
 from .targets import Targets
 
 _N_ROWS = 48  # of those being explained, on which the error is measured
-_WARN_ABOVE = 2.5  # times tol
+_WARN_ABOVE = 5  # times tol
 
 
-def loss_support_errors(
-    attributor: Attributor, table: Table, outcomes: Outcomes, result: Attributions
-) -> Array | None:
-    """The usual error of each cell. It warns if that is far more than was asked for."""
+def with_support_errors(
+    attributor: Attributor,
+    table: Table,
+    outcomes: Outcomes,
+    result: Attributions,
+    *,
+    aims_at_tol: bool,
+) -> Attributions:
+    """Add the baselines' error to ``std_errors``. Warn if it is far above ``tol``."""
     reference, n = attributor.reference, table.shape[0]
     if reference.errors is None or not reference.errors.any() or not n:
-        return None
+        return result
     rows = np.arange(0, n, -(-n // _N_ROWS))
     some, losses = take_rows(table, rows), dense(result.values[rows])
     groups, plain = reference.context.known_codes(some), Targets(outcomes.chosen[rows])
@@ -44,16 +49,19 @@ def loss_support_errors(
     squares = (loss_moves - slopes * output_moves) ** 2 + (slopes * known) ** 2
     whole_size = np.linalg.norm(losses) or 1.0
     share = np.sqrt(squares.sum()) / whole_size
-    if share > _WARN_ABOVE * attributor.route.settings.tol:
+    if aims_at_tol and share > _WARN_ABOVE * attributor.route.settings.tol:
         warn(
             f"The loss's attributions are about {share:.0%} from those of the full "
             "reference, since few baselines decide the loss of these rows. Fit with a "
             "higher n_baselines, or with support='full'."
         )
-    if issparse(result.values):
-        return None
+    if issparse(result.values):  # an error for every term would not be sparse
+        return result
     usual = np.sqrt(squares.sum(axis=0)) / whole_size
-    return np.outer(np.linalg.norm(result.values, axis=1), usual)
+    errors = np.outer(np.linalg.norm(result.values, axis=1), usual)
+    if result.std_errors is not None:
+        errors = np.hypot(errors, result.std_errors)
+    return replace(result, std_errors=errors)
 
 
 def _one_half(attributor: Attributor) -> Attributor:

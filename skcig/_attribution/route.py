@@ -129,7 +129,8 @@ class Route:
                 smoothing=settings.smoothing,
                 floors=settings.floors,
             )
-            final = Final(model.library, readout, model.name)
+            discrete = not model.steps and settings.categorical[model.columns]
+            final = Final(model.library, readout, model.name, discrete)
             if model.library.takes_texts:
                 part = _part_of_words(final, model.library.words(sample[0]))
                 return cls(model, settings, readout, part, Layout.plain(1), 0.0)

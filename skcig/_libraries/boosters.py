@@ -4,6 +4,7 @@ Each has a native booster, and scikit-learn wrappers that hold one. A multi-labe
 classifier is taken as a regressor of its labels' probabilities.
 """
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -61,7 +62,7 @@ class Booster(Library, ABC):
         if predictor.classes is not None and hasattr(type(model), "predict_proba"):
             label = partial(_as_classes, model.predict, predictor.classes)
             # With an objective of the user's own, `predict` may give scores instead.
-            if predictor.probability or np.isin(label(X), predictor.classes).all():
+            if predictor.probability or _gives_labels(label, X, predictor.classes):
                 predictor = replace(predictor, label=label)
             if is_altered(model, ["predict_proba"]):
                 predictor = replace(predictor, probability=model.predict_proba)
@@ -126,6 +127,12 @@ def _binary_margin(margin: Call, X: Any) -> Any:
     """One score, even where a multi-class objective gave each of two classes one."""
     scores = margin(X)
     return scores if scores.ndim == 1 else scores[:, 1] - scores[:, 0]
+
+
+def _gives_labels(label: Call, X: Any, classes: Any) -> bool:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # LightGBM says that it does not
+        return bool(np.isin(label(X), classes).all())
 
 
 def _as_classes(predict: Call, classes: Any, X: Any) -> Any:

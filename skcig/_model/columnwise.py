@@ -93,11 +93,14 @@ def guess_lineage(step: Any, X: Any, output: Any) -> Lineage | None:
     )
 
 
-def takes_as_codes(function: Callable[[Any], Any], X: Any) -> Mask:
+def takes_as_codes(
+    function: Callable[[Any], Any], X: Any, known: Mask | np.bool_ = np.False_
+) -> Mask:
     """The columns of whole numbers in which a function knows no value in between.
 
     It then fails on such a value, or gives one answer for all that it does not know.
-    A threshold differs: there the answer stays as it was on one side.
+    A threshold differs: there the answer stays as it was on one side. The columns that
+    are ``known`` to be discrete are not tried.
     """
     table, found = as_table(X), np.zeros(prod(np.shape(X)[1:]), dtype=bool)
     if issparse(table) or table.ndim != 2:
@@ -130,9 +133,10 @@ def takes_as_codes(function: Callable[[Any], Any], X: Any) -> Mask:
         elif is_found:
             found[columns] = True
 
-    if is_whole.any() and not _fails(answer, nothing := np.empty(0, np.intp), 0.0):
+    is_open = is_whole & ~known
+    if is_open.any() and not _fails(answer, nothing := np.empty(0, np.intp), 0.0):
         own = answer(nothing, 0.0)
-        search(np.flatnonzero(is_whole))
+        search(np.flatnonzero(is_open))
     return found
 
 

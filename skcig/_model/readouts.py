@@ -27,6 +27,7 @@ from .._types import Array, Indices
 TINY = 2.0**-53
 #: Where probabilities are clipped, unless they are whole votes of at most so many.
 _FLOOR, _MOST_VOTES = 1e-4, 5000
+_CERTAIN = 1e-12  # a probability below this is 0, but for rounding
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -281,7 +282,7 @@ class Probabilities(Probabilistic):
         n_votes = _count_votes(np.unique(probabilities))
         floor = 0.5 / n_votes if n_votes > 1 else _FLOOR
         least = float(probabilities.min())
-        return (min(floor, least / 2) if least > 1e-12 else floor,)
+        return (min(floor, least / 2) if least > _CERTAIN else floor,)
 
     def of_probabilities(self) -> "Probabilities":
         return replace(self, output="probability")
@@ -374,6 +375,12 @@ class SeveralOutputs(Readout):
 
     def _runs(self) -> Iterator[tuple[Probabilities, slice]]:
         return zip(self.parts, runs([part.n_scores for part in self.parts]))
+
+
+def look_like_votes(probabilities: Array) -> bool:
+    """Whether some are 0, or all are whole numbers of votes."""
+    shares = np.unique(probabilities)
+    return bool(shares[0] <= _CERTAIN or _count_votes(shares))
 
 
 def _count_votes(shares: Array) -> int:

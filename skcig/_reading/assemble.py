@@ -205,6 +205,7 @@ class Assembler:
             )
         if self.engine == BlackBoxEngine.name:
             stage = final.stage("blackbox", "engine='blackbox' asks for it")
+            stage = replace(stage, was_read=part is not None)
         elif part is None:
             reason = failure or f"no engine reads a {kind_of(final.library.model)}"
             stage = final.stage("blackbox", reason, deserves_warning=bool(failure))

@@ -26,11 +26,15 @@ _KINKS = "its gradient jumps, so its paths are integrated in about 100 steps"
 
 @dataclass(frozen=True, eq=False)
 class Final:
-    """A model with no steps before it, and the call whose scores are wanted."""
+    """A model with no steps before it, and the call whose scores are wanted.
+
+    The columns of its input that are ``discrete`` are never tried between levels.
+    """
 
     library: Library
     readout: Readout
     name: str
+    discrete: Mask | bool = False
 
     def piece_of(self, description: Description) -> Description:
         if not isinstance(description, Mapping):

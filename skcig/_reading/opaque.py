@@ -16,7 +16,7 @@ from .._model.library import Library, library_of
 from .._model.outputs import as_scores
 from .._model.pipelines import encoded_columns
 from .._model.space import Block
-from .._types import Indices
+from .._types import Indices, Mask
 from .checking import Final
 from .parts import Part, Stage, kind_of
 
@@ -29,7 +29,9 @@ def opaque_model(
     def function(X: Any) -> Any:
         return final.readout.function(run_steps(steps, X))
 
-    return _black_box(function, steps, final.library, X, guesses, **fields)
+    return _black_box(
+        function, steps, final.library, X, guesses, discrete=final.discrete, **fields
+    )
 
 
 def opaque_member(piece: pieces.Model, X: Any, name: str, guesses: bool) -> Part:
@@ -60,12 +62,13 @@ def _black_box(
     *,
     interpolates: bool = False,
     codes: Indices | None = None,
+    discrete: Mask | bool = False,
     **fields: Any,
 ) -> Part:
     """``codes`` flip, as do the columns that a step or the model takes as levels."""
     encoded = encoded_columns(steps, library, X, guesses, native=True)
     if not interpolates:  # a model with gradients takes any number
-        encoded |= takes_as_codes(function, X)
+        encoded |= takes_as_codes(function, X, encoded | discrete)
     if codes is not None:
         encoded[codes] = True
     interpolates = interpolates and not encoded.any()

@@ -23,7 +23,10 @@ from .mixing import between_rows
 
 @dataclass(frozen=True)
 class Stage:
-    """A row of ``stages_``: ``reason`` says why it is not exact, if it is not."""
+    """A row of ``stages_``: ``reason`` says why it is not exact, if it is not.
+
+    A black box ``was_read`` if only the user's ``engine`` keeps it from a better one.
+    """
 
     name: str
     model: str
@@ -31,6 +34,7 @@ class Stage:
     reason: str = ""
     deserves_warning: bool = False
     takes_steps: bool = False
+    was_read: bool = False
 
     def describe(self) -> str:
         return f"the {self.model} {self.name!r}" if self.name else f"this {self.model}"

@@ -81,7 +81,7 @@ def test_rows_that_do_not_pair_up_are_refused():
     with pytest.raises(ValueError, match="before has 3 rows and after has 4"):
         explainer.explain_change(frame[:3], frame[:4])
     for after in frame[2::-1], frame[1:4]:
-        with pytest.raises(ValueError, match="same labels in other places"):
+        with pytest.raises(ValueError, match="same labels in another order"):
             explainer.explain_change(frame[:3], after)
     turned = frame[2::-1]
     assert not explainer.explain_change(turned, turned.to_numpy()).values.any()

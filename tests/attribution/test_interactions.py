@@ -20,7 +20,7 @@ from tests.oracles import staircase
 OFF = ~np.eye(4, dtype=bool)
 
 
-def by_staircases(f, x):
+def effects_by_staircases(f, x):
     """The definition: hold one feature at either end, and integrate the others."""
     effects = np.zeros((4, 4))
     for j, held in enumerate(np.eye(4, dtype=bool)):
@@ -30,7 +30,12 @@ def by_staircases(f, x):
                 effects[j] += sign * staircase(
                     f, end, start[None], np.ones(1), n_steps=1001
                 )
-    return (effects + effects.T) / (4 * len(BASELINES))
+    return effects / len(BASELINES)
+
+
+def by_staircases(f, x):
+    effects = effects_by_staircases(f, x)
+    return (effects + effects.T) / 4
 
 
 def shapley_interactions(f, x, b):
@@ -141,7 +146,8 @@ def test_features_keeps_the_named_pairs_of_raw_columns():
     )
     is_job, off = frame.columns == "Job", ~np.eye(frame.shape[1], dtype=bool)
     named = is_job | is_job[:, None]
-    assert_array_equal(some.values[:, named], every.values[:, named])
+    pairs = [each.values[:, named & off].ravel() for each in (some, every)]
+    assert np.corrcoef(pairs)[0, 1] > 0.95  # they hold one feature, or both in turn
     assert_array_equal(some.values[:, off & ~named], 0)
     assert np.abs(every.values[:, off & ~named]).max() > 0
     assert_allclose(
@@ -149,6 +155,13 @@ def test_features_keeps_the_named_pairs_of_raw_columns():
     )
     with pytest.raises(ValueError, match=r"features names \['Jobs'\]"):
         explainer.explain_interactions(frame[:1], ["Jobs"])
+
+
+def test_a_named_feature_is_held_at_either_end():
+    explainer = IGExplainer(cases.function, baseline=BASELINES).fit(X)
+    line = explainer.explain_interactions(X[0], [2]).values[2]
+    expected = effects_by_staircases(cases.function, X[0])[2] / 2
+    assert_allclose(line[OFF[2]], expected[OFF[2]], atol=1e-3)
 
 
 def test_a_row_of_the_black_box_gets_the_same_alone():

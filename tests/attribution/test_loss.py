@@ -161,7 +161,7 @@ def test_outcomes_and_losses_that_do_not_fit(model, y, loss, message):
 def test_outcomes_in_another_order_are_refused():
     frame, y = credit()
     explainer = IGExplainer(credit_logistic()).fit(frame)
-    with pytest.raises(ValueError, match="same index in another order"):
+    with pytest.raises(ValueError, match="same labels in another order"):
         explainer.explain_loss(frame[:9], pd.Series(y[:9])[::-1])
 
 

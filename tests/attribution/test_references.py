@@ -120,9 +120,9 @@ def test_the_loss_of_a_rare_class_says_how_far_it_is_from_the_full_reference():
     model = LGBMClassifier(n_estimators=30, verbose=-1).fit(rows, y)
     common, outcomes = rows[~y][:30], y[~y][:30]
     exact = CIGExplainer(model, support="full").fit(rows).explain_loss(common, outcomes)
+    few = CIGExplainer(model, n_baselines=64).fit(rows).explain_loss(common, outcomes)
     with pytest.warns(UserWarning, match="from those of the full reference"):
-        own = (
-            CIGExplainer(model, n_baselines=64).fit(rows).explain_loss(common, outcomes)
-        )
-    true = np.linalg.norm(own.values - exact.values)
-    assert 0.5 < np.linalg.norm(own._support_errors) / true < 2
+        usual = CIGExplainer(model).fit(rows).explain_loss(common, outcomes)
+    for own in few, usual:
+        true = np.linalg.norm(own.values - exact.values)
+        assert 0.5 < np.linalg.norm(own.std_errors) / true < 2

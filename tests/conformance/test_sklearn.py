@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.special import logit
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
@@ -59,7 +60,7 @@ def glm():
 def mlp():
     model = MLPClassifier((6, 5), solver="lbfgs", alpha=5, max_iter=20, random_state=0)
     model.fit(TRAIN, YES_NO).coefs_[0][3] = 0
-    return Example(model, margin=lambda X: np.log(model.predict_proba(X)))
+    return Example(model, margin=lambda X: logit(model.predict_proba(X)[:, 1]))
 
 
 @regressor("kernel")

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, softmax
 from sklearn.linear_model import Ridge
 
+from skcig._inputs import Schema
 from skcig._libraries.boosters import Booster
 from skcig._model.library import library_of
 
@@ -81,9 +82,9 @@ def test_fitting_and_names_are_noticed(name):
     model.fit(X, X["a"] > 0)
     for face in (model, native_booster(model)):
         assert library_of(face).is_fitted() is True
-        assert library_of(face).feature_names(None) == ["a", "b"]
+        assert library_of(face).feature_names(Schema.learn(X)[0]) == ["a", "b"]
     unnamed = CLASSIFIERS[name]().fit(X.to_numpy(), X["a"] > 0)
-    assert library_of(unnamed).feature_names(None) is None
+    assert library_of(unnamed).feature_names(Schema.learn(X)[0]) is None
 
 
 def test_a_subclass_is_a_booster_and_a_namesake_is_not():

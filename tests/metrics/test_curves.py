@@ -85,9 +85,9 @@ def test_container_and_chunking_change_nothing(wine, curve, mask, monkeypatch):
         assert_allclose(curve(model, rows, values, mask=mask).probabilities, expected)
 
 
-def test_rows_in_another_order_than_their_attributions_warn(wine):
+def test_rows_in_another_order_than_their_attributions_are_refused(wine):
     X, model, values = wine
-    with pytest.warns(UserWarning, match="index of X in another order"):
+    with pytest.raises(ValueError, match="same labels in another order"):
         metrics.deletion_curve(model, X[::-1], pd.DataFrame(values, X.index))
 
 

@@ -39,7 +39,7 @@ CASES = [
 ]
 
 
-def own_output(model, X, targets):
+def own_output(model, X, targets, name):
     """What should be explained, from the model's public methods alone.
 
     Where a probability is 0 or 1 it has no logit, and the result is NaN.
@@ -49,8 +49,11 @@ def own_output(model, X, targets):
         return model.predict(X).reshape(len(X), -1)[:, -1]
     if np.ndim(model.predict(X)) == 2:
         p = model.predict_proba(X)
-        return logit(p[1][:, 1] if isinstance(p, list) else p[:, 1])
+        p = p[1][:, 1] if isinstance(p, list) else p[:, 1]
+        return p if name == "probability" else logit(p)
     column = np.searchsorted(model.classes_, targets)
+    if name == "probability":
+        return model.predict_proba(X)[rows, column]
     if hasattr(model, "predict_proba"):
         p = model.predict_proba(X)
         scores = np.log(np.where(p.min(axis=1, keepdims=True) > 1 / 100, p, np.nan))
@@ -64,7 +67,7 @@ def own_output(model, X, targets):
 
 def assert_explains(explanation, model, X):
     total = explanation.base_values + explanation.values.sum(axis=1)
-    outputs = own_output(model, X, explanation.targets)
+    outputs = own_output(model, X, explanation.targets, explanation.output_name)
     expected = np.where(np.isnan(outputs), explanation.outputs, outputs)
     assert_allclose(total, expected, rtol=1e-6, atol=1e-7)
 
@@ -174,12 +177,8 @@ def test_hard_voting_is_refused():
 def test_category_codes_are_not_interpolated():
     case = model_table.Case("CategoricalNB", "binary")
     model, (X, _) = case.fit(), case.data()
-    values = (
-        IGExplainer(model, baseline=X[:4], output="probability")
-        .fit(X)
-        .transform(X[4:5])
-    )
+    values = IGExplainer(model, baseline=X[:4]).fit(X).transform(X[4:5])
     expected = oracles.shapley(
-        lambda Z: model.predict_proba(Z)[:, 1], X[4], X[:4], np.full(4, 0.25)
+        lambda Z: logit(model.predict_proba(Z)[:, 1]), X[4], X[:4], np.full(4, 0.25)
     )
     assert_allclose(values[0], expected, atol=1e-12)

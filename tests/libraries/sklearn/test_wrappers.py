@@ -340,7 +340,8 @@ def test_outputs_are_the_logit_of_the_models_own_probabilities(method):
     model = CalibratedClassifierCV(
         XGBClassifier(n_estimators=20, n_jobs=1), method=method, cv=2
     )
-    explainer = CIGExplainer(model, n_baselines=4).fit(X[:300], X[:300, 0] > X[:300, 1])
+    explainer = CIGExplainer(model, n_baselines=4, output="logit")
+    explainer.fit(X[:300], X[:300, 0] > X[:300, 1])
     assert explainer.engine_ == "composed"
     p = explainer.estimator_.predict_proba(X)[:, 1]
     outputs, inside = explainer.explain(X).outputs, np.minimum(p, 1 - p) >= 1 / 300
@@ -350,7 +351,7 @@ def test_outputs_are_the_logit_of_the_models_own_probabilities(method):
 
 def test_a_forest_is_clipped_at_half_a_vote():
     model = RandomForestClassifier(5, random_state=0).fit(X, TWO)
-    outputs = IGExplainer(model).fit(X).explain(X).outputs
+    outputs = IGExplainer(model, output="logit").fit(X).explain(X).outputs
     assert_allclose(outputs, logit(np.clip(model.predict_proba(X)[:, 1], 0.1, 0.9)))
 
 

@@ -125,6 +125,11 @@ def as_frame(like, codes):
 
 
 def steps_before_trees(X, y):
+    # Jitter keeps splits from being crossed together with the flips, at t = ½, where
+    # the oracle cannot share them.
+    numbers = X.select_dtypes("number")
+    X = X.assign(**numbers * np.random.default_rng(0).normal(1, 0.01, numbers.shape))
+
     def oracle(model, data, link=None):
         made = pd.DataFrame(model[:-1].transform(data))
         trees = (

@@ -116,6 +116,9 @@ class Paths:
     seed: int = 0
     #: If False, an engine skips any work that serves only to estimate its error.
     measures_error: bool = True
+    #: Without ``n_steps``, the error allowed in a row, as a share of its norm, wherever
+    #: less error costs time.
+    tol: float = 0.02
 
     @property
     def width(self) -> int:
@@ -190,6 +193,8 @@ class Segments:
     middle: Mask  # (N,)
     #: Seeds, for an engine that samples.
     keys: NDArray[np.uint64]  # (N,)
+    #: The share of its path that each covers.
+    spans: Array  # (N,)
     layout: Layout
 
     @classmethod
@@ -198,7 +203,7 @@ class Segments:
         n = len(starts)
         points = np.stack([starts, ends], axis=1).reshape(2 * n, -1)
         middle, keys = np.zeros(n, dtype=bool), np.zeros(n, np.uint64)
-        return cls(points, 2 * np.arange(n), middle, keys, layout)
+        return cls(points, 2 * np.arange(n), middle, keys, np.ones(n), layout)
 
     @cached_property
     def starts(self) -> Array:
@@ -218,8 +223,8 @@ class Segments:
         needed = np.zeros(len(self.points), dtype=bool)
         needed[first] = needed[first + 1] = True
         first = (np.cumsum(needed) - 1)[first]
-        middle, keys = self.middle[chosen], self.keys[chosen]
-        return Segments(self.points[needed], first, middle, keys, self.layout)
+        middle, keys, spans = self.middle[chosen], self.keys[chosen], self.spans[chosen]
+        return Segments(self.points[needed], first, middle, keys, spans, self.layout)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,20 +1,23 @@
-"""The mean of approximate paths, and its error, from a second look at some of them.
+"""The mean of approximate paths, refined until it is good enough; and its error.
 
-One path in eight is integrated again, with twice the steps and other random numbers.
-How much these paths change tells the noise, which averages out over the baselines.
-How far they change alike tells the bias, which does not.
+Every path is integrated with twice the steps and other random numbers, again and again,
+until its row changes by little enough. If the user has set the steps, only one path in
+eight gets a second look, and that serves only to measure the error.
+
+How much the paths change tells the noise, which averages out over the baselines. How
+far they change alike tells the bias, which does not.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import count, groupby
 from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from .._inputs import dense
-from .._types import Array, Indices, Matrix, issparse
+from .._types import Array, Indices, Mask, Matrix, issparse
 from .base import Estimate, PathBatch, Paths
 
 _SHARE_CHECKED, _FEWEST_CHECKED = 1 / 8, 4
@@ -22,10 +25,20 @@ _SHARE_CHECKED, _FEWEST_CHECKED = 1 / 8, 4
 _BIAS_PER_CHANGE = 1.5
 _CELLS = 2**19  # in the attributions of the paths that are held together
 
-#: ``rule(batch, finer)`` is each path's attribution times its weight, of shape
-#: (n_paths, n_features). If ``finer``, the rule takes twice its usual steps, or more
-#: where those are too few for the error to have begun to fall.
-Rule: TypeAlias = Callable[[PathBatch, bool], Matrix]
+# The effort that is usually enough for this error, and the most that is spent on it.
+_USUAL_TOL, _MOST_EFFORT = 0.02, 4
+# The error that remains after a doubling, as a share of the change that it made, by how
+# that change compares with the one before: a third if the error falls as 1/n², 0.6 for
+# noise that falls as 1/√n, and 0.7 for noise that does not fall.
+_FALLS, _REMAINS, _USUAL_FALL = (0.25, 0.7, 1), (0.4, 0.6, 0.7), 0.7
+_STALLED = 0.85
+# An error above this share of a row may fall too slowly for a doubling to show it.
+_LARGE = 0.04
+
+#: ``rule(batch, effort)`` is each path's attribution times its weight, of shape
+#: (n_paths, n_features), with ``effort`` times the usual steps. Above 1, a rule takes
+#: more where the user's ``n_steps`` are too few for the error to have begun to fall.
+Rule: TypeAlias = Callable[[PathBatch, float], Matrix]
 
 
 def integrate(
@@ -35,26 +48,26 @@ def integrate(
 
     A rule that ``keeps_sparse`` rows sparse can be given more of them at once.
     """
-    d, is_checked = paths.layout.n_features, paths.measures_error and not is_exact
+    d = paths.layout.n_features
     width = paths.width if keeps_sparse and issparse(paths.rows) else d
     batches = paths.batches(_CELLS // max(width, 8), max(_CELLS // d, 16))
     parts: list[list[Matrix]] = []
     for rows, group in groupby(batches, key=lambda item: item[0]):
-        sums: list[Matrix] = [0] * 5
+        sums: list[Matrix] = [0] * 3
         for _, _, batch in group:
-            values = rule(batch, False)
-            totals = [_by_row(values, batch.row, rows)]
-            if is_checked:
-                totals += _check(rule, batch, values, rows)
+            if is_exact or not paths.measures_error:
+                totals = [_by_row(rule(batch, 1), batch.row, rows)]
+            else:
+                totals = (_checked if paths.n_steps else _refined)(rule, batch, rows)
             sums = [a + b for a, b in zip(sums, totals)]
-        parts.append([*sums[:2], _biases(*sums[2:])] if is_checked else sums)
+        parts.append(sums)
     return Estimate(*map(_stack, zip(*parts)))
 
 
 def integrate_pairs(rule: Rule, pairs: Paths) -> Array:
     """What :meth:`Engine.pairs` returns."""
     each = np.arange(len(pairs.weights))
-    return dense(rule(PathBatch(pairs, each, each), False)) / pairs.weights[:, None]
+    return dense(rule(PathBatch(pairs, each, each), 1)) / pairs.weights[:, None]
 
 
 def share_checked(n_baselines: int) -> float:
@@ -68,19 +81,100 @@ def squared_norms(values: Matrix) -> Array:
     return np.asarray(squares @ np.ones(values.shape[1]))
 
 
-def _check(rule: Rule, batch: PathBatch, values: Matrix, rows: slice) -> list[Matrix]:
-    """Integrate some paths again. For each row: the variance, and what `_biases` takes.
+def _refined(rule: Rule, batch: PathBatch, rows: slice) -> list[Matrix]:
+    """The rows' values, variances and biases, each with the effort that it needs."""
+    tol, n = batch.paths.tol, rows.stop - rows.start
+    effort = min(_USUAL_TOL / tol, 1) / 2
+    values, before = rule(batch, effort), np.zeros(n)
+    totals: list[Matrix] = [0] * 3
+    for look in count(1):
+        effort *= 2
+        finer = rule(_reseeded(batch, look), effort)
+        sums = _by_row(finer, batch.row, rows)
+        spread = [*_spread(finer - values, np.ones(len(batch.row)), batch, rows)]
+        change = _relative(sums, *spread)
+        fall = np.divide(change, before, out=np.full(n, _USUAL_FALL), where=before > 0)
+        remains = np.interp(fall, _FALLS, _REMAINS)
 
-    A checked path stands for 1 / chance of them.
-    """
-    chosen, chances = _sample(batch, values, rows.stop - rows.start)
-    changes = values[chosen]
+        is_poor = remains * change > tol
+        goes_on = (
+            is_poor & (fall < _STALLED) & (effort * tol < _MOST_EFFORT * _USUAL_TOL)
+        )
+        is_large = is_poor & ~goes_on & (remains * change > _LARGE)
+        factors = ~goes_on * remains ** np.c_[[0, 2, 1]]
+        sums, *spread = map(_times, factors, (sums, *spread))
+        spread = _deepened(spread, is_large, rule, batch, finer, rows, effort)
+        totals = [a + b for a, b in zip(totals, [sums, *spread])]
+        if not goes_on.any():
+            break
+        kept = np.flatnonzero(goes_on[batch.row - rows.start])
+        batch, values, before = batch.take(kept), finer[kept], change
+    return totals
+
+
+def _checked(rule: Rule, batch: PathBatch, rows: slice) -> list[Matrix]:
+    """The rows' values, variances and biases, with the steps that the user has set."""
+    values = rule(batch, 1)
+    sums = _by_row(values, batch.row, rows)
+    variances, biases = _second_look(rule, batch, values, rows, 2)
+    spread = [variances, _BIAS_PER_CHANGE * biases]
+    is_large = _relative(sums, *spread) > _LARGE
+    return [sums, *_deepened(spread, is_large, rule, batch, values, rows, 1)]
+
+
+def _deepened(
+    spread: list[Matrix],
+    is_large: Mask,
+    rule: Rule,
+    batch: PathBatch,
+    values: Matrix,
+    rows: slice,
+    effort: float,
+) -> list[Matrix]:
+    """The variances and biases, raised where a far finer look finds more."""
+    if not is_large.any():
+        return spread
+    i = np.flatnonzero(is_large[batch.row - rows.start])
+    effort = 2 * max(effort, 1 / share_checked(len(batch.paths.weights)))
+    deep = _second_look(rule, batch.take(i), values[i], rows, effort)
+    # It takes only some paths, and so may miss an error that sits in one.
+    is_larger = _norms(*deep) > _norms(*spread)
+    return [_times(~is_larger, a) + _times(is_larger, b) for a, b in zip(spread, deep)]
+
+
+def _second_look(
+    rule: Rule, batch: PathBatch, values: Matrix, rows: slice, effort: float
+) -> tuple[Matrix, Matrix]:
+    """The variances and biases of the changes when some paths get this effort."""
+    chosen, chances = _sample(batch, values, len(np.unique(batch.row)))
+    changes, some = values[chosen], batch.take(chosen)
     if len(chosen):
-        reseeded = replace(batch.paths, seed=batch.paths.seed + 2**32)
-        changes = changes - rule(replace(batch.take(chosen), paths=reseeded), True)
+        changes = changes - rule(_reseeded(some, 100), effort)
+    return _spread(changes, chances, some, rows)
+
+
+def _norms(variances: Matrix, biases: Matrix) -> Array:
+    """Of each row's errors."""
+    return np.sqrt(variances @ np.ones(biases.shape[1]) + squared_norms(biases))
+
+
+def _relative(sums: Matrix, variances: Matrix, biases: Matrix) -> Array:
+    return _norms(variances, biases) / np.sqrt(np.maximum(squared_norms(sums), 1e-200))
+
+
+def _reseeded(batch: PathBatch, look: int) -> PathBatch:
+    seed = batch.paths.seed + look * 2**32
+    return replace(batch, paths=replace(batch.paths, seed=seed))
+
+
+def _spread(
+    changes: Matrix, chances: Array, batch: PathBatch, rows: slice
+) -> tuple[Matrix, Matrix]:
+    """The variance and the bias in each row's changes. A path stands for 1 / chance."""
     scaled = _times(1 / chances, changes)
     terms = scaled * changes, scaled, scaled**2, scaled**4
-    return [_by_row(term, batch.row[chosen], rows) for term in terms]
+    variances, *powers = (_by_row(term, batch.row, rows) for term in terms)
+    return variances, _biases(*powers)
 
 
 def _sample(batch: PathBatch, values: Matrix, n_rows: int) -> tuple[Indices, Array]:
@@ -120,7 +214,7 @@ def _biases(sums: Matrix, squares: Matrix, fourths: Matrix) -> Matrix:
     products = size - squares @ ones
     noise = np.sqrt(2 * np.maximum(squared_norms(squares) - fourths @ ones, 0))
     share = np.maximum(products - noise, 0) / np.where(size > 0, size, 1)
-    return _times(_BIAS_PER_CHANGE * np.sqrt(share), sums)
+    return _times(np.sqrt(share), sums)
 
 
 def _normalised(sizes: Array) -> Array:
@@ -128,7 +222,7 @@ def _normalised(sizes: Array) -> Array:
     return sizes / np.where(totals > 0, totals, 1)
 
 
-def _times(factors: Array, values: Matrix) -> Matrix:
+def _times(factors: Array | Mask, values: Matrix) -> Matrix:
     """Each row times its factor."""
     if issparse(values):
         return sparse.csr_array(values.multiply(factors[:, None]))

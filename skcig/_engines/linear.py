@@ -106,13 +106,17 @@ class LinearEngine(Engine, Mergeable):
             intercept[run] = member.engine.intercept
         return cls(coef, intercept)
 
-    def _by_pieces(self, batch: PathBatch, finer: bool) -> Matrix:
+    def _by_pieces(self, batch: PathBatch, effort: float) -> Matrix:
         """The :class:`Rule` under a rough link, whose own quadrature stops short."""
         paths, starts, ends = batch.paths, batch.starts, batch.ends
         scores = self.scores(starts, paths.layout), self.scores(ends, paths.layout)
-        knots = np.linspace(*scores, 1 + (paths.n_steps or _STEPS) * (1 + finer))
-        mean_slope = batch.objective.mean_slope
-        slopes = np.mean(list(map(mean_slope, knots[:-1], knots[1:])), axis=0)
+        n_steps = int(np.ceil(effort * (paths.n_steps or _STEPS)))
+        # Each look has knots of its own, or it would repeat the errors of the last.
+        shift = np.random.default_rng(paths.seed).uniform(-0.4, 0.4)
+        times = np.r_[0, (np.arange(1, n_steps) + shift) / n_steps, 1]
+        knots = [(1 - t) * scores[0] + t * scores[1] for t in times]
+        pieces = list(map(batch.objective.mean_slope, knots[:-1], knots[1:]))
+        slopes = np.average(pieces, axis=0, weights=np.diff(times))
         slopes *= batch.weights[:, None]
         if not issparse(starts):
             return paths.layout.fold((ends - starts) * (slopes @ self.coef.T))

@@ -6,7 +6,7 @@ with :meth:`Link.mean_slope`. Every array has a row for each point.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -39,6 +39,10 @@ class Link(ABC):
         Its dot product with ``end - start`` is the change in the explained quantity.
         Where the two ends agree it is the gradient.
         """
+
+    def unrefined(self) -> "Link":
+        """For a caller that cuts the segments itself, so that the link need not."""
+        return self
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,6 +156,34 @@ class Rowwise(Link):
         return slope / (high - low)
 
 
+@dataclass(frozen=True)
+class Normalised(Link):
+    """Scores of 0 or more, as shares of their sum; equal shares if that is 0.
+
+    The slopes are in closed form, since moving K scores in turn takes K² operations.
+    """
+
+    def __call__(self, scores: Array) -> Array:
+        total = scores.sum(axis=1, keepdims=True)
+        uniform = np.full(scores.shape, 1 / scores.shape[1])
+        return np.divide(scores, total, out=uniform, where=total != 0)
+
+    def mean_slope(self, start: Array, end: Array, contrast: Array) -> Array:
+        a, b = start.sum(axis=1), end.sum(axis=1)
+        with np.errstate(all="ignore"):
+            # The gradient is contrast / sum - (contrast · scores) / sum². In the mean
+            # of the second term, the start has this part and the end has the rest.
+            inverse, growth = log_secant(a, b), np.log(b / a)
+            part = (1 - a * inverse) * b / (b - a)
+            part = np.where(np.abs(growth) < 1e-4, 0.5 + growth / 6, part)
+            level = np.vecdot(end + part[:, None] * (start - end), contrast) / a / b
+            slope = contrast * inverse[:, None] - level[:, None]
+        if (jumps := ~np.isfinite(slope).all(axis=1)).any():  # from or to a sum of 0
+            ends = start[jumps], end[jumps]
+            slope[jumps] = Rowwise(self).mean_slope(*ends, contrast[jumps])
+        return slope
+
+
 def _widened(start: Array, end: Array) -> tuple[Array, Array, Mask]:
     """The same segments, but with those that are too short for a secant stretched."""
     # A secant across less than this would be mostly rounding error.
@@ -233,12 +265,16 @@ class Blocks(Link):
                 slope[:, i] = link.mean_slope(start[:, i], end[:, i], contrast[:, o])
         return slope
 
+    def unrefined(self) -> "Blocks":
+        return replace(self, links=tuple(link.unrefined() for link in self.links))
+
 
 @dataclass(frozen=True, eq=False)
 class Series(Link):
     """Links in turn. With none, the scores are explained as they are."""
 
     links: tuple[Link, ...] = ()
+    refines: bool = True
 
     @property
     def is_smooth(self) -> bool:
@@ -256,7 +292,7 @@ class Series(Link):
         each link bends the segment that the next one sees, so the pieces are halved.
         """
         slope = self._product(start, end, contrast, 1)
-        if start.shape[1] == 1 or len(self.links) < 2:
+        if start.shape[1] == 1 or len(self.links) < 2 or not self.refines:
             return slope
         most = _SMOOTH_PIECES if self.is_smooth else _ROUGH_PIECES
         slope, estimates = slope.copy(), [slope]
@@ -273,11 +309,17 @@ class Series(Link):
             rows, estimates = rows[unsettled], [e[unsettled] for e in better]
         return slope
 
+    def unrefined(self) -> "Series":
+        return replace(self, refines=False)
+
     def _product(self, start: Array, end: Array, contrast: Array, n: int) -> Array:
         """The mean, over ``n`` equal pieces, of the product of the mean slopes."""
         total = np.zeros(start.shape)
         if not self.links:
             return total + contrast
+        links = self.links
+        if self.is_smooth and len(links) > 1:  # Romberg's rule mends their errors too
+            links = tuple(link.unrefined() for link in links)
         # Enough pieces at once to repay the links' calls, in bounded memory.
         batch = max(1, min(n, 2**16 // start.size))
         for first in range(0, n, batch):
@@ -287,7 +329,7 @@ class Series(Link):
             for link in self.links[:-1]:
                 knots.append(link(knots[-1]))
             slope, size = np.tile(contrast, (len(t) - 1, 1)), len(start)
-            for link, scores in zip(self.links[::-1], knots[::-1]):
+            for link, scores in zip(links[::-1], knots[::-1]):
                 slope = link.mean_slope(scores[:-size], scores[size:], slope)
             total += slope.reshape(-1, *start.shape).sum(axis=0)
         return total / n

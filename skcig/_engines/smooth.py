@@ -113,11 +113,11 @@ class SmoothEngine(Engine):
         count_work(len(points))
         return self.linearise(points)
 
-    def _by_nodes(self, batch: PathBatch, finer: bool) -> Array:
+    def _by_nodes(self, batch: PathBatch, effort: float) -> Array:
         """The :class:`Rule` of a quadrature."""
         pairs = batch.as_pairs()
-        if finer and pairs.n_steps is not None:
-            pairs = replace(pairs, n_steps=max(2 * pairs.n_steps, 4))
+        if effort > 1 and pairs.n_steps is not None:
+            pairs = replace(pairs, n_steps=max(int(effort * pairs.n_steps), 4))
         return self.pairs(pairs) * pairs.weights[:, None]
 
     def _estimate_kinked(self, paths: Paths) -> Estimate:

@@ -4,7 +4,7 @@ import pytest
 from skcig._engines.base import Engine
 from skcig._engines.composed.beside import Linked
 from skcig._engines.linear import LinearEngine
-from skcig._engines.links import Elementwise
+from skcig._engines.links import Elementwise, Normalised
 from tests.engines.smooth import paths_between
 
 
@@ -26,3 +26,18 @@ def test_a_models_own_link_keeps_its_engines_name():
     engine, link = LinearEngine(np.ones((2, 1)), np.zeros(1)), Elementwise(np.exp)
     assert Linked(engine, link).name == "composed"
     assert Linked(engine, link, keeps_name=True).name == "linear"
+
+
+def test_the_mean_slope_of_normalising():
+    start, end, contrast = np.random.default_rng(0).random((3, 5, 4))
+    end[0], end[1], end[2] = start[0], start[1, ::-1], start[2] + 1e-5
+    t = (np.arange(4000)[:, None, None] + 0.5) / 4000
+    points = start + t * (end - start)
+    total = points.sum(axis=2, keepdims=True)
+    gradients = contrast / total - (contrast * points).sum(2, keepdims=True) / total**2
+    slopes = Normalised().mean_slope(start, end, contrast)
+    np.testing.assert_allclose(slopes, gradients.mean(axis=0), atol=1e-7)
+
+    slope = Normalised().mean_slope(0 * start, end, contrast)
+    change = contrast * (end / end.sum(axis=1, keepdims=True) - 1 / 4)
+    np.testing.assert_allclose((slope * end).sum(axis=1), change.sum(axis=1))

@@ -81,7 +81,7 @@ def test_a_smooth_function_from_uneven_baselines(m, n_steps):
 
 
 def test_nearest_neighbours_warn_once_a_call():
-    explainer = IGExplainer(NEIGHBOURS, baseline=BASELINES, n_jobs=2).fit(X)
+    explainer = IGExplainer(NEIGHBOURS, baseline=BASELINES, n_steps=8, n_jobs=2).fit(X)
     for call in (explainer.transform, explainer.explain):
         with pytest.warns(UserWarning, match=rf"{LARGE} \d+%.*Raise n_steps") as caught:
             result = call(ROWS)
@@ -103,7 +103,6 @@ def test_segments(n_steps):
 def test_linear_models_under_isotonic_curves():
     model = CalibratedClassifierCV(LogisticRegression(), method="isotonic", cv=3)
     folds = model.fit(X, TWO).calibrated_classifiers_
-    explanation = explain(model, smoothing=0.01)
 
     # Each fold's change in a fine step goes to the features by its coefficients.
     moves = ROWS[:, None] - BASELINES
@@ -122,7 +121,10 @@ def test_linear_models_under_isotonic_curves():
         (change / (moves @ coef))[..., None] * moves * coef
         for change, coef in zip(changes, coefs)
     )
-    assert_within_a_factor_of_two(explanation, exact.mean(axis=1))
+    assert_typically_within_a_factor_of_two(
+        lambda seed: explain(model, smoothing=0.01, random_state=seed),
+        exact.mean(axis=1),
+    )
 
 
 def test_linear_models_have_the_same_errors_on_sparse_rows():
@@ -138,7 +140,8 @@ def test_linear_models_have_the_same_errors_on_sparse_rows():
 def test_a_sum_has_the_errors_of_its_approximate_member():
     members = [("exact", Ridge()), ("rough", NEIGHBOURS)]
     vote = VotingRegressor(members, weights=[3, 1]).fit(X, y)
-    assert_allclose(explain(vote).std_errors, explain(NEIGHBOURS).std_errors / 4)
+    whole, member = (explain(m, n_steps=4).std_errors for m in (vote, NEIGHBOURS))
+    assert_allclose(whole, member / 4)
 
 
 @pytest.mark.parametrize(
@@ -181,21 +184,21 @@ def test_errors_depend_on_neither_other_rows_nor_jobs(model):
 
 @may_warn
 def test_baselines_may_be_taken_a_few_at_a_time(monkeypatch):
-    whole = explain(NEIGHBOURS)
+    whole = explain(NEIGHBOURS, n_steps=8)
     monkeypatch.setattr(errors, "_CELLS", 64)
-    in_parts = explain(NEIGHBOURS)
+    in_parts = explain(NEIGHBOURS, n_steps=8)
     assert_allclose(in_parts.values, whole.values, atol=1e-12)
     assert_within_a_factor_of_two(in_parts, by_swaps(BASELINES, WEIGHTS))
 
 
-def test_the_check_costs_about_a_quarter_more_calls():
+def test_the_check_of_given_steps_costs_about_a_quarter_more_calls():
     sizes = []
 
     def counted(X):
         sizes.append(len(X))
         return smooth(X)
 
-    explainer = IGExplainer(counted, baseline=BASELINES).fit(X)
+    explainer = IGExplainer(counted, baseline=BASELINES, n_steps=18).fit(X)
     (integrator,) = explainer._attributor.integrators
     route = integrator.route
     objective = route.readout.objective(np.zeros(len(ROWS), dtype=int), None)

@@ -105,8 +105,13 @@ def test_smooth_models_after_a_mixing_step_agree_with_a_fine_staircase(step, fin
     model = clone(make_pipeline(step, StandardScaler(), final)).fit(data, y)
     explainer, values = explain(model, data, n_rows=1)
     assert explainer.stages_["engine"].tolist()[:2] == ["segments", "columnwise"]
-    expected = staircase(
-        model.predict, data[0], data[-8:], np.full(8, 1 / 8), n_steps=501
+    # At a change of neighbours a staircase is noisy however fine, so average several.
+    expected = np.mean(
+        [
+            staircase(model.predict, data[0], data[-8:], np.full(8, 1 / 8), n_steps=n)
+            for n in ([501] if data is X else range(201, 209, 2))
+        ],
+        axis=0,
     )
     assert error(values[0], expected) < (0.015 if data is X else 0.1)
 

@@ -30,6 +30,8 @@ CHUNK_CELLS = 2**19
 _STEPS_FOR_FLIPS = 8
 # With fewer steps than this, doubling them removes too little of the error to show it.
 _FEWEST_FINER_STEPS = 8
+# Few baselines take extra trips, about this many in all.
+_EXTRA_TRIPS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,9 +42,11 @@ class Plan:
     weights: Array
     n_steps: Indices
     keys: Keys
+    shifts: Array
 
     @classmethod
-    def of(cls, weights: Array, n_steps: int | None, seed: int) -> "Plan":
+    def of(cls, paths: Paths, effort: float = 1) -> "Plan":
+        weights, n_steps = paths.weights, paths.n_steps
         if n_steps is None:
             # If the paths' errors are independent and fall as 1/steps, a given total
             # errs least with steps in proportion to about weight^0.7. The factor
@@ -54,16 +58,20 @@ class Plan:
         # depend on where the knots fall, however close they are. So a large budget
         # is split between trips with different knots.
         n_trips = np.maximum((budget / 8) ** 0.25, 1).astype(np.intp)
+        n_each = np.ceil(effort * budget / n_trips).astype(np.intp)
+        if n_steps is None:
+            # The shares of such a jump come in halves. Two looks at a few trips could
+            # agree by chance, unless they take several, and not equally many.
+            extra = weights / weights.sum() * max(_EXTRA_TRIPS + np.log2(effort), 0)
+            n_trips += extra.astype(np.intp)
+        elif effort > 1:
+            n_each = np.maximum(n_each, _FEWEST_FINER_STEPS)
         baseline, trip = ramps(n_trips)
-        return cls(
-            baseline,
-            (weights / n_trips)[baseline],
-            (budget[baseline] + trip) // n_trips[baseline],
-            derive(derive(derive(np.zeros(1, np.uint64), seed), baseline), trip),
-        )
-
-    def finer(self) -> "Plan":
-        return replace(self, n_steps=np.maximum(2 * self.n_steps, _FEWEST_FINER_STEPS))
+        keys = derive(derive(np.zeros(1, np.uint64), paths.seed), baseline)
+        # The trips of one baseline spread their knots evenly between each other's.
+        shifts = (trip + uniform(derive(keys, 0))) / n_trips[baseline] - 0.5
+        weights = (weights / n_trips)[baseline]
+        return cls(baseline, weights, n_each[baseline], derive(keys, trip), shifts)
 
     def trips_from(self, baselines: Indices) -> tuple[Indices, Indices]:
         """The trips of these baselines: the position of each one's, and its number."""
@@ -102,7 +110,9 @@ class BlackBoxEngine(Engine):
                 i = chosen[some]
                 lines = Lines.between(segments.starts[i], segments.ends[i], own)
                 n_steps = np.full(len(i), _STEPS_FOR_FLIPS if is_middle else 1)
-                trips = Trips(objective.take(i), n_steps, False, segments.keys[i])
+                keys = segments.keys[i]
+                shifts = uniform(keys) - 0.5
+                trips = Trips(objective.take(i), n_steps, False, keys, shifts)
                 line, feature, values = self._credit(lines, trips)
                 np.add.at(credits, (i[line], feature), values)
         return layout.slopes_of(credits, segments.moves)
@@ -118,7 +128,7 @@ class BlackBoxEngine(Engine):
 
         By default a smooth model needs less than half of this.
         """
-        plan = Plan.of(paths.weights, paths.n_steps, paths.seed)
+        plan = Plan.of(paths)
         n_rows = paths.rows.shape[0]
         # Look at a sample of the lines, in which trips count by their steps.
         size = np.clip(CHUNK_CELLS // paths.width, 1, 256)
@@ -128,24 +138,24 @@ class BlackBoxEngine(Engine):
         calls = _count_calls(_lines(paths, plan, row, trip), plan.n_steps[trip])
         return round(n_rows * plan.n_steps.sum() * np.mean(calls / plan.n_steps[trip]))
 
-    def _by_steps(self, batch: PathBatch, finer: bool) -> Matrix:
+    def _by_steps(self, batch: PathBatch, effort: float) -> Matrix:
         """The black box's :class:`Rule`."""
         paths, rows, is_adaptive = batch.paths, batch.row, batch.paths.n_steps is None
-        plan = Plan.of(paths.weights, paths.n_steps, paths.seed)
-        plan = plan.finer() if finer else plan
+        plan = Plan.of(paths, effort)
         pairs, trips = plan.trips_from(batch.baseline)
         shape = len(rows), paths.layout.n_features
 
         def credits() -> Iterator[tuple[Indices, Indices, Array]]:
             for some in slices(len(trips), _chunk_size(paths, plan.n_steps[trips])):
                 pair, trip = pairs[some], trips[some]
-                objective, n_steps = (
-                    paths.objective.take(rows[pair]),
+                objective = paths.objective.take(rows[pair])
+                n_steps, draws = (
                     plan.n_steps[trip],
+                    (plan.keys[trip], plan.shifts[trip]),
                 )
                 line, feature, values = self._credit(
                     _lines(paths, plan, rows[pair], trip),
-                    Trips(objective, n_steps, is_adaptive, plan.keys[trip]),
+                    Trips(objective, n_steps, is_adaptive, *draws),
                 )
                 yield pair[line], feature, values * plan.weights[trip][line]
 

@@ -27,6 +27,8 @@ class Trips:
     n_steps: Indices
     adaptive: bool
     keys: Keys
+    #: How far the inner knots are moved, as a share of a step from -½ to ½.
+    shifts: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,11 +118,13 @@ def _place_knots(model: ModelOnLines, trips: Trips) -> Knots:
     is_expensive = (lines.n_gliding > 3) & (n_steps > 1)
     if trips.adaptive and is_expensive.any():
         share = _share_needed(model, np.flatnonzero(is_expensive), trips.objective)
-        n_steps[is_expensive] = np.maximum(np.round(share * n_steps[is_expensive]), 4)
+        usual = n_steps[is_expensive]
+        fewest = np.clip(np.ceil(usual / 3), 2, 4)
+        n_steps[is_expensive] = np.maximum(np.round(share * usual), fewest)
 
     # Steps that crowd toward a jump would be biased if it lies across an oblique
     # boundary: the wider steps beside it would reach over to it too often.
-    knots = Knots.even(n_steps, uniform(trips.keys) - 0.5)
+    knots = Knots.even(n_steps, trips.shifts)
     if mixed.any():
         chosen = np.flatnonzero(mixed)
         windows = np.where(_jumps_with_flips(model, trips, chosen), WINDOW, 0.0)

@@ -9,8 +9,18 @@ import pandas as pd
 
 from ..._inputs import dense
 from ..._types import Array, Indices, Mask, Matrix
-from ..base import Cuts, Engine, Estimate, Layout, Levels, Member, Paths, Segments
-from ..links import Link, runs
+from ..base import (
+    Cuts,
+    Engine,
+    Estimate,
+    Layout,
+    Levels,
+    Member,
+    Paths,
+    Segments,
+    as_mergeable,
+)
+from ..links import Link, links_in, runs
 from ..objective import Objective
 from .segments import Composed, Roughness, bends_of, entangled_by, roughness_of
 from .steps import Transformer, transform
@@ -33,6 +43,10 @@ class Linked(Composed):
 
     def __post_init__(self) -> None:
         self._inherit(self.engine)
+        if self.engine.is_affine and len(links_in(self.link)) > 1:
+            # The quadrature through the links then costs far more than the model.
+            n_scores = as_mergeable(self.engine).n_scores or 0
+            object.__setattr__(self, "cost", self.cost + 4 * n_scores)
         if self.keeps_name:
             object.__setattr__(self, "name", self.engine.name)
 

@@ -54,7 +54,7 @@ class ChainEngine(Composed, Mergeable):
     def __post_init__(self) -> None:
         self._inherit(self.first, self.second)
         object.__setattr__(self, "shares_jumps", True)
-        if Cuts.BENDS in self.joint.cuts and MIXED in self.joint.sources:
+        if self._may_bend.any():
             object.__setattr__(self, "may_bend", True)
 
     def scores(self, points: Matrix, layout: Layout) -> Array:
@@ -114,9 +114,16 @@ class ChainEngine(Composed, Mergeable):
 
     def bends(self, points: Array, layout: Layout) -> Array:
         outputs, after = self._forward(points, layout)
-        own = (self.joint.sources == MIXED) & (Cuts.BENDS in self.joint.cuts)
+        own = self._may_bend
         later = bends_of(self.second, outputs, after)
         return np.hstack([outputs[:, own] / self.joint.spreads[own], later])
+
+    @property
+    def _may_bend(self) -> Mask:
+        """The columns at the joint that may; a copy that is only a guess is one."""
+        is_opaque = isinstance(self.first, Composed) and self.first.is_opaque
+        is_mixed = (self.joint.sources == MIXED) | (is_opaque & ~self.joint.flips)
+        return is_mixed & (Cuts.BENDS in self.joint.cuts)
 
     def _forward(self, points: Matrix, layout: Layout) -> tuple[Array, Layout]:
         outputs, levels = transform(self.first, dense(points), layout)
@@ -154,7 +161,8 @@ class ChainEngine(Composed, Mergeable):
         )
         keys, is_middle = segments.keys.repeat(3), np.tile([False, True, False], n)
         first = np.flatnonzero(np.arange(4 * n) % 4 < 3)
-        thirds = Segments(points, first, is_middle, keys, segments.layout)
+        spans = segments.spans.repeat(3) / 2
+        thirds = Segments(points, first, is_middle, keys, spans, segments.layout)
         glides = self._by_chain_rule(
             thirds.take(np.flatnonzero(~is_middle)), objective.take(repeated(n, 2))
         )

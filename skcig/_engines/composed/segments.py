@@ -32,6 +32,8 @@ _BENDS = (0.06, 2e-2), (0.06, 1e-5), (0.005, 1e-5)
 # How often a segment may be halved: for a bend, such as a ratio near a denominator
 # of 0, and for a change, which at a jump never shrinks.
 _BEND_DEPTH, _CHANGE_DEPTH = 14, 6
+# A step's own jump need only be parted from its others, if no later stage jumps.
+_JUMP_DEPTH = 4
 _MOST_GROWTH = 32  # in a path's number of segments
 _NARROW = 2.0**-17  # half of a segment around a crossing, whose time is rounded
 _USUAL_CROSSINGS = 256
@@ -105,15 +107,17 @@ def bends_of(engine: Engine, points: Array, layout: Layout) -> Array:
     return np.empty((len(points), 0))
 
 
-def by_segments(engine: Engine, batch: PathBatch, finer: bool) -> Array:
+def by_segments(engine: Engine, batch: PathBatch, effort: float) -> Array:
     """The :class:`Rule` of an engine that has slopes."""
     paths = batch.paths
     p, m = paths.rows.shape[1], len(paths.weights)
     cuts = engine.cuts(paths.objective)
     n_steps = np.maximum(np.round(_STEPS * np.sqrt(paths.weights)), _FEWEST_STEPS)
-    n_steps = np.full(m, paths.n_steps or n_steps if cuts else 1).astype(np.intp)
-    if finer:  # for the check of the error
-        n_steps = 2 * np.maximum(n_steps, _USUAL_STEPS if cuts else 2)
+    n_steps = np.full(m, paths.n_steps or n_steps if cuts else 1)
+    if effort > 1 and paths.n_steps:
+        n_steps = np.maximum(n_steps, _USUAL_STEPS if cuts else 2)
+    slack = np.minimum(_USUAL_STEPS / n_steps, 1) / effort  # in the limits on bends
+    n_steps = np.ceil(effort * n_steps).astype(np.intp)
     # Each baseline has its own random numbers, whatever rows are explained with it.
     keys = derive(derive(np.zeros(1, np.uint64), paths.seed), np.arange(m))
     values = np.empty((len(batch.row), paths.layout.n_features))
@@ -133,7 +137,9 @@ def by_segments(engine: Engine, batch: PathBatch, finer: bool) -> Array:
         steps, own_keys = n_steps[baseline], keys[baseline]
         knots, at = _first_knots(lines, steps, own_keys, bool(cuts), *crossings)
         if cuts:
-            knots = _refined(knots, at, lines, steps, engine, objective)
+            knots = _refined(
+                knots, at, lines, steps, slack[baseline], engine, objective
+            )
         segments, path = _segments(knots, lines, own_keys)
         credits = engine.slopes(segments, objective.take(path)) * segments.moves
         credits = np.add.reduceat(credits, np.searchsorted(path, range(len(ends))))
@@ -165,6 +171,13 @@ def _first_knots(
         line = np.append(middle, crossed[kept])
         times = np.append(np.full(len(middle), 0.5 + side * WINDOW), times[kept])
         parts.append((line, times, np.full(len(line), side > 0)))
+    # Crossings that are close, but apart, must not share their narrow segment.
+    order = np.lexsort((when, crossed))
+    crossed, when = crossed[order], when[order]
+    gaps, between = np.diff(when), (when[:-1] + when[1:]) / 2
+    close = (np.diff(crossed) == 0) & (gaps > 0) & (gaps < 2 * _NARROW)
+    close &= np.abs(between - 0.5) > WINDOW
+    parts.append((crossed[1:][close], between[close], np.zeros(close.sum(), bool)))
     line, times, may_halve = map(np.concatenate, zip(*parts))
     order = np.lexsort((times, line))
     at = np.flatnonzero((may_halve & (times < 1))[order])
@@ -176,12 +189,13 @@ def _refined(
     at: Indices,
     lines: Lines,
     n_steps: Indices,
+    slack: Array,
     engine: Engine,
     objective: Objective,
 ) -> Knots:
     """Halve the segments ``at`` until each is resolved, on its own path's evidence."""
     cuts, layout = engine.cuts(objective), lines.layout
-    limits = _BENDS[roughness_of(engine, objective)]
+    roughness = roughness_of(engine, objective)
 
     def observe(path: Indices, times: Array, depth: int) -> Array:
         """The objective, where it counts, and then the values that should not bend."""
@@ -202,7 +216,11 @@ def _refined(
         path = knots.line[at]
         start, end = seen[at], seen[at + 1]
         middle = observe(path, knots.middles(at), depth)
-        rough = _is_bent(start[:, 1:], middle[:, 1:], end[:, 1:], limits, n_steps[path])
+        values = start[:, 1:], middle[:, 1:], end[:, 1:]
+        is_bent = _is_bent(*values, _BENDS[roughness], slack[path])
+        if roughness is Roughness.SMOOTH and depth >= _JUMP_DEPTH:
+            is_bent &= (values[1] != values[0]) & (values[1] != values[2])
+        rough = is_bent.any(axis=1)
         if depth < _CHANGE_DEPTH:
             change = abs(middle[:, 0] - start[:, 0]) + abs(end[:, 0] - middle[:, 0])
             rough |= change > travel[path] / (2 * n_steps[path])
@@ -217,13 +235,13 @@ def _is_bent(
     middle: Array,
     end: Array,
     limits: tuple[float, float],
-    n_steps: Indices,
+    slack: Array,
 ) -> Mask:
     with np.errstate(invalid="ignore"):
         bend, chord = np.abs(middle - (start + end) / 2), np.abs(end - start)
-        scale = np.minimum(_USUAL_STEPS / n_steps, 1)[:, None]  # more ask for more
+        scale = slack[:, None]
         is_bent = bend > np.maximum(limits[0] * scale * chord, limits[1] * scale**2)
-    return (is_bent | (np.isfinite(start) != np.isfinite(end))).any(axis=1)
+    return is_bent | (np.isfinite(start) != np.isfinite(end))
 
 
 def _segments(knots: Knots, lines: Lines, keys: Keys) -> tuple[Segments, Indices]:
@@ -233,4 +251,5 @@ def _segments(knots: Knots, lines: Lines, keys: Keys) -> tuple[Segments, Indices
     path, times = knots.line[first], knots.times[first]
     middle = (times == 0.5 - WINDOW) | (lines.n_gliding == 0)[path]
     keys = derive(keys[path], times * 2**40)
-    return Segments(points, first, middle, keys, lines.layout), path
+    spans = knots.times[first + 1] - times
+    return Segments(points, first, middle, keys, spans, lines.layout), path

@@ -16,7 +16,9 @@ from ..._chunks import slices
 from ..._inputs import dense
 from ..._types import Array, Indices, Mask, Matrix
 from ..base import Engine, Estimate, Layout, Levels, Paths, Segments, differs
+from ..lines import Lines
 from ..objective import Objective
+from .corners import Corners, orders_disagree
 from .segments import Composed, Roughness
 
 #: In place of a source, for a column that is made of several.
@@ -111,14 +113,16 @@ class Step(Transformer):
             credits += self._share(segments, outputs, slopes * is_mixed)
         moves = segments.moves
         result = np.divide(credits, moves, out=np.zeros(moves.shape), where=moves != 0)
-        for j in segments.layout.mixed:
-            wanted = slopes * (is_mixed | (self.sources == j)) * ~outputs.layout.flips
+        # A mixed input can stand still while its features move, and so needs a slope.
+        mixed = [j for j in segments.layout.mixed if not segments.layout.flips[j]]
+        # If each output has one source for certain, one call finds all those slopes.
+        for j in [mixed] if self.mixes is None and mixed else np.c_[mixed]:
+            is_own = is_mixed | np.isin(self.sources, j)
+            wanted = slopes * is_own * ~outputs.layout.flips
             is_still = (moves[:, j] == 0) & np.isfinite(segments.starts[:, j])
-            still = np.flatnonzero(is_still & wanted.any(axis=1))
-            if len(still) and not segments.layout.flips[j]:
-                result[still, j] = self._derivative(
-                    segments.take(still), j, wanted[still]
-                )
+            if len(i := np.flatnonzero(is_still.any(axis=1) & wanted.any(axis=1))):
+                own = self._derivatives(segments.take(i), np.asarray(j), wanted[i])
+                result[i[:, None], j] += np.where(is_still[i], own, 0)
         return result
 
     def _mixed(self, segments: Segments, outputs: Segments) -> Mask:
@@ -171,38 +175,59 @@ class Step(Transformer):
         rank[turns] = range(q)
         has_moved = rank < np.arange(1, q + 1)[:, None]
         has_moved = np.concatenate([has_moved, ~has_moved])[:, None]
-        corners = np.where(has_moved, segments.ends[chosen], segments.starts[chosen])
-        values, _ = self.function(
-            corners.reshape(-1, p), segments.layout, outputs.layout.levels, wanted
+        lines = Lines.between(
+            segments.starts[chosen], segments.ends[chosen], segments.layout
         )
         start, end, move = (
             part[chosen[:, None], wanted]
             for part in (outputs.starts, outputs.ends, outputs.moves)
         )
-        values = values.reshape(2, q, n, -1)
+        is_coded = np.isin(wanted, list(outputs.layout.levels))
+
+        def values_at(points: Array) -> Array:
+            flat, levels = points.reshape(-1, p), outputs.layout.levels
+            values, _ = self.function(flat, segments.layout, levels, wanted)
+            return values.reshape(*points.shape[:2], -1)
+
+        inputs = lines.start, lines.velocity, segments.spans[chosen]
+        corners = Corners(values_at, has_moved, is_coded, *inputs, start, end, move)
+        middles = lines.start + lines.velocity / 2
+        values = values_at(
+            np.vstack([np.where(has_moved, lines.end, lines.start), [middles]])
+        )
         # After all the turns forward, and before any in reverse, only the other
         # inputs differ from the segment's ends.
-        others_matter = _apart(values[0, -1], end) | _apart(values[1, -1], start)
+        others_matter = _apart(values[q - 1], end) | _apart(values[-2], start)
+        progress = corners.progress(values)
+        progress, halfway = progress[:-1].reshape(2, q, n, -1), progress[-1]
 
-        is_coded = np.isin(wanted, list(outputs.layout.levels))
-        progress = _progress(values, start, end, move, is_coded)
-        if len(still := np.flatnonzero(((move == 0) & (slopes != 0)).any(axis=0))):
-            slopes[:, still] *= (move[:, still] != 0) | ~_is_edge(progress[..., still])
+        # The flag a >= b stands still while a equals b, or is just below. A corner
+        # then finds a jump that the path does not make.
+        is_still = np.isclose(start, end, rtol=1e-13, atol=0, equal_nan=True)
+        if len(still := np.flatnonzero((is_still & (slopes != 0)).any(axis=0))):
+            is_edge = orders_disagree(progress[..., still])
+            slopes[:, still] *= ~(is_still[:, still] & is_edge)
+        glides = ~lines.flips[:, turns].any(axis=1, keepdims=True)
+        failed = corners.mind_jumps(progress, halfway, slopes * glides)
+        failed |= (others_matter & (slopes != 0)).any(axis=1)
+
         heights, whole = np.vecdot(progress, slopes), np.vecdot(move, slopes)
         heights[0, -1], heights[1, -1] = whole, 0
         forward = np.diff(heights[0], axis=0, prepend=0)
         backward = -np.diff(heights[1], axis=0, prepend=whole[None])
-        return (forward + backward).T / 2, (others_matter & (slopes != 0)).any(axis=1)
+        return (forward + backward).T / 2, failed
 
-    def _derivative(self, segments: Segments, j: int, slopes: Array) -> Array:
-        """The slope in an input that stands still; 0 at a jump."""
+    def _derivatives(self, segments: Segments, j: Indices, slopes: Array) -> Array:
+        """The slopes in one input, or in several that share no output; 0 at a jump."""
         points = np.tile(segments.starts, (3, 1, 1))
-        reach = 1e-6 * np.maximum(np.abs(points[0, :, j]), 1e-2)
-        points[:, :, j] += np.outer([-1, 0, 1], reach)
+        reach = 1e-6 * np.maximum(np.abs(points[0][:, j]), 1e-2)
+        points[:, :, j] += np.multiply.outer([-1, 0, 1], reach)
         values, _ = self.transform(points.reshape(-1, points.shape[2]), segments.layout)
         changes = np.nan_to_num(np.diff(values.reshape(3, *slopes.shape), axis=0))
-        left, right = np.vecdot(changes, slopes) / reach
-        return np.median([left, right, 0 * left], axis=0)
+        is_own = (self.sources[:, None] == j) | (len(j) == 1)
+        left, right = (changes * slopes) @ is_own / reach
+        # The median of these two and 0.
+        return np.clip(left, np.minimum(right, 0), np.maximum(right, 0))
 
 
 def recoded(codes: Array, levels: pd.Index | None, others: pd.Index | None) -> Array:
@@ -213,29 +238,5 @@ def recoded(codes: Array, levels: pd.Index | None, others: pd.Index | None) -> A
     return lookup[np.nan_to_num(codes, nan=-1).astype(np.intp)]
 
 
-def _is_edge(progress: Array) -> Mask:
-    """Which outputs, of those that stand still, do so along the edge of a jump.
-
-    The flag a >= b does while a equals b. Stepping off the path then finds a jump that
-    the path never makes, and the two orders disagree about it.
-    """
-    forward, backward = np.diff(progress, axis=1, prepend=0)
-    disagreement = np.abs(forward + backward).sum(axis=0)
-    return 2 * disagreement > np.abs(forward - backward).sum(axis=0)
-
-
 def _apart(a: Array, b: Array) -> Mask:
     return ~np.isclose(a, b, rtol=1e-9, atol=0, equal_nan=True)
-
-
-def _progress(
-    values: Array, start: Array, end: Array, move: Array, is_coded: Mask
-) -> Array:
-    """How far the outputs have come. A third level, or a gap, counts as half-way."""
-    with np.errstate(invalid="ignore"):
-        progress = values - start
-        is_odd = is_coded | ~np.isfinite(end - start)
-        if is_odd.any() or not np.isfinite(progress.sum()):
-            share = (1.0 + differs(values, start) - differs(values, end)) / 2
-            return np.where(is_odd | ~np.isfinite(progress), share * move, progress)
-    return progress

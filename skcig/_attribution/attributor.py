@@ -6,7 +6,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from .._engines.errors import share_checked
+from .._engines.errors import usual_walks
 from .._inputs import spaced_rows, take_rows
 from .._model.changes import differ, stale_error
 from .._storage import record
@@ -144,8 +144,7 @@ class Attributor:
         n_rows, n_some = table.shape[0], len(some.scores)
         objective = self.route.readout.objective(np.zeros(n_some, dtype=np.intp), None)
         n_calls = self.route.n_calls(integrator.paths(some, objective))
-        # The paths that are checked are walked again, with twice the steps.
-        n_walks = 1 + 2 * share_checked(len(integrator.weights))
+        n_walks = usual_walks(self.route.settings.n_steps, len(integrator.weights))
         n_calls = round(n_calls * n_walks * times * n_rows / n_some)
         message = (
             f"The black box would evaluate the model on about {n_calls:.1e} rows, to "

@@ -285,10 +285,9 @@ class Route:
     def paths(
         self, rows: Points, objective: Objective, baselines: Matrix, weights: Array
     ) -> Paths:
-        n_steps, seed = self.settings.n_steps, self.settings.seed
-        return Paths(
-            rows.points, baselines, weights, objective, rows.layout, n_steps, seed
-        )
+        paths = Paths(rows.points, baselines, weights, objective, rows.layout)
+        own = self.settings
+        return replace(paths, n_steps=own.n_steps, seed=own.seed, tol=own.tol)
 
     def estimate(self, paths: Paths) -> Estimate:
         """The weighted mean of the paths' attributions."""

@@ -70,6 +70,11 @@ def integrate_pairs(rule: Rule, pairs: Paths) -> Array:
     return dense(rule(PathBatch(pairs, each, each), 1)) / pairs.weights[:, None]
 
 
+def usual_walks(n_steps: int | None, n_baselines: int) -> float:
+    """The usual cost of :func:`integrate`, in walks along each path."""
+    return 1 + 2 * share_checked(n_baselines) if n_steps else 3.5
+
+
 def share_checked(n_baselines: int) -> float:
     """The share of a row's paths that are integrated again, at most."""
     return float(np.clip(_FEWEST_CHECKED / n_baselines, _SHARE_CHECKED, 1))

@@ -165,11 +165,12 @@ def integrate_fixed(integrand: Integrand, n_nodes: int) -> Array:
 
 
 def integrate_kinked(
-    integrand: Integrand, n_steps: int, tolerance: float
+    integrand: Integrand, n_steps: int, tolerance: float, of_gap: float = 1e9
 ) -> tuple[Array, Array]:
     """The mean of gradients that jump; and what the last doubling of steps changed.
 
-    Every path gets ``n_steps``, and more until it is complete to ``tolerance``.
+    Every path gets ``n_steps``, and more until it is complete: to ``tolerance`` of its
+    attributions' sizes, and to the share ``of_gap``, which for an image is far less.
     Chebyshev's nodes crowd at the ends as Gauss's do, where a blank baseline puts most
     of a network's kinks. Unlike those, they are all kept when the steps are doubled.
     """
@@ -187,9 +188,12 @@ def integrate_kinked(
         n_steps *= 2
 
         values, gap = mean[path] * integrand.steps[path], (last - first)[path]
-        size = np.abs(values).sum(axis=1)
-        defect = np.abs(values.sum(axis=1) - gap)
-        path = path[defect > tolerance * np.maximum(size, np.abs(gap))]
+        size, largest = np.abs(values).sum(axis=1), np.abs(values).max(axis=1)
+        allowed = np.minimum(
+            tolerance * np.maximum(size, np.abs(gap)),
+            of_gap * np.maximum(largest, np.abs(gap)),
+        )
+        path = path[np.abs(values.sum(axis=1) - gap) > allowed]
     return mean, last_update
 
 

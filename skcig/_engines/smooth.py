@@ -10,7 +10,7 @@ from .._chunks import count_work, expect_work, slices
 from .._inputs import dense
 from .._types import Array, Matrix
 from .base import Engine, Estimate, Layout, PathBatch, Paths, Segments
-from .errors import integrate, share_checked
+from .errors import integrate, usual_walks
 from .objective import Objective
 from .quadrature import (
     Integrand,
@@ -70,9 +70,10 @@ class SmoothEngine(Engine):
         return values
 
     def slopes(self, segments: Segments, objective: Objective) -> Array:
-        """Segments are short, so a link counts by its mean slope across each."""
+        """Across a short segment, a link counts by its mean slope."""
         starts, ends, first = segments.starts, segments.ends, segments.first
-        if not objective.is_linear:
+        is_uncut = objective.is_smooth and segments.spans.max(initial=0) > 0.4
+        if not (objective.is_linear or is_uncut):
             objective = Objective(self._score_slopes(segments, objective))
         slopes = np.empty(starts.shape)
         for i in slices(len(first), self.n_pairs(starts.shape[1])):
@@ -129,7 +130,8 @@ class SmoothEngine(Engine):
         (n, p), d = paths.rows.shape, paths.layout.n_features
         values, variances = np.zeros((n, d)), np.zeros((n, d))
         # The paths' errors are nearly independent, and shrink in their weighted mean.
-        target = KINKED_TOLERANCE * min(1 / float(np.linalg.norm(paths.weights)), 2)
+        shrinking = 1 / float(np.linalg.norm(paths.weights))
+        targets = KINKED_TOLERANCE * min(shrinking, 2), 0.75 * paths.tol * shrinking
         for rows, some, batch in paths.batches(self.n_pairs(p)):
             starts, ends, weights = (
                 dense(batch.starts),
@@ -139,7 +141,7 @@ class SmoothEngine(Engine):
             integrand = self._integrand(starts, ends, batch.objective)
             shares, changes = (
                 paths.layout.fold(integrand.steps * slopes).reshape(-1, len(weights), d)
-                for slopes in integrate_kinked(integrand, _PATH_STEPS, target)
+                for slopes in integrate_kinked(integrand, _PATH_STEPS, *targets)
             )
             values[rows] += weights @ shares
             variances[rows] += weights**2 @ changes**2 / 3
@@ -150,7 +152,7 @@ def _points_per_path(paths: Paths) -> float:
     """For the progress bar. Where the rule adapts, this is only a guess."""
     if paths.n_steps is None:
         return _PATH_STEPS
-    return paths.n_steps * (1 + 2 * share_checked(len(paths.weights)))
+    return paths.n_steps * usual_walks(paths.n_steps, len(paths.weights))
 
 
 @dataclass(frozen=True, eq=False)

@@ -80,8 +80,8 @@ def test_rows_that_do_not_pair_up_are_refused():
     explainer = IGExplainer(LinearRegression()).fit(frame, cases.Y)
     with pytest.raises(ValueError, match="before has 3 rows and after has 4"):
         explainer.explain_change(frame[:3], frame[:4])
-    for after in frame[2::-1], frame[1:4]:
-        with pytest.raises(ValueError, match="same labels in another order"):
-            explainer.explain_change(frame[:3], after)
+    for after, cause in (frame[3:0:-1], "another order"), (frame[2:5], "different"):
+        with pytest.raises(ValueError, match=cause):
+            explainer.explain_change(frame[1:4], after)
     turned = frame[2::-1]
     assert not explainer.explain_change(turned, turned.to_numpy()).values.any()

@@ -161,18 +161,15 @@ class FixedColumns:
 def applying(*groups):
     """A decorator that turns a function, which builds an Example, into its tests.
 
-    It takes the engine to expect and, under the name of any test that is known to fail,
-    the reason.
+    It takes the engine to expect.
     """
 
-    def expecting(engine, **faults):
+    def expecting(engine):
         def decorate(build):
             once = cache(build)
 
             @pytest.fixture
-            def example(self, request):
-                if reason := faults.get(request.node.name):
-                    request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+            def example(self):
                 return once()
 
             members = {

@@ -39,10 +39,7 @@ def read_waves(model, X):
     return extend.Chain([extend.Linear(W), extend.Differentiable(linearise)])
 
 
-@regressor(
-    "composed",
-    test_a_loss_is_that_of_the_models_own_answers="its path is never cut into segments",
-)
+@regressor("composed")
 def registered():
     extend.register(Waves, read_waves)
     return Example(Waves())

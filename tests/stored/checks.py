@@ -25,7 +25,12 @@ def check_whole(stored, sample, given, atol, but=()):
     now = files.answers(stored, sample)
     for key in given.keys() - {"parameters", *but}:
         if key in _COMPUTED:
-            assert_allclose(now[key], given[key], atol=atol, rtol=0, err_msg=key)
+            allowed = atol
+            if key == "values" and hasattr(stored, "engine_"):
+                # An approximate route need only agree within its stated errors.
+                variances = np.atleast_2d(_variances(stored.explain(sample.rows)))
+                allowed += 3 * np.sqrt(variances.sum(axis=1).max())
+            assert_allclose(now[key], given[key], atol=allowed, rtol=0, err_msg=key)
         else:
             assert_equal(now[key], given[key], err_msg=key)
     for key, value in given.get("parameters", {}).items():

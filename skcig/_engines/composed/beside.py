@@ -111,9 +111,13 @@ class Linked(Composed):
         return replace(paths, objective=paths.objective.after(self.link))
 
     def _defeats_quadrature(self, objective: Objective) -> bool:
-        """A quadrature would miss the jumps of a rough link; segments do not."""
-        integrates = self.engine.has_gradient and not self.engine.is_affine
-        return integrates and not (self.link.is_smooth and objective.is_smooth)
+        is_smooth = self.link.is_smooth and objective.is_smooth
+        return takes_quadrature(self.engine) and not is_smooth
+
+
+def takes_quadrature(engine: Engine) -> bool:
+    """A quadrature would miss the jumps of a rough link; segments do not."""
+    return engine.has_gradient and not engine.is_affine
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from ..base import Cuts, Engine, Layout, Levels, Mergeable, Segments, as_mergeab
 from ..blackbox import BlackBoxEngine
 from ..lines import Lines
 from ..objective import Objective, repeated
-from .beside import PLAIN
+from .beside import PLAIN, takes_quadrature
 from .segments import Composed, Roughness, bends_of, entangled_by, roughness_of
 from .steps import MIXED, Transformer, transform
 
@@ -86,7 +86,9 @@ class ChainEngine(Composed, Mergeable):
         return as_mergeable(self.second).n_scores
 
     def cuts(self, objective: Objective) -> Cuts:
-        return self.joint.cuts | self.second.cuts(objective)
+        cuts = self.joint.cuts | self.second.cuts(objective)
+        is_rough = takes_quadrature(self.second) and not objective.is_smooth
+        return cuts | Cuts.COUPLING if is_rough else cuts
 
     def roughness(self, objective: Objective) -> Roughness:
         later = roughness_of(self.second, objective)

@@ -149,9 +149,6 @@ class ScikitLearn(Library):
 
     def read(self, X: Any, engine: str) -> Description | None:
         reader = self._reader()
-        is_forest = reader in ("trees.read", "histogram.read")
-        if engine == "blackbox" and is_forest:
-            return None  # the others still tell whether probabilities can be 0 or 1
         prefers_kernel = engine == "kernel" and reader == "kernel.read"
         if not prefers_kernel and (coef := self._coefficients()) is not None:
             return LinearEngine(coef, np.zeros(coef.shape[1]))  # the check finds that

@@ -113,13 +113,7 @@ def _interpolated(curves: list[Any], scores: Array) -> Array:
     )
 
 
-def _normalised(weights: Array) -> Array:
-    total = weights.sum(axis=1, keepdims=True)
-    uniform = np.full(weights.shape, 1 / weights.shape[1])
-    return np.divide(weights, total, out=uniform, where=total != 0)
-
-
-_NORMALISED = Link(_normalised, smooth=True)
+_NORMALISED = Link(links.Normalised())
 
 
 def read_vote(model: Any, X: Any) -> Description:

@@ -222,3 +222,16 @@ def test_a_refit_is_noticed_under_a_large_intercept():
     model.fit(X, 1e7 - y)
     with pytest.raises(ValueError, match="stale"):
         explainer.transform(X)
+
+
+@pytest.mark.parametrize("y", [None, [0.0, 1.0]])
+def test_an_unfitted_model_that_cannot_be_cloned_must_be_trained_first(y):
+    class Untrained:
+        def fit(self, X, y):
+            return self
+
+        def __sklearn_is_fitted__(self):
+            return False
+
+    with pytest.raises(ValueError, match="Train it first"):
+        CIGExplainer(Untrained()).fit([[0.0], [1.0]], y)

@@ -23,6 +23,11 @@ def fitted_model(model: Any, X: Any, y: Any, sample_weight: Array | None) -> Any
     """Return ``model`` itself if it is fitted, else a clone trained on (X, y)."""
     if is_fitted(model):
         return model
+    if not (hasattr(model, "get_params") or hasattr(model, "__sklearn_clone__")):
+        raise ValueError(
+            f"The {type(model).__name__} is not fitted. Train it first: the explainer "
+            "can train only a scikit-learn estimator."
+        )
     if y is None:
         raise ValueError(
             f"The {type(model).__name__} is not fitted, so fit requires y to be passed,"

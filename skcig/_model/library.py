@@ -175,7 +175,9 @@ class Library:
     def threshold(self, output: int | None = None) -> tuple[float, bool] | None:
         """Where a second class's label begins; and whether that is a probability.
 
-        None stands for the usual place. ``output`` picks one of several labels a row.
+        ``(0.3, True)`` is a probability of 0.3, and ``(1.0, False)`` a margin of 1.
+        None stands for a probability of 0.5, or else a margin of 0. ``output`` picks
+        one of several labels a row.
         """
         return None
 

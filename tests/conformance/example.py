@@ -43,6 +43,8 @@ class Example:
     margin: Callable | None = None
     # And a classifier's labels. A model with no `predict` gives the likeliest class.
     labels: Callable | None = None
+    # And its classes, in the order of the probabilities, if it has no `classes_`.
+    classes: object = None
     # What must stay the same while the model is explained.
     state: Callable = contents
     # The path, if it is not straight between the rows themselves.
@@ -60,7 +62,12 @@ class Example:
         self.call = self.call or getattr(self.model, "predict_proba", None)
         self.call = self.call or getattr(self.model, "predict", self.model)
         self.path = self.path or straight(self.call)
-        self.is_classifier = np.ndim(self.call(self.rows)) == 2
+        shape = np.shape(self.call(self.rows))
+        self.is_classifier = len(shape) == 2
+        if self.is_classifier:
+            if self.classes is None:
+                self.classes = getattr(self.model, "classes_", range(shape[1]))
+            self.classes = np.asarray(self.classes)
         self.at_first = self.fingerprint()
 
     def fingerprint(self):
@@ -69,11 +76,6 @@ class Example:
     @property
     def rows(self):
         return take(self.X, [0, 1, 2])
-
-    @cached_property
-    def classes(self):
-        n_classes = np.shape(self.call(self.rows))[1]
-        return np.asarray(getattr(self.model, "classes_", range(n_classes)))
 
     def own_labels(self, X):
         if self.labels is None and hasattr(self.model, "classes_"):

@@ -173,6 +173,10 @@ def applying(*groups):
             def example(self, request):
                 if reason := faults.get(request.node.name):
                     request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+                assert once().is_classifier == (Classifier in groups), (
+                    "An Example's call must return a column for each class, or one "
+                    "value a row for a regressor."
+                )
                 return once()
 
             members = {

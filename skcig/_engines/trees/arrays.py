@@ -35,7 +35,8 @@ class Tree:
         The children. ``left`` is negative at a leaf.
     column, threshold, missing_left : array-like of shape (n_nodes,)
         The split: values up to and including the threshold go left, and NaN does if
-        ``missing_left``.
+        ``missing_left``. For a model that tests ``x < t``, give
+        ``np.nextafter(t, -np.inf)``.
     values : array-like of shape (n_nodes,) or (n_nodes, width)
         What a leaf adds to the scores ``output`` to ``output + width``.
     output : int, default=0

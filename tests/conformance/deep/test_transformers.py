@@ -10,12 +10,11 @@ from tests.conformance.walk import walk
 from tests.networks import text_pipeline
 
 TEXTS = ["not unkindly good", "a bad film", "good !", "bad", "film , not good"] * 2
+CLASSES = ["no", "yes"]
 
 
 class Words(Example):
     """Each text is its own baseline, with the mask in place of its words."""
-
-    classes = np.array(["no", "yes"])
 
     def fit(self, **parameters):
         return IGExplainer(self.model, **self.parameters | parameters).fit(self.X)
@@ -49,11 +48,12 @@ def text_classification():
     def call(texts, **options):
         answers = pipeline(texts, top_k=None, **options)
         scores = [{s["label"]: s["score"] for s in answer} for answer in answers]
-        return pd.DataFrame(scores)[Words.classes].to_numpy()
+        return pd.DataFrame(scores)[CLASSES].to_numpy()
 
     return Words(
         *(pipeline, TEXTS, call),
         margin=lambda texts: call(texts, function_to_apply="none"),
         labels=lambda texts: np.array([answer["label"] for answer in pipeline(texts)]),
+        classes=CLASSES,
         state=lambda pipeline: state(pipeline.model),
     )

@@ -189,7 +189,7 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
 
     def _finish_fit(self) -> Any:
         """Mark the explainer fitted, so that a ``fit`` that fails leaves it not."""
-        _ = self._change
+        _ = self._change, self._sample_labels
         self._is_fitted = True
         return self
 
@@ -229,6 +229,21 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
             raise stale_error()
         if self.estimator_ is not None:
             self._model.check_unchanged(thorough=change == Change.POSSIBLE)
+        # A new threshold changes the labels, and none of the outputs.
+        if (before := self._sample_labels) is not None and change:
+            if not np.array_equal(self._model.labels(self._model.sample), before):
+                raise stale_error()
+
+    @property
+    def _rests_on_labels(self) -> bool:
+        """Whether what ``fit`` learned depends on the model's predicted labels."""
+        return False
+
+    @cached_property
+    def _sample_labels(self) -> NDArray[Any] | None:
+        if self.estimator_ is None or not self._rests_on_labels:
+            return None
+        return self._model.labels(self._model.sample)
 
     @property
     def _schema(self) -> Schema:

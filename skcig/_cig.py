@@ -89,7 +89,8 @@ class CIGExplainer(PathExplainer):
         ``baseline`` or statsmodels' ``offset``. It gets an attribution of its own.
     returns : {"auto", "value", "logit", "probability"}, default="auto"
         What a callable or module returns. "auto" reads one column as a value, rows
-        that are distributions as probabilities, and anything else as logits.
+        that are distributions as probabilities, and anything else as logits, with a
+        warning unless the model shows that it classifies.
     select : key, index or callable, default=None
         Picks the tensor to explain from a module's tuple, dict or other structured
         output. None takes its ``logits``.
@@ -302,6 +303,10 @@ class CIGExplainer(PathExplainer):
             raise unreachable(
                 group, readout, self.neutral, where, self._own_class
             ) from None
+
+    @property
+    def _rests_on_labels(self) -> bool:
+        return isinstance(self.neutral, str) and self.neutral == "threshold"
 
     def _fit_support(
         self, fit: Neutrality, n_references: int, units: Array | None

@@ -375,6 +375,10 @@ class DFAXExplainer(BaseExplainer):
             self._groups.check(self.target, strict=is_fitted(self.estimator))
             self._tables = replace(self._tables, checked=True)
 
+    @property
+    def _rests_on_labels(self) -> bool:
+        return self._model.classes is not None
+
     def _values_by_output(self, table: Table) -> list[Array]:
         return [self._scores(table, self._checked_groups().targets(table, self.target))]
 

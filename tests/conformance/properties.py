@@ -170,6 +170,10 @@ def applying(*groups):
 
             @pytest.fixture
             def example(self):
+                assert once().is_classifier == (Classifier in groups), (
+                    "An Example's call must return a column for each class, or one "
+                    "value a row for a regressor."
+                )
                 return once()
 
             members = {

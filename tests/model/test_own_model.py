@@ -281,3 +281,17 @@ def test_a_reader_that_fails_leads_to_the_black_box(monkeypatch):
     )
     with pytest.warns(UserWarning, match="does not know this release.*moved_in"):
         assert CIGExplainer(Ridge()).fit(X, y).engine_ == "blackbox"
+
+
+@pytest.mark.parametrize(
+    "make", [DFAXExplainer, lambda model: CIGExplainer(model, neutral="threshold")]
+)
+def test_a_new_threshold_makes_stale_what_rests_on_labels(make):
+    model = FixedThresholdClassifier(LogisticRegression(), threshold=0.3)
+    model.fit(X, X[:, 0] + X[:, 1] ** 2 > 1)
+    explainer, other = make(model).fit(X), CIGExplainer(model).fit(X)
+    before = other.transform(X[:2])
+    model.set_params(threshold=0.7)
+    with pytest.raises(ValueError, match="stale"):
+        explainer.explain(X[:2])
+    assert_allclose(other.transform(X[:2]), before)

@@ -230,9 +230,9 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         if self.estimator_ is not None:
             self._model.check_unchanged(thorough=change == Change.POSSIBLE)
         # A new threshold changes the labels, and none of the outputs.
-        if (before := self._sample_labels) is not None and change:
-            if not np.array_equal(self._model.labels(self._model.sample), before):
-                raise stale_error()
+        before = self._sample_labels
+        if change and before is not None and (self._labels_now() != before).any():
+            raise stale_error()
 
     @property
     def _rests_on_labels(self) -> bool:
@@ -241,8 +241,10 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
 
     @cached_property
     def _sample_labels(self) -> NDArray[Any] | None:
-        if self.estimator_ is None or not self._rests_on_labels:
-            return None
+        is_needed = self.estimator_ is not None and self._rests_on_labels
+        return self._labels_now() if is_needed else None
+
+    def _labels_now(self) -> NDArray[Any]:
         return self._model.labels(self._model.sample)
 
     @property

@@ -45,8 +45,8 @@ class Integrator:
         Whose frequencies are their weights.
     points, weights
         What the paths start from: the baselines, or else their mean.
-    largest_score : float
-        Of the baselines, in size. Rounding is in proportion to it.
+    mean_scores, largest_score
+        Of the baselines. Rounding is in proportion to the size of the largest.
     centre : ndarray of shape (K,) or None
         If the baselines are to be made neutral in one class at a time, the neutral
         value on the constrained scale.
@@ -56,6 +56,7 @@ class Integrator:
     baselines: Population
     points: Matrix
     weights: Array
+    mean_scores: Array
     largest_score: float
     centre: Array | None = None
 
@@ -74,14 +75,14 @@ class Integrator:
             (weights[rows], route.points(part)[0])
             for rows, part in route.chunks(baselines.table)
         )
-        largest = float(np.abs(baselines.scores).max())
+        scores = baselines.mean(baselines.scores), float(np.abs(baselines.scores).max())
         if condense and centre is None and route.needs_only_the_mean:
             mean = np.atleast_2d(sum(w @ points for w, points in parts))
             mean = sparse.csr_array(mean) if is_sparse else mean
-            return cls(route, baselines, mean, np.ones(1), largest)
+            return cls(route, baselines, mean, np.ones(1), *scores)
         blocks = [points for _, points in parts]
         points = sparse.vstack(blocks, format="csr") if is_sparse else np.vstack(blocks)
-        return cls(route, baselines, points, weights, largest, centre)
+        return cls(route, baselines, points, weights, *scores, centre)
 
     def paths(self, rows: Points, objective: Objective) -> Paths:
         return self.route.paths(rows, objective, self.points, self.weights)
@@ -140,13 +141,17 @@ class Integrator:
             yield self, np.arange(len(objective.contrast))
             return
         contrasts, which = np.unique(objective.contrast, axis=0, return_inverse=True)
-        gaps = contrasts @ self._gaps.T
+        weights = np.zeros((len(contrasts), len(self.weights)))
+        for own, gaps in zip(weights, contrasts @ self._gaps.T):
+            support = neutral_subset(self.weights, gaps)
+            own[support.rows] = support.weights
+        means = weights @ self.baselines.scores  # far quicker than class by class
         for k, some in members(which.ravel()).items():
-            support = neutral_subset(self.weights, gaps[k])
-            baselines = self.baselines.take(support.rows)
-            baselines = replace(baselines, frequencies=support.weights)
-            starts = self.points[support.rows], support.weights
-            yield Integrator(self.route, baselines, *starts, self.largest_score), some
+            rows = np.flatnonzero(weights[k])
+            baselines = replace(self.baselines, frequencies=weights[k])
+            starts = self.points[rows], weights[k, rows]
+            scores = means[k], self.largest_score
+            yield Integrator(self.route, baselines, *starts, *scores), some
 
     @cached_property
     def _gaps(self) -> Array:
@@ -155,14 +160,10 @@ class Integrator:
 
     def _base_values(self, objective: Objective) -> Array:
         if objective.is_linear:  # then there may be a million baselines
-            return objective.of_linked(self._mean_scores)
+            return objective.of_linked(self.mean_scores)
         weights = self.baselines.frequencies
         linked = objective.link(self.baselines.scores)
         return objective.mean_over(linked, weights / weights.sum())
-
-    @cached_property
-    def _mean_scores(self) -> Array:
-        return self.baselines.mean(self.baselines.scores)
 
     @cached_property
     def _disagrees_at_baselines(self) -> bool:

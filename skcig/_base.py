@@ -125,14 +125,14 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
                 "and texts of different lengths have no columns in common. Use "
                 "IGExplainer(pipeline), which starts from the same text, masked."
             )
-        X = unbatched(X, self.estimator)
+        given_rows, X = X, unbatched(X, self.estimator)
         schema, table = Schema.learn(X, model=self.estimator)
         weights = check_sample_weight(sample_weight, table.shape[0])
         if y is not None and np.asarray(y).shape[:1] != weights.shape:
             raise ValueError(
                 f"X has {len(weights)} rows, but y has shape {np.asarray(y).shape}."
             )
-        self._check_order(X, y, sample_weight)
+        self._check_order(given_rows, y, sample_weight)
         given = None if sample_weight is None else weights
         self.estimator_ = fitted_model(self.estimator, X, y, given)
         if not schema.is_documents:

@@ -375,8 +375,10 @@ class CIGExplainer(PathExplainer):
             source.effective_size_,
         )
         self.neutral_ = self._reference.context.collect(shown)
+        # A few baselines stand less well for another model, by an unknown amount.
+        error = np.where(source.diagnostics_["support_error"] == 0, 0, np.nan)
         self.diagnostics_ = source.diagnostics_.assign(
-            neutral_asked=shown, neutral_reached=shown, support_error=np.nan
+            neutral_asked=np.nan, neutral_reached=shown, support_error=error
         )
 
     @property

@@ -28,6 +28,7 @@ from ._attribution.yardstick import held_out_score
 from ._base import BaseExplainer
 from ._chunks import map_chunks, rows_per_chunk
 from ._explanation._lines import check_size
+from ._explanation._references import tags_of
 from ._explanation.explanation import Explanation
 from ._explanation.interactions import Interactions
 from ._inputs import Schema, check_sample_weight, declared_categorical, dense, digest_of
@@ -264,7 +265,9 @@ class PathExplainer(BaseExplainer):
             self._route, self._reference, twin._model, baselines.table
         )
         baselines = replace(baselines, scores=twin._route.scores(baselines.table))
-        reference = replace(self._reference, scores=baselines.scores, errors=None)
+        reference = replace(
+            self._reference, scores=baselines.scores, errors=None, units=None
+        )
         twin._set_reference(baselines, reference)
         twin._adopt(self)
         return twin._finish_fit()
@@ -437,9 +440,13 @@ class PathExplainer(BaseExplainer):
         support_errors: Array | None = None,
         **private: Any,
     ) -> Explanation:
+        groups = np.zeros(len(targets.chosen), dtype=np.intp)
+        if "_reference" not in private and not self._schema.is_documents:
+            groups = self._reference.context.known_codes(rows.table)
+        rivals = [] if targets.rivals is None else [targets.rivals]
         private = {
             "_is_log": self._route.readout.is_log_margin,
-            "_reference": self._digest,
+            "_reference": tags_of(self._digest, groups, *rivals),
             "_support_errors": self._schema.shaped(support_errors),
         } | private
         explanation = Explanation(

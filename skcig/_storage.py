@@ -17,6 +17,8 @@ from ._types import issparse
 
 FORMAT = 4
 
+#: A column with more levels than this may hold ids.
+FEW_LEVELS = 256
 _TAG = "__skcig__"
 _RECORDS: dict[str, Any] = {}
 
@@ -58,10 +60,8 @@ def pack(value: Any) -> Any:
     if isinstance(value, pd.MultiIndex):
         levels = [pack(value.get_level_values(i)) for i in range(value.nlevels)]
         return {_TAG: "multiindex", "levels": levels}
-    if isinstance(value, pd.CategoricalIndex):  # whose dtype lists other rows' labels
-        value = (
-            value.remove_unused_categories() if len(value.categories) > 256 else value
-        )
+    if isinstance(value, pd.CategoricalIndex) and lists_ids(value.dtype):
+        value = value.remove_unused_categories()
     if isinstance(value, pd.Index):
         return {_TAG: "index", **_pack_named(value)}
     if issparse(value):
@@ -80,6 +80,28 @@ def pack(value: Any) -> Any:
     if type(value) in (list, tuple):
         return type(value)(pack(item) for item in value)
     return value
+
+
+def pack_rows(fields: dict[str, Any]) -> Any:
+    """As :func:`pack`, for results, whose frames need not list other rows' ids."""
+    frames = {k: v for k, v in fields.items() if isinstance(v, pd.DataFrame)}
+    for name, frame in frames.items():
+        ids = [j for j, dtype in enumerate(frame.dtypes) if lists_ids(dtype)]
+        frames[name] = without_unused(frame, ids)
+    return pack(fields | frames)
+
+
+def lists_ids(dtype: Any) -> bool:
+    """Whether a dtype has so many categories that they may be ids."""
+    return len(getattr(dtype, "categories", ())) > FEW_LEVELS
+
+
+def without_unused(frame: pd.DataFrame, columns: list[int]) -> pd.DataFrame:
+    """A copy, in which these columns have only the categories that occur."""
+    frame = frame.copy()
+    for j in columns:
+        frame.isetitem(j, frame.iloc[:, j].cat.remove_unused_categories())
+    return frame
 
 
 def unpack(value: Any) -> Any:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from .._engines.objective import Objective
 from .._inputs import take_rows
@@ -24,6 +25,13 @@ def check_pairs(before: Rows, after: Rows) -> None:
             f"before has {n_before} rows and after has {n_after}, "
             "but each row needs its pair. To compare periods with different rows, "
             "subtract their means: explain(after).mean() - explain(before).mean()."
+        )
+    ours, theirs = (list(getattr(r.given, "columns", ())) for r in (before, after))
+    by_name = isinstance(after.table, pd.DataFrame)
+    if not by_name and ours != theirs and set(ours) == set(theirs):
+        raise ValueError(
+            "before and after have their columns in different orders, and fit saw no "
+            "names to match them by. Put both in the order of the training array."
         )
     if not (before.single or after.single):
         cure = (

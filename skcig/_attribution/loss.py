@@ -9,6 +9,7 @@ import pandas as pd
 from .._engines.links import Blocks, Link, Logits, series
 from .._engines.losses import BinaryLogProbabilities, LogProbabilities, Loss
 from .._engines.objective import Objective
+from .._explanation._scales import LOSSES
 from .._inputs import dense
 from .._inputs.classes import class_positions, split_target
 from .._model.readouts import (
@@ -23,13 +24,6 @@ from .._parameters import check_choice
 from .._types import Array, Indices, Table
 from .route import Route
 from .targets import Targets
-
-_NAMES = {
-    "squared_error": "squared error",
-    "absolute_error": "absolute error",
-    "poisson": "Poisson deviance",
-    "log_loss": "log loss",
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,11 +81,11 @@ class Outcomes(Targets):
             )
 
     def name(self, route: Route, versus: Any) -> str:
-        return _NAMES[self.loss]
+        return LOSSES[self.loss]
 
 
 def _check_loss(loss: str, readout: Readout) -> str:
-    check_choice("loss", loss, ("auto", *_NAMES))
+    check_choice("loss", loss, ("auto", *LOSSES))
     if isinstance(readout, Regression) and readout.method == "predict":
         if loss == "log_loss":
             raise ValueError(

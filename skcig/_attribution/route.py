@@ -129,11 +129,12 @@ class Route:
                 smoothing=settings.smoothing,
                 floors=settings.floors,
             )
-            discrete = not model.steps and settings.categorical[model.columns]
-            final = Final(model.library, readout, model.name, discrete)
+            final = Final(model.library, readout, model.name)
             if model.library.takes_texts:
                 part = _part_of_words(final, model.library.words(sample[0]))
                 return cls(model, settings, readout, part, Layout.plain(1), 0.0)
+            if not model.steps:
+                final = replace(final, discrete=settings.categorical[model.columns])
             scores = _finite(readout.function(inputs.final), model, sample)
             part = assembler.behind(model.steps, final, inputs.first)
             is_wide = part.space.is_sparse and part.space.width > MOST_COLUMNS

@@ -45,6 +45,12 @@ def route_like(
             f"for_model needs a model with the same classes. The explainer's has "
             f"{ours[0]}, and this one {theirs[0]}."
         )
+    names = [each.y_names for each in (route.model, model)]
+    if all(names) and names[0] != names[1]:
+        raise ValueError(
+            f"for_model needs a model with the same outputs, in the same order. The "
+            f"explainer's has {names[0]}, and this one {names[1]}."
+        )
     settings = replace(route.settings, output=output_of(route), floors=())
     rows = stack_rows(model.schema, model.sample, baselines)
     clips = not settings.smoothing

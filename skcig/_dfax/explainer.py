@@ -404,8 +404,10 @@ class DFAXExplainer(BaseExplainer):
     def _densities(self, feature: Any, target: Any) -> pd.DataFrame:
         """The kernel means across a feature: columns value, target and others."""
         names = self.get_feature_names_out().tolist()
-        position = names.index(feature) if feature in names else feature
-        (j,) = self._schema.positions(position, parameter="feature")
+        if feature in names:
+            j = names.index(feature)
+        else:
+            (j,) = self._schema.positions(feature, parameter="feature")
         k = self._groups.position(target)
         return self._profile.densities(j, k, self._schema.template)
 

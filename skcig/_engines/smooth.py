@@ -131,7 +131,7 @@ class SmoothEngine(Engine):
         values, variances = np.zeros((n, d)), np.zeros((n, d))
         # The paths' errors are nearly independent, and shrink in their weighted mean.
         shrinking = 1 / float(np.linalg.norm(paths.weights))
-        targets = KINKED_TOLERANCE * min(shrinking, 2), 0.75 * paths.tol * shrinking
+        targets = KINKED_TOLERANCE * min(shrinking, 2), 0.9 * paths.tol * shrinking
         for rows, some, batch in paths.batches(self.n_pairs(p)):
             starts, ends, weights = (
                 dense(batch.starts),

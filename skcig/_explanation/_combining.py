@@ -9,11 +9,10 @@ import pandas as pd
 
 from .._inputs.labels import check_paired, plain_labels
 from .._types import issparse
-from . import _cells, _labels, _scales, _summary, _words
+from . import _cells, _labels, _references, _scales, _summary, _words
 from ._view import ERRORS, PER_CELL, PER_ROW, TOTALS, E, Viewable
 
 _MAX_NAMED = 5
-_AND = "&"  # between the digests of several references
 _SHOWN = ("data", "_before", "documents", "_word_ends")
 
 
@@ -53,7 +52,7 @@ def concat(explanations: Sequence[E]) -> E:
             parts = [_no_error(t) if p is None else p for t, p in zip(tables, parts)]
         is_complete = all(part is not None for part in parts)
         joined[name] = _cells.stack(parts) if is_complete else None
-    joined |= {"_reference": _mixed(tables), "_row_labels": _joined_labels(tables)}
+    joined["_row_labels"] = _joined_labels(tables)
     return _shaped_like(tables[0]._with(**joined), explanations)
 
 
@@ -72,7 +71,10 @@ def mean(explanation: E, sample_weight: Any) -> E:
     row = table._with(**dict.fromkeys(_SHOWN), _row_labels=None)
     row = row._map(lambda t: np.average(t, weights=weights, keepdims=True), TOTALS)
     row = row._map(lambda c: _summary.average(c, weights)[None], ("values", *ERRORS))
-    row = row._with(targets=targets[:1] if len(set(targets)) == 1 else None)
+    row = row._with(
+        targets=targets[:1] if len(set(targets)) == 1 else None,
+        _reference=_references.of_mean(table._reference, weights > 0),
+    )
     return _shaped_like(row, [explanation])[0]
 
 
@@ -88,23 +90,15 @@ def multiply(explanation: E, factor: float) -> E:
 def add(a: E, b: E) -> E:
     """Add row to row. Each may have a reference of its own, as fold models do."""
     first, second = _matched(a, b)
-    ours, theirs = _references(first), _references(second)
     # The same baselines err the same way in both, so averaging does not shrink that.
-    independent = bool(ours and theirs) and ours.isdisjoint(theirs)
+    independent = _references.are_unrelated(first._reference, second._reference)
     return _sum(first, second, independent, like=(a, b))
 
 
 def subtract(a: E, b: E) -> E:
     """Subtract row from row, if both start from the same reference."""
     first, second = _matched(a, b)
-    ours, theirs = _references(first), _references(second)
-    if ours and theirs and ours != theirs:
-        raise ValueError(
-            "The explanations start from different baselines, so their difference "
-            "would blame features that did not change. For two models, explain the "
-            "second with explainer.for_model(other). For two sets of rows, explain "
-            "both with one explainer."
-        )
+    _references.check_same(first._reference, second._reference)
     difference = _sum(first, multiply(second, -1), independent=True, like=(a, b))
     return difference._with(
         output_name=_scales.DIFFERENCE + (a.output_name or "output")
@@ -132,21 +126,10 @@ def _sum(first: E, second: E, independent: bool, like: tuple[E, E]) -> E:
         )
         for name in names
     }
-    total = first._with(_reference=_mixed([first, second]), **fields)
+    references = _references.of_sum(first._reference, second._reference)
+    total = first._with(_reference=references, **fields)
     total = _shaped_like(total, like)
     return total[0] if all(e._is_row for e in like) else total
-
-
-def _references(table: Viewable) -> set[str]:
-    """The digests of the references behind it, if known. A change has none."""
-    is_known = table._reference is not None and not table._is_change
-    return set(str(table._reference).split(_AND)) if is_known else set()
-
-
-def _mixed(tables: Sequence[Viewable]) -> str | None:
-    """The reference of a sum or a join, which equals that of others of the same mix."""
-    references = [_references(table) for table in tables]
-    return _AND.join(sorted(set().union(*references))) if all(references) else None
 
 
 def _joined_labels(tables: Sequence[Viewable]) -> _cells.NotedLabels:

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from .._inputs import Bundle, as_table
+from .._inputs.labels import check_not_labels
 from .._inputs.tables import is_tensor
 from .._types import issparse
 from . import _cells
@@ -61,7 +62,9 @@ def labels_once_framed(data: Any, noted: _cells.NotedLabels) -> _cells.NotedLabe
 
 def by_names(names: np.ndarray, groups: Mapping[str, Collection[str]]) -> Partition:
     """Name every group and leftover feature, and list the columns of each."""
-    listed = (sorted(g) if isinstance(g, Set) else g for g in groups.values())
+    listed = [sorted(g) if isinstance(g, Set) else g for g in groups.values()]
+    for group in listed:
+        check_not_labels(group, names)
     members = [_cells.feature_positions(group, names) for group in listed]
     if empty := [name for name, group in zip(groups, members) if not group]:
         raise ValueError(f"The group {empty[0]!r} is empty. Give it a feature.")

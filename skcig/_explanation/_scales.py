@@ -11,6 +11,13 @@ from ._view import Viewable
 DIFFERENCE = "difference in "
 #: How the name of a regressor's DFAX scores begins.
 HIGH_SCORE = "DFAX score for high "
+#: The name of each loss's output.
+LOSSES = {
+    "squared_error": "squared error",
+    "absolute_error": "absolute error",
+    "poisson": "Poisson deviance",
+    "log_loss": "log loss",
+}
 
 _NAME = re.compile(rf"(?:{DIFFERENCE}|output \d+'s )*(.*?)(?: versus .*)?", re.DOTALL)
 _LOGITS = ("log-odds", "centred logit", "logit")

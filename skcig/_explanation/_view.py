@@ -11,7 +11,7 @@ from ._cells import NotedLabels
 ERRORS = ("std_errors", "_support_errors")
 TOTALS = ("base_values", "outputs", "residuals")
 PER_CELL = ("values", *ERRORS, "data", "_before", "_word_ends")
-PER_ROW = (*TOTALS, "targets", "documents")
+PER_ROW = (*TOTALS, "targets", "documents", "_reference")
 
 E = TypeVar("E", bound="Viewable")
 
@@ -48,7 +48,7 @@ class Viewable(Protocol):
     @property
     def _is_change(self) -> bool: ...
     @property
-    def _reference(self) -> str | None: ...
+    def _reference(self) -> Any: ...
     @property
     def _row_labels(self) -> NotedLabels: ...
     @property

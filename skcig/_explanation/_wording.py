@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .._inputs.labels import check_not_labels
 from . import _cells, _labels, _words
 from ._view import Viewable
 
@@ -91,6 +92,7 @@ def named_features(table: Viewable, names: Any) -> list[int]:
     """Find features. A word stands for all its uses, and a text need not hold it."""
     names = names if isinstance(names, str | pd.Series) else list(names)
     if table._word_ends is None:
+        check_not_labels(names, table.feature_names)
         return (
             _cells.feature_positions(names, table.feature_names) if len(names) else []
         )

@@ -102,8 +102,8 @@ class Explanation:
     _word_ends: Any = None
     # Whether a change is explained. Unlike `_before`, this outlasts a mean.
     _is_change: bool = False
-    # A digest of the baselines and their weights, or None if they are unknown.
-    _reference: str | None = None
+    # For each row, a digest of its baselines and their weights; None if unknown.
+    _reference: Any = None
     _row_labels: _cells.NotedLabels = None
 
     # Above NumPy's scalars, so that `np.float64(2) * a` is ours; below its arrays.
@@ -435,7 +435,7 @@ class Explanation:
     def __getstate__(self) -> dict[str, Any]:
         stored = {field.name: getattr(self, field.name) for field in fields(self)}
         stored["_support_errors"] = _cells.compact(self._support_errors)
-        return {"format": _storage.FORMAT, "fields": _storage.pack(stored)}
+        return {"format": _storage.FORMAT, "fields": _storage.pack_rows(stored)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         _storage.check_format(state, "Explanation")

@@ -239,7 +239,7 @@ class Interactions:
         lines = self._lines
         stored = {f.name: getattr(self, f.name) for f in fields(self)[1:]}
         stored["values"] = lines.cells if lines.is_whole else lines
-        return {"format": _storage.FORMAT, "fields": _storage.pack(stored)}
+        return {"format": _storage.FORMAT, "fields": _storage.pack_rows(stored)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         _storage.check_format(state, "Interactions object")

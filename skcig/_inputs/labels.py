@@ -5,6 +5,7 @@ output is matched by name. Anything else goes by position, unless its labels say
 this would pair the wrong things.
 """
 
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,37 @@ from .._warnings import warn
 def labels_of(rows: Any) -> pd.Index | None:
     """The row labels of a frame or a Series; None for anything else."""
     return rows.index if isinstance(rows, pd.DataFrame | pd.Series) else None
+
+
+def check_not_labels(keys: Any, names: Any) -> None:
+    """Integers are positions, which is ambiguous if they are other columns' labels."""
+    places = {str(name): j for j, name in enumerate(names)}
+    for key in np.ravel(np.asarray(keys, dtype=object)):
+        is_position = isinstance(key, Integral) and not isinstance(key, bool)
+        if is_position and places.get(str(key), key) != key:
+            raise ValueError(
+                f"{key} may be a position, or the label of the column at position "
+                f"{places[str(key)]}. Name columns as text, such as '{key}'."
+            )
+
+
+def check_places(names: Any, columns: Any, name: str) -> None:
+    """Refuse to match features by position, if a name that both have objects."""
+    places = {column: j for j, column in enumerate(columns)}
+    if moved := [n for j, n in enumerate(names) if places.get(n, j) != j]:
+        raise ValueError(
+            f"Not all the features of {name} are columns of X, so they cannot be "
+            f"matched by name; nor by position, since {moved[0]!r} is in another "
+            "place. Give both the same names."
+        )
+
+
+def is_shuffled(rows: Any) -> bool:
+    """Whether these rows are a DataLoader that gives them in a random order."""
+    batches = (
+        getattr(rows, "batch_sampler", None) if hasattr(rows, "collate_fn") else None
+    )
+    return "Random" in type(getattr(batches, "sampler", None)).__name__
 
 
 def check_paired(
@@ -48,6 +80,13 @@ def check_paired(
         ``fit`` goes by position, as in scikit-learn. It only warns, and only of the
         same labels in another order.
     """
+    if is_shuffled(other) or (
+        is_shuffled(rows) and np.ndim(other) and type(other) is not tuple
+    ):
+        raise ValueError(
+            f"{rows_name} and {name} are paired by position, but a DataLoader shuffles "
+            "the rows. Pass its dataset, or one with shuffle=False."
+        )
     ours = rows if isinstance(rows, pd.Index) else labels_of(rows)
     theirs = labels_of(other)
     if ours is None or theirs is None or len(ours) != len(theirs):

@@ -16,7 +16,7 @@ from .._types import Indices, Mask, Table, issparse
 from .axes import cell_names, flat_names
 from .bundles import Bundle, is_bundle
 from .dtypes import cast, held_dtypes, none_columns, restore, to_numbers
-from .labels import is_mask, selected
+from .labels import check_not_labels, is_mask, selected
 from .spelling import near_matches
 from .tables import (
     as_table,
@@ -222,6 +222,7 @@ class Schema:
                     f"{len(names)} columns."
                 )
             return np.flatnonzero(keys)
+        check_not_labels(keys, names)
         index: dict[Any, int] = {name: j for j, name in enumerate(names)}
         index |= {j: j for j in range(len(names))}
         index |= flat_names(names)

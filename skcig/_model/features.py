@@ -12,12 +12,10 @@ from sklearn.feature_extraction.text import TfidfTransformer
 
 from .._inputs import Schema, as_table, dtypes_of, sample_rows, take_rows, unbatched
 from .._inputs.spelling import text_levels, warn_of_misspellings
-from .._storage import record
+from .._storage import lists_ids, record, without_unused
 from .._types import Array, Mask, Table
 from .anatomy import Anatomy, run_steps
 from .changes import stale_error
-
-_FEW_LEVELS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +89,7 @@ class Features:
         long = [j for j in _long_categories(self.sample) if columns[j]]
         if not long:
             return replace(self, levels=levels)
-        sample = _without_unused(self.sample, long)
+        sample = without_unused(self.sample, long)
         schema = replace(self.schema, template=take_rows(sample, slice(0)).copy())
         return Features(schema, sample, self.n_text_steps, levels)
 
@@ -101,7 +99,7 @@ class Features:
             return table.copy()
         own, kept = dtypes_of(table), dtypes_of(self.sample)
         long = [j for j in _long_categories(table) if own[j] != kept[j]]
-        return _without_unused(table, long)
+        return without_unused(table, long)
 
     @classmethod
     def of_texts(cls) -> "Features":
@@ -147,18 +145,7 @@ class Features:
 def _long_categories(table: Table) -> list[int]:
     """The columns whose dtypes list so many levels that they may be ids."""
     dtypes = table.dtypes if isinstance(table, pd.DataFrame) else ()
-    return [
-        j
-        for j, d in enumerate(dtypes)
-        if len(getattr(d, "categories", ())) > _FEW_LEVELS
-    ]
-
-
-def _without_unused(frame: pd.DataFrame, columns: list[int]) -> pd.DataFrame:
-    frame = frame.copy()
-    for j in columns:
-        frame.isetitem(j, frame.iloc[:, j].cat.remove_unused_categories())
-    return frame
+    return [j for j, dtype in enumerate(dtypes) if lists_ids(dtype)]
 
 
 def _has_no_rows(X: Any) -> bool:

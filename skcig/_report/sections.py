@@ -48,6 +48,7 @@ def subject(explainer: Any, explanation: Explanation) -> Section:
     asked, reached = (list(table.get(f"neutral_{n}", [])) for n in ("asked", "reached"))
     return section | {
         "is_neutral": bool(asked),
+        "is_borrowed": bool(asked) and np.isnan(asked).any(),  # by for_model
         "is_moved": not np.allclose(asked, reached, rtol=1e-3),
         "neutral": n if isinstance(n := getattr(explainer, "neutral", 0), str) else "",
         "baseline": baseline if isinstance(baseline, str) else "",
@@ -67,6 +68,7 @@ def accuracy(explainer: Any, explanation: Explanation) -> Section:
         "residual": _labels.cell(residual, digits=2),
         "error": 0 if errors is None else np.linalg.norm(np.nan_to_num(errors)) / size,
         "support_error": np.nan_to_num(diagnostics["support_error"]).max(),
+        "is_measured": not np.isnan(diagnostics["support_error"]).any(),
         "n_baselines": len(explainer.baseline_weights_),
     }
 

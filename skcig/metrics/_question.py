@@ -8,10 +8,11 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
+from .._explanation._scales import LOSSES, unit
 from .._explanation.explanation import Explanation
 from .._inputs import Schema
 from .._inputs.classes import class_positions, is_predicted, per_row
-from .._inputs.labels import check_paired
+from .._inputs.labels import check_paired, check_places
 from .._masking import Deviation, Response
 from .._model.fitted import FittedModel
 from .._types import Indices, Mask, Matrix, Table, issparse
@@ -73,6 +74,11 @@ class Question:
             )
         if np.isnan(values.data if issparse(values) else values).any():
             raise ValueError("attributions contains NaN, which cannot be ranked.")
+        if isinstance(given, Explanation) and unit(given) in LOSSES.values():
+            raise ValueError(
+                "attributions explains a loss, but the curves follow the model's "
+                "output. Pass the result of explain."
+            )
         frame = given.data if isinstance(given, Explanation) else given
         cure = "Pass X as it was explained, or pass attributions as an array."
         check_paired(self.rows, frame, "attributions", cure=cure)
@@ -115,7 +121,10 @@ def _in_order(values: Matrix, given: Any, schema: Schema) -> Matrix:
     """Put named attributions in the order of the table's columns."""
     is_frame = isinstance(given, pd.DataFrame)
     names = given.columns if is_frame else getattr(given, "feature_names", None)
-    if not schema.is_frame or names is None or set(names) != set(schema.names):
+    if not schema.is_frame or names is None:
+        return values
+    if set(names) != set(schema.names):
+        check_places(names, schema.names, "attributions")
         return values
     return values[:, pd.Index(names).get_indexer(schema.names)]
 

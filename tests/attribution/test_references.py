@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from lightgbm import LGBMClassifier
+from lightgbm import LGBMClassifier, LGBMRegressor
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logit
 from sklearn.ensemble import RandomForestClassifier
@@ -15,7 +15,7 @@ from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
-from skcig import CIGExplainer, IGExplainer
+from skcig import CIGExplainer, Explanation, IGExplainer, Report
 
 rng = np.random.default_rng(0)
 X = pd.DataFrame(rng.normal(size=(400, 3)), columns=["x0", "x1", "x2"])
@@ -126,3 +126,39 @@ def test_the_loss_of_a_rare_class_says_how_far_it_is_from_the_full_reference():
     for own in few, usual:
         true = np.linalg.norm(own.values - exact.values)
         assert 0.5 < np.linalg.norm(own.std_errors) / true < 2
+
+
+def test_each_row_keeps_its_own_reference():
+    a, b = (CIGExplainer(model).fit(X).explain(X[:5]) for model in (BOTH, FIRST))
+    joined = Explanation.concat([a, b])
+    assert not (joined[:5] - a).values.any()
+    for first, second in (joined[:5], joined[5:]), (joined[5:].mean(), a.mean()):
+        with pytest.raises(ValueError, match="different baselines"):
+            first - second
+
+
+def test_groups_of_context_have_references_of_their_own():
+    frame = X.assign(group=X["x0"] > 0)
+    explanation = CIGExplainer(BOTH, context="group").fit(frame).explain(frame)
+    assert (explanation[:200].mean() - explanation[200:].mean()).shape == (4,)
+    with pytest.raises(ValueError, match="different groups of context"):
+        explanation[frame["group"]].mean() - explanation[~frame["group"]].mean()
+
+
+def test_a_second_model_claims_no_accuracy_that_was_not_measured(tmp_path):
+    first = LGBMRegressor(n_estimators=5, verbose=-1).fit(X, X["x0"])
+    for settings, error in (
+        ({"n_baselines": 8}, "not known"),
+        ({"support": "full"}, "none"),
+    ):
+        twin = CIGExplainer(first, **settings).fit(X).for_model(BOTH)
+        Report(twin, X[:40]).save(tmp_path / "twin.html")
+        page = (tmp_path / "twin.html").read_text("utf-8")
+        assert "chosen for another model" in page
+        assert f"Error of the effects</dt><dd>{error}" in page
+
+
+def test_a_second_model_has_its_outputs_in_the_same_order():
+    explainer = IGExplainer(lambda X: X[["x0", "x1"]], returns="value", target=0).fit(X)
+    with pytest.raises(ValueError, match="same outputs, in the same order"):
+        explainer.for_model(lambda X: X[["x1", "x0"]])

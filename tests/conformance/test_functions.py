@@ -24,7 +24,7 @@ def of_a_frame():
 
 @classifier("blackbox")
 def of_an_array():
-    return Example(probabilities, ARRAY.astype(float), votes=True)  # for all it shows
+    return Example(probabilities, ARRAY.astype(float))
 
 
 class Waves:

@@ -40,7 +40,8 @@ def test_beats_captums_50_steps_with_about_twice_as_many(cnn, baseline):
     cnn.register_forward_hook(lambda _, __, output: sizes.append(len(output)))
     ours = np.linalg.norm(explainer.explain(ROWS).values - exact)
     assert ours < theirs
-    assert sum(sizes) < 2.2 * 50 * len(ROWS)
+    # One path in the eight may double its steps, to come within tol of its gap.
+    assert sum(sizes) < 2.2 * 50 * len(ROWS) + 96
 
     explainer.set_params(n_steps=400).fit(IMAGES)
     assert np.linalg.norm(explainer.explain(ROWS).values - exact) < ours / 2

@@ -286,7 +286,8 @@ def test_only_numbers_scale_and_only_explanations_add():
 
 def from_reference(digest, **fields):
     errors = np.broadcast_to(1.0, VALUES.shape)
-    return replace(EXPLANATION, _reference=digest, _support_errors=errors, **fields)
+    tags = digest and np.full(len(VALUES), digest, dtype=object)
+    return replace(EXPLANATION, _reference=tags, _support_errors=errors, **fields)
 
 
 def test_averaging_shrinks_the_error_only_across_references():
@@ -320,7 +321,7 @@ def test_a_difference_needs_one_reference(derive):
 
 
 def test_changes_have_no_reference_and_their_mean_is_still_a_change():
-    a, b = (from_reference(r, _before=FRAME).mean() for r in "ab")
+    a, b = (from_reference(None, _before=FRAME).mean() for _ in "ab")
     assert not (a - b).values.any()
     assert "before the change" in a._repr_html_()
     for combine in [*COMBINATIONS, lambda a, b: a + b]:

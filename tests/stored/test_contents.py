@@ -66,3 +66,11 @@ def test_a_model_that_reads_codes_keeps_all_its_levels():
     frame = X.astype({"id": "category"})
     explainer = pickle.loads(pickle.dumps(IGExplainer(by_code).fit(frame)))
     assert explainer.explain(X.iloc[1234]).outputs == by_code(frame)[1234]
+
+
+def test_a_result_holds_only_the_ids_of_its_own_rows():
+    frame = X.astype({"id": "category"})
+    explainer = IGExplainer(MODEL).fit(frame)
+    for explain in explainer.explain, explainer.explain_interactions:
+        assert ids_in(explain(frame[:9])[:2]) == {0, 1}
+    assert ids_in(explainer.explain_change(frame[:1], frame[:1])) == {0}

@@ -1,0 +1,72 @@
+"""Which baselines each row of an explanation starts from, so that none are mixed up.
+
+A row has a tag: the digest of its explainer's baselines and, after a slash, anything
+that differs among that explainer's rows, such as the group of ``context``. A mean or a
+sum lists the tags of all that went into it. None stands for unknown baselines.
+"""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._types import Indices, Mask
+
+Tags: TypeAlias = NDArray[np.object_] | None
+
+
+def tags_of(digest: str, *kinds: Indices) -> Tags:
+    """The tags of one explainer's rows, which differ in these codes."""
+    distinct, which = np.unique(np.column_stack(kinds), axis=0, return_inverse=True)
+    tags = [f"{digest}/{','.join(map(str, codes))}" for codes in distinct]
+    return np.array(tags, dtype=object)[which.ravel()]
+
+
+def of_mean(tags: Tags, counted: Mask) -> Tags:
+    return None if tags is None else np.array([_joined(*set(tags[counted]))], object)
+
+
+def of_sum(first: Tags, second: Tags) -> Tags:
+    if first is None or second is None:
+        return None
+    sums = {pair: _joined(*pair) for pair in set(zip(first, second))}
+    return np.array([sums[pair] for pair in zip(first, second)], dtype=object)
+
+
+def are_unrelated(first: Tags, second: Tags) -> bool:
+    if first is None or second is None:
+        return False
+    return _digests(*set(first)).isdisjoint(_digests(*set(second)))
+
+
+def check_same(first: Tags, second: Tags) -> None:
+    """Refuse to subtract rows that start from different baselines."""
+    for ours, theirs in (
+        () if first is None or second is None else {*zip(first, second)}
+    ):
+        if _digests(ours) != _digests(theirs):
+            raise ValueError(
+                "The explanations start from different baselines, so their difference "
+                "would blame features that did not change. For two models, explain the "
+                "second with explainer.for_model(other). For two sets of rows, explain "
+                "both with one explainer."
+            )
+        # The mean of a period may lack one small group, and yet be comparable.
+        if not (_split(ours) <= _split(theirs) or _split(theirs) <= _split(ours)):
+            raise ValueError(
+                "The rows are in different groups of context, or were explained versus "
+                "different classes, so their difference would blame features that did "
+                "not change. To compare groups, fit the explainer without context."
+            )
+
+
+def _split(*tags: Any) -> set[str]:
+    return {tag for joined in tags for tag in joined.split()}
+
+
+def _joined(*tags: Any) -> str:
+    return " ".join(sorted(_split(*tags)))
+
+
+def _digests(*tags: Any) -> set[str]:
+    return {tag.partition("/")[0] for tag in _split(*tags)}

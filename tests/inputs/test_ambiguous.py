@@ -1,0 +1,60 @@
+"""What could be paired in two ways is refused, with the cure."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn.linear_model import LinearRegression
+from torch.utils.data import DataLoader, TensorDataset
+
+from skcig import CIGExplainer, IGExplainer, metrics
+
+X = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 3)), columns=[*"abc"])
+Y = X @ [1, 2, 3]
+
+
+def test_a_shuffling_loader_is_paired_with_nothing():
+    rows = torch.tensor(X.to_numpy(), dtype=torch.float32)
+    shuffled, ordered = (
+        DataLoader(TensorDataset(rows), 16, shuffle=s) for s in (True, False)
+    )
+    explainer = IGExplainer(torch.nn.Linear(3, 1)).fit(shuffled)
+    assert not explainer.explain_change(ordered, rows).values.any()
+    for call in (
+        lambda: explainer.explain_loss(shuffled, Y),
+        lambda: explainer.explain_change(shuffled, rows),
+        lambda: explainer.explain_change(rows, shuffled),
+        lambda: explainer.fit(shuffled, sample_weight=np.arange(60)),
+    ):
+        with pytest.raises(ValueError, match="shuffle=False"):
+            call()
+
+
+def test_an_integer_that_labels_another_column_is_no_position():
+    frame = X.set_axis([1, 2, 3], axis=1)
+    model = LinearRegression().fit(frame, Y)
+    explanation = IGExplainer(model).fit(frame).explain(frame)
+    assert "1" not in explanation.top(2, exclude=["1"])["feature"].tolist()
+    for call in (
+        lambda: CIGExplainer(model, context=1).fit(frame),
+        lambda: explanation.top(2, exclude=[1]),
+        lambda: explanation.group({"both": [1, 2]}),
+    ):
+        with pytest.raises(ValueError, match="Name columns as text, such as '1'"):
+            call()
+
+
+def test_a_change_between_frames_in_two_orders_needs_names():
+    explainer = IGExplainer(LinearRegression()).fit(X.to_numpy(), Y)
+    with pytest.raises(ValueError, match="columns in different orders"):
+        explainer.explain_change(X, X[[*"cba"]])
+
+
+def test_the_curves_take_neither_moved_features_nor_a_loss():
+    explainer = IGExplainer(LinearRegression().fit(X, Y)).fit(X)
+    for attributions, cause in (
+        (explainer.explain(X).group({"C": ["c"]}), "in another place"),
+        (explainer.explain_loss(X, Y), "explains a loss"),
+    ):
+        with pytest.raises(ValueError, match=cause):
+            metrics.deletion_score(explainer.estimator_, X, attributions)

@@ -4,7 +4,7 @@ Numba vectorises only innermost loops, so a loop over events that updates every 
 would store and reload each unit at each event. ``Lanes`` lets the loop over events be
 the inner one. LLVM maps it to whichever vector instructions the host has.
 
-Lanes hold floats or unsigned integers. They take arithmetic with their kind
+Lanes hold floats or signed integers. They take arithmetic with their kind
 or with numbers. A set of lanes, such as ``a > b``, is an integer with a bit for each.
 
 They lean on Numba's internals, so code that uses them first asks :func:`has_lanes`.
@@ -13,13 +13,12 @@ They lean on Numba's internals, so code that uses them first asks :func:`has_lan
 import math
 import operator
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
-from numba import config, types
+from llvmlite import ir
+from numba import types
 from numba.extending import intrinsic, models, overload, register_model
 from numpy.typing import DTypeLike, NDArray
 
@@ -63,15 +62,6 @@ def _probe(values: Array, least: int) -> float:
     lanes = load(values, (0, 0))
     store(values, (0, 0), where(lanes > least, 2 * lanes, spread(0.0, WIDTH)))
     return total(load(values, (0, 0)))
-
-
-def has_avx512() -> bool:
-    """Whether Numba compiles lanes for registers that hold 32 integers of 16 bits."""
-    features = config.CPU_FEATURES
-    with suppress(RuntimeError):  # LLVM cannot tell the features of every processor
-        if features is None and config.ENABLE_AVX:
-            features = binding.get_host_cpu_features().flatten()
-    return "+avx512bw" in (features or "") and has_lanes()
 
 
 def aligned_zeros(*shape: int, dtype: DTypeLike = np.float64) -> NDArray[Any]:
@@ -157,6 +147,18 @@ overload(lowest_bit)(lambda bits: lambda bits: _cttz(bits))
 
 
 @intrinsic
+def rarely(_: Any, condition: Any) -> Any:
+    """The condition, marked as seldom true, so that other code keeps the registers."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(_BIT, [_BIT, _BIT])
+        expect = builder.module.declare_intrinsic("llvm.expect", [_BIT], kind)
+        return builder.call(expect, [args[0], _BIT(0)])
+
+    return types.boolean(types.boolean), generate
+
+
+@intrinsic
 def total(_: Any, lanes: Any) -> Any:
     """The sum of lanes of float64."""
 
@@ -180,7 +182,7 @@ def narrow(_: Any, lanes: Any) -> Any:
         low = ir.VectorType(_INT32, width)([*range(0, 2 * width, 2)])
         return builder.shuffle_vector(halves, halves, low)
 
-    return Lanes(types.uint16, width)(lanes), generate
+    return Lanes(types.int16, width)(lanes), generate
 
 
 @intrinsic(prefer_literal=True)
@@ -255,7 +257,7 @@ def _arithmetic(name: str) -> Any:
 
 
 def _compare(builder: Any, symbol: str, a: Any, b: Any) -> Any:
-    compare = builder.icmp_unsigned if _is_integer(a) else builder.fcmp_ordered
+    compare = builder.icmp_signed if _is_integer(a) else builder.fcmp_ordered
     return compare(symbol, a, b)
 
 
@@ -281,4 +283,5 @@ _define(operator.truediv, _arithmetic("div"))
 _define(operator.gt, _test(">"))
 _define(operator.lt, _test("<"))
 _define(operator.le, _test("<="))
+_define(operator.ne, _test("!="))
 maximum, minimum = _choice(">"), _choice("<")

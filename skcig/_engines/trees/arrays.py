@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
@@ -191,6 +192,41 @@ def column_uses(forest: Forest) -> Sparse:
         (np.ones(is_split.sum()), (cells[0][is_split], cells[1][is_split])),
         shape=(n_trees, len(forest.columns)),
     )
+
+
+class SharedSplits(NamedTuple):
+    """The distinct splits of a forest, by column, threshold and score.
+
+    A booster has few, as its trees draw on the same thresholds. A path crosses all the
+    copies of one in the same instant.
+    """
+
+    #: Which of them each node is.
+    numbers: Indices  # (n_nodes,)
+    #: One node for each, and the score to which its tree adds.
+    nodes: Indices  # (n_splits,)
+    outputs: Indices  # (n_splits,)
+
+
+UNSHARED = SharedSplits(*np.empty((3, 0), np.intp))
+
+
+def shared_splits(forest: Forest, most: int) -> SharedSplits:
+    """The forest's distinct splits; none if they are too many, or its leaves wide."""
+    if forest.values.shape[1] > 1:
+        return UNSHARED
+    at = np.flatnonzero(forest.nodes["left"] >= 0)
+    splits, outputs = forest.nodes[at], forest.tree_outputs.repeat(forest.sizes)[at]
+    # As complex numbers, pairs can be hashed.
+    pairs = splits["threshold"] + 1j * (
+        outputs * len(forest.columns) + splits["column"]
+    )
+    numbers = np.zeros(len(forest.nodes), np.intp)
+    numbers[at], distinct = pd.factorize(pairs, use_na_sentinel=False)
+    if len(distinct) > most:
+        return UNSHARED
+    firsts = np.unique(numbers[at], return_index=True)[1]
+    return SharedSplits(numbers, at[firsts], outputs[firsts])
 
 
 def rounding_noise(forest: Forest) -> float:

@@ -1,21 +1,36 @@
-"""What the crossing kernel is given, works in, and writes to."""
+"""What the kernels for fans and for segments are given, work in, and write to."""
 
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy import uint64
+from numpy import float32, int16, uint64
 from numpy.typing import NDArray
 from scipy.special import beta
 
 from ..._types import Array, Indices, Mask
-from .arrays import Forest, record
+from ..lanes import aligned_records, aligned_zeros, loader
+from .arrays import Forest, SharedSplits, record
+from .routing import inline
 
-#: The most baselines in a block: a set of their paths is the bits of one integer.
+#: The most paths in a block: a set of them is the bits of one integer.
 BLOCK = 64
 
 #: Offsets from the entries of a node's visits: to its exits, and to the next node's.
 EXITS, NEXT = uint64(BLOCK), uint64(2 * BLOCK)
+
+#: The most baselines in a fan. A set of them takes an integer for each block.
+MOST_BLOCKS = 4
+_MOST_LANES = MOST_BLOCKS * BLOCK
+LANES, load = uint64(BLOCK), loader(BLOCK)
+
+#: The nodes to sweep at once, which stay in the processor's cache from row to row.
+GROUP = 2**14
+#: Rough times that are this far apart are in their true order. A path stays in a far
+#: child this much too long, so that it misses no leaf that it may visit.
+MARGIN = 2
+#: The way to a leaf is held as *turns*: bit k is set if it goes near at fork k.
+MOST_TURNS = uint64(63)
 
 #: Where an event's key holds its time and its path.
 EVENT_TIME_SHIFT, EVENT_PATH_SHIFT = uint64(30), uint64(50)
@@ -27,21 +42,99 @@ _LATEST = record(bound="u8", event="u8")
 
 
 class Fan(NamedTuple):
-    """The paths from a block of m baselines to n rows, in the forest's d columns."""
+    """The paths from m baselines to n rows, in the forest's d columns."""
 
     rows: Array  # (n, d)
-    #: The baselines, at most BLOCK of them.
-    starts: Array  # (d, m)
+    #: The baselines, in w lanes: m, rounded up to whole blocks.
+    starts: Array  # (d, w)
     weights: Array  # (m,)
-    #: The set of the baselines whose paths to each row are to go down each tree.
-    paths: NDArray[np.uint64]  # (n_trees, n)
+    #: The trees to go down.
+    trees: Mask  # (n_trees,)
     contrast: Array  # (n, K)
     #: Who gets the credit for each column, counting from 1.
-    players: NDArray[np.uint64]  # (d,)
+    players: NDArray[uint64]  # (d,)
     #: The columns that jump, even between two numbers.
     flips: Mask  # (d,)
     #: When each does: at t = ½, unless it is held at one end of the path.
     jumps: Array  # (d,)
+    #: The splits whose steps add up to one event for each path, if any do.
+    shared: SharedSplits
+
+
+#: A split above the present node that some path crosses. Fork k, from the top, has the
+#: children 2k (far) and 2k + 1 (near), and ``child`` leads to the present node. Fork 0
+#: stands for the two ends of the paths.
+_FORK = record(
+    child="u4",
+    # What it takes to time a crossing exactly. ``end`` is the row's value, or NaN.
+    column="u4",
+    threshold="f8",
+    end="f8",
+    jump="f8",
+    # Who gets the credit, and where its account starts among the credits.
+    player="u4",
+    account="u4",
+    # What it takes to go on to the near child: its node, the child that has its exits,
+    # the next fork that waits like this one, and the turns that lead here.
+    near="u4",
+    exits="u4",
+    waiting="u4",
+    turns="u8",
+)
+#: The paths that visit a fork's child, and the rough times at which they leave it, if
+#: it is the far one, or else enter it. The padding fills a cache line.
+_CHILD = record(
+    times=(int16, _MOST_LANES),
+    paths=(uint64, MOST_BLOCKS),
+    padding=(uint64, 8 - MOST_BLOCKS),
+)
+#: Each path's latest leaf, its value, and the turns that lead there. Then two sets: the
+#: paths whose latest visit was short, and those that have no rough times.
+_PROGRESS = record(
+    leaves=(uint64, _MOST_LANES),
+    values=("f8", _MOST_LANES),
+    turns=(uint64, _MOST_LANES),
+    doubtful=(uint64, MOST_BLOCKS),
+    untimed=(uint64, MOST_BLOCKS),
+)
+
+
+class Workspace(NamedTuple):
+    """The working memory for one fan."""
+
+    #: The row for which each column's clock is set. A path's rough time at a threshold
+    #: is its origin, plus its rate times the threshold's distance from that row.
+    clocks: NDArray[uint64]  # (d,)
+    origins: NDArray[int16]  # (d, w)
+    rates: NDArray[float32]  # (d, w)
+    #: The steps of each path, summed in *accounts*: one for nobody, then one for each
+    #: column, or for each shared split. And which of those the present row has used.
+    credits: Array  # ((1 + n_accounts) * w,)
+    is_used: Mask  # (n_accounts,)
+    forks: NDArray[np.void]  # (1 + depth,) of _FORK
+    children: NDArray[np.void]  # (2 + 2 * depth,) of _CHILD
+    progress: NDArray[np.void]  # (1,) of _PROGRESS
+    #: Whether a row has reached each split of the present group; and if so, the set
+    #: of baselines that go left there. Later rows reuse it.
+    seen: Mask  # (nodes,)
+    lefts: NDArray[uint64]  # (nodes, w / BLOCK)
+    #: Room for the crossings that bound one visit.
+    keys: NDArray[uint64]  # (1 + depth,)
+    #: As in ``Scratch``.
+    shares: Array
+
+
+class Visits(NamedTuple):
+    """The visits to a node below ``depth`` forks, as children of those forks.
+
+    The last child has the paths, the last near one their entries, and the last far one
+    their exits.
+    """
+
+    last: Any
+    entries: Any
+    exits: Any
+    depth: uint64
 
 
 class SegmentBlocks(NamedTuple):
@@ -55,20 +148,18 @@ class SegmentBlocks(NamedTuple):
     contrast: Array  # (N, K)
     #: Who gets the credit for each column: in other segments, and in the middle ones.
     players: NDArray[np.uint64]  # (2, d)
+    #: The columns that jump, even between two numbers; and when each does.
     flips: Mask  # (d,)
+    jumps: Array  # (d,)
 
 
 class Scratch(NamedTuple):
-    """The working memory of one call."""
+    """The working memory for segments."""
 
     #: A stack of nodes.
     waiting: NDArray[np.void]  # of WAITING
     #: For each of them, the keys at which BLOCK paths enter, then those of the exits.
     visits: NDArray[np.uint64]
-    #: Whether a row has reached each split of the present tree; and if so, the set
-    #: of baselines that go left there. Later rows reuse it.
-    seen: Mask  # (nodes in the largest tree,)
-    lefts: NDArray[np.uint64]  # (nodes in the largest tree,)
     #: A path is at one node of each depth at a time, and has two rows there.
     ties: NDArray[np.uint64]  # (2 * BLOCK * depth, 3)
     #: Entry (a, b) is the Shapley value of each of a players who must be present, when
@@ -91,9 +182,42 @@ class Events(NamedTuple):
     size: NDArray[np.uint64]  # (1,)
 
 
-def every_path(forest: Forest, n: int, m: int) -> NDArray[np.uint64]:
-    """The ``paths`` of a block in which none is left out."""
-    return np.full((len(forest.roots), n), 2**m - 1, np.uint64)
+def in_lanes(columns: Array) -> Array:
+    """A copy of the columns, filled up to whole blocks."""
+    lanes = aligned_zeros(len(columns), -(-columns.shape[1] // BLOCK) * BLOCK)
+    lanes[:, : columns.shape[1]] = columns
+    return lanes
+
+
+def empty_workspace(forest: Forest, fan: Fan) -> Workspace:
+    n_forks, n_nodes = 1 + forest.depth, GROUP + forest.sizes.max()
+    d, width = fan.starts.shape
+    n_accounts = len(fan.shared.nodes) or d
+    return Workspace(
+        clocks=np.empty(d, uint64),
+        origins=aligned_zeros(d, width, dtype=int16),
+        rates=aligned_zeros(d, width, dtype=float32),
+        credits=aligned_zeros((1 + n_accounts) * width),
+        is_used=np.zeros(n_accounts, np.bool_),
+        forks=np.zeros(n_forks, _FORK),
+        children=aligned_records(2 * n_forks, _CHILD),
+        progress=np.zeros(1, _PROGRESS),
+        seen=np.empty(n_nodes, np.bool_),
+        lefts=np.empty((n_nodes, width // BLOCK), uint64),
+        keys=np.empty(n_forks, uint64),
+        shares=_shapley_shares(min(forest.depth, int(fan.players.max(initial=0)))),
+    )
+
+
+@inline
+def n_blocks(fan: Fan) -> uint64:
+    return uint64(fan.starts.shape[1]) // LANES
+
+
+@inline
+def start_of(account: uint64, work: Workspace) -> uint64:
+    """Where an account starts among the credits."""
+    return (account + uint64(1)) * uint64(work.rates.shape[1])
 
 
 def in_blocks(points: Array, chosen: Indices) -> Array:
@@ -109,12 +233,10 @@ def lanes_of(mask: Mask) -> NDArray[np.uint64]:
 
 
 def empty_scratch(forest: Forest, n_players: int) -> Scratch:
-    depth, largest = forest.depth, forest.sizes.max()
+    depth = forest.depth
     return Scratch(
         waiting=np.empty(depth + 1, WAITING),
         visits=np.empty(2 * BLOCK * (depth + 1), np.uint64),
-        seen=np.empty(largest, np.bool_),
-        lefts=np.empty(largest, np.uint64),
         ties=np.empty((2 * BLOCK * depth, 3), np.uint64),
         shares=_shapley_shares(min(depth, n_players)),
         latest=np.full(BLOCK, ~uint64(0), _LATEST),

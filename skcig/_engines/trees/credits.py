@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 
 from ..._types import Array
 from .arrays import Forest
-from .buffers import EVENT_PATH_SHIFT, EVENT_TIME_SHIFT, EXITS, Events, Fan, Scratch
-from .routing import inline, pop
+from .buffers import EVENT_PATH_SHIFT, EVENT_TIME_SHIFT, EXITS, Events, Scratch
+from .routing import inline
 
 # Times are counted in ticks, so that crossings tie whatever their rounding errors.
 # Every fraction with a denominator up to 16 is a whole number of ticks, and the
@@ -27,7 +27,9 @@ TICKS, FIRST_TICK = 720_720, 2
 _LAST_TICK = FIRST_TICK + TICKS + (2**0.5 - 1)
 
 TIME_SHIFT = uint64(32)
-FACE, TIED, NOBODY, ONE = uint64(2**32 - 1), uint64(2**31), uint64(0), uint64(1)
+FACE, TIED, NOBODY = uint64(2**32 - 1), uint64(2**31), uint64(0)
+#: Numba makes a float of the sum of an unsigned integer and a plain one.
+ZERO, ONE, TWO = uint64(0), uint64(1), uint64(2)
 
 #: Keys that are before and after every crossing, even one at t = 0 or t = 1.
 START, END = uint64(0), uint64(FIRST_TICK + TICKS + 2) << TIME_SHIFT
@@ -38,7 +40,7 @@ NO_KEY = ~uint64(0)
 
 @inline
 def crossing(
-    threshold: float, start: float, end: float, player: uint64, jump: float = 0.5
+    threshold: float, start: float, end: float, player: uint64, jump: float
 ) -> uint64:
     """The key of a threshold between ``start`` and ``end``; ``jump`` if any is NaN."""
     remaining = (threshold - end) * TICKS / (start - end)
@@ -86,28 +88,10 @@ def tie(ties: NDArray[uint64], slot: uint64, bound: uint64, key: uint64) -> uint
 
 
 @inline
-def credit_leaf(
-    forest: Forest,
-    leaf: uint64,
-    block: Fan,
-    row: uint64,
-    visits: NDArray[uint64],
-    paths: uint64,
-    scratch: Scratch,
-    totals: Array,
-) -> None:
-    """Add the weighted credits to one row's ``totals``."""
-    value = leaf_value(forest, leaf, block.contrast[row])
-    apart = -uint64(len(totals) > 1)
-    while paths:
-        i, paths = pop(paths)
-        credit = value * block.weights[i]
-        credit_visit(scratch, visits[i], visits[EXITS + i], credit, totals[i & apart])
-
-
-@inline
 def leaf_value(forest: Forest, leaf: uint64, contrast: Array) -> float:
     value, first = 0.0, uint64(forest.outputs[leaf])
+    if forest.values.shape[1] == 1:
+        return forest.values[leaf, 0] * contrast[first]
     for k in range(uint64(forest.values.shape[1])):
         value += forest.values[leaf, k] * contrast[first + k]
     return value
@@ -123,24 +107,6 @@ def credit_visit(
     else:
         totals[entry & FACE] += credit
         totals[exit & FACE] -= credit
-
-
-@inline
-def record_leaf(
-    forest: Forest,
-    leaf: uint64,
-    block: Fan,
-    row: uint64,
-    visits: NDArray[uint64],
-    paths: uint64,
-    scratch: Scratch,
-    events: Events,
-) -> None:
-    """Append the credits to ``events``."""
-    while paths:
-        i, paths = pop(paths)
-        path = row * uint64(len(block.weights)) + i
-        record_visit(forest, leaf, scratch, visits[i:], path, i, events)
 
 
 @inline
@@ -199,11 +165,19 @@ def _record(
     events: Events,
 ) -> None:
     face = bound & FACE
-    when = (path << EVENT_PATH_SHIFT) | (bound >> TIME_SHIFT << EVENT_TIME_SHIFT)
     while face != NOBODY:
         player, face = first_player(ties, face)
-        e = events.size[0]
-        events.size[0] = e + ONE
-        if e < len(events.keys):
-            events.keys[e], credit = when | e, events.credits[e]
-            credit.share, credit.player, credit.leaf = share, player, leaf
+        add_event((bound & ~FACE) | player, path, leaf, share, events)
+
+
+@inline
+def add_event(
+    key: uint64, path: uint64, leaf: uint64, share: float, events: Events
+) -> None:
+    """Append an event for the one player of ``key``."""
+    e = events.size[0]
+    events.size[0] = e + ONE
+    if e < len(events.keys):
+        time = key >> TIME_SHIFT << EVENT_TIME_SHIFT
+        events.keys[e], credit = path << EVENT_PATH_SHIFT | time | e, events.credits[e]
+        credit.share, credit.player, credit.leaf = share, key & FACE, leaf

@@ -12,23 +12,32 @@ from ..._types import Array, Indices, Mask, Matrix, Sparse, issparse
 from ..base import Engine, Estimate, Layout, Member, Mergeable, Paths, Segments
 from ..composed.segments import by_segments
 from ..errors import integrate_pairs
-from ..lanes import has_avx512
+from ..lanes import has_lanes
 from ..links import Affine
 from ..objective import Objective
-from .arrays import Forest, column_uses, mixed, rounding_noise, side_by_side
+from .arrays import (
+    UNSHARED,
+    Forest,
+    SharedSplits,
+    column_uses,
+    mixed,
+    rounding_noise,
+    shared_splits,
+    side_by_side,
+)
 from .buffers import (
     BLOCK,
+    MOST_BLOCKS,
     Fan,
     SegmentBlocks,
     empty_scratch,
-    every_path,
+    empty_workspace,
     in_blocks,
+    in_lanes,
     lanes_of,
 )
 from .credits import EARLY, LATE
-from .crossings import walk
-from .forks import Forks, forks_of
-from .linked import crossing_times, walk_linked, walk_pairs_linked
+from .linked import crossing_times, sweep_linked, walk_pairs_linked
 from .pairs import walk_pairs
 from .reading import Reading, Readings
 from .routing import add_leaves
@@ -36,14 +45,10 @@ from .sweep import sweep
 
 #: The numbers, rows times used columns, to hold densely at once.
 CHUNK = 2**18
-# Rows times nodes in one call of a kernel, which Ctrl-C cannot end: under a second.
-_WORK = 2**25
-# Where the vector kernel stops being the faster, as measured: at this many baselines,
-# this share of paths with a tie, and trees of this mean size. With AVX2 it never is.
-_FEWEST_LANES, _MOST_TIES, _MOST_NODES = 24, 0.15, 700
-_TRIAL_TREES = 48
-# It takes a frame of the stack for every two levels.
-_MOST_DEPTH = 64
+# Rows times nodes in one call of a kernel, which Ctrl-C cannot end: about a second.
+_WORK = 2**24
+# Each shared split takes an account of 2 kB.
+_MOST_SHARED = 2**13
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +64,7 @@ class TreeEngine(Engine, Mergeable):
 
     @cached_property
     def cost(self) -> float:  # type: ignore[override]
-        return 0.006 * float(np.sqrt(self.forest.sizes).sum())
+        return 0.0018 * float((self.forest.sizes ** (2 / 3)).sum())
 
     def scores(self, points: Matrix, layout: Layout) -> Array:
         chunks = self._chunks(points.shape[0])
@@ -163,71 +168,59 @@ class TreeEngine(Engine, Mergeable):
         totals = np.zeros(
             (len(ends), len(paths.weights) if apart else 1, 1 + n_players)
         )
-        scratch = empty_scratch(forest, n_players)
         is_held = paths.layout.owners[forest.columns] == held[0]
-        # Fresh arrays all have one Numba type, so the kernels compile once.
-        block_from = partial(
-            Fan,
-            rows=ends,
-            contrast=np.array(objective.contrast, np.float64, order="C"),
-            players=players.astype(np.uint64),
-            flips=self._flips(paths.layout) | is_held,
-            jumps=np.where(is_held, held[1], 0.5),
-        )
-        sweeps = None
+        trees = np.ones(len(forest.roots), dtype=bool)
+        if objective.is_linear and is_held.any():
+            trees = self._uses @ is_held > 0
         for some, starts in self._baselines(paths):
-            block = block_from(
-                starts=starts.T.copy(),
+            # Fresh arrays all have one Numba type, so the kernels compile once.
+            fan = Fan(
+                rows=ends,
+                starts=in_lanes(starts.T),
                 weights=paths.weights[some].astype(float),
-                paths=every_path(forest, len(ends), len(starts)),
+                trees=trees,
+                contrast=np.array(objective.contrast, np.float64, order="C"),
+                players=players.astype(np.uint64),
+                flips=self._flips(paths.layout) | is_held,
+                jumps=np.where(is_held, held[1], 0.5),
+                shared=UNSHARED if objective.is_linear else self._shared,
             )
             own = np.zeros_like(totals[:, some]) if apart else totals
-            if objective.is_linear:
-                if is_held.any():
-                    block.paths[self._uses @ is_held == 0] = 0
-                sweeps = self._gains_by_sweeping(block) if sweeps is None else sweeps
-                if sweeps and len(starts) >= _FEWEST_LANES:
-                    sweep(forest, self._forks, block, own)
-                walk(forest, block, scratch, own, None)
+            if not has_lanes():
+                self._add_as_segments(fan, objective, own)
+            elif objective.is_linear:
+                sweep(forest, fan, empty_workspace(forest, fan), own, None)
             else:
-                origins = self._scores(starts)
-                walk_linked(forest, block, scratch, own, objective, origins)
+                sweep_linked(forest, fan, own, objective, self._scores(starts))
             if apart:
                 totals[:, some] = own
         return totals[:, :, 1:]
 
+    def _add_as_segments(self, fan: Fan, objective: Objective, totals: Array) -> None:
+        """What ``sweep`` does, more slowly, for a Numba that cannot compile it."""
+        n, starts = len(fan.rows), fan.starts.T.copy()
+        for i, weight in enumerate(fan.weights):
+            first = np.full(n, i)
+            pairs = SegmentBlocks(
+                starts=in_blocks(starts, first),
+                ends=in_blocks(fan.rows, np.arange(n)),
+                lanes=lanes_of(np.ones(n, dtype=bool)),
+                middle=lanes_of(np.zeros(n, dtype=bool)),
+                contrast=fan.contrast,
+                players=np.array([fan.players, fan.players]),
+                flips=fan.flips,
+                jumps=fan.jumps,
+            )
+            credits = self._pair_totals(pairs, starts, first, objective)
+            totals[:, i % totals.shape[1], 1:] += weight * credits
+
     @cached_property
-    def _can_sweep(self) -> bool:
-        forest = self.forest
-        return (
-            forest.values.shape[1] == 1
-            and 0 < forest.depth <= _MOST_DEPTH
-            and forest.sizes.mean() <= _MOST_NODES
-            and has_avx512()
-        )
+    def _shared(self) -> SharedSplits:
+        return shared_splits(self.forest, _MOST_SHARED)
 
     @cached_property
     def _uses(self) -> Sparse:
         return column_uses(self.forest)
-
-    @cached_property
-    def _forks(self) -> Forks:
-        return forks_of(self.forest)
-
-    def _gains_by_sweeping(self, block: Fan) -> bool:
-        """Try it on paths among the baselines, so that no row decides for another."""
-        if len(block.weights) < _FEWEST_LANES or not self._can_sweep:
-            return False
-        trial = block._replace(
-            rows=block.starts.T[:2].copy(),
-            contrast=np.ones((2, self.n_scores)),
-            paths=every_path(self.forest, 2, len(block.weights)),
-        )
-        totals = np.zeros((2, 1, 1 + int(block.players.max())))
-        some = self._forks._replace(roots=self._forks.roots[: _TRIAL_TREES + 1])
-        sweep(self.forest, some, trial, totals)
-        n_tied = np.bitwise_count(trial.paths[:_TRIAL_TREES]).mean()
-        return n_tied < _MOST_TIES * len(block.weights)
 
     def _pairs(
         self, points: Array, segments: Segments, some: slice, contrast: Array
@@ -247,6 +240,7 @@ class TreeEngine(Engine, Mergeable):
             contrast=np.array(contrast, np.float64, order="C"),
             players=players.astype(np.uint64),
             flips=self._flips(segments.layout),
+            jumps=np.full(len(own), 0.5),
         )
 
     def _pair_totals(
@@ -287,12 +281,10 @@ class TreeEngine(Engine, Mergeable):
         return layout.flips[columns] | self.reading.is_categorical(columns)
 
     def _baselines(self, paths: Paths) -> Iterator[tuple[slice, Array]]:
-        """The baselines, a block at a time, and where each block lies among them."""
-        for chunk in self._chunks(len(paths.weights)):
-            starts = self._read(paths.baselines[chunk], paths.layout)
-            for some in slices(len(starts), BLOCK):
-                first = chunk.start + some.start
-                yield slice(first, first + BLOCK), starts[some]
+        """The baselines, a fan at a time, and where each fan lies among them."""
+        n_blocks = np.clip(CHUNK // BLOCK // self._width, 1, MOST_BLOCKS)
+        for some in slices(len(paths.weights), int(BLOCK * n_blocks)):
+            yield some, self._read(paths.baselines[some], paths.layout)
 
     def _read(self, points: Matrix, layout: Layout) -> Array:
         return self.reading(points, layout.levels, self.forest.columns)
@@ -304,7 +296,10 @@ class TreeEngine(Engine, Mergeable):
         ends, noise = scores > 0.5, rounding_noise(self.forest)
         return np.where(np.abs(scores - ends) < noise, ends, scores)
 
+    @property
+    def _width(self) -> int:
+        return max(len(self.forest.columns), len(self.forest.intercept), 16)
+
     def _chunks(self, n: int) -> Iterator[slice]:
-        width = max(len(self.forest.columns), len(self.forest.intercept), 16)
-        most = min(CHUNK // width, _WORK // len(self.forest.nodes))
+        most = min(CHUNK // self._width, _WORK // len(self.forest.nodes))
         return slices(n, BLOCK * max(most // BLOCK, 1))

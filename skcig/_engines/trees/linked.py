@@ -5,8 +5,7 @@ share the jump in the scores, which the link's mean slope across it then carries
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy import uint64
@@ -25,16 +24,17 @@ from .buffers import (
     Scratch,
     SegmentBlocks,
     empty_events,
+    empty_workspace,
+    in_lanes,
 )
-from .credits import FIRST_TICK, NOBODY, TICKS
-from .crossings import walk
+from .credits import FIRST_TICK, NOBODY, ONE, TICKS, TIED, leaf_value
 from .pairs import walk_pairs
-from .routing import inline, kernel
+from .routing import kernel
+from .sweep import sweep
 
 #: The most events, and the most scores at their instants, to aim for in a chunk.
 CHUNK = 2**19
 MOST_CELLS = 2**22
-_TIE_CELLS = 2**16
 
 MOST_PATHS = 2 ** (64 - int(EVENT_PATH_SHIFT))
 POSITION = uint64(2 ** int(EVENT_TIME_SHIFT) - 1)
@@ -44,29 +44,15 @@ class _Instants(NamedTuple):
     """The scores where each path starts, and after each instant at which they jump."""
 
     scores: Array  # (n, K)
-    paths: Indices  # (n,)
-    #: Who crosses alone; NOBODY at a start or a tie.
+    #: Who crosses; NOBODY at a start, and TIED if there are several.
     players: NDArray[np.uint32]  # (n,)
-    #: An entry for each player of each tie: the tie's row in the arrays above, the
-    #: player, and its part of the jump in the K scores.
-    tied: Indices
-    sharers: Indices
-    shares: Array
+    #: Where the credits go.
+    rows: Indices  # (n,)
+    #: Where the events of each end, among the sorted keys.
+    stops: NDArray[np.uint32]  # (n,)
 
 
-class _Ties(NamedTuple):
-    """The scores around some ties and their rows; and the weighted shares in them."""
-
-    before: Array
-    after: Array
-    rows: Indices
-    n_sharers: Indices
-    sharers: Indices
-    shares: Array
-
-
-@dataclass(frozen=True, eq=False)
-class _Chunk:
+class _Chunk(NamedTuple):
     """Some paths: where each starts, what it explains, and where its credits go.
 
     A path whose ``run`` is that of the path before starts where that one ends. Any
@@ -79,37 +65,32 @@ class _Chunk:
     weights: Array
 
 
-def walk_linked(
+def sweep_linked(
     forest: Forest,
-    block: Fan,
-    scratch: Scratch,
+    fan: Fan,
     totals: Array,
     objective: Objective,
     origins: Array,
 ) -> None:
-    """Add the block's credits to ``totals``; ``origins`` are its baselines' scores."""
-    n, m = len(block.rows), len(block.weights)
+    """Add the fan's credits to ``totals``; ``origins`` are its baselines' scores."""
+    n, m, work = len(fan.rows), len(fan.weights), empty_workspace(forest, fan)
 
     def record(done: int, room: int, events: Events) -> int:
         row, first = divmod(done, m)
-        baselines = slice(first, first + room)
-        rows = block.rows[row : row + (max(room // m, 1) if first == 0 else 1)]
-        weights = block.weights[baselines]
-        part = block._replace(
-            rows=rows,
-            starts=np.ascontiguousarray(block.starts[:, baselines]),
-            weights=weights,
-            paths=block.paths[:, row : row + len(rows)] >> uint64(first)
-            & uint64(2 ** len(weights) - 1),
+        baselines = slice(first, min(first + room, m))
+        part = fan._replace(
+            rows=fan.rows[row : row + (max(room // m, 1) if first == 0 else 1)],
+            starts=in_lanes(fan.starts[:, baselines]),
+            weights=fan.weights[baselines],
         )
-        walk(forest, part, scratch, np.empty((0, 0, 0)), events)
-        return len(rows) * len(weights)
+        sweep(forest, part, work, np.empty((0, 0, 0)), events)
+        return len(part.rows) * len(part.weights)
 
     def locate(paths: Indices) -> _Chunk:
         row, baseline = np.divmod(paths, m)
         row = paths if totals.shape[1] > 1 else row
         return _Chunk(
-            np.arange(len(paths)), origins[baseline], row, block.weights[baseline]
+            np.arange(len(paths)), origins[baseline], row, fan.weights[baseline]
         )
 
     objective = objective.take(repeated(n, totals.shape[1]))
@@ -196,135 +177,109 @@ def _credit(
     objective: Objective,
     totals: Array,
 ) -> None:
-    """Credit the lone players chunk by chunk. Ties are few, so they wait for more."""
-    of_ties, waiting, n_cells = np.zeros_like(totals), [], 0
+    """Add the credits to ``totals``, in the order of time whatever the chunks."""
+    noise, n_scores = rounding_noise(forest), len(forest.intercept)
     for paths, events in recorded:
-        chunk = locate(paths)
-        instants = _sorted_instants(forest, events, chunk, totals.shape[1])
-        scores, tied = instants.scores, instants.tied
-        if not len(scores):
+        chunk, keys = locate(paths), events.keys[: events.size[0]]
+        if not len(keys):
             continue
-        row, weights = chunk.row[instants.paths], chunk.weights[instants.paths]
-        values = np.require(objective.take(row)(scores), np.float64, ["C", "W"])
-        _credit_lone(instants.players, values, row, weights, totals)
-        at, n_sharers = np.unique(tied, return_counts=True)
-        shares = instants.shares * weights[tied, None]
-        sharers = instants.sharers.copy()
-        waiting.append(
-            _Ties(scores[at - 1], scores[at], row[at], n_sharers, sharers, shares)
+        keys.sort()
+        most = len(keys) + len(paths)
+        room = _Instants(
+            scores=np.empty((most, n_scores)),
+            players=np.empty(most, np.uint32),
+            rows=np.empty(most, np.intp),
+            stops=np.empty(most, np.uint32),
         )
-        if (n_cells := n_cells + shares.size) > _TIE_CELLS:
-            _credit_ties(waiting, objective, of_ties)
-            waiting, n_cells = [], 0
-    if n_cells:
-        _credit_ties(waiting, objective, of_ties)
-    # Each of the two sums is in time order, and so the same in any chunks.
-    totals += of_ties
-
-
-def _credit_ties(parts: list[_Ties], objective: Objective, totals: Array) -> None:
-    ties = _Ties(*map(np.concatenate, zip(*parts)))
-    slopes = objective.take(ties.rows).mean_slope(ties.before, ties.after)
-    credits = (slopes.repeat(ties.n_sharers, axis=0) * ties.shares).sum(axis=1)
-    np.add.at(totals, (ties.rows.repeat(ties.n_sharers), ties.sharers), credits)
-
-
-def _sorted_instants(
-    forest: Forest, events: Events, chunk: _Chunk, n_slots: int
-) -> _Instants:
-    keys = events.keys[: events.size[0]]
-    keys.sort()
-    most, n_scores = len(keys) + len(chunk.run), len(forest.intercept)
-    instants = _Instants(
-        scores=np.empty((most, n_scores)),
-        paths=np.empty(most, np.intp),
-        players=np.empty(most, np.uint32),
-        tied=np.empty(most, np.intp),
-        sharers=np.empty(most, np.intp),
-        shares=np.empty((most, n_scores)),
-    )
-    slots = np.full(n_slots, -1)
-    noise = rounding_noise(forest)
-    n, n_shares = _list_instants(
-        forest, events, keys, chunk.run, chunk.origins, slots, noise, instants
-    )
-    arrays: list[Any] = list(instants)
-    return _Instants._make(
-        [a[:n] for a in arrays[:3]] + [a[:n_shares] for a in arrays[3:]]
-    )
+        n = _list_instants(forest, events, chunk, noise, np.empty(n_scores), room)
+        instants = _Instants._make(array[:n] for array in room)
+        scores, ties = instants.scores, np.flatnonzero(instants.players == TIED)
+        values, slopes = objective.take(instants.rows)(scores), scores[:0]
+        if len(ties):
+            of_ties = objective.take(instants.rows[ties])
+            slopes = of_ties.mean_slope(scores[ties - 1], scores[ties])
+        # All of one Numba type, so that the kernel compiles once.
+        values, slopes = (np.require(a, float, ["C", "W"]) for a in (values, slopes))
+        _credit_instants(forest, events, chunk, instants, values, slopes, totals)
 
 
 @kernel
 def _list_instants(
     forest: Forest,
     events: Events,
-    keys: NDArray[uint64],
-    run: Indices,
-    origins: Array,
-    slots: Indices,
+    chunk: _Chunk,
     noise: float,
+    now: Array,
     instants: _Instants,
-) -> tuple[int, int]:
-    """Fill in ``instants``; return the number of its rows, and of its shares.
+) -> int:
+    """Fill in ``instants`` from the sorted events, and return their number.
 
-    ``slots`` holds each player's latest entry in the shares. Those of an instant with
-    one player are dropped again. Shapley values add up to the instant's jump.
+    Where it is cheap, each event writes the row of its instant anew: a branch on
+    whether it is the last one there would be mispredicted.
     """
-    scores, shares, i, n_shares, e = instants.scores, instants.shares, -1, 0, 0
-    while e < len(keys):
-        instant, path = keys[e] >> EVENT_TIME_SHIFT, keys[e] >> EVENT_PATH_SHIFT
-        if i < 0 or path != instants.paths[i]:
-            goes_on = i >= 0 and run[path] == run[instants.paths[i]]
-            i = _open(instants, i, path, scores[i] if goes_on else origins[run[path]])
-        i, first = _open(instants, i, path, scores[i]), n_shares
-        while e < len(keys) and keys[e] >> EVENT_TIME_SHIFT == instant:
-            event, e = events.credits[keys[e] & POSITION], e + 1
-            if slots[event.player] < first:
-                slots[event.player] = n_shares
-                instants.tied[n_shares], instants.sharers[n_shares] = i, event.player
-                for k in range(uint64(shares.shape[1])):
-                    shares[n_shares, k] = 0
-                n_shares += 1
-            _add(forest, event, shares[uint64(slots[event.player])])
-        for slot in range(uint64(first), uint64(n_shares)):
-            for k in range(uint64(shares.shape[1])):
-                scores[i, k] += shares[slot, k]
-        for k in range(uint64(shares.shape[1])):
-            # A probability of 0 or 1 must be exact, or its logit is all rounding.
-            if abs(scores[i, k]) < noise or abs(scores[i, k] - 1) < noise:
-                scores[i, k] = scores[i, k] > 0.5
-        if n_shares == first + 1:
-            instants.players[i], n_shares = instants.sharers[first], first
-            slots[instants.sharers[first]] = -1
-    return i + 1, n_shares
-
-
-@inline
-def _add(forest: Forest, event: Any, scores: Array) -> None:
-    if forest.values.shape[1] == 1:
-        scores[event.leaf] += event.share
-        return
-    output = uint64(forest.outputs[event.leaf])
-    for k in range(uint64(forest.values.shape[1])):
-        scores[output + k] += event.share * forest.values[event.leaf, k]
-
-
-@inline
-def _open(instants: _Instants, i: int, path: uint64, scores: Array) -> int:
-    """Start the row after ``i`` with these scores."""
-    for k in range(uint64(len(scores))):
-        instants.scores[i + 1, k] = scores[k]
-    instants.paths[i + 1], instants.players[i + 1] = path, NOBODY
-    return i + 1
+    scores, n_scores = instants.scores, uint64(len(now))
+    i = path = instant = ~uint64(0)
+    player, row, last = NOBODY, 0, events.size[0] - ONE
+    for e in range(events.size[0]):
+        key = events.keys[e]
+        event = events.credits[key & POSITION]
+        if key >> EVENT_PATH_SHIFT != path:
+            before, path, i = path, key >> EVENT_PATH_SHIFT, i + ONE
+            goes_on = e > 0 and chunk.run[path] == chunk.run[before]
+            start = now if goes_on else chunk.origins[chunk.run[path]]
+            for k in range(n_scores):
+                scores[i, k] = now[k] = start[k]
+            instants.players[i], instants.stops[i] = NOBODY, e
+            instants.rows[i] = row = chunk.row[path]
+        is_new, instant = key >> EVENT_TIME_SHIFT != instant, key >> EVENT_TIME_SHIFT
+        is_alone = is_new | (player == event.player)
+        i, player = i + uint64(is_new), uint64(event.player) if is_alone else TIED
+        instants.players[i], instants.stops[i], instants.rows[i] = player, e + ONE, row
+        if forest.values.shape[1] == 1:
+            now[event.leaf] += event.share
+        else:
+            output = uint64(forest.outputs[event.leaf])
+            for k in range(uint64(forest.values.shape[1])):
+                now[output + k] += event.share * forest.values[event.leaf, k]
+        if n_scores == 1:
+            scores[i, 0] = now[0]
+        elif e == last or events.keys[e + ONE] >> EVENT_TIME_SHIFT != instant:
+            for k in range(n_scores):
+                scores[i, k] = now[k]
+    # A probability of 0 or 1 must be exact, or its logit is all rounding.
+    for j in range(i + ONE):
+        for k in range(n_scores):
+            if abs(scores[j, k]) < noise or abs(scores[j, k] - 1) < noise:
+                scores[j, k] = scores[j, k] > 0.5
+    return int(i + ONE)
 
 
 @kernel
-def _credit_lone(
-    players: NDArray[np.uint32],
+def _credit_instants(
+    forest: Forest,
+    events: Events,
+    chunk: _Chunk,
+    instants: _Instants,
     values: Array,
-    row: Indices,
-    weights: Array,
+    slopes: Array,
     totals: Array,
 ) -> None:
-    for i in range(1, len(values)):
-        totals[row[i], players[i]] += weights[i] * (values[i] - values[i - 1])
+    """``values`` is the objective after each instant, and ``slopes`` has one a tie."""
+    row, weight, tie = uint64(0), 0.0, 0
+    for i in range(uint64(len(values))):
+        player = instants.players[i]
+        if player == NOBODY:
+            path = events.keys[instants.stops[i]] >> EVENT_PATH_SHIFT
+            row, weight = uint64(chunk.row[path]), chunk.weights[path]
+        elif player == TIED:
+            for key in events.keys[instants.stops[i - ONE] : instants.stops[i]]:
+                event = events.credits[key & POSITION]
+                slope = (
+                    slopes[tie, event.leaf]
+                    if forest.values.shape[1] == 1
+                    else leaf_value(forest, event.leaf, slopes[tie])
+                )
+                totals[row, event.player] += weight * event.share * slope
+            tie += 1
+        else:
+            totals[row, player] += weight * (values[i] - values[i - ONE])

@@ -1,8 +1,10 @@
-"""The crossing kernel for segments, which have no end in common.
+"""The kernel for segments, which have no end in common.
 
 A block of segments goes down a tree together, as the bits of one integer. Most have
 both ends on one side of a split, and go on at no cost. Only those that have crossed a
 split so far have a visit on record: any other is in the node from start to end.
+
+A visit is bounded by two keys, its entry and its exit, as ``credits`` describes.
 """
 
 from typing import Any
@@ -21,11 +23,12 @@ from .credits import (
     START,
     credit_visit,
     crossing,
+    includes,
     leaf_value,
     record_visit,
     simultaneous,
+    tie,
 )
-from .crossings import split_tied
 from .routing import inline, kernel, pop, set_going_left
 
 
@@ -128,7 +131,7 @@ def _split(
             scratch.latest[i].bound = NO_KEY
         end = np.nan if flipping & path else ends[i]
         player = pairs.players[pairs.middle[block] >> i & ONE, column]
-        key = crossing(node.threshold, starts[i], end, player)
+        key = crossing(node.threshold, starts[i], end, player, pairs.jumps[column])
         after, before = _cut(key, visit, scratch.ties, depth * NEXT + i)
         if starts_left & path:
             visit[0], visit[NEXT] = visit[NEXT], visit[0]
@@ -145,6 +148,25 @@ def _cut(
     """Whether a visit has a part after ``key``, left in place; and before, put NEXT."""
     entry, exit = visit[0], visit[EXITS]
     if simultaneous(key, entry) or simultaneous(key, exit):
-        return split_tied(key, visit, ties, slot)
+        return _cut_tied(key, visit, ties, slot)
     visit[0], visit[NEXT], visit[NEXT + EXITS] = max(key, entry), entry, min(key, exit)
     return bool(key < exit), bool(entry < key)
+
+
+@inline
+def _cut_tied(
+    key: uint64, visit: NDArray[uint64], ties: NDArray[uint64], slot: uint64
+) -> tuple[bool, bool]:
+    """Cut a visit at one of its bounds; whether it goes on near, and whether far.
+
+    A player who is already in a bound has its side settled for the whole visit.
+    """
+    entry, exit = visit[0], visit[EXITS]
+    if includes(ties, entry, key):
+        return True, False
+    visit[NEXT], visit[NEXT + EXITS] = entry, exit
+    if includes(ties, exit, key):
+        return False, True
+    visit[0] = tie(ties, slot, entry, key)
+    visit[NEXT + EXITS] = tie(ties, slot + EXITS, exit, key)
+    return True, True

@@ -19,10 +19,10 @@ inline = jit(_nrt=False, forceinline=True, no_cpython_wrapper=True)
 
 @inline
 def goes_left(node: Any, subsets: NDArray[np.uint8], value: float) -> bool:
+    if node.subset < 0:  # without a branch, which would be mispredicted
+        return (value <= node.threshold) | (np.isnan(value) & node.missing_left)
     if np.isnan(value):
         return node.missing_left
-    if node.subset < 0:
-        return value <= node.threshold
     if not 0 <= value < node.threshold:
         return False
     code = int(value)

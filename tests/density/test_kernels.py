@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from skcig import DFAXExplainer
-from skcig._density import sinne
+from skcig._density import bandwidth, sinne
 from skcig._density.bandwidth import pairwise_quantile
 from skcig._density.points import Column
 
@@ -56,9 +56,13 @@ def sinne_means(rows, draws):
 
 @pytest.mark.parametrize("name", COLUMNS)
 @pytest.mark.parametrize("quantile", [0.01, 0.5, 1.0])
-def test_bandwidth_is_the_quantile_of_non_zero_distances(name, quantile):
+@pytest.mark.parametrize(("n_groups", "lightest"), [(N, 0.1), (N // 5, 0.1), (9, 3)])
+def test_bandwidth_is_the_quantile_of_non_zero_distances(
+    name, quantile, n_groups, lightest, monkeypatch
+):
+    monkeypatch.setattr(bandwidth, "_N_GROUPS", n_groups)
     rng = np.random.default_rng(0)
-    values, weights = COLUMNS[name](rng, N), rng.uniform(0.1, 3, N)
+    values, weights = COLUMNS[name](rng, N), rng.uniform(lightest, 3, N)
     distances = (values[:, None] - values).ravel()
     kept = distances > 0
     expected = np.quantile(

@@ -25,7 +25,7 @@ from .route import Points, Route
 # For quadrature, the residual that needs no warning: as a share of the row's total, or
 # of its largest attribution if that is more.
 _MOST_RESIDUAL = 0.02
-# The vector kernel for trees sums in float32, whatever the model's own precision.
+# Below this share, a residual is no sign of a wrong copy of the model.
 _LEAST_RESIDUAL = 1e-6
 _WARN_ABOVE_ERROR = 0.1
 

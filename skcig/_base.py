@@ -52,7 +52,7 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         return np.mean([np.ravel(abs(values).mean(axis=0)) for values in parts], axis=0)
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
-        """Get the names of the attributions: the input columns, or the vocabulary.
+        """Get the names of the attributions: the input columns, or their terms.
 
         Parameters
         ----------
@@ -64,10 +64,10 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         names : ndarray of shape (n_features,), dtype=object
         """
         self._check_has_columns()
-        if self._features.n_text_steps:
-            return self._features.terms(self.estimator_)
-        if input_features is None:
-            return self._schema.names.copy()
+        if (terms := self._term_names()) is not None:
+            return terms
+        if input_features is None or self._features.n_text_steps:
+            return self._column_names()
         names = np.asarray(input_features, dtype=object)
         if not np.array_equal(getattr(self, "feature_names_in_", names), names):
             raise ValueError("input_features is not equal to feature_names_in_.")
@@ -112,6 +112,21 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
                 "tune it, pass an unfitted one, such as sklearn.clone(model)."
             )
         return super().set_params(**params)
+
+    def _term_names(self) -> Any:
+        """The names of the attributions, if these are not by column of the table."""
+        return None
+
+    def _column_names(self) -> NDArray[np.object_]:
+        if not self._features.n_text_steps:
+            return self._schema.names.copy()
+        names = self._features.terms(self.estimator_)
+        if len(set(names)) < len(names):
+            raise ValueError(
+                "Several vectorizers in the model share terms, so there are no DFAX "
+                "scores and no interactions. Put one before the calibration or vote."
+            )
+        return names
 
     def _fit_inputs(self, X: Any, y: Any, sample_weight: Any) -> tuple[Table, Array]:
         """Start afresh: learn the columns, and train the model if it is unfitted.

@@ -83,10 +83,15 @@ class CIGExplainer(PathExplainer):
         "margin" the score before any link. "auto" is the scale on which the model adds:
         a regressor's prediction; the logit, if there are scores behind a classifier's
         probabilities; or the probability, if that is a vote, as in a forest.
-    offset : column, default=None
+    offset : column or list of columns, default=None
         A column that is added to the model's margin, such as the logarithm of an
         exposure: XGBoost's ``base_margin``, LightGBM's ``init_score``, CatBoost's
-        ``baseline`` or statsmodels' ``offset``. It gets an attribution of its own.
+        ``baseline`` or statsmodels' ``offset``. It gets an attribution of its own. With
+        more than two classes, list a column for each, in the order of ``classes_``.
+    expand : column or list of columns, default=None
+        Text columns that go to a vectorizer in a ColumnTransformer. Each is replaced
+        by its terms, named as in ``"note: lovely"``, whose attributions add up to the
+        column's. The result is then sparse. See :ref:`text`.
     returns : {"auto", "value", "logit", "probability"}, default="auto"
         What a callable or module returns. "auto" reads one column as a value, rows
         that are distributions as probabilities, and anything else as logits.
@@ -200,7 +205,8 @@ class CIGExplainer(PathExplainer):
         support_tol: float = 0.05,
         target: Any = None,
         output: str = "auto",
-        offset: str | int | None = None,
+        offset: Any = None,
+        expand: Any = None,
         returns: str = "auto",
         select: Any = None,
         smoothing: float | str = "auto",
@@ -223,6 +229,7 @@ class CIGExplainer(PathExplainer):
         self.target = target
         self.output = output
         self.offset = offset
+        self.expand = expand
         self.returns = returns
         self.select = select
         self.smoothing = smoothing

@@ -25,6 +25,7 @@ _BASELINES = ("auto", "zeros", "mean", "data", "neutral_mean", "neutral_point")
 _FOR_WORDS: dict[str, list[str | None]] = {
     "baseline": ["auto", "mask"],
     "offset": [None],
+    "expand": [None],
     "returns": ["auto"],
     "select": [None],
 }
@@ -58,8 +59,10 @@ class IGExplainer(PathExplainer):
     output : {"auto", "logit", "probability", "margin"}, default="auto"
         What to explain. This parameter and those below are as in
         :class:`CIGExplainer`.
-    offset : column, default=None
-        A column that is added to the model's margin.
+    offset : column or list of columns, default=None
+        A column that is added to the model's margin, or one for each class.
+    expand : column or list of columns, default=None
+        Text columns to explain term by term, beside the other columns.
     returns : {"auto", "value", "logit", "probability"}, default="auto"
         What a callable or module returns.
     select : key, index or callable, default=None
@@ -127,7 +130,8 @@ class IGExplainer(PathExplainer):
         baseline: Any = "auto",
         target: Any = None,
         output: str = "auto",
-        offset: str | int | None = None,
+        offset: Any = None,
+        expand: Any = None,
         returns: str = "auto",
         select: Any = None,
         smoothing: float | str = "auto",
@@ -144,6 +148,7 @@ class IGExplainer(PathExplainer):
         self.target = target
         self.output = output
         self.offset = offset
+        self.expand = expand
         self.returns = returns
         self.select = select
         self.smoothing = smoothing

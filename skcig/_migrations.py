@@ -27,7 +27,7 @@ def _from_3(attributes: Packed) -> Packed:
     new = dict(attributes)
     engine = new.pop("engine_", None)
     if "engine" in new:
-        new["tol"] = 0.02
+        new |= {"tol": 0.02, "expand": None}
     if "_is_fitted" not in new:
         return new
     if "_features" not in new:  # a pipeline of words, which stored nothing of its own
@@ -50,6 +50,7 @@ def _from_3(attributes: Packed) -> Packed:
             drop=["restores", "strips", "opens_deciders", "opens_frameworks"],
             needs_original_dtypes=calling.get("restores", False),
             needs_array=calling.get("strips", True),
+            offset=None if calling.get("offset") is None else [calling["offset"]],
         )
     if "_settings" in new:
         old, scores = new["_settings"]["fields"], new["_reference"]["fields"]["scores"]

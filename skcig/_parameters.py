@@ -4,6 +4,7 @@ from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
 
+from pandas.api.types import is_list_like
 from sklearn.utils import check_random_state
 
 
@@ -46,3 +47,13 @@ def check_jobs(n_jobs: Any) -> None:
 def draw_seed(random_state: Any) -> int:
     """One integer from a ``random_state``, to seed all that follows."""
     return int(check_random_state(random_state).randint(2**31 - 1))
+
+
+def check_columns(name: str, value: Any) -> None:
+    """Require None, a column or a list of columns, and so not a column's values."""
+    keys = value if is_list_like(value) else [value]
+    if value is not None and not all(isinstance(k, str | Integral) for k in keys):
+        raise ValueError(
+            f"{name} must be the name or the position of a column of X, or a list of "
+            "those."
+        )

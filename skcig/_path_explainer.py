@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ from ._attribution.neutral import Population
 from ._attribution.results import Attributions, gather
 from ._attribution.route import Route, Settings
 from ._attribution.targets import Targets
+from ._attribution.terms import Documents, Expansion, terms_of
 from ._attribution.twins import check_same_terms, output_of, route_like
 from ._attribution.words import attribute_text, read_words
 from ._attribution.yardstick import held_out_score
@@ -35,7 +35,13 @@ from ._inputs.labels import by_name, check_paired
 from ._model.features import Rows
 from ._model.fitted import Calling
 from ._model.fitting import is_fitted
-from ._parameters import check_choice, check_jobs, check_number, draw_seed
+from ._parameters import (
+    check_choice,
+    check_columns,
+    check_jobs,
+    check_number,
+    draw_seed,
+)
 from ._types import Array, Indices, Matrix, Sparse, Table
 from ._warnings import warn
 
@@ -49,6 +55,7 @@ class PathExplainer(BaseExplainer):
 
     target: Any
     offset: Any
+    expand: Any
     output: str
     returns: str
     select: Any
@@ -87,9 +94,10 @@ class PathExplainer(BaseExplainer):
         Returns
         -------
         values : ndarray of shape (n_rows, n_features)
-            A CSR matrix if the explainer was fitted on sparse data or documents.
+            A CSR matrix if the explainer was fitted on sparse data or documents, or
+            with ``expand``.
         """
-        return self._attribute(self._read(X).table)[0].values
+        return self._by_term(self._attribute(self._read(X).table)[0]).values
 
     def explain(self, X: Any, *, target: Any = None, versus: Any = None) -> Explanation:
         """Explain one row or many.
@@ -142,10 +150,7 @@ class PathExplainer(BaseExplainer):
         result, targets = self._gather(
             self._change_chunk, targets, old.table, new.table
         )
-        shown = self._schema.shaped(old.table.copy())
-        return self._explanation(
-            new, result, targets, versus, _before=shown, _reference=None
-        )
+        return self._explanation(new, result, targets, versus, before=old)
 
     def explain_loss(
         self, X: Any, y: Any, loss: str = "auto", *, target: Any = None
@@ -201,9 +206,10 @@ class PathExplainer(BaseExplainer):
         -------
         interactions : Interactions
             A symmetric matrix for each row, whose lines add up to :meth:`explain`.
+            A column of ``expand`` stays whole.
         """
         rows = self._align(X, target=target, versus=versus)
-        table, names = rows.table, self.get_feature_names_out()
+        table, names = rows.table, self._column_names()
         named = np.arange(len(names))
         if features is not None:
             schema = Schema(pd.DataFrame(columns=names), names.shape)
@@ -252,7 +258,7 @@ class PathExplainer(BaseExplainer):
         for name in {"n_features_in_", "feature_names_in_"} & set(vars(self)):
             setattr(twin, name, getattr(self, name))
         if self._features.n_text_steps:
-            check_same_terms(self.get_feature_names_out(), self._features, estimator)
+            check_same_terms(self._features, self.estimator_, estimator)
         X = replace(schema, needs_original_dtypes=bool(schema.held)).native(sample)
         calling = replace(self._calling, transform_output=None, answers=None)
         twin._fit_model(X, None, sample, None, calling)
@@ -311,11 +317,10 @@ class PathExplainer(BaseExplainer):
             tol=self.tol,
             seed=draw_seed(self.random_state),
             smoothing=0.0 if clips else float(self.smoothing),
+            expand=self._positions("expand") or (),
         )
-        offset, optional = None, columns
-        if self.offset is not None:
-            offset = int(schema.positions([self.offset], parameter="offset")[0])
-            optional = sorted({*columns, offset})
+        offset = self._positions("offset")
+        optional = sorted({*columns, *(offset or ())})
         calling = Calling(optional, self.returns, offset=offset, select=self.select)
         self._fit_model(X, y, table, frequencies, calling)
         if self._model.caveat:
@@ -325,7 +330,14 @@ class PathExplainer(BaseExplainer):
         )
         if self.target is not None:
             Targets.of(self._route, self.target, None, 1)
+        _ = self._terms  # refuses a column that cannot be expanded
         return Population(table, scores, frequencies), groups
+
+    def _positions(self, parameter: str) -> list[int] | None:
+        keys = getattr(self, parameter)
+        if keys is None or not np.size(keys):
+            return None
+        return self._schema.positions(keys, parameter=parameter).tolist()
 
     def _set_reference(self, baselines: Population, reference: Reference) -> None:
         """Store the baselines, whose frequencies are their weights within a group."""
@@ -348,10 +360,8 @@ class PathExplainer(BaseExplainer):
         check_number("n_steps", self.n_steps, "[1, inf)", integer=True, also=[None])
         check_number("tol", self.tol, "(0, 1)")
         check_jobs(self.n_jobs)
-        if self.offset is not None and not isinstance(self.offset, str | Integral):
-            raise ValueError(
-                "offset must be the name or the position of a column of X."
-            )
+        check_columns("offset", self.offset)
+        check_columns("expand", self.expand)
         if self.offset is not None and not is_fitted(self.estimator):
             raise ValueError(
                 "offset needs a fitted model: train it with that offset first."
@@ -368,6 +378,20 @@ class PathExplainer(BaseExplainer):
         table, weights = self.baselines_, self.baseline_weights_
         table = table.reshape(len(table), -1) if table.ndim > 2 else table
         return Attributor.of(self._route, self._reference, table, weights)
+
+    @cached_property
+    def _terms(self) -> Documents | Expansion | None:
+        return terms_of(self._route)
+
+    @property
+    def _expansion(self) -> Expansion | None:
+        return self._terms if isinstance(self._terms, Expansion) else None
+
+    def _by_term(self, result: Attributions) -> Attributions:
+        return self._terms.by_term(result) if self._terms else result
+
+    def _term_names(self) -> Any:
+        return self._terms.names.copy() if self._terms else None
 
     def _explain_words(self, X: Any, target: Any, versus: Any) -> Explanation:
         rows, texts = read_words(self._model, X)
@@ -432,11 +456,14 @@ class PathExplainer(BaseExplainer):
         targets: Targets,
         versus: Any,
         support_errors: Array | None = None,
+        before: Rows | None = None,
         **private: Any,
     ) -> Explanation:
+        result = self._by_term(result)
         private = {
             "_is_log": self._route.readout.is_log_margin,
-            "_reference": self._digest,
+            "_reference": None if before else self._digest,
+            "_before": before and self._schema.shaped(before.table.copy()),
             "_support_errors": self._schema.shaped(support_errors),
         } | private
         explanation = Explanation(
@@ -455,6 +482,8 @@ class PathExplainer(BaseExplainer):
             _bundle=self._schema.bundle,
             **private,
         )
+        if self._terms:
+            explanation = self._terms.shown(explanation, rows, *filter(None, [before]))
         return explanation._of_rows(rows.given, rows.single)
 
     def _warn_if_own_baseline(self, table: Table) -> None:
@@ -491,7 +520,7 @@ class PathExplainer(BaseExplainer):
         n_outputs = len(self._model.output_classes) or self._route.readout.n_scores
         has_several = self._model.classes is None and self.target is None
         targets = range(n_outputs) if has_several else [None]
-        return [self._attribute(table, target)[0].values for target in targets]
+        return [self._by_term(self._attribute(table, t)[0]).values for t in targets]
 
     # What follows are methods of the explainer, which can be sent to another process.
 
@@ -504,12 +533,12 @@ class PathExplainer(BaseExplainer):
     ) -> Attributions:
         is_loss = isinstance(targets, Outcomes)
         attributor = self._attributor.for_losses if is_loss else self._attributor
-        return attributor.attribute(table, groups, targets, held)
+        return attributor.attribute(table, groups, targets, held, self._expansion)
 
     def _change_chunk(
         self, after: Table, before: Table, targets: Targets
     ) -> Attributions:
-        return attribute_change(self._route, before, after, targets)
+        return attribute_change(self._route, before, after, targets, self._expansion)
 
     def _text_chunk(self, ends: Table, texts: Any, targets: Targets) -> Attributions:
         return attribute_text(self._route, ends, texts, targets)

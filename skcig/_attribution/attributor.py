@@ -19,6 +19,7 @@ from .neutral import Population
 from .results import Attributions
 from .route import Route
 from .targets import Targets
+from .terms import Expansion
 
 _WARN_ABOVE_CALLS = 1e8
 _REFUSE_ABOVE_CALLS = 1e10
@@ -116,10 +117,11 @@ class Attributor:
         groups: Indices,
         targets: Targets,
         held: Indices | None = None,
+        expansion: Expansion | None = None,
     ) -> Attributions:
         """Attribute one chunk of rows; with the effects of the features ``held``."""
         targets = targets.settled(self.route.model, table)
-        attempt = partial(self._attempt, table, groups, targets, held)
+        attempt = partial(self._attempt, table, groups, targets, held, expansion)
         return replace(self.route.falling_back(attempt, table), targets=targets.chosen)
 
     def support_errors(self, table: Table, targets: Targets) -> Array | None:
@@ -182,6 +184,7 @@ class Attributor:
         groups: Indices,
         targets: Targets,
         held: Indices | None,
+        expansion: Expansion | None,
         route: Route,
         pending: Indices,
     ) -> Iterator[tuple[Indices, Attributions]]:
@@ -193,7 +196,8 @@ class Attributor:
         for group, i in members(np.where(holds, groups[pending], -1)).items():
             integrator, some, rows = own.integrators[group], located.take(i), pending[i]
             objective = targets[rows].objective(route.readout)
-            result = integrator.attribute(some, objective, self.reference.sampling)
+            attribute = partial(integrator.attribute, sampling=self.reference.sampling)
+            result = attribute(some, objective)
             if not (passes := integrator.sums_hold(result, some, objective)).all():
                 kept = np.flatnonzero(passes)
                 rows, result = rows[kept], result.take(kept)
@@ -201,4 +205,7 @@ class Attributor:
             if held is not None and len(rows):
                 effects = integrator.effects(some, objective, held)
                 result = replace(result, effects=effects)
+            elif expansion and len(rows):
+                finer = attribute(expansion.by_terms_on(route, some), objective)
+                result = expansion.joined(result, finer)
             yield rows, result

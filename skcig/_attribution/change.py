@@ -14,6 +14,7 @@ from . import gate
 from .results import Attributions
 from .route import Points, Route
 from .targets import Targets
+from .terms import Expansion
 
 
 def check_pairs(before: Rows, after: Rows) -> None:
@@ -34,7 +35,11 @@ def check_pairs(before: Rows, after: Rows) -> None:
 
 
 def attribute_change(
-    route: Route, before: Table, after: Table, targets: Targets
+    route: Route,
+    before: Table,
+    after: Table,
+    targets: Targets,
+    expansion: Expansion | None = None,
 ) -> Attributions:
     """One chunk of pairs."""
     targets = targets.settled(route.model, after)
@@ -46,6 +51,11 @@ def attribute_change(
         starts = replace(starts, layout=ends.layout)
         objective = targets[rows].objective(route.readout)
         result, holds = attribute_pairs(route, starts, ends, objective)
+        if expansion:
+            finer = route.estimate_pairs(
+                starts, expansion.by_terms_on(route, ends), objective
+            )
+            result = expansion.joined(result, finer)
         kept = np.flatnonzero(holds & holds_before & holds_after)
         yield rows[kept], result.take(kept)
 

@@ -20,7 +20,8 @@ class Attributions:
     ``allowed`` is the residual that needs no warning, and ``targets`` the position of
     what is explained among the classes or outputs. ``step_errors`` is each row's norm
     of the part of ``std_errors`` that the engine makes, and more steps would shrink.
-    ``effects``, of shape (n, k, d), are for interactions.
+    ``effects``, of shape (n, k, d), are for interactions. ``terms`` and ``term_errors``
+    are ``values`` and ``std_errors`` with the columns of ``expand`` as their terms.
     """
 
     values: Matrix
@@ -31,6 +32,8 @@ class Attributions:
     targets: Indices | None = None
     step_errors: Array | None = None
     effects: Array | None = None
+    terms: Matrix | None = None
+    term_errors: Matrix | None = None
 
     @classmethod
     def of(
@@ -65,12 +68,13 @@ def gather(
     """Fill one result for ``table``, as those of its rows arrive."""
     n, is_sparse = table.shape[0], issparse(table)
     whole: dict[str, Any] = {}
-    blocks: dict[str, list[tuple[Indices, Matrix]]] = {"values": [], "std_errors": []}
+    names = ["terms", "term_errors"] + ["values", "std_errors"] * is_sparse
+    blocks: dict[str, list[tuple[Indices, Matrix]]] = {name: [] for name in names}
     for rows, part in parts:
         for name, own in vars(part).items():
             if own is None:
                 continue
-            if is_sparse and name in blocks:
+            if name in blocks:
                 blocks[name].append((np.r_[rows], sparse.csr_array(own)))
             elif own.shape[0] == n:
                 whole[name] = np.require(dense(own), requirements=["C", "W"])
@@ -78,7 +82,8 @@ def gather(
                 if name not in whole:
                     whole[name] = np.zeros((n, *own.shape[1:]), own.dtype)
                 whole[name][rows] = dense(own)
-    whole |= {name: type(table)(_in_order(b, n)) for name, b in blocks.items() if b}
+    kind = type(table) if is_sparse else sparse.csr_array
+    whole |= {name: kind(_in_order(b, n)) for name, b in blocks.items() if b}
     return Attributions(**whole)
 
 

@@ -1,6 +1,6 @@
 """One reading of a model: its scores, the space of its path, and its engine."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -54,6 +54,8 @@ class Settings:
         Training rows that refuted a guess, and so join the sample.
     was_read : bool
         Whether ``fit`` found an engine, so that its loss after loading can be told.
+    expand : sequence of int
+        The text columns that are explained term by term.
     """
 
     categorical: Mask
@@ -67,6 +69,7 @@ class Settings:
     counterexamples: Table | None = None
     was_read: bool = False
     tol: float = 0.02
+    expand: Sequence[int] = ()
 
 
 @dataclass(frozen=True, eq=False)

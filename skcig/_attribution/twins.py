@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .._inputs.mixing import stack_rows
 from .._model.features import Features
@@ -57,9 +56,9 @@ def route_like(
     return other
 
 
-def check_same_terms(terms: NDArray[Any], features: Features, estimator: Any) -> None:
+def check_same_terms(features: Features, own: Any, other: Any) -> None:
     """The baselines of documents are kept as their terms, under one vectorizer."""
-    if not np.array_equal(terms, features.terms(estimator)):
+    if not np.array_equal(features.terms(own), features.terms(other)):
         raise ValueError(
             "for_model needs a model whose vectorizer has the same terms. Train both "
             "models on one fitted vectorizer, inside a FrozenEstimator."

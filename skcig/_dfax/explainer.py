@@ -317,6 +317,7 @@ class DFAXExplainer(BaseExplainer):
             )
         check_jobs(self.n_jobs)
         table, weights = self._fit_inputs(X, y, sample_weight)
+        self._column_names()  # refuses a term that has several columns
         setting = self.categorical_features
         discrete = declared_categorical(self._schema, table, setting)
         encoded = np.zeros(table.shape[1], dtype=bool)

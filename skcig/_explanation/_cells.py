@@ -15,6 +15,7 @@ from .._inputs import take_columns, take_rows
 from .._inputs.axes import flat_names
 from .._inputs.labels import is_mask, labels_of, selected
 from .._types import Indices, issparse
+from ._mixed import MixedTable
 
 _CELLS_PER_CHUNK = 2**20
 
@@ -62,15 +63,19 @@ def as_frame(table: Any, index: pd.Index, columns: list[str]) -> pd.DataFrame:
     return frame.set_axis(index).set_axis(columns, axis=1)
 
 
+def has_index(data: Any) -> bool:
+    return isinstance(data, pd.DataFrame | MixedTable)
+
+
 def row_labels(data: Any, n_rows: int) -> pd.Index:
     """Return the index of ``data``, or positions if it has none."""
-    return data.index if isinstance(data, pd.DataFrame) else pd.RangeIndex(n_rows)
+    return data.index if has_index(data) else pd.RangeIndex(n_rows)
 
 
 def given_index(data: Any, noted: NotedLabels) -> pd.Index | None:
     """Return the labels that the user's rows had, or None if they had none."""
     if noted is None:
-        return data.index if isinstance(data, pd.DataFrame) else None
+        return data.index if has_index(data) else None
     return None if noted is False else noted
 
 
@@ -78,7 +83,7 @@ def note_labels(X: Any, data: Any) -> NotedLabels:
     """Say what ``data`` does not tell of the labels of ``X``, which has many rows."""
     if (labels := labels_of(X)) is None:
         return False
-    return None if isinstance(data, pd.DataFrame) else labels
+    return None if has_index(data) else labels
 
 
 def take_labels(noted: NotedLabels, rows: Any) -> NotedLabels:
@@ -113,20 +118,37 @@ def _check_positions(key: pd.Index, labels: pd.Index) -> None:
 
 
 def feature_positions(key: Any, names: np.ndarray) -> list[int]:
-    """Find features by name, or by anything that indexes an array."""
+    """Find features by name, or by anything that indexes an array.
+
+    The name of a column that was expanded stands for all its terms.
+    """
     if is_mask(key):
         key = selected(pd.Index(names), key)
     if pd.api.types.infer_dtype(np.ravel(key), skipna=False) != "string":
         return np.ravel(np.arange(len(names))[key]).tolist()
     known = {name: j for j, name in enumerate(names)}
     known |= flat_names(list(names))
-    wanted = np.ravel(key).tolist()
-    for name in wanted:
-        if name not in known:
+    positions = []
+    for name in np.ravel(key).tolist():
+        if name in known:
+            positions.append(known[name])
+        elif terms := [
+            j for j, n in enumerate(names) if str(n).startswith(f"{name}: ")
+        ]:
+            positions += terms
+        else:
             close = get_close_matches(name, list(known), n=1)
             hint = f"Did you mean {close[0]!r}?" if close else "See feature_names."
             raise KeyError(f"There is no feature named {name!r}. {hint}")
-    return [known[name] for name in wanted]
+    return positions
+
+
+def feature_position(key: str | int, names: np.ndarray) -> int:
+    """Find one feature."""
+    j, *others = feature_positions(key, names)
+    if others:
+        raise ValueError(f"{key!r} was expanded. Name a term, such as {names[j]!r}.")
+    return j
 
 
 def is_repeated(table: Any) -> bool:
@@ -156,6 +178,9 @@ def take(table: Any, positions: Indices | list[int], *, axis: int) -> Any:
 
 def stack(tables: Sequence[Any]) -> Any:
     """Join rows, in a frame if any are in one, or else sparse if any are."""
+    if all(isinstance(table, MixedTable) for table in tables):
+        return MixedTable.stack(tables)
+    tables = [t.to_frame() if isinstance(t, MixedTable) else t for t in tables]
     if frames := [table for table in tables if isinstance(table, pd.DataFrame)]:
         framed = (
             table if isinstance(table, pd.DataFrame) else pd.DataFrame(dense(table))

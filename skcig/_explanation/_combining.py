@@ -10,6 +10,7 @@ import pandas as pd
 from .._inputs.labels import check_paired, plain_labels
 from .._types import issparse
 from . import _cells, _labels, _scales, _summary, _words
+from ._mixed import MixedTable
 from ._view import ERRORS, PER_CELL, PER_ROW, TOTALS, E, Viewable
 
 _MAX_NAMED = 5
@@ -23,6 +24,8 @@ def comparable(explanations: Mapping[str, E], *, exactly: bool = True) -> list[E
     The keys name them in errors. Unless they must be of ``exactly`` one quantity, they
     need only share a unit, as the log-odds against two different classes do.
     """
+    renamed = _words.with_same_hashed_words(explanations.values())
+    explanations = dict(zip(explanations, renamed))
     (name, first), *_ = explanations.items()
     for other, explanation in explanations.items():
         ours, theirs = _scale(first, exactly), _scale(explanation, exactly)
@@ -213,7 +216,7 @@ def _paired(first: E, second: E) -> E:
 
 
 def _have_same_rows(first: Viewable, second: Viewable) -> bool:
-    name = "data" if isinstance(first.data, pd.DataFrame) else "documents"
+    name = "data" if _cells.has_index(first.data) else "documents"
     ours, theirs = getattr(first, name), getattr(second, name)
     if ours is None or theirs is None:
         return False
@@ -263,6 +266,10 @@ def _common(first: Any, second: Any) -> Any:
         for j in np.flatnonzero(~is_same):
             common.isetitem(j, "")
         return common
+    if isinstance(first, MixedTable) and isinstance(second, MixedTable):
+        terms = _common(first.terms, second.terms)
+        others = _common(first.others, second.others[first.others.columns])
+        return None if terms is None else MixedTable(terms, others)
     if issparse(first) and issparse(second):
         rows, columns = (first != second).nonzero()  # which may be NaN in both
         differ = (

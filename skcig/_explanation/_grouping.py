@@ -13,7 +13,8 @@ from .._inputs import Bundle, as_table
 from .._inputs.tables import is_tensor
 from .._types import issparse
 from . import _cells
-from ._view import E
+from ._mixed import MixedTable
+from ._view import DATA, E
 
 #: The name of each group, and its columns.
 Partition: TypeAlias = tuple[list[str], list[list[int]]]
@@ -36,7 +37,7 @@ def group(table: E, partition: Partition) -> E:
         )
         errors = _scale_columns(errors, np.where(is_sum, np.nan, 1))
     merge = partial(group_data, partition=partition)
-    return table._map(merge, ("data", "_before"))._with(
+    return table._map(merge, DATA)._with(
         values=values,
         feature_names=names,
         std_errors=errors,
@@ -51,6 +52,10 @@ def group_data(data: Any, partition: Partition) -> Any:
     names, members = partition
     if issparse(data):
         return _cells.sum_columns(abs(data), members)
+    if isinstance(data, MixedTable):
+        lone = [g[0] if len(g) == 1 else -1 for g in members]
+        table = data.with_columns(_cells.sum_columns(data.terms, members), lone)
+        return table.blanked(np.less(lone, 0))
     return _cells.keep_lone_columns(data, members, "").set_axis(names, axis=1)
 
 

@@ -67,7 +67,7 @@ def _bases(table: Viewable) -> np.ndarray:
 
 def _code(data: Any) -> tuple[np.ndarray, np.ndarray | None]:
     """Return the data as floats and, if some are not numbers, as they were given."""
-    frame = pd.DataFrame(data.toarray() if issparse(data) else data)
+    frame = pd.DataFrame(data if isinstance(data, pd.DataFrame) else _cells.dense(data))
     frame = frame.infer_objects()
     is_number = frame.dtypes.map(pd.api.types.is_numeric_dtype).to_numpy(bool)
     numbers = np.empty(frame.shape)

@@ -58,7 +58,7 @@ def _check_paired(table: Viewable, other: Any, name: str) -> None:
 def _cohorts(table: Viewable, by: Any) -> tuple[Indices, pd.Index]:
     """Number each row's cohort, in sorted order. Missing values are the last one."""
     if isinstance(by, str):
-        (j,) = _cells.feature_positions(by, table.feature_names)
+        j = _cells.feature_position(by, table.feature_names)
         if not _cells.has_values(table.data, j):
             raise ValueError(
                 f"This Explanation holds no values of {by!r}. Pass a label for each "

@@ -10,7 +10,8 @@ from ._cells import NotedLabels
 
 ERRORS = ("std_errors", "_support_errors")
 TOTALS = ("base_values", "outputs", "residuals")
-PER_CELL = ("values", *ERRORS, "data", "_before", "_word_ends")
+DATA = ("data", "_before")
+PER_CELL = ("values", *ERRORS, *DATA, "_word_ends")
 PER_ROW = (*TOTALS, "targets", "documents")
 
 E = TypeVar("E", bound="Viewable")
@@ -43,6 +44,8 @@ class Viewable(Protocol):
     def _support_errors(self) -> Any: ...
     @property
     def _word_ends(self) -> Any: ...
+    @property
+    def _hashed(self) -> dict[str, list[str]] | None: ...
     @property
     def _is_log(self) -> bool: ...
     @property

@@ -17,8 +17,9 @@ from .._types import Array, issparse
 from . import _cells, _combining, _grouping, _ranking, _scales, _summary, _words
 from ._html import render
 from ._labels import summary
+from ._mixed import MixedTable
 from ._shap import to_shap, to_shap_images
-from ._view import PER_CELL, PER_ROW
+from ._view import DATA, PER_CELL, PER_ROW
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -48,7 +49,8 @@ class Explanation:
     targets : ndarray of shape (n_rows,), default=None
         The class, or the index of the output, that is explained in each row.
     data : DataFrame, ndarray or CSR matrix, default=None
-        The explained rows, shaped like ``values``.
+        The explained rows, shaped like ``values``. With ``expand``, it keeps the terms
+        sparse beside the other columns, and ``np.asarray`` gives its cells.
     std_errors : ndarray, default=None
         The standard errors of ``values``, where the engine is not exact or the
         baselines were sampled.
@@ -100,6 +102,8 @@ class Explanation:
     _bundle: Bundle | None = None
     # Like `data`: if the features are single words, where each ends in its document.
     _word_ends: Any = None
+    # For each hashed term that is named after words: its number, and then those words.
+    _hashed: dict[str, list[str]] | None = None
     # Whether a change is explained. Unlike `_before`, this outlasts a mean.
     _is_change: bool = False
     # A digest of the baselines and their weights, or None if they are unknown.
@@ -516,6 +520,8 @@ class Explanation:
         )
         if rows.ndim:
             return batch
+        if isinstance(batch.data, MixedTable):
+            batch = batch._map(lambda t: t.to_frame(self.feature_names), DATA)
         if batch._word_ends is not None:
             batch = batch._select_features(_words.in_order(batch._word_ends))
         return batch._map(_cells.drop_row_axis)

@@ -99,7 +99,7 @@ class Anatomy:
         )
 
     def count_text_steps(self, documents: Table) -> int:
-        """How many steps turn text into the matrix of its terms."""
+        """How many steps turn text into the matrix of its terms; 0 if none do."""
         data = documents
         for count, step in enumerate(self.steps, start=1):
             data = run_steps([step], data)
@@ -107,11 +107,7 @@ class Anatomy:
                 # CountVectorizer + TfidfTransformer must equal a TfidfVectorizer.
                 rest = self.steps[count:]
                 return count + (bool(rest) and isinstance(rest[0], TfidfTransformer))
-        raise ValueError(
-            "X is a sequence of texts, so the model must be a Pipeline that starts "
-            "with a vectorizer, or a Hugging Face pipeline('text-classification'). "
-            "For one column of categories, pass a frame."
-        )
+        return 0
 
 
 def join(*names: str) -> str:

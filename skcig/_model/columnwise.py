@@ -2,14 +2,16 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from sklearn import preprocessing
+from sklearn.feature_extraction import text
 from sklearn.feature_selection import SelectorMixin
 from sklearn.impute import MissingIndicator, SimpleImputer
 
@@ -34,13 +36,21 @@ _ONE_TO_ONE = (
 _N_ROWS, _MOST_ALONE = 32, 64
 _MOST_CELLS = 2**24  # in the outputs that a guess compares
 
+# In the place of a term: a column is the term that its source was, or is none.
+_KEPT, _NO_TERM = -1, -2
+_TERM = np.dtype([("vectorizer", object), ("place", np.intp)])
+
 
 @dataclass(frozen=True, eq=False)
 class Lineage:
-    """The source column, and the :class:`Kind`, of each output column."""
+    """The source column, and the :class:`Kind`, of each output column.
+
+    ``terms``, if any, hold each one's vectorizer and its place in that vocabulary.
+    """
 
     owners: Indices
     kinds: Indices
+    terms: NDArray[Any] | None = None
 
     @classmethod
     def of(cls, owners: Any, kind: Kind = Kind.VALUE) -> "Lineage":
@@ -49,17 +59,43 @@ class Lineage:
     @classmethod
     def concatenate(cls, parts: list["Lineage"]) -> "Lineage":
         owners = np.concatenate([part.owners for part in parts])
-        return cls(owners, np.concatenate([part.kinds for part in parts]))
+        kinds, terms = np.concatenate([part.kinds for part in parts]), None
+        if any(part.terms is not None for part in parts):
+            terms = np.concatenate([part.all_terms for part in parts])
+        return cls(owners, kinds, terms)
+
+    @property
+    def all_terms(self) -> NDArray[Any]:
+        return _terms(len(self.owners), _KEPT) if self.terms is None else self.terms
+
+    def made_by(self, step: Any) -> "Lineage":
+        """With the terms of a step whose inputs all come from one feature."""
+        n = len(self.owners)
+        if isinstance(step, text.CountVectorizer | text.HashingVectorizer):
+            return replace(self, terms=_terms(n, np.arange(n), step))
+        if type(step) in (text.TfidfTransformer, preprocessing.Normalizer):
+            return Lineage.of(range(n))  # they only weigh each term
+        return replace(self, terms=_terms(n, _NO_TERM))
 
     def then(self, later: "Lineage") -> "Lineage":
         """The lineage through this step and then a later one."""
-        kinds = self.kinds[later.owners]
-        return Lineage(self.owners[later.owners], np.where(kinds, kinds, later.kinds))
+        kinds, terms = self.kinds[later.owners], later.terms
+        if self.terms is not None:
+            is_kept = (own := later.all_terms)["place"] == _KEPT
+            terms = np.where(is_kept, self.terms[later.owners], own)
+        kinds = np.where(kinds, kinds, later.kinds)
+        return Lineage(self.owners[later.owners], kinds, terms)
 
     def categories(self, encoded: Mask, n_inputs: int) -> Mask:
         """The inputs that are categories, if these outputs go on to an encoder."""
         outputs = (self.kinds == Kind.CATEGORY) | (encoded & (self.kinds == Kind.VALUE))
         return np.bincount(self.owners[outputs], minlength=n_inputs) > 0
+
+
+def _terms(n: int, places: Any, vectorizer: Any = None) -> NDArray[Any]:
+    terms = np.empty(n, _TERM)
+    terms["vectorizer"], terms["place"] = vectorizer, places
+    return terms
 
 
 def guess_lineage(step: Any, X: Any, output: Any) -> Lineage | None:

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from sklearn import config_context
-from sklearn.feature_extraction.text import TfidfTransformer
 
 from .._inputs import Schema, as_table, dtypes_of, sample_rows, take_rows, unbatched
 from .._inputs.spelling import text_levels, warn_of_misspellings
 from .._storage import record
 from .._types import Array, Mask, Table
-from .anatomy import Anatomy, run_steps
+from .anatomy import run_steps
 from .changes import stale_error
+from .vectorizers import Vocabulary, anatomy_of, text_anatomy
 
 _FEW_LEVELS = 256
 
@@ -73,8 +73,7 @@ class Features:
         """From ``Schema.learn(X)``; returns the table of features too."""
         n_steps = 0
         if schema.is_documents:
-            anatomy = Anatomy.of(model)
-            n_steps = anatomy.count_text_steps(table[:1])
+            anatomy, n_steps = text_anatomy(model, table[:1])
             schema, table = Schema.learn(_vectorize(anatomy.steps[:n_steps], table))
         sample = take_rows(table, sample_rows(table, weights)).copy()
         counted = table
@@ -129,19 +128,24 @@ class Features:
             table, single = self.schema.align(X)
             return Rows(self.checked(table), single=single)
         documents, single = Schema.of_documents().align(X)
-        table = _vectorize(Anatomy.of(model).steps[: self.n_text_steps], documents)
+        table = _vectorize(self._text_steps(model), documents)
         if table.shape[1] != self.sample.shape[1]:
             raise stale_error()
         return Rows(table, documents, single)
 
     def terms(self, model: Any) -> NDArray[np.object_]:
-        """The vocabulary; x0, x1, ... if the terms have no names, as when hashed."""
-        steps = Anatomy.of(model).steps[: self.n_text_steps]
-        *_, source = (step for step in steps if not isinstance(step, TfidfTransformer))
+        """Each column's term; x0, x1, ... if the terms have no names."""
+        vocabulary = self.vocabulary(model)
         try:
-            return np.asarray(source.get_feature_names_out(), dtype=object)
+            return np.concatenate([*map(vocabulary.names, vocabulary.vectorizers)])
         except AttributeError:
             return self.schema.names.copy()
+
+    def vocabulary(self, model: Any) -> Vocabulary:
+        return Vocabulary.of_steps(self._text_steps(model))
+
+    def _text_steps(self, model: Any) -> tuple[Any, ...]:
+        return anatomy_of(model, self.n_text_steps).steps[: self.n_text_steps]
 
 
 def _long_categories(table: Table) -> list[int]:

@@ -45,7 +45,11 @@ class Feed:
 
     @classmethod
     def of(
-        cls, first: Any, schema: Schema, optional: Sequence[int], offset: int | None
+        cls,
+        first: Any,
+        schema: Schema,
+        optional: Sequence[int],
+        offset: list[int] | None,
     ) -> "Feed":
         """Match the columns to ``first``, withholding ``optional`` ones it lacks."""
         every, library = np.arange(len(schema.names)), library_of(first)
@@ -55,7 +59,7 @@ class Feed:
             if expected == len(every) - len(optional):
                 every = np.setdiff1d(every, optional)
             elif expected and offset is not None and not library.offset_can_be_feature:
-                every = every[every != offset]
+                every = np.setdiff1d(every, offset)
             if expected not in (None, len(every)):
                 beside = " beside the offset" * (len(every) < len(schema.names))
                 raise ValueError(

@@ -31,6 +31,7 @@ from .pipelines import encoded_columns
 from .predictor import Call
 from .readouts import Readout
 from .space import StepCache
+from .vectorizers import anatomy_of
 
 _N_PROBES = 16  # the rows on which every call checks the model
 
@@ -57,8 +58,8 @@ class Calling:
         pandas frame for a polars one.
     answers : ndarray or None
         The model's outputs for the sample, by which a change in it is noticed.
-    offset : int or None
-        The column that is added to the model's margin.
+    offset : list of int or None
+        The columns that are added to the model's margins.
     y_names : list or None
         The names of several outputs, if ``fit`` was given a frame of them.
     """
@@ -70,7 +71,7 @@ class Calling:
     needs_original_dtypes: bool = False
     needs_array: bool = True
     answers: NDArray[Any] | None = None
-    offset: int | None = None
+    offset: list[int] | None = None
     needs_pandas: bool = False
     select: Any = None
     y_names: list[Any] | None = None
@@ -97,7 +98,7 @@ class FittedModel:
 
     def __init__(self, estimator: Any, features: Features, calling: Calling) -> None:
         """Inspect a model on the sample of its features."""
-        anatomy = Anatomy.of(estimator).without(features.n_text_steps)
+        anatomy = anatomy_of(estimator, n := features.n_text_steps).without(n)
         sample, schema = features.sample, features.schema
         own = replace(schema, needs_original_dtypes=calling.needs_original_dtypes)
         own = replace(own, polars=schema.polars and not calling.needs_pandas)

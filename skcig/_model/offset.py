@@ -1,4 +1,4 @@
-"""A model with a column of the table added to its margin, such as a log exposure."""
+"""A model with columns of the table added to its margins, such as a log exposure."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -20,21 +20,24 @@ from .readouts import Margins, Readout
 class WithOffset(Library):
     """Stands in for the user's whole model, and takes the whole table.
 
-    ``feed`` gives the model its own columns, and ``column`` is the offset's position.
+    ``feed`` gives the model its own columns. ``columns`` hold each margin's offset.
     """
 
-    def __init__(self, model: Any, feed: Feed, column: int, sample: Table) -> None:
+    def __init__(
+        self, model: Any, feed: Feed, columns: list[int], sample: Table
+    ) -> None:
         super().__init__(self)
-        self._estimator, self._feed, self._column = model, feed, column
+        self._estimator, self._feed, self._columns = model, feed, columns
         self._anatomy = Anatomy.of(model)
         self._sample = self._input(sample)
         self._final, self._own = open_model(self._anatomy.final, self._sample)
+        self._zeros = _as_given(np.zeros((sample.shape[0], len(columns))))
 
     def predictor_like(self, plain: Predictor) -> Predictor:
         """The calls with the offset, given those of the final model without it."""
-        zeros = np.zeros(np.shape(self._sample)[0])
-        if self._final.prediction_with_offset(self._sample, zeros) is None:
-            _ = self._readout  # refuses a model that has no place for one offset
+        X, zeros = self._sample, self._zeros
+        if zeros.ndim > 1 or self._final.prediction_with_offset(X, zeros) is None:
+            _ = self._readout  # refuses a model that has no place for these offsets
         own = Predictor(plain.classes, margin=self._margin, caveat=plain.caveat)
         if plain.classes is None:
             return replace(own, value=self._prediction)
@@ -46,23 +49,24 @@ class WithOffset(Library):
     def read(self, X: Any, engine: str) -> Description:
         assert self._own.margin is not None
         # Some libraries take an offset in place of their own intercept.
-        zeros = np.zeros(np.shape(self._sample)[0])
-        given = self._final.margin_with_offset(self._sample, zeros)
-        shift = float(np.median(given - np.asarray(self._own.margin(self._sample))))
+        given = self._final.margin_with_offset(self._sample, self._zeros)
+        shift = np.median(given - np.asarray(self._own.margin(self._sample)), axis=0)
         columns = Columnwise(self._feed, self._feed.columns)
-        offsets = Columnwise(self._offsets, [self._column])
+        offsets = Columnwise(self._offsets, self._columns)
         return Sum(
             {
                 "model": Chain([columns, Model(self._estimator, "decision_function")]),
-                "offset": Chain([offsets, Linear([1.0], shift)]),
+                "offset": Chain([offsets, Linear(np.eye(len(self._columns)), shift)]),
             }
         )
 
     def _offsets(self, table: Table) -> Array:
-        """The column, of shape (n, 1)."""
-        name = self._feed.schema.names[self._column]
+        return np.hstack([self._offset(table, j) for j in self._columns])
+
+    def _offset(self, table: Table, column: int) -> Array:
+        name = self._feed.schema.names[column]
         try:
-            values = np.asarray(dense(take_columns(table, [self._column])), np.float64)
+            values = np.asarray(dense(take_columns(table, [column])), np.float64)
         except (TypeError, ValueError) as error:
             raise ValueError(f"The offset {name!r} must hold numbers.") from error
         if not np.isfinite(values).all():
@@ -76,15 +80,16 @@ class WithOffset(Library):
         return run_steps(self._anatomy.steps, self._feed(table))
 
     def _margin(self, table: Table) -> Any:
-        offsets = self._offsets(table)[:, 0]
+        offsets = _as_given(self._offsets(table))
         return self._final.margin_with_offset(self._input(table), offsets)
 
     def _prediction(self, table: Table) -> Any:
-        X, offsets = self._input(table), self._offsets(table)[:, 0]
+        X, offsets = self._input(table), _as_given(self._offsets(table))
         if (own := self._final.prediction_with_offset(X, offsets)) is not None:
             return own
         margin: Any = self._final.margin_with_offset(X, offsets)
-        return self._readout.natural(margin[:, None])[:, -1].astype(margin.dtype)
+        natural = self._readout.natural(margin.reshape(len(margin), -1))
+        return _as_given(natural[:, -len(self._columns) :]).astype(margin.dtype)
 
     @cached_property
     def _readout(self) -> Readout:
@@ -106,12 +111,22 @@ class WithOffset(Library):
         if self._own.value is not None:  # it has a link that is known, or none at all
             is_margin = np.array_equal(self._own.value(X), readout.function(X))
             is_known = readout.method == "predict" or is_margin
-        if readout.n_scores > 1 or not is_known:
+        if not is_known:
             raise ValueError(
-                "offset needs a model with one margin a row, and a link from that to "
-                "its prediction: a regressor of one output, or a classifier of two "
-                "classes."
+                "offset needs a model with a known link from its margin to its "
+                "prediction, such as a logarithm, a logit or a softmax."
             )
-        if self._final.margin_with_offset(X, np.zeros(np.shape(X)[0])) is None:
+        if readout.n_scores != len(self._columns):
+            raise ValueError(
+                f"offset must name a column for each of the model's margins: "
+                f"{readout.n_scores}, and not {len(self._columns)}. Two classes have "
+                "one margin. More have one each, in the order of classes_."
+            )
+        if self._final.margin_with_offset(X, self._zeros) is None:
             raise takes_none
         return readout
+
+
+def _as_given(columns: Array) -> Array:
+    """Libraries take and give one margin a row as a 1-D array."""
+    return columns[:, 0] if columns.shape[1] == 1 else columns

@@ -110,6 +110,7 @@ def _split_step(step: Any, X: Any, output: Any, n_owners: int, guesses: bool) ->
         lineage = Lineage.of(np.zeros(width(output)))
         if guesses:  # but the guess knows the encoders
             lineage = guess_lineage(step, X, output) or lineage
+        lineage = lineage.made_by(step)
     if lineage is not None:
         return Split((step,), (), lineage)
     # A library's own step that is not listed mixes columns, whatever these rows show.

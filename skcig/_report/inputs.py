@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._explanation import _cells, _labels
+from .._explanation import _cells, _grouping, _labels
+from .._explanation.explanation import Explanation
 from .._inputs import as_table, dense
 from .._inputs.labels import check_paired
 from .._types import Indices, Table
@@ -19,6 +20,7 @@ MAX_ROWS = 5000
 _MAX_CELLS = 10**7
 _MAX_COHORTS = 30
 _MAX_CASES = 1000
+_MAX_TERMS = 200
 
 NOT_A_TABLE = (
     "A Report describes the columns of one table, so X must be a frame or a 2-D array. "
@@ -51,11 +53,24 @@ def read_table(X: Any) -> Table:
     return table
 
 
-def sample(table: Table) -> Indices:
+def sample(table: Table, n_columns: int) -> Indices:
     """Return all the rows, or a random few thousand: the same ones every time."""
-    n_rows, n_columns = table.shape
+    n_rows = table.shape[0]
     size = min(n_rows, MAX_ROWS, max(20 * MIN_ROWS, _MAX_CELLS // max(n_columns, 1)))
     return np.sort(np.random.default_rng(0).choice(n_rows, size, replace=False))
+
+
+def pooled_terms(explanation: Explanation) -> _grouping.Partition:
+    """The other columns, the leading common terms, and the rest of the terms as one."""
+    names, data = explanation.feature_names, explanation.data
+    is_common = np.ravel((data.terms != 0).sum(axis=0)) >= MIN_ROWS
+    sizes = explanation.importance().to_numpy() * is_common
+    leading = np.argsort(-sizes, kind="stable")[:_MAX_TERMS]
+    kept = np.union1d(leading[sizes[leading] > 0], data.others.columns).astype(np.intp)
+    groups = {names[j]: [j] for j in kept}
+    if len(rest := np.setdiff1d(np.arange(len(names)), kept)):
+        groups["(other terms)"] = rest.tolist()
+    return list(groups), list(groups.values())
 
 
 def paired(X: Any, table: Table, given: Any, name: str) -> pd.Series | pd.DataFrame:

@@ -13,7 +13,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._base import BaseExplainer
 from .._chunks import slices
-from .._explanation import _cells
+from .._explanation import _cells, _grouping
+from .._explanation._mixed import MixedTable
 from .._explanation.explanation import Explanation
 from .._inputs import dense, take_rows
 from .._inputs.classes import is_predicted
@@ -84,7 +85,10 @@ class Report:
             )
         check_is_fitted(explainer)
         table = inputs.read_table(X)
-        rows = inputs.sample(table)
+        n_features = table.shape[1]
+        if getattr(explainer, "expand", None) is not None:
+            n_features = len(explainer.get_feature_names_out())
+        rows = inputs.sample(table, n_features)
         self._explainer: Any = explainer
         self._title, self._n_rows = title, table.shape[0]
         self._sample = take_rows(table, rows)
@@ -93,6 +97,7 @@ class Report:
         self._cases = take_rows(table, listed)
         self._case_labels = _cells.row_labels(table, table.shape[0])[listed]
         self._y = None if y is None else inputs.paired(X, table, y, "y").iloc[rows]
+        self._terms: _grouping.Partition | None = None
         self._html = ""
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the real work will give them again
@@ -208,6 +213,12 @@ class Report:
             )
         return found
 
+    def _with_few_terms(self, whole: Explanation) -> Explanation:
+        """Pool the minor terms, and the rare ones, which may tell whose text it is."""
+        if self._terms is None:  # chosen once, so that all the sections agree
+            self._terms = inputs.pooled_terms(whole)
+        return _grouping.group(whole, self._terms)._with(_hashed=None)
+
     def _explain(
         self, task: str, table: Table, *, target: Any = None, y: Any = None
     ) -> Explanation:
@@ -229,6 +240,8 @@ class Report:
                 )
                 progress.update(chunk.shape[0])
         whole = Explanation.concat(parts)
+        if isinstance(whole.data, MixedTable):
+            whole = self._with_few_terms(whole)
         tables = {
             name: getattr(whole, name) for name in ("values", "data", "std_errors")
         }

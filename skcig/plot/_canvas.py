@@ -189,7 +189,7 @@ def position(feature: str | int, names: np.ndarray) -> int:
     """Find one feature."""
     if np.ndim(feature):
         raise TypeError(f"Pass the name or position of one feature, got {feature!r}.")
-    return _cells.feature_positions(feature, names)[0]
+    return _cells.feature_position(feature, names)
 
 
 def largest(sizes: Iterable[float], max_display: int | None) -> np.ndarray:

@@ -9,7 +9,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 import xgboost
 from numpy.testing import assert_allclose
-from scipy.special import expit
+from scipy.special import expit, softmax
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import PoissonRegressor
 from sklearn.pipeline import make_pipeline
@@ -147,7 +147,7 @@ def test_what_cannot_take_an_offset_is_refused():
         fit(PoissonRegressor().fit(OWN, COUNTS))
     with pytest.raises(ValueError, match="needs a fitted model"):
         fit(xgboost.XGBRegressor())
-    with pytest.raises(ValueError, match="one margin a row"):
+    with pytest.raises(ValueError, match="margins: 3, and not 1"):
         fit(xgboost.XGBClassifier(n_estimators=2).fit(OWN, COUNTS % 3))
     with pytest.raises(ValueError, match=r"offset names \['years'\]"):
         fit(lgbm()[0], offset="years")
@@ -173,6 +173,46 @@ def test_a_regressor_with_no_link(output):
         assert explainer.stages_["exact"].all()
         assert_allclose(explanation.outputs, expected, atol=1e-4)
         assert_allclose(explanation.values[:, 1], OFFSET - OFFSET.mean(), atol=1e-5)
+
+
+def several_classes(name, y, offsets):
+    """A model, and its probabilities for some rows and their offsets."""
+    if name == "xgboost":
+        model = xgboost.XGBClassifier(n_estimators=4).fit(OWN, y, base_margin=offsets)
+        return model, lambda X, o: model.predict_proba(X, base_margin=o)
+    if name == "catboost":
+        model = catboost.CatBoostClassifier(**CAT).fit(OWN, y, baseline=offsets)
+        return model, lambda X, o: model.predict_proba(catboost.Pool(X, baseline=o))
+    model = lightgbm.LGBMClassifier(n_estimators=4, verbose=-1)
+    model.fit(OWN, y, init_score=offsets)
+    return model, lambda X, o: softmax(model.predict(X, raw_score=True) + o, axis=1)
+
+
+@pytest.mark.parametrize("output", ["logit", "probability"])
+@pytest.mark.parametrize("name", ["xgboost", "lightgbm", "catboost"])
+def test_each_class_has_an_offset(name, output):
+    frame = OWN.assign(c=OFFSET, a=OFFSET[::-1], b=np.roll(OFFSET, 7))
+    model, predict = several_classes(
+        name, COUNTS % 3, frame[["a", "b", "c"]].to_numpy()
+    )
+
+    def f(X):
+        own = pd.DataFrame(X[:, :2], columns=OWN.columns)
+        p = predict(own, X[:, [3, 4, 2]]).astype(float)
+        return (
+            np.log(p[:, 2]) - np.log(p).mean(axis=1) if output == "logit" else p[:, 2]
+        )
+
+    explainer = IGExplainer(
+        model, baseline=frame[-3:], offset=["a", "b", "c"], output=output, target=2
+    )
+    explanation = pickle.loads(pickle.dumps(explainer.fit(frame))).explain(frame[1:4])
+    rows, baselines = frame[1:4].to_numpy(), frame[-3:].to_numpy()
+    assert_allclose(explanation.outputs, f(rows), atol=1e-5)
+    weights = np.full(3, 1 / 3)
+    expected = [staircase(f, x, baselines, weights, n_steps=1001) for x in rows]
+    assert_near(explanation.values, expected)
+    assert "trees" in set(explainer.stages_["engine"])
 
 
 def test_a_binomial_glm_has_a_log_loss():

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -22,13 +21,14 @@ from ._attribution.neutral import Population
 from ._attribution.results import Attributions, gather
 from ._attribution.route import Route, Settings
 from ._attribution.targets import Targets
+from ._attribution.terms import Documents, Expansion, terms_of
 from ._attribution.twins import check_same_terms, output_of, route_like
 from ._attribution.words import attribute_text, read_words
 from ._attribution.yardstick import held_out_score
 from ._base import BaseExplainer
 from ._chunks import map_chunks, rows_per_chunk
 from ._explanation._lines import check_size
-from ._explanation._references import tags_of
+from ._explanation._references import Tags, tags_of
 from ._explanation.explanation import Explanation
 from ._explanation.interactions import Interactions
 from ._inputs import Schema, check_sample_weight, declared_categorical, dense, digest_of
@@ -36,7 +36,13 @@ from ._inputs.labels import by_name, check_paired
 from ._model.features import Rows
 from ._model.fitted import Calling
 from ._model.fitting import is_fitted
-from ._parameters import check_choice, check_jobs, check_number, draw_seed
+from ._parameters import (
+    check_choice,
+    check_columns,
+    check_jobs,
+    check_number,
+    draw_seed,
+)
 from ._types import Array, Indices, Matrix, Sparse, Table
 from ._warnings import warn
 
@@ -50,6 +56,7 @@ class PathExplainer(BaseExplainer):
 
     target: Any
     offset: Any
+    expand: Any
     output: str
     returns: str
     select: Any
@@ -88,9 +95,10 @@ class PathExplainer(BaseExplainer):
         Returns
         -------
         values : ndarray of shape (n_rows, n_features)
-            A CSR matrix if the explainer was fitted on sparse data or documents.
+            A CSR matrix if the explainer was fitted on sparse data or documents, or
+            with ``expand``.
         """
-        return self._attribute(self._read(X).table)[0].values
+        return self._by_term(self._attribute(self._read(X).table)[0]).values
 
     def explain(self, X: Any, *, target: Any = None, versus: Any = None) -> Explanation:
         """Explain one row or many.
@@ -143,10 +151,7 @@ class PathExplainer(BaseExplainer):
         result, targets = self._gather(
             self._change_chunk, targets, old.table, new.table
         )
-        shown = self._schema.shaped(old.table.copy())
-        return self._explanation(
-            new, result, targets, versus, _before=shown, _reference=None
-        )
+        return self._explanation(new, result, targets, versus, before=old)
 
     def explain_loss(
         self, X: Any, y: Any, loss: str = "auto", *, target: Any = None
@@ -205,9 +210,10 @@ class PathExplainer(BaseExplainer):
         -------
         interactions : Interactions
             A symmetric matrix for each row, whose lines add up to :meth:`explain`.
+            A column of ``expand`` stays whole.
         """
         rows = self._align(X, target=target, versus=versus)
-        table, names = rows.table, self.get_feature_names_out()
+        table, names = rows.table, self._column_names()
         named = np.arange(len(names))
         if features is not None:
             schema = Schema(pd.DataFrame(columns=names), names.shape)
@@ -256,7 +262,7 @@ class PathExplainer(BaseExplainer):
         for name in {"n_features_in_", "feature_names_in_"} & set(vars(self)):
             setattr(twin, name, getattr(self, name))
         if self._features.n_text_steps:
-            check_same_terms(self.get_feature_names_out(), self._features, estimator)
+            check_same_terms(self._features, self.estimator_, estimator)
         X = replace(schema, needs_original_dtypes=bool(schema.held)).native(sample)
         calling = replace(self._calling, transform_output=None, answers=None)
         twin._fit_model(X, None, sample, None, calling)
@@ -317,11 +323,10 @@ class PathExplainer(BaseExplainer):
             tol=self.tol,
             seed=draw_seed(self.random_state),
             smoothing=0.0 if clips else float(self.smoothing),
+            expand=self._positions("expand") or (),
         )
-        offset, optional = None, columns
-        if self.offset is not None:
-            offset = int(schema.positions([self.offset], parameter="offset")[0])
-            optional = sorted({*columns, offset})
+        offset = self._positions("offset")
+        optional = sorted({*columns, *(offset or ())})
         calling = Calling(optional, self.returns, offset=offset, select=self.select)
         self._fit_model(X, y, table, frequencies, calling)
         if self._model.caveat:
@@ -331,7 +336,14 @@ class PathExplainer(BaseExplainer):
         )
         if self.target is not None:
             Targets.of(self._route, self.target, None, 1)
+        _ = self._terms  # refuses a column that cannot be expanded
         return Population(table, scores, frequencies), groups
+
+    def _positions(self, parameter: str) -> list[int] | None:
+        keys = getattr(self, parameter)
+        if keys is None or not np.size(keys):
+            return None
+        return self._schema.positions(keys, parameter=parameter).tolist()
 
     def _set_reference(self, baselines: Population, reference: Reference) -> None:
         """Store the baselines, whose frequencies are their weights within a group."""
@@ -354,10 +366,8 @@ class PathExplainer(BaseExplainer):
         check_number("n_steps", self.n_steps, "[1, inf)", integer=True, also=[None])
         check_number("tol", self.tol, "(0, 1)")
         check_jobs(self.n_jobs)
-        if self.offset is not None and not isinstance(self.offset, str | Integral):
-            raise ValueError(
-                "offset must be the name or the position of a column of X."
-            )
+        check_columns("offset", self.offset)
+        check_columns("expand", self.expand)
         if self.offset is not None and not is_fitted(self.estimator):
             raise ValueError(
                 "offset needs a fitted model: train it with that offset first."
@@ -374,6 +384,20 @@ class PathExplainer(BaseExplainer):
         table, weights = self.baselines_, self.baseline_weights_
         table = table.reshape(len(table), -1) if table.ndim > 2 else table
         return Attributor.of(self._route, self._reference, table, weights)
+
+    @cached_property
+    def _terms(self) -> Documents | Expansion | None:
+        return terms_of(self._route)
+
+    @property
+    def _expansion(self) -> Expansion | None:
+        return self._terms if isinstance(self._terms, Expansion) else None
+
+    def _by_term(self, result: Attributions) -> Attributions:
+        return self._terms.by_term(result) if self._terms else result
+
+    def _term_names(self) -> Any:
+        return self._terms.names.copy() if self._terms else None
 
     def _explain_words(self, X: Any, target: Any, versus: Any) -> Explanation:
         rows, texts = read_words(self._model, X)
@@ -438,15 +462,14 @@ class PathExplainer(BaseExplainer):
         targets: Targets,
         versus: Any,
         support_errors: Array | None = None,
+        before: Rows | None = None,
         **private: Any,
     ) -> Explanation:
-        groups = np.zeros(len(targets.chosen), dtype=np.intp)
-        if "_reference" not in private and not self._schema.is_documents:
-            groups = self._reference.context.known_codes(rows.table)
-        rivals = [] if targets.rivals is None else [targets.rivals]
+        result = self._by_term(result)
         private = {
             "_is_log": self._route.readout.is_log_margin,
-            "_reference": tags_of(self._digest, groups, *rivals),
+            "_reference": None if before else self._tags(rows.table, targets),
+            "_before": before and self._schema.shaped(before.table.copy()),
             "_support_errors": self._schema.shaped(support_errors),
         } | private
         explanation = Explanation(
@@ -465,6 +488,8 @@ class PathExplainer(BaseExplainer):
             _bundle=self._schema.bundle,
             **private,
         )
+        if self._terms:
+            explanation = self._terms.shown(explanation, rows, *filter(None, [before]))
         return explanation._of_rows(rows.given, rows.single)
 
     def _warn_if_own_baseline(self, table: Table) -> None:
@@ -478,11 +503,16 @@ class PathExplainer(BaseExplainer):
                 "such as baseline='zeros'."
             )
 
+    def _tags(self, table: Table, targets: Targets) -> Tags:
+        """Equal for rows whose explanations can be subtracted."""
+        rivals = [] if targets.rivals is None else [targets.rivals]
+        if self._schema.is_documents:
+            return tags_of("mask", np.zeros(table.shape[0], np.intp), *rivals)
+        groups = self._reference.context.known_codes(table)
+        return tags_of(self._digest, groups, *rivals)
+
     @cached_property
     def _digest(self) -> str:
-        """Equal for explainers whose explanations can be subtracted."""
-        if self._schema.is_documents:
-            return "mask"
         return digest_of(self._attributor.baselines.table, self.baseline_weights_)
 
     def _unfitted_twin(self, estimator: Any) -> Any:
@@ -501,7 +531,7 @@ class PathExplainer(BaseExplainer):
         n_outputs = len(self._model.output_classes) or self._route.readout.n_scores
         has_several = self._model.classes is None and self.target is None
         targets = range(n_outputs) if has_several else [None]
-        return [self._attribute(table, target)[0].values for target in targets]
+        return [self._by_term(self._attribute(table, t)[0]).values for t in targets]
 
     # What follows are methods of the explainer, which can be sent to another process.
 
@@ -514,12 +544,12 @@ class PathExplainer(BaseExplainer):
     ) -> Attributions:
         is_loss = isinstance(targets, Outcomes)
         attributor = self._attributor.for_losses if is_loss else self._attributor
-        return attributor.attribute(table, groups, targets, held)
+        return attributor.attribute(table, groups, targets, held, self._expansion)
 
     def _change_chunk(
         self, after: Table, before: Table, targets: Targets
     ) -> Attributions:
-        return attribute_change(self._route, before, after, targets)
+        return attribute_change(self._route, before, after, targets, self._expansion)
 
     def _text_chunk(self, ends: Table, texts: Any, targets: Targets) -> Attributions:
         return attribute_text(self._route, ends, texts, targets)

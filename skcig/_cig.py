@@ -25,6 +25,7 @@ from ._attribution.training import TrainingOutputs
 from ._model.readouts import Probabilistic, Regression
 from ._parameters import check_choice, check_number
 from ._path_explainer import PathExplainer
+from ._path_state import PathState
 from ._reference import UnreachableError
 from ._types import Array, Indices
 
@@ -364,7 +365,7 @@ class CIGExplainer(PathExplainer):
         position = int(Targets.of(self._route, self.target, None, 1).chosen[0])
         return position if position >= 0 else None
 
-    def _adopt(self, source: "PathExplainer") -> None:
+    def _adopt(self, source: PathState) -> None:
         """The baselines were neutral for another model, so say what they are now."""
         assert isinstance(source, CIGExplainer)
         readout, groups = self._route.readout, self._reference.groups

@@ -1,77 +1,38 @@
-"""What CIG and IG share: integrating from a weighted reference, and checking it."""
+"""The questions that CIG and IG answer, by integrating from their reference."""
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn import clone
 from sklearn.utils.validation import check_is_fitted
 
-from ._attribution.attributor import Attributor, Reference
+from ._attribution.attributor import Attributor
 from ._attribution.change import attribute_change, check_pairs
-from ._attribution.choosing import ENGINES, choose_route, reopen_route, stage_frame
-from ._attribution.context import Context
+from ._attribution.choosing import stage_frame
 from ._attribution.gate import warn_of_errors, warn_of_residuals
 from ._attribution.halves import with_support_errors
 from ._attribution.loss import Outcomes
-from ._attribution.neutral import Population
 from ._attribution.results import Attributions, gather
-from ._attribution.route import Route, Settings
 from ._attribution.targets import Targets
-from ._attribution.terms import Documents, Expansion, terms_of
-from ._attribution.twins import check_same_terms, output_of, route_like
 from ._attribution.words import attribute_text, read_words
 from ._attribution.yardstick import held_out_score
-from ._base import BaseExplainer
 from ._chunks import map_chunks, rows_per_chunk
 from ._explanation._lines import check_size
-from ._explanation._references import Tags, tags_of
 from ._explanation.explanation import Explanation
 from ._explanation.interactions import Interactions
-from ._inputs import Schema, check_sample_weight, declared_categorical, dense, digest_of
+from ._inputs import Schema, check_sample_weight, dense, digest_of
 from ._inputs.labels import by_name, check_paired
 from ._model.features import Rows
-from ._model.fitted import Calling
-from ._model.fitting import is_fitted
-from ._parameters import (
-    check_choice,
-    check_columns,
-    check_jobs,
-    check_number,
-    draw_seed,
-)
+from ._path_state import PathState
 from ._types import Array, Indices, Matrix, Sparse, Table
 from ._warnings import warn
 
 
-class PathExplainer(BaseExplainer):
-    """Base class of the explainers that integrate gradients along paths.
-
-    A subclass's ``fit`` calls :meth:`_fit_population`, chooses baselines from the
-    result, and hands them to :meth:`_set_reference`.
-    """
-
-    target: Any
-    offset: Any
-    expand: Any
-    output: str
-    returns: str
-    select: Any
-    smoothing: float | str
-    categorical_features: Any
-    engine: str
-    tol: float
-    n_steps: int | None
-    n_jobs: int | None
-    verbose: bool
-    random_state: Any
-    _settings: Settings
-    _reference: Reference
-
-    _learned = (*BaseExplainer._learned, "_settings", "_reference")
+class PathExplainer(PathState):
+    """Base class of the explainers that integrate gradients along paths."""
 
     @property
     def engine_(self) -> str:
@@ -236,48 +197,6 @@ class PathExplainer(BaseExplainer):
             targets=targets.labels(self._route),
         )._of_rows(X, rows.single)
 
-    def for_model(self, estimator: Any) -> Any:
-        """Make an explainer of another model, on the same baselines and quantity.
-
-        The difference of the two explanations then blames only the features that the
-        models treat differently.
-
-        Parameters
-        ----------
-        estimator : object
-            A fitted model that takes the same columns, and has the same classes.
-
-        Returns
-        -------
-        explainer : object
-            A fitted explainer of the same class. This one stays as it is.
-        """
-        check_is_fitted(self)
-        twin, schema, sample = (
-            self._unfitted_twin(estimator),
-            self._schema,
-            self._model.sample,
-        )
-        twin.estimator_, twin._features = estimator, self._features
-        for name in {"n_features_in_", "feature_names_in_"} & set(vars(self)):
-            setattr(twin, name, getattr(self, name))
-        if self._features.n_text_steps:
-            check_same_terms(self._features, self.estimator_, estimator)
-        X = replace(schema, needs_original_dtypes=bool(schema.held)).native(sample)
-        calling = replace(self._calling, transform_output=None, answers=None)
-        twin._fit_model(X, None, sample, None, calling)
-        baselines = self._attributor.baselines
-        twin._route = route_like(
-            self._route, self._reference, twin._model, baselines.table
-        )
-        baselines = replace(baselines, scores=twin._route.scores(baselines.table))
-        reference = replace(
-            self._reference, scores=baselines.scores, errors=None, units=None
-        )
-        twin._set_reference(baselines, reference)
-        twin._adopt(self)
-        return twin._finish_fit()
-
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Measure how close the attributions are to those that held-out rows give.
 
@@ -305,99 +224,8 @@ class PathExplainer(BaseExplainer):
         self._check_model()
         return held_out_score(self._attributor, table, frequencies, self._attribute)
 
-    def _fit_population(
-        self, X: Any, y: Any, sample_weight: Any, context: Any = None
-    ) -> tuple[Population, Context]:
-        """Fit everything but the reference, and score the training rows."""
-        table, frequencies = self._fit_inputs(X, y, sample_weight)
-        schema, columns = self._schema, []
-        if context is not None:
-            columns = schema.positions(context, parameter="context").tolist()
-        groups = Context.learn(columns, schema, table, frequencies)
-        clips = isinstance(self.smoothing, str)
-        settings = Settings(
-            categorical=declared_categorical(schema, table, self.categorical_features),
-            output=self.output,
-            engine=self.engine,
-            n_steps=self.n_steps,
-            tol=self.tol,
-            seed=draw_seed(self.random_state),
-            smoothing=0.0 if clips else float(self.smoothing),
-            expand=self._positions("expand") or (),
-        )
-        offset = self._positions("offset")
-        optional = sorted({*columns, *(offset or ())})
-        calling = Calling(optional, self.returns, offset=offset, select=self.select)
-        self._fit_model(X, y, table, frequencies, calling)
-        if self._model.caveat:
-            warn(self._model.caveat)
-        self._route, scores = choose_route(
-            self._model, settings, table, frequencies, clips=clips
-        )
-        if self.target is not None:
-            Targets.of(self._route, self.target, None, 1)
-        _ = self._terms  # refuses a column that cannot be expanded
-        return Population(table, scores, frequencies), groups
-
-    def _positions(self, parameter: str) -> list[int] | None:
-        keys = getattr(self, parameter)
-        if keys is None or not np.size(keys):
-            return None
-        return self._schema.positions(keys, parameter=parameter).tolist()
-
-    def _set_reference(self, baselines: Population, reference: Reference) -> None:
-        """Store the baselines, whose frequencies are their weights within a group."""
-        self._forget_identifiers(self._route.categories)
-        self.baselines_ = self._schema.shaped(self._features.trimmed(baselines.table))
-        self.baseline_weights_ = baselines.frequencies
-        settings = replace(
-            self._route.settings, was_read=not self._route.part.is_black_box
-        )
-        if (rows := settings.counterexamples) is not None:
-            settings = replace(settings, counterexamples=self._features.trimmed(rows))
-        self._settings, self._reference = settings, reference
-        _ = self._attributor.integrators
-
-    def _check_common_parameters(self) -> None:
-        check_choice("output", self.output, ("auto", "logit", "probability", "margin"))
-        check_choice("returns", self.returns, ("auto", "value", "logit", "probability"))
-        check_choice("engine", self.engine, ("auto", *ENGINES))
-        check_number("smoothing", self.smoothing, "[0, 1)", also=["auto"])
-        check_number("n_steps", self.n_steps, "[1, inf)", integer=True, also=[None])
-        check_number("tol", self.tol, "(0, 1)")
-        check_jobs(self.n_jobs)
-        check_columns("offset", self.offset)
-        check_columns("expand", self.expand)
-        if self.offset is not None and not is_fitted(self.estimator):
-            raise ValueError(
-                "offset needs a fitted model: train it with that offset first."
-            )
-        if not isinstance(self.target, tuple) and np.ndim(self.target):
-            raise ValueError("target must be one value. For one a row, call explain.")
-
-    @cached_property
-    def _route(self) -> Route:
-        return reopen_route(self._model, self._settings)
-
-    @cached_property
-    def _attributor(self) -> Attributor:
-        table, weights = self.baselines_, self.baseline_weights_
-        table = table.reshape(len(table), -1) if table.ndim > 2 else table
-        return Attributor.of(self._route, self._reference, table, weights)
-
-    @cached_property
-    def _terms(self) -> Documents | Expansion | None:
-        return terms_of(self._route)
-
-    @property
-    def _expansion(self) -> Expansion | None:
-        return self._terms if isinstance(self._terms, Expansion) else None
-
     def _by_term(self, result: Attributions) -> Attributions:
         return self._terms.by_term(result) if self._terms else result
-
-    def _term_names(self) -> Any:
-        return self._terms.names.copy() if self._terms else None
 
     def _explain_words(self, X: Any, target: Any, versus: Any) -> Explanation:
         rows, texts = read_words(self._model, X)
@@ -502,29 +330,6 @@ class PathExplainer(BaseExplainer):
                 "attribution is 0. Fit on many rows, or give IGExplainer a baseline, "
                 "such as baseline='zeros'."
             )
-
-    def _tags(self, table: Table, targets: Targets) -> Tags:
-        """Equal for rows whose explanations can be subtracted."""
-        rivals = [] if targets.rivals is None else [targets.rivals]
-        if self._schema.is_documents:
-            return tags_of("mask", np.zeros(table.shape[0], np.intp), *rivals)
-        groups = self._reference.context.known_codes(table)
-        return tags_of(self._digest, groups, *rivals)
-
-    @cached_property
-    def _digest(self) -> str:
-        return digest_of(self._attributor.baselines.table, self.baseline_weights_)
-
-    def _unfitted_twin(self, estimator: Any) -> Any:
-        """A clone for another model, whose ``output`` names this one's quantity."""
-        if not is_fitted(estimator):
-            raise ValueError("for_model needs a fitted model. Fit it first.")
-        return clone(self).set_params(
-            estimator=estimator, output=output_of(self._route)
-        )
-
-    def _adopt(self, source: "PathExplainer") -> None:
-        """Take what else ``source`` learned with its baselines."""
 
     def _values_by_output(self, table: Table) -> list[Matrix]:
         # With no target, a model of several outputs is explained for each in turn.

@@ -85,10 +85,13 @@ def pack(value: Any) -> Any:
 def pack_rows(fields: dict[str, Any]) -> Any:
     """As :func:`pack`, for results, whose frames need not list other rows' ids."""
     frames = {k: v for k, v in fields.items() if isinstance(v, pd.DataFrame)}
-    for name, frame in frames.items():
-        ids = [j for j, dtype in enumerate(frame.dtypes) if lists_ids(dtype)]
-        frames[name] = without_unused(frame, ids)
-    return pack(fields | frames)
+    return pack(fields | {k: without_other_ids(v) for k, v in frames.items()})
+
+
+def without_other_ids(frame: pd.DataFrame) -> pd.DataFrame:
+    """The frame, whose long lists of categories are cut to those that occur."""
+    ids = [j for j, dtype in enumerate(frame.dtypes) if lists_ids(dtype)]
+    return without_unused(frame, ids) if ids else frame
 
 
 def lists_ids(dtype: Any) -> bool:

@@ -197,7 +197,7 @@ class Herding:
     @cached_property
     def _n_candidates(self) -> int:
         """Twice the effective size is enough: the other rows hold little weight."""
-        effective_size = 1 / (self.full.weights @ self.full.weights)
+        effective_size = 1 / float(self.full.weights @ self.full.weights)
         enough = max(round(2 * effective_size), _N_CANDIDATES // 2)
         return min(self._scaled(_N_CANDIDATES), enough)
 

@@ -64,8 +64,15 @@ def route_like(
 
 def check_same_terms(features: Features, own: Any, other: Any) -> None:
     """The baselines of documents are kept as their terms, under one vectorizer."""
-    if not np.array_equal(features.terms(own), features.terms(other)):
+    terms = features.terms(own)
+    is_same = np.array_equal(terms, features.terms(other))
+    if is_same:  # the same terms may yet be counted or weighted in another way
+        some = terms[:: -(-len(terms) // 1000)]
+        texts = np.array([" ".join([*some, *some[::3]]).title(), "a b"], dtype=object)
+        ours, theirs = (features.align(texts, model).table for model in (own, other))
+        is_same = abs(ours - theirs).max() <= 1e-9
+    if not is_same:
         raise ValueError(
-            "for_model needs a model whose vectorizer has the same terms. Train both "
-            "models on one fitted vectorizer, inside a FrozenEstimator."
+            "for_model needs a model whose vectorizer gives the same terms and "
+            "weights. Train both on one fitted vectorizer, inside a FrozenEstimator."
         )

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .._storage import record
+from .._storage import record, without_other_ids
 from .._types import Mask, Sparse
 
 
@@ -24,6 +24,9 @@ class MixedTable:
     terms: Sparse
     #: Those columns, labelled by their positions.
     others: pd.DataFrame
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "others", without_other_ids(self.others))
 
     @classmethod
     def stack(cls, tables: Sequence["MixedTable"]) -> "MixedTable":

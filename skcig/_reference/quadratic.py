@@ -42,7 +42,7 @@ class Quadratic:
         while (excess := len(kept.rows) - size) > 0:
             inverse = dtrtri(factor, lower=True, overwrite_c=True)[0]
             # How much the objective rises without a row, once the rest are reweighted.
-            losses = kept.weights**2 / np.vecdot(inverse, inverse, axis=0)
+            losses = kept.weights**2 / np.vecdot(inverse.T, inverse.T)
             batch = 1 + min(excess // 3, len(kept.rows) // 12)
             kept, factor = own._solve(np.delete(kept.rows, np.argsort(losses)[:batch]))
         return herd.subset(kept)

@@ -9,7 +9,7 @@ from lightgbm import LGBMClassifier, LGBMRegressor
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logit
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import make_pipeline
@@ -162,3 +162,16 @@ def test_a_second_model_has_its_outputs_in_the_same_order():
     explainer = IGExplainer(lambda X: X[["x0", "x1"]], returns="value", target=0).fit(X)
     with pytest.raises(ValueError, match="same outputs, in the same order"):
         explainer.for_model(lambda X: X[["x1", "x0"]])
+
+
+@pytest.mark.parametrize("other", [TfidfVectorizer(), CountVectorizer(binary=True)])
+def test_a_second_model_of_text_weights_its_terms_alike(other):
+    texts, y = ["dull dull plot", "fine plot", "dull cast", "fine fine"], [0, 1, 0, 1]
+    first, same, second = (
+        make_pipeline(vectorizer, LogisticRegression()).fit(texts, y)
+        for vectorizer in (CountVectorizer(), CountVectorizer(), other)
+    )
+    explainer = CIGExplainer(first).fit(texts)
+    assert explainer.for_model(same).explain(texts).shape == (4, 4)
+    with pytest.raises(ValueError, match="same terms and weights"):
+        explainer.for_model(second)

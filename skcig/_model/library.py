@@ -32,6 +32,7 @@ _LIBRARIES = {
     "keras.SKLBase": "keras.KerasWrapper",
     "lightgbm.CVBooster": "lightgbm.Folds",
     "lightgbm": "lightgbm.LightGBM",
+    "onnxruntime.InferenceSession": "onnx.library.Session",
     "sklearn.BaseEstimator": "sklearn.library.ScikitLearn",
     "skorch.NeuralNet": "skorch.Skorch",
     "statsmodels": "statsmodels.Statsmodels",

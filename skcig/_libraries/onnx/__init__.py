@@ -1,0 +1,1 @@
+"""ONNX Runtime sessions: how to call one, and how to read its graph."""

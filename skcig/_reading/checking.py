@@ -9,6 +9,7 @@ from scipy.special import expit
 
 from .._engines.base import Layout, UnsupportedModelError
 from .._engines.links import Affine, Elementwise, Softmax
+from .._inputs import as_table, dtypes_of
 from .._model.library import Library, is_altered
 from .._model.outputs import as_scores
 from .._model.pieces import Description
@@ -56,7 +57,12 @@ def checked(part: Part, final: Final, X: Any) -> Part:
             f"{part.n_scores}"
         )
     is_leaf, altered = not part.stages, is_altered(final.library.model)
-    part = replace(part, precision=max(part.precision, float(np.finfo(real.dtype).eps)))
+    # A product in single precision becomes double if only the intercept is.
+    is_single = part.engine.is_affine and set(dtypes_of(as_table(X))) == {
+        np.dtype("f4")
+    }
+    eps = max(np.finfo(real.dtype).eps, is_single * np.finfo(np.float32).eps)
+    part = replace(part, precision=max(part.precision, float(eps)))
     if is_leaf and part.is_direct and not part.engine.has_gradient:
         (block,) = part.space.blocks
         encoded = block.encoded.copy()

@@ -16,7 +16,7 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import StackingRegressor, VotingClassifier, VotingRegressor
 from sklearn.gaussian_process import GaussianProcessRegressor
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LogisticRegression, Ridge, SGDClassifier
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
@@ -295,3 +295,11 @@ def test_a_new_threshold_makes_stale_what_rests_on_labels(make):
     with pytest.raises(ValueError, match="stale"):
         explainer.explain(X[:2])
     assert_allclose(other.transform(X[:2]), before)
+
+
+def test_a_product_in_single_precision_keeps_its_engine():
+    rows = X.astype(np.float32)
+    model = SGDClassifier("log_loss", alpha=0.1, random_state=0).fit(rows, X[:, 0] > 0)
+    explainer = IGExplainer(model, baseline="zeros").fit(rows)
+    assert explainer.engine_ == "linear"
+    assert_allclose(explainer.transform(rows), rows * model.coef_, atol=1e-6)

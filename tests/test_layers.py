@@ -60,7 +60,7 @@ def test_imports_run_one_way():
 
 OPTIONAL = re.compile(
     "torch|keras|jax|transformers(?!_)|xgboost|lightgbm|catboost|statsmodels|"
-    "category_encoders|feature_engine|skrub|imblearn",
+    "category_encoders|feature_engine|skrub|imblearn|sksurv|patsy|^interpret$",
     re.IGNORECASE,
 )
 

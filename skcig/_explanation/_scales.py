@@ -20,7 +20,7 @@ LOSSES = {
 }
 
 _NAME = re.compile(rf"(?:{DIFFERENCE}|output \d+'s )*(.*?)(?: versus .*)?", re.DOTALL)
-_LOGITS = ("log-odds", "centred logit", "logit")
+_LOGARITHMS = ("log-odds", "centred logit", "logit", "log hazard ratio")
 
 
 def unit(explanation: Viewable) -> str:
@@ -32,7 +32,7 @@ def unit(explanation: Viewable) -> str:
 
 def is_log(explanation: Viewable) -> bool:
     """Tell whether adding attributions multiplies odds or a prediction."""
-    return explanation._is_log or unit(explanation) in _LOGITS
+    return explanation._is_log or unit(explanation) in _LOGARITHMS
 
 
 def is_one_sided(explanation: Viewable) -> bool:
@@ -59,6 +59,8 @@ def exponential_name(explanation: Viewable) -> str:
     logarithm = unit(explanation)
     if logarithm == "log-odds":
         plain = "odds"
+    elif logarithm == "log hazard ratio":
+        plain = "hazard ratio"
     elif logarithm == "margin" and explanation.targets is None:
         plain = "prediction"
     else:

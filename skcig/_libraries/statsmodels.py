@@ -8,9 +8,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.preprocessing import FunctionTransformer
 
 from .._inputs import Schema
-from .._model.library import Library
+from .._model.conventions import predictor_of_function
+from .._model.library import Library, package_of
+from .._model.pieces import Chain, Description, Linear, Link
 from .._model.predictor import Predictor
 from .._types import Array
 
@@ -43,14 +46,29 @@ class Statsmodels(Library):
         return False
 
     def predictor(self, X: Any) -> Predictor:
-        result = self.model
-        has_margin = self._takes("which") and np.ndim(result.params) == 1
-        if has_margin and self.hints.returns in ("auto", "value"):
-            margin = partial(result.predict, which="linear")
-            predictor = Predictor(value=result.predict, margin=margin)
-        else:
+        returns, is_multinomial = self.hints.returns, self._is("MultinomialModel")
+        if returns == "auto" and self._is("BinaryModel"):
+            returns = "probability"
+        has_margin = self._takes("which") and self._is("GLM", "DiscreteModel")
+        if not has_margin or returns == "logit":
             predictor = super().predictor(X)
+        else:
+            predictor = predictor_of_function(self._predict, X, returns)
+            if predictor.classes is not None or not is_multinomial:
+                margin = partial(self._predict, which="linear")
+                predictor = replace(predictor, margin=margin)
         return replace(predictor, caveat=self._offset_caveat() or predictor.caveat)
+
+    def read(self, X: Any, engine: str) -> Description | None:
+        if not self._is("RegressionModel", "RLM", "MixedLM", "GLM", "DiscreteModel"):
+            return None
+        model, linear = self.model.model, self._linear_predictor(X)
+        if self._is("MultinomialModel") or not self._is("BinaryModel", "GLM"):
+            return linear
+        inverse = model.family.fitted if self._is("GLM") else model.cdf
+        link = Link(inverse, elementwise=True, smooth=True, can_be_certain=False)
+        linked = Chain([linear, link])
+        return {"predict": linear, "decision_function": linear, "predict_proba": linked}
 
     def margin_with_offset(self, X: Any, offsets: Array) -> Array | None:
         return self._with_offset(X, offsets, which="linear")
@@ -58,10 +76,37 @@ class Statsmodels(Library):
     def prediction_with_offset(self, X: Any, offsets: Array) -> Array | None:
         return self._with_offset(X, offsets)
 
+    def _linear_predictor(self, X: Any) -> Description:
+        """Parameters such as a dispersion come after those of the columns."""
+        model, coef = self.model.model, np.array(self.model.params, np.float64)
+        coef = coef.reshape(len(coef), -1)
+        if self._is("MultinomialModel"):  # the first class is the reference
+            coef = np.pad(coef, [(0, 0), (1, 0)])
+        if not hasattr(model, "formula"):
+            return Linear(coef[: np.shape(X)[1]])
+        design = getattr(model.data, "model_spec", None) or model.data.design_info
+        coef = coef[: len(design.column_names)]
+        if package_of(type(design)) == "patsy":
+            from . import patsy  # late, as statsmodels can use formulaic in its place
+
+            return patsy.read(design, coef, X)
+        step = FunctionTransformer(lambda X: np.asarray(design.get_model_matrix(X)))
+        return Chain({"formula": step, "": Linear(coef)})
+
+    def _predict(self, X: Any, **options: Any) -> Any:
+        """Some count models would use the offsets of their training, unless told."""
+        return self.model.predict(X, **(self._no_offsets() | options))
+
+    def _no_offsets(self) -> dict[str, float]:
+        """The kinds of offset that it was trained with, and a value that adds 0."""
+        return {
+            name: value
+            for name, value in {"offset": 0.0, "exposure": 1.0}.items()
+            if self._takes(name) and getattr(self.model.model, name, None) is not None
+        }
+
     def _offset_caveat(self) -> str:
-        """For new rows, its ``predict`` leaves out the offsets of its training."""
-        names = [name for name in ("offset", "exposure") if self._takes(name)]
-        n_trained = sum(getattr(self.model.model, n, None) is not None for n in names)
+        n_trained = len(self._no_offsets())
         if self.hints.has_offset:
             return _ONE_COLUMN_FOR_BOTH * (n_trained == 2)
         return _WITHOUT_OFFSET * (n_trained > 0)
@@ -69,7 +114,12 @@ class Statsmodels(Library):
     def _with_offset(self, X: Any, offsets: Array, **options: str) -> Array | None:
         if not (self._takes("offset") and self._takes("which")):
             return None
-        return np.asarray(self.model.predict(X, offset=offsets, **options))
+        return np.asarray(self._predict(X, offset=offsets, **options))
+
+    def _is(self, *names: str) -> bool:
+        """Whether the results are of a model that inherits from such a class."""
+        classes = type(getattr(self.model, "model", None)).__mro__
+        return any(cls.__name__ in names for cls in classes)
 
     def _takes(self, parameter: str) -> bool:
         predict = getattr(getattr(self.model, "model", None), "predict", None)

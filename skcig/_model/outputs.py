@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit, logit, softmax
+from scipy.special import expit, logit, ndtr, ndtri, softmax
 
 from .._types import Array, Mask
 from .predictor import Predictor
@@ -22,12 +22,16 @@ from .readouts import (
 
 Function = Callable[[Array], Array]
 
-# The links of the regressors in scikit-learn and the boosters, with their inverses.
+# The links of the regressors in the known libraries, with their inverses.
 _VALUE_LINKS: list[tuple[Function, Function]] = [
     (np.exp, np.log),
     (expit, logit),
     (lambda s: np.logaddexp(0, s), lambda v: np.log(np.expm1(v))),
     (lambda s: s * np.abs(s), lambda v: np.sign(v) * np.sqrt(np.abs(v))),
+    (ndtr, ndtri),
+    (lambda s: -np.expm1(-np.exp(s)), lambda v: np.log(-np.log1p(-v))),
+    (np.reciprocal, np.reciprocal),
+    (lambda s: s**-0.5, lambda v: v**-2.0),
 ]
 
 
@@ -114,7 +118,7 @@ def _regression(
     if margin is None or margins.shape != values.shape:
         return readout(function=value)
     for to_value, to_score in [] if _close(margins, values) else _VALUE_LINKS:
-        with np.errstate(over="ignore"):
+        with np.errstate(all="ignore"):
             if _close(to_value(margins), values):
                 return readout(
                     function=margin, own=value, to_value=to_value, to_score=to_score

@@ -106,7 +106,9 @@ class Regression(Readout):
 
     @property
     def name(self) -> str:
-        return self.noun if self.output == "auto" else self.output
+        # With no link, the margin is the prediction, whose own name may say more.
+        is_named = self.noun != "prediction" and self.to_value is None
+        return self.noun if self.output == "auto" or is_named else self.output
 
     @property
     def link(self) -> Link:

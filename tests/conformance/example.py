@@ -55,6 +55,8 @@ class Example:
     votes: bool = False
     # The share of a row's total by which the manual lets its sum be off.
     incomplete: float = 0.0
+    # The interaction that the walk may ignore. A gentle link makes many small ones.
+    negligible: float = 1e-4
     # Parameters of the explainer.
     settings: dict = field(default_factory=dict)
 
@@ -149,7 +151,8 @@ class Example:
         def height(paths, times):
             return quantity(self.path(starts, ends, paths, times))
 
-        credit = walk(height, len(row), d).reshape(n_rows, n_baselines, d)
+        credit = walk(height, len(row), d, self.negligible)
+        credit = credit.reshape(n_rows, n_baselines, d)
         bases = height(np.arange(len(row)), np.zeros((len(row), d)))
         return weights @ credit, bases.reshape(n_rows, -1) @ weights
 

@@ -34,7 +34,8 @@ class AnyModel:
 
     def test_each_feature_gets_its_credit_within_the_reported_error(self, example):
         values, bases = example.expected(example.quantity)
-        assert_close(example.explanation.base_values, bases)
+        outputs = example.explanation.outputs  # they give the scale, if the base is 0
+        assert_close(outputs - example.explanation.base_values, outputs - bases)
         assert_within_errors(example.explanation, values)
 
     def test_a_row_does_not_depend_on_the_others(self, example):

@@ -7,6 +7,7 @@ from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.ensemble import (
     GradientBoostingClassifier,
     HistGradientBoostingClassifier,
+    IsolationForest,
     RandomForestClassifier,
     StackingRegressor,
     VotingClassifier,
@@ -19,7 +20,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
-from sklearn.svm import SVR
+from sklearn.svm import SVR, OneClassSVM
 from sklearn.tree import DecisionTreeRegressor
 
 from tests.conformance.data import (
@@ -54,6 +55,20 @@ def linear():
 def glm():
     model = PoissonRegressor(alpha=0.01).fit(TRAIN, POSITIVE)
     return Example(model, margin=lambda X: np.log(model.predict(X)))
+
+
+@regressor("composed")
+def isolation_forest():
+    model = IsolationForest(n_estimators=8, max_features=3, random_state=0)
+    model.fit(TRAIN_STRINGS[X.columns])
+    rows = STRINGS[X.columns]
+    return Example(model, rows, call=model.decision_function, negligible=1e-6)
+
+
+@regressor("kernel")
+def one_class_svm():
+    model = OneClassSVM(nu=0.2).fit(X)
+    return Example(model, call=model.decision_function, unused=None)
 
 
 @classifier("network")

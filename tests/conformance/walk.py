@@ -6,10 +6,10 @@ from math import comb
 import numpy as np
 import pandas as pd
 
-_FIRST_STEPS, _MOST_SPLITS, _NEGLIGIBLE = 27, 9, 1e-4
+_FIRST_STEPS, _MOST_SPLITS = 27, 9
 
 
-def walk(height, n_paths, d):
+def walk(height, n_paths, d, negligible=1e-4):
     """The credit of each of ``d`` features on each path, of shape (n_paths, d).
 
     ``height(paths, times)`` is the explained quantity where each feature is at its own
@@ -30,7 +30,7 @@ def walk(height, n_paths, d):
         heights = height(np.repeat(paths, len(moved)), times).reshape(len(paths), -1)
         gains, scale = heights @ shapley, scale or np.ptp(heights)
         interaction = np.ptp(heights - gains @ moved.T, axis=1)
-        is_done = (interaction < _NEGLIGIBLE * scale) | (splits_left == 0)
+        is_done = (interaction < negligible * scale) | (splits_left == 0)
         np.add.at(credit, paths[is_done], gains[is_done])
         if is_done.all():
             break

@@ -11,7 +11,7 @@ from scipy.optimize import least_squares
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as gp
 from sklearn.kernel_ridge import KernelRidge
-from sklearn.svm import SVC, SVR, NuSVC, NuSVR
+from sklearn.svm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 
 from ..._engines.base import UnsupportedModelError
 from ..._engines.kernel import functions as f
@@ -23,10 +23,11 @@ from ..._types import Array, Matrix, issparse
 
 
 def read(model: Any, X: Any) -> SmoothEngine | None:
-    """The engine for a kernel regressor or a binary SVM; None for any other model."""
+    """The engine for a kernel regressor, or an SVM of one or two classes; or None."""
     if isinstance(model, SVR | NuSVR):
         return _read_svm(model, model.predict)
-    if isinstance(model, SVC | NuSVC) and len(model.classes_) == 2:
+    is_binary = isinstance(model, SVC | NuSVC) and len(model.classes_) == 2
+    if is_binary or isinstance(model, OneClassSVM):
         return _read_svm(model, model.decision_function)
     if isinstance(model, KernelRidge):
         return _read_ridge(model)

@@ -31,8 +31,10 @@ from ..boosters import are_made_up
 # For each reader, as module.function, its classes; * is Classifier and Regressor.
 _READERS = {
     "network.read": "MLP*",
-    "kernel.read": "SVC SVR NuSVC NuSVR KernelRidge GaussianProcessRegressor",
+    "kernel.read": "SVC SVR NuSVC NuSVR OneClassSVM KernelRidge "
+    "GaussianProcessRegressor",
     "trees.read": "DecisionTree* RandomForest* ExtraTrees* GradientBoosting*",
+    "trees.read_isolation": "IsolationForest",
     "histogram.read": "HistGradientBoosting*",
     "wrappers.read_calibration": "CalibratedClassifierCV",
     "wrappers.read_vote": "Voting*",

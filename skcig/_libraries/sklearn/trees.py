@@ -15,7 +15,8 @@ from ..._engines.trees.engine import TreeEngine
 from ..._engines.trees.reading import Positions, Reading
 from ..._engines.trees.routing import add_leaves
 from ..._inputs import Schema
-from ..._types import Indices
+from ..._model.pieces import Chain, Link, Trees
+from ..._types import Array, Indices
 from .library import categorical_columns
 
 # The values of `tree_.split_kind`, from scikit-learn 1.10 on.
@@ -28,6 +29,28 @@ _MOST_HASHED = 10**8
 def read(model: Any, X: Any) -> TreeEngine:
     forest = _boosted(model) if hasattr(model, "init_") else _averaged(model)
     return TreeEngine(forest, reading_of(model, X, np.float32, "categorical"))
+
+
+def read_isolation(model: Any, X: Any) -> Chain:
+    """An isolation forest's score is a function of a row's mean depth in its trees."""
+    unit = len(model.estimators_) * _mean_depth(np.array(model.max_samples_))
+    trees = []
+    for member, features in zip(model.estimators_, model.estimators_features_):
+        tree, nodes = read_tree(member), member.tree_
+        if len(features) < model.n_features_in_:  # else it takes X in its own order
+            tree = replace(tree, column=features[tree.column.clip(0)])
+        # The rows that share a leaf count as if the tree had gone on to part them.
+        depths = nodes.compute_node_depths() - 1 + _mean_depth(nodes.n_node_samples)
+        trees.append(replace(tree, values=depths / unit))
+    offset = model.offset_
+    link = Link(lambda depth: -np.exp2(-depth) - offset, elementwise=True, smooth=True)
+    return Chain([Trees(trees, dtype=np.float32), link])
+
+
+def _mean_depth(n: Indices) -> Array:
+    """Of a leaf in a random tree of n rows: equation 1 of Liu, Ting and Zhou (2008)."""
+    harmonic = np.log(np.maximum(n - 1, 1)) + np.euler_gamma
+    return np.where(n > 2, 2 * harmonic - 2 * (n - 1) / n, n - 1)
 
 
 def reading_of(model: Any, X: Any, dtype: type, encoder: str) -> Reading:

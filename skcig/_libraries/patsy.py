@@ -1,0 +1,104 @@
+"""A linear predictor of a patsy formula, as a polynomial of the formula's factors.
+
+A factor, such as ``np.log(age)`` or ``C(region)``, mostly reads one column, so the path
+is straight after the factors. Each column of the design matrix is a product of theirs.
+"""
+
+import ast
+from collections import OrderedDict
+from collections.abc import Callable
+from functools import partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+from patsy import DesignInfo, SubtermInfo, Term, dmatrix
+from scipy import sparse
+from sklearn.preprocessing import FunctionTransformer
+
+from .._inputs import as_table
+from .._model.pieces import Chain, Columnwise, Differentiable, Linear
+from .._types import Array, Indices
+
+
+def read(design: DesignInfo, coef: Array, X: Any) -> Chain:
+    """``design matrix @ coef``, where ``coef`` has a column for each score."""
+    codings: dict[Term, list[SubtermInfo]] = OrderedDict()  # as patsy insists
+    products: list[list[tuple[Any, int]]] = []
+    for subterms in design.term_codings.values():
+        for subterm in subterms:
+            columns = [_coded(design, subterm, f, codings) for f in subterm.factors]
+            # In patsy's order, the first factor's columns change the fastest.
+            products += map(list, product(*reversed(columns)))
+    made = [
+        (term.factors[0], k)
+        for term, own in codings.items()
+        for k in range(sum(coding.num_columns for coding in own))
+    ]
+    factors = DesignInfo(list(map(str, range(len(made)))), design.factor_infos, codings)
+    step = _step(factors, [factor for factor, _ in made], as_table(X))
+
+    # Shorter products are filled up with a last column, of ones.
+    place = {column: j for j, column in enumerate(made)}
+    picks = np.full((max(map(len, products)), len(products)), len(made))
+    for j, own in enumerate(products):
+        picks[: len(own), j] = [place[column] for column in own]
+    if len(picks) == 1:
+        slopes = np.zeros((len(made) + 1, coef.shape[1]))
+        slopes[picks[0]] = coef
+        return Chain({"formula": step, "": Linear(slopes[:-1], slopes[-1])})
+    polynomial = Differentiable(partial(_polynomial, picks, coef))
+    return Chain({"formula": step, "": polynomial})
+
+
+def _coded(
+    design: DesignInfo,
+    subterm: SubtermInfo,
+    factor: Any,
+    codings: dict[Term, list[SubtermInfo]],
+) -> list[tuple[Any, int]]:
+    """Add a factor, coded as in this subterm, to ``codings``; give its columns."""
+    contrasts = {f: c for f, c in subterm.contrast_matrices.items() if f == factor}
+    width = design.factor_infos[factor].num_columns
+    if contrasts:
+        width = contrasts[factor].matrix.shape[1]
+    own = codings.setdefault(Term([factor]), [])
+    start = sum(coding.num_columns for coding in own)
+    own.append(SubtermInfo([factor], contrasts, width))
+    return [(factor, k) for k in range(start, start + width)]
+
+
+def _step(factors: DesignInfo, makers: list[Any], X: Any) -> Any:
+    """The step that evaluates the factors. ``makers`` has that of each column."""
+
+    def transform(X: Any) -> Array:
+        return np.asarray(dmatrix(factors, as_table(X), NA_action="raise"))
+
+    sources, categorical = {}, []
+    for factor, info in factors.factor_infos.items():
+        # A column appears as a variable, or as the string in Q("a name").
+        nodes = ast.walk(ast.parse(factor.code))
+        words = [getattr(node, "id", getattr(node, "value", None)) for node in nodes]
+        found = np.flatnonzero(X.columns.isin([w for w in words if isinstance(w, str)]))
+        if len(found) != 1:  # such as I(debt / income), which bends the path
+            return FunctionTransformer(transform)
+        sources[factor] = found[0]
+        if X.iloc[:, found[0]].isin(info.categories or ()).all():
+            categorical.append(found[0])
+    return Columnwise(transform, [sources[factor] for factor in makers], categorical)
+
+
+def _polynomial(
+    picks: Indices, coef: Array, points: Array
+) -> tuple[Array, Callable[[Array], Array]]:
+    columns = np.vstack([points.T, np.ones(len(points))])
+    factors = columns[picks]  # (order, n_products, n)
+
+    def pullback(weights: Array) -> Array:
+        others = [np.delete(factors, k, 0).prod(axis=0) for k in range(len(picks))]
+        slopes = (np.stack(others) * (coef @ weights.T)).reshape(picks.size, -1)
+        cells = picks.ravel(), np.arange(picks.size)
+        adding = sparse.csr_array((np.ones(picks.size), cells))
+        return np.asarray(adding @ slopes)[: points.shape[1]].T
+
+    return factors.prod(axis=0).T @ coef, pullback

@@ -1,0 +1,163 @@
+"""The settings of models for anomalies, scorecards, survival and additive effects."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula
+import statsmodels.formula.api as smf
+from interpret.glassbox import ExplainableBoostingRegressor
+from numpy.testing import assert_allclose
+from sklearn.ensemble import IsolationForest
+from sklearn.linear_model import SGDOneClassSVM
+from sklearn.svm import OneClassSVM
+
+from skcig import CIGExplainer, IGExplainer
+from tests.conformance.walk import straight, walk
+
+rng, N = np.random.default_rng(0), 200
+X = pd.DataFrame(rng.uniform(1, 2, (N, 3)), columns=["a", "b", "c"])
+KINDS = X.assign(kind=rng.choice(["x", "y", "z"], N), code=rng.choice([1, 5, 7], N))
+COUNTS = rng.poisson(X["a"] * X["b"] * rng.gamma(3, 1 / 3, N))
+DATA = KINDS.assign(y=COUNTS, high=(COUNTS > 1) * 1, cost=COUNTS + 1.0)
+
+
+def assert_walks(model, call, X, engine):
+    """Each column's credit, from the last row to the first four."""
+    explainer = IGExplainer(model, baseline=X[-1:]).fit(X)
+    explanation = explainer.explain(X[:4])
+    assert explainer.engine_ == engine
+    assert_allclose(explanation.outputs, call(X[:4]), rtol=1e-6)
+    path = partial(straight(call), X.iloc[[-1] * 4], X[:4])
+    credit = walk(lambda *at: np.asarray(path(*at)), 4, X.shape[1], 1e-6)
+    assert_allclose(explanation.values, credit, atol=1e-3 * np.abs(credit).max())
+    return explanation
+
+
+@pytest.mark.parametrize(
+    ("model", "engine"),
+    [
+        (IsolationForest(n_estimators=5, max_features=2), "composed"),
+        (
+            IsolationForest(n_estimators=5, bootstrap=True),
+            "composed",
+        ),
+        (IsolationForest(n_estimators=5, max_samples=3, contamination=0.1), "composed"),
+        (OneClassSVM(kernel="poly"), "kernel"),
+        (OneClassSVM(kernel="linear"), "linear"),
+        (SGDOneClassSVM(), "linear"),
+    ],
+)
+def test_anomaly_scores_have_a_direction(model, engine):
+    if "random_state" in model.get_params():
+        model.set_params(random_state=0)
+    explanation = assert_walks(model.fit(X), model.decision_function, X, engine)
+    assert explanation.output_name == "anomaly score (lower is more anomalous)"
+
+
+@pytest.mark.parametrize(
+    ("formula", "engine"),
+    [
+        ("a + C(code, Sum) + kind - 1", "linear"),
+        ("bs(a, df=4) + I(b ** 2) + I(c > 1.5) + Q('kind')", "linear"),
+        ("a * b * c", "gradient"),
+        ("kind * C(code) + center(a):kind", "gradient"),
+        ("I(a / b) + c", "composed"),
+    ],
+)
+def test_formulas(formula, engine):
+    model = smf.ols(f"y ~ {formula}", DATA).fit()
+    assert_walks(model, model.predict, KINDS, engine)
+
+
+def test_a_formula_of_formulaic(monkeypatch):
+    monkeypatch.setattr(statsmodels.formula.options, "formula_engine", "formulaic")
+    model = smf.ols("y ~ a + kind", DATA).fit()
+    assert_walks(model, model.predict, KINDS, "linear")
+
+
+links = sm.families.links
+
+
+@pytest.mark.filterwarnings("ignore:The Inverse.* link function does not respect")
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda: smf.wls("y ~ a + b", DATA, weights=X["c"]),
+        lambda: smf.quantreg("y ~ a + b", DATA),
+        lambda: smf.rlm("y ~ a + b", DATA),
+        lambda: smf.gee("y ~ a + b", "kind", DATA, family=sm.families.Poisson()),
+        lambda: smf.negativebinomial("y ~ a + b", DATA),
+        lambda: smf.glm("cost ~ a + b", DATA, family=sm.families.Gamma()),
+        lambda: smf.glm("cost ~ a + b", DATA, family=sm.families.InverseGaussian()),
+        lambda: sm.GLM(DATA["high"], X, sm.families.Binomial(links.Probit())),
+        lambda: sm.GLM(DATA["high"], X, sm.families.Binomial(links.CLogLog())),
+    ],
+)
+def test_families_and_links(model):
+    result = model().fit()
+    assert_walks(result, result.predict, X, "linear")
+
+
+def test_an_unknown_link_goes_to_the_black_box_with_its_reason():
+    model = sm.GLM(DATA["high"], X, sm.families.Binomial(links.Cauchy())).fit()
+    with pytest.warns(UserWarning, match="The black box is used"):
+        explainer = IGExplainer(model).fit(X)
+    assert "differs from the model" in explainer.stages_["reason"].iloc[-1]
+    assert IGExplainer(model, output="margin").fit(X).engine_ == "linear"
+
+
+@pytest.mark.parametrize("kind", [sm.Poisson, sm.NegativeBinomialP])
+def test_an_exposure_is_a_factor_of_its_own(kind):
+    model = kind.from_formula("y ~ a + kind", DATA, exposure=X["c"]).fit(disp=False)
+    rows = KINDS.assign(c=np.log(X["c"]))
+    explainer = IGExplainer(model, baseline=rows[-1:], offset="c", output="margin")
+    explanation = explainer.fit(rows).explain(rows)
+    assert_allclose(np.exp(explanation.outputs), model.predict())
+    assert_allclose(explanation.factors()[:, 2], X["c"] / X["c"].iloc[-1])
+    assert explanation.std_errors is None
+
+
+def test_a_logit_is_a_classifier_in_log_odds():
+    model = smf.logit("high ~ a + kind", DATA, offset=X["c"]).fit(disp=False)
+    explanation = CIGExplainer(model, offset="c").fit(KINDS).explain(KINDS)
+    assert explanation.output_name == "log-odds"
+    assert_allclose(explanation.outputs, model.predict(which="linear"))
+    assert explanation.std_errors is None
+
+
+@pytest.mark.filterwarnings("ignore:Missing values detected")
+def test_boosting_machines_read_every_kind_of_category_and_gap():
+    rows = pd.DataFrame(
+        {
+            "a": X["a"].round(1).where(np.arange(N) % 7 != 1),
+            "flag": X["b"] > 1.5,
+            "code": KINDS["code"].astype(float).where(np.arange(N) % 9 != 2),
+            "kind": KINDS["kind"].where(np.arange(N) % 8 != 3),
+        }
+    )
+    model = ExplainableBoostingRegressor(
+        feature_types=["continuous", "nominal", "nominal", "nominal"],
+        interactions=[(0, 3), (1, 2), (0, 1, 3)],
+        outer_bags=1,
+        max_rounds=30,
+        n_jobs=1,
+    )
+    with pytest.warns(UserWarning, match="Interactions with 3 or more"):
+        model.fit(rows, COUNTS)
+    rows.loc[0, ["a", "kind"]] = model.bins_[0][0][3], "new"  # on a cut; never seen
+    explainer = IGExplainer(model, baseline=rows[-1:]).fit(rows)
+    assert explainer.engine_ == "trees"
+    explanation = explainer.explain(rows)
+    assert explanation.std_errors is None
+    assert_allclose(explanation.residuals, 0, atol=1e-12)
+
+
+def test_a_boosting_machine_with_no_pairs_gives_its_own_terms():
+    model = ExplainableBoostingRegressor(interactions=0, outer_bags=1, max_rounds=30)
+    model.set_params(n_jobs=1).fit(array := KINDS.to_numpy(), COUNTS)
+    terms = model.eval_terms(array)
+    values = IGExplainer(model, baseline=KINDS[-1:]).fit(KINDS).transform(KINDS)
+    assert_allclose(values, terms - terms[-1], atol=1e-12)

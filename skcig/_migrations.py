@@ -45,11 +45,16 @@ def _from_3(attributes: Packed) -> Packed:
     new["_features"] = _edited(new["_features"], schema=schema)
     if "_calling" in new:
         calling = new["_calling"]["fields"]
+        # What was explained as a value stays one, though it is now known to classify.
+        has_predict = hasattr(new["estimator_"], "predict")
+        is_unsaid = calling.get("returns", "auto") == "auto"
+        is_value = has_predict and is_unsaid and "classes_" not in new
         new["_calling"] = _edited(
             new["_calling"],
             drop=["restores", "strips", "opens_deciders", "opens_frameworks"],
             needs_original_dtypes=calling.get("restores", False),
             needs_array=calling.get("strips", True),
+            returns="value" if is_value else calling.get("returns", "auto"),
             offset=None if calling.get("offset") is None else [calling["offset"]],
         )
     if "_settings" in new:

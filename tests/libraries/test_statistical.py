@@ -31,28 +31,54 @@ def assert_walks(model, call, X, engine):
     assert explainer.engine_ == engine
     assert_allclose(explanation.outputs, call(X[:4]), rtol=1e-6)
     path = partial(straight(call), X.iloc[[-1] * 4], X[:4])
-    credit = walk(lambda *at: np.asarray(path(*at)), 4, X.shape[1], 1e-6)
+    credit = walk(lambda *at: np.asarray(path(*at)), 4, X.shape[1])
     assert_allclose(explanation.values, credit, atol=1e-3 * np.abs(credit).max())
     return explanation
+
+
+def jumps(f, start, end, grid=2000):
+    """Each column's credit, from halving every step in which a step function moves."""
+    credit, t = np.zeros(len(start)), np.linspace(0, 1, grid)
+    low, high = t[:-1], t[1:]
+    for _ in range(12):
+        middle = (low + high) / 2
+        low, high = np.r_[low, middle], np.r_[middle, high]
+        before, after = (start + at[:, None] * (end - start) for at in (low, high))
+        moves = f(before) != f(after)
+        low, high, before, after = low[moves], high[moves], before[moves], after[moves]
+    for j in range(len(start)):
+        height = f(before)
+        before[:, j] = after[:, j]
+        credit[j] = (f(before) - height).sum()
+    return credit
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"max_features": 2},
+        {"bootstrap": True},
+        {"max_samples": 9, "contamination": 0.1},
+    ],
+)
+def test_isolation_forests(settings):
+    rows = X.to_numpy()
+    model = IsolationForest(n_estimators=5, random_state=0, **settings).fit(rows)
+    explanation = IGExplainer(model, baseline=rows[-1:]).fit(rows).explain(rows[:4])
+    assert explanation.std_errors is None
+    expected = [jumps(model.decision_function, rows[-1], row) for row in rows[:4]]
+    assert_allclose(explanation.values, expected, atol=1e-12)
 
 
 @pytest.mark.parametrize(
     ("model", "engine"),
     [
-        (IsolationForest(n_estimators=5, max_features=2), "composed"),
-        (
-            IsolationForest(n_estimators=5, bootstrap=True),
-            "composed",
-        ),
-        (IsolationForest(n_estimators=5, max_samples=3, contamination=0.1), "composed"),
         (OneClassSVM(kernel="poly"), "kernel"),
         (OneClassSVM(kernel="linear"), "linear"),
-        (SGDOneClassSVM(), "linear"),
+        (SGDOneClassSVM(random_state=0), "linear"),
     ],
 )
 def test_anomaly_scores_have_a_direction(model, engine):
-    if "random_state" in model.get_params():
-        model.set_params(random_state=0)
     explanation = assert_walks(model.fit(X), model.decision_function, X, engine)
     assert explanation.output_name == "anomaly score (lower is more anomalous)"
 

@@ -4,6 +4,7 @@ import ast
 import io
 import re
 import tokenize
+from collections import Counter
 from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
@@ -60,7 +61,7 @@ def test_imports_run_one_way():
 
 OPTIONAL = re.compile(
     "torch|keras|jax|transformers(?!_)|xgboost|lightgbm|catboost|statsmodels|"
-    "category_encoders|feature_engine|skrub|imblearn|onnx",
+    "category_encoders|feature_engine|skrub|imblearn|onnx|sksurv|patsy|^interpret$",
     re.IGNORECASE,
 )
 
@@ -96,3 +97,13 @@ def test_no_private_name_of_scikit_learn_is_imported():
                 names = [*node.module.split("."), *(a.name for a in node.names)]
                 is_private = any(name.startswith("_") for name in names)
                 assert not (names[0] == "sklearn" and is_private), (path, names)
+
+
+def test_a_class_name_means_one_thing():
+    names = Counter(
+        node.name.lstrip("_")
+        for path in ROOT.rglob("*.py")
+        for node in ast.parse(path.read_text("utf-8")).body
+        if isinstance(node, ast.ClassDef)
+    )
+    assert [name for name, n in names.items() if n > 1] == []

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._engines.links import Blocks, Link, Logits, series
+from .._engines.links import Blocks, Logits, ScoreLink, series
 from .._engines.losses import BinaryLogProbabilities, LogProbabilities, Loss
 from .._engines.objective import Objective
 from .._explanation._scales import LOSSES
@@ -104,7 +104,7 @@ def _check_loss(loss: str, readout: Readout) -> str:
     return "log_loss"
 
 
-def _log_probabilities(readout: Any) -> tuple[Link, int]:
+def _log_probabilities(readout: Any) -> tuple[ScoreLink, int]:
     """The link to the logarithm of each class's probability, and how many there are."""
     if isinstance(readout, SeveralOutputs):
         links, counts = zip(*map(_log_probabilities, readout.parts))

@@ -15,7 +15,7 @@ from scipy import sparse
 from .._chunks import slices
 from .._inputs import dense
 from .._types import Array, Indices, Mask, Matrix, Sparse, issparse
-from .links import IDENTITY, Affine, Link
+from .links import IDENTITY, Affine, ScoreLink
 from .objective import Objective
 
 #: For each column that holds codes, the value behind each code.
@@ -387,7 +387,7 @@ class Engine(ABC):
         """When the scores jump, as far as that is known: the segment, and the time."""
         return np.empty(0, np.intp), np.empty(0)
 
-    def unlinked(self) -> tuple["Engine", Link]:
+    def unlinked(self) -> tuple["Engine", ScoreLink]:
         """The engine without the link that ends it, and that link."""
         return self, IDENTITY
 

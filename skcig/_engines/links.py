@@ -1,7 +1,7 @@
 """Links: functions of a model's scores, such as a sigmoid or a calibration.
 
 Engines share a change out on the scale of the scores, then carry it through the link
-with :meth:`Link.mean_slope`. Every array has a row for each point.
+with :meth:`ScoreLink.mean_slope`. Every array has a row for each point.
 """
 
 from abc import ABC, abstractmethod
@@ -21,7 +21,7 @@ from .._types import Array, Mask, Matrix
 _SMOOTH_PIECES, _ROUGH_PIECES, _SETTLED = 128, 16, 1e-4
 
 
-class Link(ABC):
+class ScoreLink(ABC):
     """A map from K scores to L outputs."""
 
     @property
@@ -40,13 +40,13 @@ class Link(ABC):
         Where the two ends agree it is the gradient.
         """
 
-    def unrefined(self) -> "Link":
+    def unrefined(self) -> "ScoreLink":
         """For a caller that cuts the segments itself, so that the link need not."""
         return self
 
 
 @dataclass(frozen=True, eq=False)
-class Affine(Link):
+class Affine(ScoreLink):
     """``points @ matrix + offset``: a weighted sum, a layer, or a step such as PCA."""
 
     matrix: Matrix
@@ -65,7 +65,7 @@ class Affine(Link):
 
 
 @dataclass(frozen=True)
-class Elementwise(Link):
+class Elementwise(ScoreLink):
     """Each output is a function of its own score: the mean slope is a secant."""
 
     function: Callable[[Array], Array]
@@ -80,7 +80,7 @@ class Elementwise(Link):
 
 
 @dataclass(frozen=True)
-class Logits(Link):
+class Logits(ScoreLink):
     """The logarithms of class probabilities; for a lone column, its log-odds.
 
     A share ``smoothing`` of the uniform distribution is mixed in, and the result is
@@ -119,7 +119,7 @@ def log_secant(a: Array, b: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Rowwise(Link):
+class Rowwise(ScoreLink):
     """Any function of a row's scores. They move one at a time, then in reverse."""
 
     function: Callable[[Array], Array]
@@ -157,7 +157,7 @@ class Rowwise(Link):
 
 
 @dataclass(frozen=True)
-class Normalised(Link):
+class Normalised(ScoreLink):
     """Scores of 0 or more, as shares of their sum; equal shares if that is 0.
 
     The slopes are in closed form, since moving K scores in turn takes K² operations.
@@ -197,7 +197,7 @@ def _widened(start: Array, end: Array) -> tuple[Array, Array, Mask]:
 
 
 @dataclass(frozen=True)
-class Softmax(Link):
+class Softmax(ScoreLink):
     """Class probabilities, from ``scale`` times the scores."""
 
     scale: float = 1.0
@@ -238,13 +238,13 @@ class Softmax(Link):
 
 
 @dataclass(frozen=True, eq=False)
-class Blocks(Link):
+class Blocks(ScoreLink):
     """Links side by side, each of its own run of scores.
 
     ``widths`` and ``n_outputs`` say how many scores each takes, and how many it gives.
     """
 
-    links: tuple[Link, ...]
+    links: tuple[ScoreLink, ...]
     widths: tuple[int, ...]
     n_outputs: tuple[int, ...]
 
@@ -270,10 +270,10 @@ class Blocks(Link):
 
 
 @dataclass(frozen=True, eq=False)
-class Series(Link):
+class Series(ScoreLink):
     """Links in turn. With none, the scores are explained as they are."""
 
-    links: tuple[Link, ...] = ()
+    links: tuple[ScoreLink, ...] = ()
     refines: bool = True
 
     @property
@@ -338,14 +338,14 @@ class Series(Link):
 IDENTITY = Series()
 
 
-def links_in(link: Link) -> tuple[Link, ...]:
+def links_in(link: ScoreLink) -> tuple[ScoreLink, ...]:
     """The links that it applies in turn: none, for the identity."""
     return link.links if isinstance(link, Series) else (link,)
 
 
-def series(*links: Link) -> Link:
+def series(*links: ScoreLink) -> ScoreLink:
     """The simplest link that applies these in turn."""
-    flat: list[Link] = []
+    flat: list[ScoreLink] = []
     for link in links:
         for part in links_in(link):
             if flat and isinstance(flat[-1], Affine) and isinstance(part, Affine):

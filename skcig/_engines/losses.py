@@ -8,7 +8,7 @@ from scipy.special import log_softmax, xlogy
 
 from .._chunks import rows_per_chunk, slices
 from .._types import Array, Indices
-from .links import IDENTITY, Elementwise, Link, Softmax, log_secant
+from .links import IDENTITY, Elementwise, ScoreLink, Softmax, log_secant
 from .objective import Objective
 
 # Where a link of several scores turns along a segment, the loss's slope and its own
@@ -97,7 +97,7 @@ class LogProbabilities(Softmax):
 
 
 @dataclass(frozen=True)
-class BinaryLogProbabilities(Link):
+class BinaryLogProbabilities(ScoreLink):
     """The same for two classes, from ``scale`` times the second's log-odds."""
 
     scale: float = 1.0

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._types import Array, Indices
-from .links import IDENTITY, Affine, Blocks, Link, links_in, runs, series
+from .links import IDENTITY, Affine, Blocks, ScoreLink, links_in, runs, series
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,7 +16,7 @@ class Objective:
     """
 
     contrast: Array
-    link: Link = IDENTITY
+    link: ScoreLink = IDENTITY
     offset: Array | None = None
 
     @property
@@ -56,7 +56,7 @@ class Objective:
         offset = None if self.offset is None else self.offset[rows]
         return replace(self, contrast=contrast, offset=offset)
 
-    def after(self, link: Link) -> "Objective":
+    def after(self, link: ScoreLink) -> "Objective":
         """The same objective, of the scores that ``link`` is given."""
         whole = series(link, self.link)
         *earlier, last = links_in(whole) or [IDENTITY]

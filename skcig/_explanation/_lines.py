@@ -31,7 +31,7 @@ def check_size(n_rows: int, n_features: int, n_lines: int) -> None:
 
 @record("lines")
 @dataclass(frozen=True, eq=False)
-class Lines:
+class NamedLines:
     """The matrices of n rows, or of a single row without that axis.
 
     Attributes
@@ -48,13 +48,13 @@ class Lines:
     diagonal: Array
 
     @classmethod
-    def whole(cls, matrices: Array) -> "Lines":
+    def whole(cls, matrices: Array) -> "NamedLines":
         """Every line, without a copy."""
         diagonal = np.diagonal(matrices, axis1=-2, axis2=-1)
         return cls(np.arange(matrices.shape[-1]), matrices, diagonal)
 
     @classmethod
-    def of(cls, named: Indices, cells: Array, totals: Array) -> "Lines":
+    def of(cls, named: Indices, cells: Array, totals: Array) -> "NamedLines":
         """Fill in the diagonal, so that each feature's line adds up to its total.
 
         A pair of two named features gets the mean of its two cells.
@@ -77,9 +77,9 @@ class Lines:
     def is_whole(self) -> bool:
         return len(self.named) == self.shape[-1]
 
-    def map(self, change: Callable[[Array], Array]) -> "Lines":
+    def map(self, change: Callable[[Array], Array]) -> "NamedLines":
         """Select, add or reduce rows."""
-        return Lines(self.named, change(self.cells), change(self.diagonal))
+        return NamedLines(self.named, change(self.cells), change(self.diagonal))
 
     def matrices(self) -> Array:
         """Write out the whole matrices."""
@@ -110,7 +110,7 @@ class Lines:
         order = np.lexsort((np.maximum(*ends), np.minimum(*ends)))
         return lines[order], columns[order]
 
-    def grouped(self, groups: list[list[int]]) -> "Lines":
+    def grouped(self, groups: list[list[int]]) -> "NamedLines":
         """Add up the cells between each two groups. A group within is its diagonal."""
         n, k, d = self.cells.shape
         owner = np.empty(d, np.intp)
@@ -127,7 +127,7 @@ class Lines:
         cells = np.zeros((n, len(named), len(groups)))
         for a in range(k):
             cells[:, line_of[a]] += _cells.sum_columns(self.cells[:, a] * times, groups)
-        return Lines.of(named, cells, _cells.sum_columns(totals, groups))
+        return NamedLines.of(named, cells, _cells.sum_columns(totals, groups))
 
 
 def _line_sums(named: Indices, cells: Array) -> Array:

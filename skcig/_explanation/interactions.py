@@ -15,7 +15,7 @@ from .._types import Array, Indices
 from . import _cells, _grouping
 from ._export import data_of, storable, value_columns, with_plain_dtypes
 from ._labels import summary
-from ._lines import Lines
+from ._lines import NamedLines
 from ._ranking import Ranking, check_count
 
 
@@ -65,8 +65,8 @@ class Interactions:
     def __post_init__(self) -> None:
         # The methods work on `_lines`, which are also accepted in place of `values`.
         lines = self.__dict__.pop("values")
-        if not isinstance(lines, Lines):
-            lines = Lines.whole(self._checked(np.asarray(lines, dtype=float)))
+        if not isinstance(lines, NamedLines):
+            lines = NamedLines.whole(self._checked(np.asarray(lines, dtype=float)))
         names = np.asarray(self.feature_names, dtype=object)
         self.__dict__.update(_lines=lines, feature_names=names)
         if isinstance(self.targets, pd.Series):
@@ -98,7 +98,7 @@ class Interactions:
         ``lines[:, a, j]`` is the cell of the features ``named[a]`` and j. Two named
         features get the mean of their two cells, and the diagonal is filled in here.
         """
-        others["values"] = Lines.of(named, lines, totals)
+        others["values"] = NamedLines.of(named, lines, totals)
         return cls(**others)
 
     def __getattr__(self, name: str) -> Any:

@@ -19,7 +19,15 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, softmax
 
-from .._engines.links import IDENTITY, Blocks, Elementwise, Link, Logits, Softmax, runs
+from .._engines.links import (
+    IDENTITY,
+    Blocks,
+    Elementwise,
+    Logits,
+    ScoreLink,
+    Softmax,
+    runs,
+)
 from .._engines.objective import Objective
 from .._types import Array, Indices
 
@@ -59,7 +67,7 @@ class Readout(ABC):
         """The explained quantity, in words."""
 
     @property
-    def link(self) -> Link:
+    def link(self) -> ScoreLink:
         return IDENTITY
 
     @property
@@ -106,10 +114,12 @@ class Regression(Readout):
 
     @property
     def name(self) -> str:
-        return self.noun if self.output == "auto" else self.output
+        # With no link, the margin is the prediction, whose own name may say more.
+        is_named = self.noun != "prediction" and self.to_value is None
+        return self.noun if self.output == "auto" or is_named else self.output
 
     @property
-    def link(self) -> Link:
+    def link(self) -> ScoreLink:
         if self.to_value is None or self.output == "margin":
             return IDENTITY
         return Elementwise(self.to_value)
@@ -226,7 +236,7 @@ class Margins(Probabilistic):
     scale: float = 1.0
 
     @property
-    def link(self) -> Link:
+    def link(self) -> ScoreLink:
         if not self._explains_probability:
             return IDENTITY
         if self.n_scores > 1:
@@ -288,7 +298,7 @@ class Probabilities(Probabilistic):
         return replace(self, output="probability")
 
     @property
-    def link(self) -> Link:
+    def link(self) -> ScoreLink:
         if self._explains_probability:
             return IDENTITY
         return Logits(self.smoothing, self.floor)
@@ -324,7 +334,7 @@ class SeveralOutputs(Readout):
         return names.pop() if len(names) == 1 else "logit"
 
     @property
-    def link(self) -> Link:
+    def link(self) -> ScoreLink:
         if self.output != "auto":
             return IDENTITY
         widths = tuple(part.n_scores for part in self.parts)

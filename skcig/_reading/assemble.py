@@ -98,7 +98,7 @@ class Assembler:
                     [_AS_ARRAY], Lineage.of(range(_narrow(X)))
                 )
                 return Part(
-                    steps.Passthrough(),
+                    steps.PassthroughEngine(),
                     Space((block,)),
                     np.arange(width(X)),
                     "composed",

@@ -31,8 +31,8 @@ def engine_of(piece: Any, n_columns: int) -> Engine:
     raise TypeError(f"A reader must return pieces of skcig.extend, got {piece!r}.")
 
 
-def link_of(piece: Link) -> links.Link:
-    if isinstance(piece.function, links.Link):  # it knows its own slopes
+def link_of(piece: Link) -> links.ScoreLink:
+    if isinstance(piece.function, links.ScoreLink):  # it knows its own slopes
         return piece.function
     kind = links.Elementwise if piece.elementwise else links.Rowwise
     return kind(piece.function, piece.smooth)

@@ -11,7 +11,7 @@ from .._engines.blackbox import BlackBoxEngine
 from .._engines.composed import build as compose
 from .._engines.composed.chain import Joint
 from .._engines.composed.steps import MIXED, Step
-from .._engines.links import Link
+from .._engines.links import ScoreLink
 from .._inputs import Encoding, dense
 from .._model.columnwise import Lineage
 from .._model.outputs import as_scores
@@ -152,7 +152,7 @@ class Part:
     def scores(self, X: Any) -> Array:
         return self.engine.scores(*self.locate(X))
 
-    def linked(self, link: Link, n_scores: int) -> "Part":
+    def linked(self, link: ScoreLink, n_scores: int) -> "Part":
         engine = compose.linked(self.engine, link)
         return replace(self, engine=engine, sources=np.full(n_scores, MIXED))
 

@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+import statsmodels.api as sm
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
@@ -71,6 +72,7 @@ MIXED = NUMBERS.assign(
     town=np.array(["north", "south"])[i // 4 % 2],
 )
 TEXTS = [f"w{k % 5} w{k % 7 + 5} w{k % 3}" for k in i]
+NOTED = NUMBERS.assign(note=TEXTS)
 PRICE = (NUMBERS["size"] * NUMBERS["age"] + 2 * (i % 3 == 1) + np.sin(i)).to_numpy()
 DEAR = PRICE > 7
 
@@ -109,6 +111,17 @@ def forest():
         for k in range(1, 6)
     ]
     return model
+
+
+def scorecard():
+    return sm.Logit(1.0 * DEAR, NUMBERS).fit(disp=False)
+
+
+def with_notes():
+    columns = make_column_transformer(
+        (TfidfVectorizer(), "note"), remainder="passthrough", sparse_threshold=0
+    )
+    return make_pipeline(columns, Ridge()).fit(NOTED, PRICE)
 
 
 def _of_a_function():
@@ -159,6 +172,8 @@ def _of_models():
         "context": fitted(encoded(Ridge()), MIXED, PRICE, context="town"),
         "adaptive": fitted(encoded(kernel()), MIXED, PRICE, **adaptive),
         "forest": explainer(forest, NUMBERS),
+        "scorecard": explainer(scorecard, NUMBERS, since=3, n_baselines=6),
+        "expanded": explainer(with_notes, NOTED, since=4, expand=["note"]),
     }
 
 
@@ -175,6 +190,14 @@ def _answers_to_questions():
         "change": asking(lambda e: e.explain_change(rows, later)),
         "loss": asking(lambda e: e.explain_loss(rows, PRICE[:4])),
         "interactions": asking(lambda e: e.explain_interactions(rows)),
+        "lines": asking(lambda e: e.explain_interactions(rows, ["size"])),
+        "terms": Sample(
+            lambda model: (
+                IGExplainer(model, expand=["note"]).fit(NOTED).explain(NOTED[:4])
+            ),
+            train=with_notes,
+            since=4,
+        ),
     }
 
 

@@ -20,7 +20,7 @@ from ..base import (
     Segments,
     as_mergeable,
 )
-from ..links import Link, links_in, runs
+from ..links import ScoreLink, links_in, runs
 from ..objective import Objective
 from .segments import Composed, Roughness, bends_of, entangled_by, roughness_of
 from .steps import Transformer, transform
@@ -38,7 +38,7 @@ class Linked(Composed):
     """
 
     engine: Engine
-    link: Link
+    link: ScoreLink
     keeps_name: bool = False
 
     def __post_init__(self) -> None:
@@ -104,7 +104,7 @@ class Linked(Composed):
     def bends(self, points: Array, layout: Layout) -> Array:
         return bends_of(self.engine, points, layout)
 
-    def unlinked(self) -> tuple[Engine, Link]:
+    def unlinked(self) -> tuple[Engine, ScoreLink]:
         return self.engine, self.link
 
     def _before_link(self, paths: Paths) -> Paths:

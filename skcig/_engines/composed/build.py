@@ -15,7 +15,7 @@ import numpy as np
 
 from ..._types import Array
 from ..base import Cuts, Engine, Layout, Member, Segments, as_mergeable
-from ..links import IDENTITY, Affine, Blocks, Link, links_in, runs, series
+from ..links import IDENTITY, Affine, Blocks, ScoreLink, links_in, runs, series
 from ..objective import Objective
 from .beside import BesideEngine, Linked
 from .chain import ChainEngine, Joint
@@ -23,7 +23,7 @@ from .steps import MIXED
 
 
 @dataclass(frozen=True, eq=False)
-class _ModelLink(Link):
+class _ModelLink(ScoreLink):
     """A model of other models' scores, such as the last of a stack."""
 
     engine: Engine
@@ -42,7 +42,7 @@ class _ModelLink(Link):
         )
 
 
-def linked(engine: Engine, link: Link) -> Engine:
+def linked(engine: Engine, link: ScoreLink) -> Engine:
     """The engine for ``link`` of an engine's scores."""
     engine, inner = engine.unlinked()
     link = series(inner, link)
@@ -62,7 +62,7 @@ def beside(members: Sequence[Member], p: int) -> Engine:
     bare = [
         Member(e, m.columns, width) for e, m, width in zip(engines, members, widths)
     ]
-    link: Link = IDENTITY
+    link: ScoreLink = IDENTITY
     if any(own is not IDENTITY for own in links):
         link = Blocks(links, widths, tuple(member.n_scores for member in members))
     if merged := as_mergeable(engines[0]).merged(bare, p):

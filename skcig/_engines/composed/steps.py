@@ -54,7 +54,7 @@ def transform(engine: Engine, points: Array, layout: Layout) -> tuple[Array, Lev
 
 
 @dataclass(frozen=True, eq=False)
-class Passthrough(Transformer):
+class PassthroughEngine(Transformer):
     """The columns themselves."""
 
     def roughness(self, objective: Objective) -> Roughness:

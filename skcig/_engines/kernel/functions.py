@@ -106,7 +106,7 @@ class Mapped(Kernel):
 
 
 @dataclass(frozen=True, eq=False)
-class Sum(Kernel):
+class KernelSum(Kernel):
     """The sum of two kernels."""
 
     left: Kernel
@@ -119,7 +119,7 @@ class Sum(Kernel):
 
 
 @dataclass(frozen=True, eq=False)
-class Product(Kernel):
+class KernelProduct(Kernel):
     """The product of two kernels."""
 
     left: Kernel

@@ -66,7 +66,7 @@ def _calibrated(fold: Any, X: Any) -> Description:
     )
     if _CALIBRATES_PROBABILITIES and not has_margin and fold.method != "isotonic":
         eps = float(np.finfo(estimator.predict_proba(X).dtype).eps)
-        logits: links.Link = links.Logits(0, eps)
+        logits: links.ScoreLink = links.Logits(0, eps)
         if fold.method == "sigmoid" and n_classes > 2:  # each class against the rest
             logits = links.Blocks((logits,) * n_classes, *[(1,) * n_classes] * 2)
         scores, has_margin = Chain([scores, Link(logits)]), True

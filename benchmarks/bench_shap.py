@@ -7,6 +7,7 @@ its exact answer has them all. Categories are one-hot encoded, which shap needs.
 """
 
 import logging
+import warnings
 from functools import partial
 
 import numpy as np
@@ -80,5 +81,6 @@ def compare(name, model, X, y):
 
 def run():
     logging.getLogger("shap").setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", "LightGBM binary classifier")
     for workload in workloads():
         yield from compare(*workload)

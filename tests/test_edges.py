@@ -139,7 +139,7 @@ def test_the_threads_stop_when_the_caller_is_interrupted():
                 stopped.wait()
         return np.sin(X).prod(axis=1)
 
-    data = rng.normal(size=(2000, 8))
+    data = rng.normal(size=(1500, 8))
     explainer = CIGExplainer(model, n_jobs=2).fit(data)
     # A background job starts with this signal ignored.
     signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -16,7 +16,6 @@ from .._model.library import Library, package_of
 from .._model.pieces import Chain, Description, Linear, Link
 from .._model.predictor import Predictor
 from .._types import Array
-from .._warnings import warn
 
 _WITHOUT_OFFSET = (
     "The model was trained with an offset or an exposure, and is explained without it. "
@@ -34,18 +33,8 @@ class Statsmodels(Library):
 
     def feature_names(self, schema: Schema) -> Sequence[str] | None:
         """Its ``predict`` goes by position, so it is content with other names."""
-        trained = self._matrix_columns()
-        # The columns of an array get made-up names, which X may have by chance.
-        is_named = trained and isinstance(self.model.model.data.orig_exog, pd.DataFrame)
-        has_all = is_named and schema.is_frame and set(trained) <= set(schema.names)
-        if is_named and not has_all and len(trained) == len(schema.names):
-            pairs = zip(trained, schema.names)
-            if moved := [new for old, new in pairs if old != new and new in trained]:
-                warn(
-                    f"X lacks some of the model's columns, {trained}, so it is read by "
-                    f"position, though {moved[0]!r} is in another place. Give X those "
-                    "names."
-                )
+        trained = self._trained_names()
+        has_all = trained and schema.is_frame and set(trained) <= set(schema.names)
         return trained if has_all else None
 
     def n_features(self) -> int | None:
@@ -66,7 +55,8 @@ class Statsmodels(Library):
             if predictor.classes is not None or not is_multinomial:
                 margin = partial(self._predict, which="linear")
                 predictor = replace(predictor, margin=margin)
-        return replace(predictor, caveat=self._offset_caveat() or predictor.caveat)
+        caveat = self._order_caveat(X) or self._offset_caveat() or predictor.caveat
+        return replace(predictor, caveat=caveat)
 
     def read(self, X: Any, engine: str) -> Description | None:
         if not self._is("RegressionModel", "RLM", "MixedLM", "GLM", "DiscreteModel"):
@@ -114,6 +104,16 @@ class Statsmodels(Library):
             if self._takes(name) and getattr(self.model.model, name, None) is not None
         }
 
+    def _order_caveat(self, X: Any) -> str:
+        trained = self._trained_names()
+        for old, new in zip(trained, getattr(X, "columns", ())):
+            if old != new and new in trained:
+                return (
+                    f"X lacks some of the model's columns, {trained}, so it is read by "
+                    f"position, though {new!r} is in another place. Give X those names."
+                )
+        return ""
+
     def _offset_caveat(self) -> str:
         n_trained = len(self._no_offsets())
         if self.hints.has_offset:
@@ -133,6 +133,12 @@ class Statsmodels(Library):
     def _takes(self, parameter: str) -> bool:
         predict = getattr(getattr(self.model, "model", None), "predict", None)
         return bool(predict and parameter in inspect.signature(predict).parameters)
+
+    def _trained_names(self) -> list[str]:
+        """The columns of an array get made-up names, which X may have by chance."""
+        columns = self._matrix_columns()
+        is_named = columns and isinstance(self.model.model.data.orig_exog, pd.DataFrame)
+        return columns if is_named else []
 
     def _matrix_columns(self) -> list[str]:
         """The columns that ``predict`` takes by position; none if it has a formula."""

@@ -23,7 +23,7 @@ _MAX_EXPONENT = 200
 
 
 @dataclass(frozen=True)
-class _Step:
+class _Stair:
     label: str
     size: float
     error: float = np.nan
@@ -144,7 +144,7 @@ def waterfall(
     return ax
 
 
-def _steps(row: Explanation, max_display: int | None) -> list[_Step]:
+def _steps(row: Explanation, max_display: int | None) -> list[_Stair]:
     """List steps that add up to the output less the base value."""
     shown = _canvas.largest(row.values, max_display)
     if row._before is not None:  # most features stay as they were
@@ -152,22 +152,25 @@ def _steps(row: Explanation, max_display: int | None) -> list[_Step]:
         shown = shown[~stayed[shown]]
     errors = np.full(row.shape, np.nan) if row.std_errors is None else row.std_errors
     steps = [
-        _Step(label, row.values[j], errors[j], is_feature=True)
+        _Stair(label, row.values[j], errors[j], is_feature=True)
         for label, j in zip(_canvas.row_labels(row, shown), shown)
     ]
     if rest := len(row.values) - len(shown):
         total = np.delete(row.values, shown).sum()
-        steps.append(_Step(_labels.count(rest, "other feature"), total))
+        steps.append(_Stair(_labels.count(rest, "other feature"), total))
     if row.outputs is None:
         return steps
     gap = row.outputs - row.base_values - row.values.sum()
     residual = gap if row.residuals is None else row.residuals
-    gaps = [_Step("features not selected", gap - residual), _Step("residual", residual)]
+    gaps = [
+        _Stair("features not selected", gap - residual),
+        _Stair("residual", residual),
+    ]
     floor = max(_VISIBLE * np.abs(row.values).max(), 1e-12 * abs(row.outputs))
     return steps + [step for step in gaps if abs(step.size) > floor]
 
 
-def _draw_step(ax: Axes, step: _Step, start: float, line: int, ruler: _Ruler) -> None:
+def _draw_step(ax: Axes, step: _Stair, start: float, line: int, ruler: _Ruler) -> None:
     end, head = start + step.size, 0.015 * ruler.span
     neck = end - np.clip(step.size, -head, head)
     colour = _labels.colour(step.size) if step.size else _canvas.GREY

@@ -193,6 +193,7 @@ def test_dates_work_if_the_model_takes_them(zone, hidden):
     assert explanation["day"].values == pytest.approx(4 * model[-1].coef_[0])
 
 
+@pytest.mark.filterwarnings("ignore:The attributions are approximate")
 def test_the_users_data_is_neither_changed_nor_held():
     X = NUMBERS.to_numpy(copy=True)
     explainer = CIGExplainer(KNeighborsRegressor().fit(X.copy(), curved(X)), n_steps=2)

@@ -4,11 +4,13 @@ A migration converts data and nothing else. The explainer keeps its parameters, 
 baselines and weights, and the quantity that it explains; and runs on today's code.
 """
 
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from ._model.anatomy import Anatomy
+from ._model.library import library_of
 from ._model.outputs import untransformed
 from ._storage import pack, stored_record, unpack
 
@@ -75,6 +77,21 @@ def _from_3(attributes: Packed) -> Packed:
         new |= _neutral_of_target(new)
     if "_tables" in new and (mean := new["_tables"]["fields"].get("mean")) is not None:
         new["_tables"] = _edited(new["_tables"], mean=_as_prediction(mean, new))
+    return new | _labelled(new)
+
+
+def _labelled(attributes: Packed) -> Packed:
+    """Some models' classes were numbered, and now have their own labels."""
+    labels = library_of(attributes["estimator_"]).class_labels()
+    if labels is None or "classes_" not in attributes:
+        return {}
+    new, target = {"classes_": labels[attributes["classes_"]]}, attributes["target"]
+    if isinstance(target, Integral):
+        new["target"] = labels.tolist()[int(target)]
+    if "_tables" in attributes:
+        profile = attributes["_tables"]["fields"]["profile"]
+        profile = profile | {"classes": labels[profile["classes"]]}
+        new["_tables"] = _edited(attributes["_tables"], profile=profile)
     return new
 
 

@@ -336,7 +336,9 @@ class PathExplainer(PathState):
         n_outputs = len(self._model.output_classes) or self._route.readout.n_scores
         has_several = self._model.classes is None and self.target is None
         targets = range(n_outputs) if has_several else [None]
-        return [self._by_term(self._attribute(table, t)[0]).values for t in targets]
+        results = [self._attribute(table, target)[0] for target in targets]
+        # A selector takes the columns of X, so an expanded one counts as a whole.
+        return [(r if self._expansion else self._by_term(r)).values for r in results]
 
     # What follows are methods of the explainer, which can be sent to another process.
 

@@ -1,6 +1,7 @@
 """The results of statsmodels' ``fit``."""
 
 import inspect
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from sklearn.preprocessing import FunctionTransformer
 
 from .._inputs import Schema
@@ -17,6 +19,7 @@ from .._model.pieces import Chain, Description, Linear, Link
 from .._model.predictor import Predictor
 from .._types import Array
 
+_LEVEL = re.compile(r".*\[(.*)\]")
 _WITHOUT_OFFSET = (
     "The model was trained with an offset or an exposure, and is explained without it. "
     "Put the offset, or the logarithm of the exposure, in a column of X, and pass "
@@ -43,6 +46,20 @@ class Statsmodels(Library):
     def needs_array(self, schema: Schema) -> bool:
         return False
 
+    def class_labels(self) -> NDArray[Any] | None:
+        model: Any = getattr(self.model, "model", None)
+        if self._is("OrderedModel"):
+            return np.asarray(model.labels)
+        if not self._is("MultinomialModel", "GLM"):
+            return None
+        outcomes = model.data.orig_endog
+        names = [_LEVEL.fullmatch(str(c)) for c in getattr(outcomes, "columns", ())]
+        if len(names) > 1 and all(names):  # a formula has made a column of each level
+            labels = np.array([_label(name[1]) for name in names if name])
+            return labels[::-1] if self._is("GLM") else labels  # its event comes first
+        has_labels = self._is("MultinomialModel") and np.size(outcomes) == len(outcomes)
+        return np.unique(outcomes) if has_labels else None
+
     def predictor(self, X: Any) -> Predictor:
         returns, is_multinomial = self.hints.returns, self._is("MultinomialModel")
         if returns == "auto" and self._is("BinaryModel"):
@@ -55,11 +72,16 @@ class Statsmodels(Library):
             if predictor.classes is not None or not is_multinomial:
                 margin = partial(self._predict, which="linear")
                 predictor = replace(predictor, margin=margin)
+        labels, classes = self.class_labels(), predictor.classes
+        if labels is not None and classes is not None and len(labels) == len(classes):
+            predictor = replace(predictor, classes=labels)
         caveat = self._order_caveat(X) or self._offset_caveat() or predictor.caveat
         return replace(predictor, caveat=caveat)
 
     def read(self, X: Any, engine: str) -> Description | None:
         if not self._is("RegressionModel", "RLM", "MixedLM", "GLM", "DiscreteModel"):
+            return None
+        if self._is("GenericZeroInflated", "HurdleCountModel"):  # two predictors
             return None
         model, linear = self.model.model, self._linear_predictor(X)
         if self._is("MultinomialModel") or not self._is("BinaryModel", "GLM"):
@@ -137,8 +159,8 @@ class Statsmodels(Library):
     def _trained_names(self) -> list[str]:
         """The columns of an array get made-up names, which X may have by chance."""
         columns = self._matrix_columns()
-        is_named = columns and isinstance(self.model.model.data.orig_exog, pd.DataFrame)
-        return columns if is_named else []
+        given = self.model.model.data.orig_exog if columns else None
+        return list(map(str, given.columns)) if isinstance(given, pd.DataFrame) else []
 
     def _matrix_columns(self) -> list[str]:
         """The columns that ``predict`` takes by position; none if it has a formula."""
@@ -146,3 +168,10 @@ class Statsmodels(Library):
         if hasattr(model, "formula") or getattr(model, "exog", None) is None:
             return []
         return list(self.model.model.exog_names[: self.model.model.exog.shape[1]])
+
+
+def _label(level: str) -> Any:
+    """A level as it was before a formula wrote it into a column's name."""
+    if level in ("False", "True"):
+        return level == "True"
+    return int(level) if level.lstrip("-").isdigit() else level

@@ -13,6 +13,7 @@ from importlib import import_module
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._engines.base import Engine
 from .._inputs import Bundle, Schema, own_copy
@@ -124,6 +125,10 @@ class Library:
 
     def scoring_method(self) -> str | None:
         """The method that, if the user passes it bound, stands for the whole model."""
+        return None
+
+    def class_labels(self) -> NDArray[Any] | None:
+        """The labels of its classes, if it has some but keeps no ``classes_``."""
         return None
 
     def members(self) -> list[Any]:

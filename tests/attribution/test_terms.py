@@ -155,7 +155,7 @@ def test_an_explanation_keeps_the_other_columns_and_the_row_labels(explainer):
     pd.testing.assert_frame_equal(joined.top(2), explanation[:4].top(2))
     assert not (explanation - explanation).values.count_nonzero()
     assert explainer.explain(X[:0]).shape == (0, 16)
-    assert explainer.feature_importances_.shape == (16,)
+    assert explainer.feature_importances_.shape == (explainer.n_features_in_,)
     assert list(explainer.explain_interactions(X[:1]).feature_names) == list(X)
 
 

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 from sklearn.ensemble import IsolationForest
 from sklearn.linear_model import SGDOneClassSVM
 from sklearn.svm import OneClassSVM
+from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 from skcig import CIGExplainer, IGExplainer
 from tests.conformance.walk import straight, walk
@@ -194,3 +195,44 @@ def test_a_name_in_another_place_is_not_passed_over():
     model = sm.OLS(rows["a"], sm.add_constant(rows)).fit()
     with pytest.warns(UserWarning, match="'a' is in another place"):
         IGExplainer(model).fit(rows.assign(intercept=1.0))
+
+
+RATED = pd.DataFrame(np.random.default_rng(1).normal(size=(200, 2)), columns=[*"ab"])
+SCORE = RATED["a"] + np.random.default_rng(2).logistic(size=200)
+
+
+@pytest.mark.parametrize("labels", [[1, 2, 3], ["a", "b", "c"]])
+@pytest.mark.parametrize("kind", ["multinomial", "formula", "ordered"])
+def test_classes_are_the_outcomes_own_labels(kind, labels):
+    y = pd.cut(SCORE, [-np.inf, -1, 1, np.inf], labels=labels)
+    model = {
+        "multinomial": lambda: sm.MNLogit(pd.Series(y.tolist()), RATED),
+        "formula": lambda: sm.GLM.from_formula(
+            "y ~ a",
+            RATED.assign(y=y.where(y == labels[0], labels[1]).astype(str)),
+            family=sm.families.Binomial(),
+        ),
+        "ordered": lambda: OrderedModel(y, RATED),
+    }[kind]().fit(**{} if kind == "formula" else {"method": "bfgs", "disp": False})
+    first = np.asarray(model.predict(RATED[:3])).reshape(3, -1)[:, 0]
+    settings = {"returns": "probability", "output": "probability", "target": labels[0]}
+    explainer = IGExplainer(model, **settings).fit(RATED)
+    assert_allclose(explainer.explain(RATED[:3]).outputs, first)
+    losses = explainer.explain_loss(RATED[:3], [labels[0]] * 3).outputs
+    assert_allclose(losses, -np.log(first))
+
+
+def test_the_event_of_a_boolean_formula_is_false():
+    family, y = sm.families.Binomial(), SCORE > 0
+    model = sm.GLM.from_formula("y ~ a", RATED.assign(y=y), family=family).fit()
+    explainer = IGExplainer(model, returns="probability", target=True).fit(RATED)
+    explanation, p = explainer.explain(RATED), model.predict(RATED)
+    assert_allclose(explanation.outputs, np.log((1 - p) / p))
+    assert np.corrcoef(explanation.values[:, 0], RATED["a"])[0, 1] > 0.99
+
+
+def test_a_zero_inflated_model_goes_to_the_black_box_in_peace():
+    counts = np.random.default_rng(3).poisson(np.exp(RATED["a"] / 2)) * (SCORE > -1)
+    model = sm.ZeroInflatedPoisson(counts, RATED).fit(disp=False)
+    explanation = IGExplainer(model).fit(RATED).explain(RATED[:3])
+    assert_allclose(explanation.outputs, model.predict(RATED[:3]))

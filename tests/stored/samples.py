@@ -117,6 +117,11 @@ def scorecard():
     return sm.Logit(1.0 * DEAR, NUMBERS).fit(disp=False)
 
 
+def ratings():
+    lead = NUMBERS["size"] - NUMBERS["age"] + 2 * np.sin(i)
+    return sm.MNLogit(1 + (lead > -1.5) + (lead > 0.5), NUMBERS).fit(disp=False)
+
+
 def with_notes():
     columns = make_column_transformer(
         (TfidfVectorizer(), "note"), remainder="passthrough", sparse_threshold=0
@@ -173,6 +178,8 @@ def _of_models():
         "adaptive": fitted(encoded(kernel()), MIXED, PRICE, **adaptive),
         "forest": explainer(forest, NUMBERS),
         "scorecard": explainer(scorecard, NUMBERS, since=3, n_baselines=6),
+        "ratings": explainer(ratings, NUMBERS, since=3, n_baselines=6, target=1),
+        "ratings_dfax": explainer(ratings, NUMBERS, DFAXExplainer, since=3, target=1),
         "expanded": explainer(with_notes, NOTED, since=4, expand=["note"]),
     }
 

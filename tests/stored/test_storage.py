@@ -27,6 +27,7 @@ MOVED = {
     (1, "logarithms"): "the path was straight before the user's step, not after it",
     (1, "threshold"): "a threshold wrapper was a black box, where categories flip",
     (1, "vote"): "a vote was a black box, and now each member has its own path",
+    (3, "ratings"): "a multinomial logit was a black box, and is now exact",
 }
 
 
@@ -45,6 +46,9 @@ def test_every_earlier_format_has_samples():
 def test_a_sample_opens_whole(version, name):
     stored, given = load(version, name), files.load_answers(version, name)
     but = ["values"] if (version, name) in MOVED else []
+    if version == 3 and name.startswith("ratings"):  # numbered from 0, and rated from 1
+        given |= {key: [k + 1 for k in given[key]] for key in ("classes_", "targets")}
+        given["parameters"]["target"] += 1
     for twin in (stored, copy.deepcopy(stored)):
         check_whole(twin, SAMPLES[name], given, ROUNDING, but)
 

@@ -163,15 +163,19 @@ def judged(name, model, X, y):
     rows = X.sample(2 * N_ROWS, random_state=0)
     is_train = ~X.index.isin(rows.index)
     train, y = X[is_train], np.asarray(y)[is_train]
-    explainer = CIGExplainer(model.fit(train, y), n_baselines=64, random_state=1)
-    if explainer.fit(train).stages_["exact"].all():
+    chosen = CIGExplainer(model.fit(train, y), n_baselines=64).fit(train)
+    # Each engine would choose baselines of its own, so both are given these.
+    baselines, weights = chosen.baselines_, chosen.baseline_weights_
+    explainer = IGExplainer(model, baseline="data")
+    if explainer.fit(baselines, sample_weight=weights).stages_["exact"].all():
         exact = explainer.transform(rows)
     else:
-        reference = np.asarray(explainer.baselines_), explainer.baseline_weights_
+        reference = np.asarray(baselines), weights
         oracle = partial(oracles.nearest_neighbours, train.to_numpy(), y, 15)
         exact = [oracle(x, *reference) for x in rows.to_numpy()]
     for n_steps in (None, 4):
-        explainer.set_params(engine="blackbox", n_steps=n_steps).fit(train)
+        explainer.set_params(engine="blackbox", n_steps=n_steps)
+        explainer.fit(baselines, sample_weight=weights)
         error, note = true_and_reported(explainer, rows, exact)
         yield Result(f"Black box with n_steps={n_steps}", name, error=error, note=note)
 

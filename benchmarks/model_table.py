@@ -121,13 +121,15 @@ def cases():
 
 
 def explain(case, model):
-    """Explain three rows with the default settings; return the explainer too."""
+    """Explain three rows; return the explainer too."""
     X, _ = case.data()
     target = 1 if case.task in ("multi-output", "multi-label") else None
     with warnings.catch_warnings():
         # Coarse outputs, such as a single tree's, may not surround the neutral value.
         warnings.simplefilter("ignore", NeutralityWarning)
-        explainer = CIGExplainer(model, target=target).fit(X)
+        # The black box would spend long on neighbours, whose error falls slowly.
+        n_steps = 4 if "Neighbors" in case.name else None
+        explainer = CIGExplainer(model, target=target, n_steps=n_steps).fit(X)
     return explainer, explainer.explain(X[:3])
 
 

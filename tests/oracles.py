@@ -68,3 +68,9 @@ def nearest_neighbours(train, y, k, x, baselines, weights):
             values += weight * (y[far[j]] - y[near[i]]) / k * across / across.sum()
             near[i], far[j] = far[j], near[i]
     return values
+
+
+def assert_near(values, expected, share=0.01):
+    """As close as a fine staircase, or a default black box, comes."""
+    error = np.linalg.norm(values - np.asarray(expected))
+    assert error <= share * np.linalg.norm(expected)

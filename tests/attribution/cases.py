@@ -90,9 +90,3 @@ def regressor(name):
 @cache
 def classifier(name, n_classes=2):
     return CLASSIFIERS[name]().fit(X, LABELS if n_classes == 2 else GRADES)
-
-
-def assert_near(values, expected, share=0.01):
-    """As close as a fine staircase, or a default black box, comes."""
-    error = np.linalg.norm(values - np.asarray(expected))
-    assert error <= share * np.linalg.norm(expected)

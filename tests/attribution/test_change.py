@@ -12,9 +12,9 @@ from sklearn.preprocessing import FunctionTransformer
 
 from skcig import IGExplainer
 from tests.attribution import cases
-from tests.attribution.cases import X, assert_near
+from tests.attribution.cases import X
 from tests.datasets import credit
-from tests.oracles import staircase
+from tests.oracles import assert_near, staircase
 
 
 def staircases(f, before, after):

@@ -13,9 +13,9 @@ from xgboost import XGBRegressor
 
 from skcig import CIGExplainer, IGExplainer
 from tests.attribution import cases
-from tests.attribution.cases import BASELINES, X, assert_near
+from tests.attribution.cases import BASELINES, X
 from tests.datasets import credit
-from tests.oracles import staircase
+from tests.oracles import assert_near, staircase
 
 OFF = ~np.eye(4, dtype=bool)
 

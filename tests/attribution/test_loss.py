@@ -12,9 +12,9 @@ from sklearn.svm import LinearSVC
 
 from skcig import CIGExplainer, IGExplainer
 from tests.attribution import cases
-from tests.attribution.cases import BASELINES, GRADES, LABELS, X, Y, assert_near
+from tests.attribution.cases import BASELINES, GRADES, LABELS, X, Y
 from tests.datasets import credit
-from tests.oracles import staircase
+from tests.oracles import assert_near, staircase
 from tests.pipelines import credit_logistic
 
 # The conformance suite has the squared error.

@@ -16,8 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 from skcig import CIGExplainer, IGExplainer
-from tests.attribution.cases import assert_near
-from tests.oracles import staircase
+from tests.oracles import assert_near, staircase
 
 rng = np.random.default_rng(0)
 FRAME = pd.DataFrame(rng.uniform(0, 2, (400, 3)), columns=["age", "exposure", "power"])

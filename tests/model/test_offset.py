@@ -205,8 +205,8 @@ def test_each_class_has_an_offset(name, output):
     explainer = IGExplainer(
         model, baseline=frame[-3:], offset=["a", "b", "c"], output=output, target=2
     )
-    explanation = pickle.loads(pickle.dumps(explainer.fit(frame))).explain(frame[1:4])
-    rows, baselines = frame[1:4].to_numpy(), frame[-3:].to_numpy()
+    explanation = pickle.loads(pickle.dumps(explainer.fit(frame))).explain(frame[:4])
+    rows, baselines = frame[:4].to_numpy(), frame[-3:].to_numpy()
     assert_allclose(explanation.outputs, f(rows), atol=1e-5)
     weights = np.full(3, 1 / 3)
     expected = [staircase(f, x, baselines, weights, n_steps=1001) for x in rows]

@@ -122,9 +122,10 @@ def by_segments(engine: Engine, batch: PathBatch, effort: float) -> Array:
     keys = derive(derive(np.zeros(1, np.uint64), paths.seed), np.arange(m))
     values = np.empty((len(batch.row), paths.layout.n_features))
     # A member's jump can carry a rough link across a step, and the next one back again.
-    at_crossings = Cuts.COUPLING in cuts and (
-        roughness_of(engine, paths.objective) is Roughness.BOTH_JUMP
-    )
+    is_rough = roughness_of(engine, paths.objective) is Roughness.BOTH_JUMP
+    # Among classes, large jumps in one segment can cancel, and hide from refinement.
+    has_classes = paths.objective.contrast.shape[1] > 1
+    at_crossings = Cuts.COUPLING in cuts and (is_rough or has_classes)
     n_knots = n_steps[batch.baseline].mean() + 3 + at_crossings * _USUAL_CROSSINGS
     for pairs in slices(len(batch.row), int(_CELLS / (max(p, 16) * n_knots))):
         some = batch.take(pairs)
@@ -134,6 +135,10 @@ def by_segments(engine: Engine, batch: PathBatch, effort: float) -> Array:
         crossings = np.empty(0, np.intp), np.empty(0)
         if at_crossings:
             crossings = engine.crossings(Segments.between(starts, ends, paths.layout))
+        if at_crossings and not is_rough:  # where there are many, they are small
+            path, times = crossings
+            are_few = np.bincount(path)[path] <= _USUAL_CROSSINGS
+            crossings = path[are_few], times[are_few]
         steps, own_keys = n_steps[baseline], keys[baseline]
         knots, at = _first_knots(lines, steps, own_keys, bool(cuts), *crossings)
         if cuts:

@@ -1,6 +1,7 @@
 """A module's own methods and functions have the last word."""
 
 import numpy as np
+import pytest
 import torch
 from numpy.testing import assert_allclose
 
@@ -38,6 +39,7 @@ def test_a_module_with_no_backward_pass_goes_to_the_black_box():
         def forward(self, X):
             return Opaque.apply(X).sum(dim=1)
 
-    explainer = IGExplainer(Squares(), baseline="zeros").fit(X)
+    with pytest.warns(UserWarning, match="The black box is used"):
+        explainer = IGExplainer(Squares(), baseline="zeros").fit(X)
     assert explainer.engine_ == "blackbox"
     assert_allclose(explainer.transform(X[:3]), X[:3] ** 2, atol=1e-4)

@@ -209,7 +209,9 @@ def test_each_class_has_an_offset(name, output):
     rows, baselines = frame[:4].to_numpy(), frame[-3:].to_numpy()
     assert_allclose(explanation.outputs, f(rows), atol=1e-5)
     weights = np.full(3, 1 / 3)
-    expected = [staircase(f, x, baselines, weights, n_steps=1001) for x in rows]
+    # Under XGBoost's softmax, the order of two crossings 1e-4 apart moves much credit.
+    n = 15_001 if (name, output) == ("xgboost", "probability") else 1001
+    expected = [staircase(f, x, baselines, weights, n_steps=n) for x in rows]
     assert_near(explanation.values, expected)
     assert "trees" in set(explainer.stages_["engine"])
 

@@ -193,11 +193,10 @@ class PathState(BaseExplainer):
 
     def _tags(self, table: Table, targets: Targets) -> Tags:
         """Equal for rows whose explanations can be subtracted."""
-        rivals = [] if targets.rivals is None else [targets.rivals]
         if self._schema.is_documents:
-            return tags_of("mask", np.zeros(table.shape[0], np.intp), *rivals)
+            return tags_of("mask", np.zeros(table.shape[0], np.intp), targets.rivals)
         groups = self._reference.context.known_codes(table)
-        return tags_of(self._digest, groups, *rivals)
+        return tags_of(self._digest, groups, targets.rivals)
 
     @cached_property
     def _digest(self) -> str:

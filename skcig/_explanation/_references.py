@@ -15,11 +15,14 @@ from .._types import Indices, Mask
 Tags: TypeAlias = NDArray[np.object_] | None
 
 
-def tags_of(digest: str, *kinds: Indices) -> Tags:
-    """The tags of one explainer's rows, which differ in these codes."""
-    distinct, which = np.unique(np.column_stack(kinds), axis=0, return_inverse=True)
-    tags = [f"{digest}/{','.join(map(str, codes))}" for codes in distinct]
-    return np.array(tags, dtype=object)[which.ravel()]
+def tags_of(digest: str, groups: Indices, rivals: Indices | None) -> Tags:
+    """The tags of one explainer's rows, by their groups and the classes in versus."""
+    kinds, keys = [groups], groups
+    if rivals is not None:  # one number a row, since sorting pairs is far slower
+        kinds, keys = [groups, rivals], groups + (groups.max(initial=0) + 1) * rivals
+    _, first, which = np.unique(keys, return_index=True, return_inverse=True)
+    tags = [f"{digest}/{','.join(str(kind[i]) for kind in kinds)}" for i in first]
+    return np.array(tags, dtype=object)[which]
 
 
 def of_mean(tags: Tags, counted: Mask) -> Tags:
@@ -41,9 +44,9 @@ def are_unrelated(first: Tags, second: Tags) -> bool:
 
 def check_same(first: Tags, second: Tags) -> None:
     """Refuse to subtract rows that start from different baselines."""
-    for ours, theirs in (
-        () if first is None or second is None else {*zip(first, second)}
-    ):
+    if first is None or second is None:
+        return
+    for ours, theirs in set(zip(first, second)):
         if _digests(ours) != _digests(theirs):
             raise ValueError(
                 "The explanations start from different baselines, so their difference "

@@ -60,7 +60,7 @@ def pack(value: Any) -> Any:
     if isinstance(value, pd.MultiIndex):
         levels = [pack(value.get_level_values(i)) for i in range(value.nlevels)]
         return {_TAG: "multiindex", "levels": levels}
-    if isinstance(value, pd.CategoricalIndex) and lists_ids(value.dtype):
+    if isinstance(value, pd.CategoricalIndex) and _lists_ids(value.dtype):
         value = value.remove_unused_categories()
     if isinstance(value, pd.Index):
         return {_TAG: "index", **_pack_named(value)}
@@ -90,11 +90,17 @@ def pack_rows(fields: dict[str, Any]) -> Any:
 
 def without_other_ids(frame: pd.DataFrame) -> pd.DataFrame:
     """The frame, whose long lists of categories are cut to those that occur."""
-    ids = [j for j, dtype in enumerate(frame.dtypes) if lists_ids(dtype)]
+    ids = id_columns(frame)
     return without_unused(frame, ids) if ids else frame
 
 
-def lists_ids(dtype: Any) -> bool:
+def id_columns(table: Any) -> list[int]:
+    """The columns whose dtypes list so many levels that they may be ids."""
+    dtypes = table.dtypes if isinstance(table, pd.DataFrame) else ()
+    return [j for j, dtype in enumerate(dtypes) if _lists_ids(dtype)]
+
+
+def _lists_ids(dtype: Any) -> bool:
     """Whether a dtype has so many categories that they may be ids."""
     return len(getattr(dtype, "categories", ())) > FEW_LEVELS
 

@@ -10,14 +10,12 @@ from .._inputs import columns_of, take_columns
 from .._inputs.classes import are_continuous, check_predictions
 from .._masking import update_background
 from .._model.fitted import FittedModel
-from .._storage import record
+from .._storage import FEW_LEVELS, record
 from .._types import Array, Table
 from .._warnings import warn
 
 if TYPE_CHECKING:
     from .._density import Gaussian, Profile, Sinne
-
-_MOST_STORED_LEVELS = 256
 
 
 @record("densities")
@@ -51,7 +49,7 @@ class Tables:
 
         levels = dict(self.profile.get("levels", {}))
         background = self.background
-        for j in [j for j in levels if len(levels[j]) > _MOST_STORED_LEVELS]:
+        for j in [j for j in levels if len(levels[j]) > FEW_LEVELS]:
             (shown,) = columns_of(take_columns(check_rows, [j]))
             levels[j] = concealed(levels[j], shown)
         if isinstance(background, pd.DataFrame):

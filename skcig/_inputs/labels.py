@@ -32,10 +32,15 @@ def check_not_labels(keys: Any, names: Any) -> None:
             )
 
 
+def displaced(names: Any, columns: Any) -> list[Any]:
+    """The names that are among the columns too, but at another position."""
+    places = {column: j for j, column in enumerate(columns)}
+    return [name for j, name in enumerate(names) if places.get(name, j) != j]
+
+
 def check_places(names: Any, columns: Any, name: str) -> None:
     """Refuse to match features by position, if a name that both have objects."""
-    places = {column: j for j, column in enumerate(columns)}
-    if moved := [n for j, n in enumerate(names) if places.get(n, j) != j]:
+    if moved := displaced(names, columns):
         raise ValueError(
             f"Not all the features of {name} are columns of X, so they cannot be "
             f"matched by name; nor by position, since {moved[0]!r} is in another "

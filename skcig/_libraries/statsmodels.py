@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from sklearn.preprocessing import FunctionTransformer
 
 from .._inputs import Schema
+from .._inputs.labels import displaced
 from .._model.conventions import predictor_of_function
 from .._model.library import Library, package_of
 from .._model.pieces import Chain, Description, Linear, Link
@@ -128,13 +129,12 @@ class Statsmodels(Library):
 
     def _order_caveat(self, X: Any) -> str:
         trained = self._trained_names()
-        for old, new in zip(trained, getattr(X, "columns", ())):
-            if old != new and new in trained:
-                return (
-                    f"X lacks some of the model's columns, {trained}, so it is read by "
-                    f"position, though {new!r} is in another place. Give X those names."
-                )
-        return ""
+        if not (moved := displaced(getattr(X, "columns", ()), trained)):
+            return ""
+        return (
+            f"X lacks some of the model's columns, {trained}, so it is read by "
+            f"position, though {moved[0]!r} is in another place. Give X those names."
+        )
 
     def _offset_caveat(self) -> str:
         n_trained = len(self._no_offsets())

@@ -11,7 +11,7 @@ from sklearn import config_context
 
 from .._inputs import Schema, as_table, dtypes_of, sample_rows, take_rows, unbatched
 from .._inputs.spelling import text_levels, warn_of_misspellings
-from .._storage import lists_ids, record, without_unused
+from .._storage import id_columns, record, without_unused
 from .._types import Array, Mask, Table
 from .anatomy import run_steps
 from .changes import stale_error
@@ -85,7 +85,7 @@ class Features:
         levels = {
             j: shown.get(j, []) if columns[j] else v for j, v in self.levels.items()
         }
-        long = [j for j in _long_categories(self.sample) if columns[j]]
+        long = [j for j in id_columns(self.sample) if columns[j]]
         if not long:
             return replace(self, levels=levels)
         sample = without_unused(self.sample, long)
@@ -97,7 +97,7 @@ class Features:
         if not isinstance(table, pd.DataFrame):
             return table.copy()
         own, kept = dtypes_of(table), dtypes_of(self.sample)
-        long = [j for j in _long_categories(table) if own[j] != kept[j]]
+        long = [j for j in id_columns(table) if own[j] != kept[j]]
         return without_unused(table, long)
 
     @classmethod
@@ -144,12 +144,6 @@ class Features:
 
     def _text_steps(self, model: Any) -> tuple[Any, ...]:
         return anatomy_of(model, self.n_text_steps).steps[: self.n_text_steps]
-
-
-def _long_categories(table: Table) -> list[int]:
-    """The columns whose dtypes list so many levels that they may be ids."""
-    dtypes = table.dtypes if isinstance(table, pd.DataFrame) else ()
-    return [j for j, dtype in enumerate(dtypes) if lists_ids(dtype)]
 
 
 def _has_no_rows(X: Any) -> bool:

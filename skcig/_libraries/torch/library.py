@@ -21,9 +21,9 @@ from ..._model.predictor import Predictor
 from ..._types import Indices
 from ..batches import flat_rows, kind_of_outputs
 from ..sklearn.network import network_engine, own_layer
-from .engine import code_columns, read_network
 from .modules import gradient, recording, to_numpy
 from .network import Network, objects_named_by
+from .reading import code_columns, read_network
 
 
 class Torch(Library):

@@ -9,8 +9,9 @@ from torch.overrides import TorchFunctionMode
 from skcig import IGExplainer
 from skcig._engines.objective import Objective
 from skcig._libraries.torch import modules
-from skcig._libraries.torch.engine import TorchEngine, _embedder
+from skcig._libraries.torch.engine import TorchEngine
 from skcig._libraries.torch.network import Network
+from skcig._libraries.torch.reading import _embedder
 from tests.libraries.torch.test_inputs import MATRIX, Calls
 
 

@@ -1,0 +1,134 @@
+"""Reading a network: which of its columns have a gradient, and which are codes."""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..._chunks import slices
+from ..._engines.base import Layout, UnsupportedModelError
+from ..._model.columnwise import Lineage
+from ..._model.pieces import Columnwise
+from ..._model.space import Block
+from ..._reading.parts import Part
+from ..._types import Array, Mask
+from ..batches import INPUT_ERRORS, flat_rows, is_whole
+from .embeddings import Embedder, find_lookups, other_rows
+from .engine import TorchEngine
+from .modules import recording
+from .network import Network
+
+# A column counts as having no gradient if it has none on the sample, nor at this many
+# points around it. Rows wider than this are images, whose pixels are not searched.
+_N_PROBES, _MOST_PROBED = 32, 2000
+
+
+def read_network(network: Network, X: Any) -> "TorchEngine | Part":
+    """The engine, behind its embeddings if it has any."""
+    try:
+        embedder = _embedder(network, X)
+        points = embedder.transform(flat_rows(X))
+        _check_gradient(TorchEngine(embedder), points[:1])
+        engine = TorchEngine.of(embedder, points, network.precision(X))
+    except INPUT_ERRORS as error:
+        raise UnsupportedModelError(
+            f"autograd cannot run the module: {error}"
+        ) from error
+    return engine if embedder.is_identity else _embedded(engine, X)
+
+
+def code_columns(network: Network, X: Any) -> Mask:
+    """The columns that a network takes as codes, which a black box must flip."""
+    try:
+        embedder = _embedder(network, X)
+    except INPUT_ERRORS:
+        return network.integers
+    if not len(embedder.owners) and network.is_plain(X):  # it has no gradient at all
+        return network.integers
+    rows, codes = flat_rows(X), network.integers
+    codes[embedder.owners[len(embedder.free) :]] = True
+    # Other whole numbers are codes if they move the output with no gradient. Where it
+    # is merely flat, as past a ReLU, they are quantities. So is a constant, if no mask.
+    unclear = ~codes & is_whole(rows)
+    unclear &= ~network.bundle.constant(rows) | np.isin(rows[0], (0, 1))
+    unclear[embedder.free] = False
+    some = rows[:_N_PROBES]
+    with suppress(ValueError):  # a number that it refuses is a code too
+        moved = np.where(unclear, other_rows(some, rows), some)
+        unclear &= unclear.any() and not np.array_equal(network(moved), network(some))
+    codes |= unclear
+    return codes & is_whole(rows) if codes.any() else codes
+
+
+def _embedder(network: Network, X: Any) -> Embedder:
+    """Points of the embedded vectors, and of the columns that have a gradient."""
+    anchor, floats = flat_rows(X, slice(1))[0], np.flatnonzero(~network.integers)
+    if len(anchor) > _MOST_PROBED and network.is_plain(X):
+        return Embedder(network, {}, floats, anchor)
+    rows = flat_rows(X)
+    floats = floats[~network.bundle.constant(rows)[floats]]
+    embedder = Embedder(network, find_lookups(network, rows), floats, anchor)
+    if not 0 < len(floats) <= _MOST_PROBED:
+        return embedder
+    rng = np.random.default_rng(0)
+    some = rng.integers(len(rows), size=_N_PROBES)
+    moves = (other_rows(rows[some], rows) - rows[some])[:, floats]
+    points = embedder.transform(rows)
+    probes = points[some]
+    probes[:, : len(floats)] += rng.random(moves.shape) * moves
+    moving = _has_gradient(embedder, probes)[: len(floats)]
+    if not moving.all():
+        moving |= _has_gradient(embedder, points)[: len(floats)]
+    if not moving.any():  # Where nothing at all happens, as past a ReLU, keep them all.
+        scores = TorchEngine(embedder).scores(probes, Layout.plain(probes.shape[1]))
+        moving[:] = (scores == scores[0]).all()
+    return replace(embedder, free=floats[moving])
+
+
+def _has_gradient(embedder: Embedder, points: Array) -> Mask:
+    """The columns in which the gradient is other than 0 at any of the points."""
+    engine, rng = TorchEngine(embedder), np.random.default_rng(0)
+    found = np.zeros(points.shape[1], dtype=bool)
+    for i in slices(len(points), engine.batch_size(points.shape[1])):
+        scores, pullback = engine.linearise(points[i])
+        # Equal weights would give probabilities, whose sum is 1, no gradient.
+        found |= (pullback(rng.normal(size=scores.shape)) != 0).any(axis=0)
+    return found
+
+
+def _embedded(engine: TorchEngine, X: Any) -> Part:
+    """The engine behind its embedder, if the columns that it leaves out do nothing.
+
+    That is a guess, and so is checked on each row that is explained.
+    """
+    embedder, rows = engine.embedder, flat_rows(X)
+    points, owners = embedder.transform(rows), embedder.owners
+    own = engine.scores(points, Layout.plain(len(owners)))
+    real = embedder.network(rows).reshape(own.shape)
+    allowed = engine.mismatch * np.ptp(real) + engine.rounding * np.abs(real).max()
+    if np.abs(own - real).max() > allowed:
+        suspects = np.setdiff1d(np.flatnonzero(np.ptp(rows, axis=0)), embedder.free)
+        raise UnsupportedModelError(
+            f"columns among {suspects[:10].tolist()} move the output in a way that has "
+            "no gradient, as a mask or a comparison does"
+        )
+    is_vector = np.arange(len(owners)) >= len(embedder.free)
+    codes = np.flatnonzero(is_vector & is_whole(rows)[owners])
+    block = Block.of(points, codes, interpolates=True)
+    block = block.after([Columnwise(embedder.transform)], Lineage.of(owners))
+    return Part.of(engine, block, own.shape[1], is_guess=True)
+
+
+def _check_gradient(engine: TorchEngine, point: Array) -> None:
+    """Refuse an output that autograd cannot trace back to the input at all."""
+    with recording(engine.module):
+        inputs = engine.embedder.network.tensor(point.repeat(2, axis=0))
+        total = engine.forward(inputs.requires_grad_()).sum()
+        # A quantised layer fails only on the way back.
+        if total.requires_grad:
+            (slopes,) = torch.autograd.grad(total, inputs, allow_unused=True)
+            if slopes is not None:
+                return
+    raise UnsupportedModelError("the module's output has no gradient in its input")

@@ -4,34 +4,20 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from ._attribution.attributor import Reference
 from ._attribution.baselines import closest_neutral_row, mean_row, zero_row
 from ._attribution.choosing import revised
 from ._attribution.context import Context
 from ._attribution.neutral import Neutrality, Population, warn_if_not_neutral
-from ._attribution.route import Settings
-from ._attribution.targets import Targets
-from ._attribution.words import read_texts
-from ._model.features import Features
-from ._model.fitted import Calling
-from ._model.library import library_of
 from ._parameters import check_choice
-from ._path_explainer import PathExplainer
 from ._types import Array, Table
+from ._word_explainer import WordExplainer
 
 _BASELINES = ("auto", "zeros", "mean", "data", "neutral_mean", "neutral_point")
-_FOR_WORDS: dict[str, list[str | None]] = {
-    "baseline": ["auto", "mask"],
-    "offset": [None],
-    "expand": [None],
-    "returns": ["auto"],
-    "select": [None],
-}
 
 
-class IGExplainer(PathExplainer):
+class IGExplainer(WordExplainer):
     """Explain a prediction by integrated gradients from a baseline of your choice.
 
     The attributions add up to the model's output minus its mean output at the
@@ -177,7 +163,7 @@ class IGExplainer(PathExplainer):
         self : IGExplainer
         """
         self._check_common_parameters()
-        if library_of(self.estimator).takes_texts:
+        if self._takes_texts():
             return self._fit_words(X)
         if isinstance(self.baseline, str) and self.baseline == "mask":
             raise ValueError(
@@ -201,33 +187,6 @@ class IGExplainer(PathExplainer):
         groups = np.zeros(len(baselines.scores), dtype=np.intp)
         reference = Reference(context, groups, baselines.scores, [neutral], [False])
         self._set_reference(baselines, reference)
-        return self._finish_fit()
-
-    def for_model(self, estimator: Any) -> Any:
-        check_is_fitted(self)
-        if not self._schema.is_documents:
-            return super().for_model(estimator)
-        return self._unfitted_twin(estimator).fit([])  # each text is its own baseline
-
-    def _fit_words(self, X: Any) -> "IGExplainer":
-        """Each text is its own baseline, so there is nothing to learn from ``X``."""
-        self._forget()
-        for name, allowed in _FOR_WORDS.items():
-            value = getattr(self, name)
-            if not isinstance(value, str | None) or value not in allowed:
-                raise ValueError(
-                    f"For a Hugging Face pipeline, {name} must be one of {allowed}."
-                )
-        read_texts(X)
-        self.estimator_, self._features = self.estimator, Features.of_texts()
-        self._calling = Calling(transform_output="default")
-        self._settings = Settings(
-            np.zeros(1, bool), self.output, n_steps=self.n_steps, tol=self.tol
-        )
-        self.classes_ = self._model.classes
-        if self.engine not in ("auto", self._route.part.name):
-            raise ValueError("For a Hugging Face pipeline, leave engine at 'auto'.")
-        Targets.of(self._route, self.target, None, 1)
         return self._finish_fit()
 
     def _make_rows(self, training: Population, neutral: Array) -> Table:

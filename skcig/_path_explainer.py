@@ -17,7 +17,6 @@ from ._attribution.halves import with_support_errors
 from ._attribution.loss import Outcomes
 from ._attribution.results import Attributions, gather
 from ._attribution.targets import Targets
-from ._attribution.words import attribute_text, read_words
 from ._attribution.yardstick import held_out_score
 from ._chunks import map_chunks, rows_per_chunk
 from ._explanation._lines import check_size
@@ -27,7 +26,7 @@ from ._inputs import Schema, check_sample_weight, dense, digest_of
 from ._inputs.labels import by_name, check_paired
 from ._model.features import Rows
 from ._path_state import PathState
-from ._types import Array, Indices, Matrix, Sparse, Table
+from ._types import Array, Indices, Matrix, Table
 from ._warnings import warn
 
 
@@ -79,9 +78,6 @@ class PathExplainer(PathState):
             Its ``values`` add up to ``outputs - base_values``. The features of a
             Hugging Face pipeline are the words of the texts.
         """
-        check_is_fitted(self)
-        if self._schema.is_documents:
-            return self._explain_words(X, target, versus)
         rows = self._align(X, target=target, versus=versus)
         result, targets = self._attribute(rows.table, target, versus)
         self._warn_if_own_baseline(rows.table)
@@ -227,16 +223,6 @@ class PathExplainer(PathState):
     def _by_term(self, result: Attributions) -> Attributions:
         return self._terms.by_term(result) if self._terms else result
 
-    def _explain_words(self, X: Any, target: Any, versus: Any) -> Explanation:
-        rows, texts = read_words(self._model, X)
-        rows = self._paired(rows, X, target=target, versus=versus)
-        ends: Sparse = rows.table
-        rows = replace(rows, table=ends.sign())
-        targets = self._targets(ends, target, versus)
-        # Each text has an engine of its own, so a chunk is one text.
-        result, targets = self._gather(self._text_chunk, targets, texts, ends, size=1)
-        return self._explanation(rows, result, targets, versus, _word_ends=ends)
-
     def _attribute(
         self, table: Table, target: Any = None, versus: Any = None
     ) -> tuple[Attributions, Targets]:
@@ -357,6 +343,3 @@ class PathExplainer(PathState):
         self, after: Table, before: Table, targets: Targets
     ) -> Attributions:
         return attribute_change(self._route, before, after, targets, self._expansion)
-
-    def _text_chunk(self, ends: Table, texts: Any, targets: Targets) -> Attributions:
-        return attribute_text(self._route, ends, texts, targets)

@@ -21,7 +21,6 @@ Pullback: TypeAlias = Callable[[Array], Array]
 #: Maps scores, (n, K), to an objective's gradients with respect to them, (n, K).
 Slope: TypeAlias = Callable[[Array], Array]
 
-_MAX_STEPS = 3072  # of a path with kinks
 _MAX_DEPTH = 30
 _MAX_PANELS = 512  # of one path, at one depth
 _BLOCK = 2**16  # numbers in the integrals of the panels that are judged together
@@ -139,6 +138,15 @@ class Integrand(BaseIntegrand):
         parts = slices(len(path), self.batch_size)
         return np.concatenate([self.at(path[i], t[i, None])[0] for i in parts])
 
+    def gradients(self, path: Indices, t: Array) -> tuple[Array, Array]:
+        """The scores, and the objective's gradient, at one time on each path."""
+        parts = []
+        for i in slices(len(path), self.batch_size):
+            scores, pullback = self.at(path[i], t[i, None])
+            parts.append((scores, pullback(self.slope(path[i], scores))))
+        scores, gradients = map(np.concatenate, zip(*parts))
+        return scores, gradients
+
     def sums(self, path: Indices, t: Array, rules: Array, slope: Slope) -> Sums:
         scores, pullback = self.at(path, t)
         sums = rules @ pullback(slope(scores)).reshape(*t.shape, -1)
@@ -162,52 +170,6 @@ def integrate_fixed(integrand: Integrand, n_nodes: int) -> Array:
     """The mean gradients by one Gauss-Legendre rule."""
     path = np.arange(len(integrand.starts))
     return integrand.weighted_sum(path, *_gauss_legendre(n_nodes))
-
-
-def integrate_kinked(
-    integrand: Integrand, n_steps: int, tolerance: float, of_gap: float = 1e9
-) -> tuple[Array, Array]:
-    """The mean of gradients that jump; and what the last doubling of steps changed.
-
-    Every path gets ``n_steps``, and more until it is complete: to ``tolerance`` of its
-    attributions' sizes, and to the share ``of_gap``, which for an image is far less.
-    Chebyshev's nodes crowd at the ends as Gauss's do, where a blank baseline puts most
-    of a network's kinks. Unlike those, they are all kept when the steps are doubled.
-    """
-    path, n_steps = np.arange(len(integrand.starts)), n_steps // 2
-    first, last = (
-        integrand.output(path, integrand.scores(path, np.full(len(path), t)))
-        for t in (0.0, 1.0)
-    )
-    mean = integrand.weighted_sum(path, *_fejer(n_steps, between=False))
-    last_update = np.zeros_like(mean)
-    while len(path) and n_steps < _MAX_STEPS:
-        between = integrand.weighted_sum(path, *_fejer(n_steps, between=True))
-        last_update[path] = update = (between - mean[path]) / 2
-        mean[path] += update
-        n_steps *= 2
-
-        values, gap = mean[path] * integrand.steps[path], (last - first)[path]
-        size, largest = np.abs(values).sum(axis=1), np.abs(values).max(axis=1)
-        allowed = np.minimum(
-            tolerance * np.maximum(size, np.abs(gap)),
-            of_gap * np.maximum(largest, np.abs(gap)),
-        )
-        path = path[np.abs(values.sum(axis=1) - gap) > allowed]
-    return mean, last_update
-
-
-@cache
-def _fejer(n_steps: int, *, between: bool) -> tuple[Array, Array]:
-    """Fejér's rules: nodes at the joints of equal steps in angle, or between them."""
-    angles = np.pi / n_steps * np.arange(0.5 if between else 1, n_steps)
-    j = np.arange(1, n_steps // 2 + 1)[:, None]
-    if between:
-        weights = 1 - 2 * (np.cos(2 * j * angles) / (4 * j**2 - 1)).sum(axis=0)
-    else:
-        odd = 2 * j - 1
-        weights = 2 * np.sin(angles) * (np.sin(odd * angles) / odd).sum(axis=0)
-    return np.sin(angles / 2) ** 2, weights / n_steps
 
 
 @dataclass(frozen=True, eq=False)

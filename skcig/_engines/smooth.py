@@ -12,19 +12,12 @@ from .._types import Array, Matrix
 from .base import Engine, Estimate, Layout, PathBatch, Paths, Segments
 from .errors import integrate, usual_walks
 from .objective import Objective
-from .quadrature import (
-    Integrand,
-    Pullback,
-    integrate_fixed,
-    integrate_kinked,
-    integrate_smooth,
-)
+from .quadrature import Integrand, Pullback, integrate_fixed, integrate_smooth
+from .tolerance import Goal, integrate_by_halving
 
-#: How complete a row's attributions are, where the gradient jumps.
+#: How complete a row's attributions are, where refinement stops at ``tol``.
 KINKED_TOLERANCE = 5e-3
-# The error of kinks falls as 1/n, so a path errs half as much as with the customary 50
-# steps. A segment is one of many along its path, and needs fewer.
-_PATH_STEPS, _SEGMENT_STEPS = 96, 24
+_USUAL_STEPS = 32  # for the progress bar
 
 
 class SmoothEngine(Engine):
@@ -33,6 +26,13 @@ class SmoothEngine(Engine):
     has_gradient = True
     #: Whether the gradient jumps, so that a high-order rule gains nothing.
     has_kinks: bool = False
+    #: Whether a gradient takes so long that an error below ``tol`` is not worth it.
+    is_expensive: bool = False
+
+    @property
+    def stops_at_tol(self) -> bool:
+        """If not, paths are integrated to rounding."""
+        return self.has_kinks or self.is_expensive
 
     @abstractmethod
     def linearise(self, points: Array) -> tuple[Array, Pullback]:
@@ -53,43 +53,40 @@ class SmoothEngine(Engine):
         return gradients
 
     def estimate(self, paths: Paths) -> Estimate:
-        expect_work(len(paths.weights) * _points_per_path(paths))
-        # The adaptive rules judge their own error. A fixed one needs a second look.
-        has_fixed_nodes = self.takes_steps and paths.n_steps is not None
-        if self.has_kinks and not has_fixed_nodes:
-            return self._estimate_kinked(paths)
-        return integrate(self._by_nodes, paths, is_exact=not has_fixed_nodes)
+        m, n_steps = len(paths.weights), paths.n_steps if self.takes_steps else None
+        expect_work(
+            m * (n_steps * usual_walks(n_steps, m) if n_steps else _USUAL_STEPS)
+        )
+        if n_steps or not self.stops_at_tol:
+            # Adaptive rules judge their own error. A fixed one needs a second look.
+            return integrate(self._by_nodes, paths, is_exact=not n_steps)
+        values, variances = np.zeros((2, paths.rows.shape[0], paths.layout.n_features))
+        for rows, some, batch in paths.batches(self.n_pairs(paths.rows.shape[1])):
+            starts, ends = dense(batch.starts), dense(batch.ends)
+            goal = self._goal(paths.weights[some], paths.layout, paths.tol)
+            slopes, errors = self.within_goal(starts, ends, batch.objective, goal)
+            values[rows] += goal.by_row(paths.layout.fold((ends - starts) * slopes))
+            variances[rows] += goal.by_row(errors, power=2)
+        return Estimate(values, variances)
 
     def pairs(self, paths: Paths) -> Matrix:
-        values = np.empty((len(paths.weights), paths.layout.n_features))
-        for i in slices(len(values), self.n_pairs(paths.rows.shape[1])):
-            starts, ends = dense(paths.baselines[i]), dense(paths.rows[i])
-            objective = paths.objective.take(i)
-            slopes = self.mean_gradients(starts, ends, objective, paths.n_steps)
-            values[i] = paths.layout.fold((ends - starts) * slopes)
-        return values
+        starts, ends = dense(paths.baselines), dense(paths.rows)
+        # Interactions are differences of these, and so need them closer.
+        goal = self._goal(np.ones(1), paths.layout, paths.tol / 4)
+        slopes = self._each(starts, ends, paths.objective, goal, paths.n_steps)
+        return paths.layout.fold((ends - starts) * slopes)
 
     def slopes(self, segments: Segments, objective: Objective) -> Array:
         """Across a short segment, a link counts by its mean slope."""
-        starts, ends, first = segments.starts, segments.ends, segments.first
         is_uncut = objective.is_smooth and segments.spans.max(initial=0) > 0.4
         if not (objective.is_linear or is_uncut):
             objective = Objective(self._score_slopes(segments, objective))
-        slopes = np.empty(starts.shape)
-        for i in slices(len(first), self.n_pairs(starts.shape[1])):
-            own = objective.take(i)
-            if self.has_kinks:
-                integrand = self._integrand(starts[i], ends[i], own)
-                slopes[i], _ = integrate_kinked(
-                    integrand, _SEGMENT_STEPS, KINKED_TOLERANCE
-                )
-            else:
-                slopes[i] = self.mean_gradients(starts[i], ends[i], own)
-        return slopes
+        goal = self._goal(np.ones(1), segments.layout, Paths.tol)
+        return self._each(segments.starts, segments.ends, objective, goal)
 
     def n_pairs(self, p: int) -> int:
         """How many paths to integrate together."""
-        return max(1, min(2**19 // p, 2048))
+        return max(1, min((2**16 if self.stops_at_tol else 2**19) // p, 2048))
 
     def mean_gradients(
         self,
@@ -102,9 +99,34 @@ class SmoothEngine(Engine):
         integrand = self._integrand(starts, ends, objective)
         if n_steps is not None:
             return integrate_fixed(integrand, n_steps)
-        if self.has_kinks:
-            return integrate_kinked(integrand, _PATH_STEPS, KINKED_TOLERANCE)[0]
         return integrate_smooth(integrand, self.tolerance)
+
+    def within_goal(
+        self, starts: Array, ends: Array, objective: Objective, goal: Goal
+    ) -> tuple[Array, Array]:
+        """The same, roughly; and the variances of each path's attributions."""
+        return integrate_by_halving(self._integrand(starts, ends, objective), goal)
+
+    def _goal(self, weights: Array, layout: Layout, tol: float) -> Goal:
+        return Goal(weights, layout, tol, self.tolerance, self.rounding)
+
+    def _each(
+        self,
+        starts: Array,
+        ends: Array,
+        objective: Objective,
+        goal: Goal,
+        n_steps: int | None = None,
+    ) -> Array:
+        """The mean gradients of any number of paths, each judged on its own."""
+        slopes = np.empty(starts.shape)
+        for i in slices(len(starts), self.n_pairs(starts.shape[1])):
+            some = starts[i], ends[i], objective.take(i)
+            if self.stops_at_tol and n_steps is None:
+                slopes[i], _ = self.within_goal(*some, goal)
+            else:
+                slopes[i] = self.mean_gradients(*some, n_steps)
+        return slopes
 
     def _integrand(self, starts: Array, ends: Array, objective: Objective) -> Integrand:
         size = self.batch_size(starts.shape[1])
@@ -120,39 +142,6 @@ class SmoothEngine(Engine):
         if effort > 1 and pairs.n_steps is not None:
             pairs = replace(pairs, n_steps=max(int(effort * pairs.n_steps), 4))
         return self.pairs(pairs) * pairs.weights[:, None]
-
-    def _estimate_kinked(self, paths: Paths) -> Estimate:
-        """The last doubling of each path's steps gives its error at no cost.
-
-        A kink anywhere in a step of width h errs by h / √12 of the gradient's jump, in
-        root mean square, and the doubling that led to h changed the sum by h / 2 of it.
-        """
-        (n, p), d = paths.rows.shape, paths.layout.n_features
-        values, variances = np.zeros((n, d)), np.zeros((n, d))
-        # The paths' errors are nearly independent, and shrink in their weighted mean.
-        shrinking = 1 / float(np.linalg.norm(paths.weights))
-        targets = KINKED_TOLERANCE * min(shrinking, 2), 0.9 * paths.tol * shrinking
-        for rows, some, batch in paths.batches(self.n_pairs(p)):
-            starts, ends, weights = (
-                dense(batch.starts),
-                dense(batch.ends),
-                paths.weights[some],
-            )
-            integrand = self._integrand(starts, ends, batch.objective)
-            shares, changes = (
-                paths.layout.fold(integrand.steps * slopes).reshape(-1, len(weights), d)
-                for slopes in integrate_kinked(integrand, _PATH_STEPS, *targets)
-            )
-            values[rows] += weights @ shares
-            variances[rows] += weights**2 @ changes**2 / 3
-        return Estimate(values, variances)
-
-
-def _points_per_path(paths: Paths) -> float:
-    """For the progress bar. Where the rule adapts, this is only a guess."""
-    if paths.n_steps is None:
-        return _PATH_STEPS
-    return paths.n_steps * usual_walks(paths.n_steps, len(paths.weights))
 
 
 @dataclass(frozen=True, eq=False)

@@ -33,18 +33,14 @@ def by_captum(module, baseline, **parameters):
 
 
 @pytest.mark.parametrize("baseline", [BLACK, IMAGES[8:]], ids=["black", "real"])
-def test_beats_captums_50_steps_with_about_twice_as_many(cnn, baseline):
+def test_tol_chooses_the_error(cnn, baseline):
     exact = by_captum(cnn, baseline, n_steps=2000, method="riemann_middle")
-    theirs = np.linalg.norm(by_captum(cnn, baseline) - exact)
-    explainer, sizes = IGExplainer(cnn, baseline=baseline).fit(IMAGES), []
-    cnn.register_forward_hook(lambda _, __, output: sizes.append(len(output)))
-    ours = np.linalg.norm(explainer.explain(ROWS).values - exact)
-    assert ours < theirs
-    # One path in the eight may double its steps, to come within tol of its gap.
-    assert sum(sizes) < 2.2 * 50 * len(ROWS) + 96
-
-    explainer.set_params(n_steps=400).fit(IMAGES)
-    assert np.linalg.norm(explainer.explain(ROWS).values - exact) < ours / 2
+    for tol in 0.02, 0.002:
+        explainer = IGExplainer(cnn, baseline=baseline, tol=tol).fit(IMAGES)
+        explanation = explainer.explain(ROWS)
+        error = np.linalg.norm(explanation.values - exact)
+        assert error < 1.25 * tol * np.linalg.norm(exact)
+        assert 0.5 < np.linalg.norm(explanation.std_errors) / error < 2
 
 
 def test_behind_a_step_that_mixes_columns():

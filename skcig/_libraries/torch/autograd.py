@@ -33,7 +33,11 @@ from .modules import (
 
 
 class AutogradEngine(SmoothEngine):
-    """An engine whose scores are a function of a tensor of points."""
+    """An engine whose scores are a function of a tensor of points.
+
+    That of a large network sets ``is_expensive``, and a ``tolerance`` of some percent
+    or less for its sums. It then stops at ``tol``, and reports its errors.
+    """
 
     name = "torch"
     takes_steps = True
@@ -62,7 +66,7 @@ class AutogradEngine(SmoothEngine):
     def _integrand(self, starts: Array, ends: Array, objective: Objective) -> Integrand:
         size = self.batch_size(starts.shape[1])
         steps = ends - starts
-        return DeviceIntegrand(self.linearise, starts, steps, objective, size, self)
+        return DeviceIntegrand(self._counted, starts, steps, objective, size, self)
 
 
 @dataclass(frozen=True, eq=False)

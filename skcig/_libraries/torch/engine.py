@@ -13,6 +13,9 @@ from .autograd import AutogradEngine
 from .embeddings import Embedder
 from .modules import placement
 
+# A network of this size takes some tens of microseconds for each gradient.
+_LARGE = 10**5
+
 
 @dataclass(frozen=True, eq=False)
 class TorchEngine(AutogradEngine):
@@ -23,16 +26,19 @@ class TorchEngine(AutogradEngine):
     has_kinks: bool = False
     tolerance: float = SmoothEngine.tolerance
     rounding: float = SmoothEngine.rounding
+    is_expensive: bool = False
 
     @classmethod
     def of(cls, embedder: Embedder, points: Array, eps: float) -> "TorchEngine":
         """The engine for a module that rounds to ``eps``, tried on some points."""
-        kinked = has_kinks(cls(embedder).linearise, points, eps)
+        plain = cls(embedder)
+        kinked = has_kinks(plain.linearise, points, eps)
+        is_expensive = plain._size(points[:1]) > _LARGE
         precision = tolerance_for(eps)
         if _may_use_tf32(embedder.network.holder):
             precision = max(precision, KINKED_TOLERANCE)
-        tolerance = max(precision, KINKED_TOLERANCE * kinked)
-        return cls(embedder, precision, kinked, tolerance, 16 * eps)
+        tolerance = max(precision, KINKED_TOLERANCE * (kinked or is_expensive))
+        return cls(embedder, precision, kinked, tolerance, 16 * eps, is_expensive)
 
     @property
     def mismatch(self) -> float:
@@ -49,6 +55,18 @@ class TorchEngine(AutogradEngine):
 
     def forward(self, points: Tensor) -> Tensor:
         return self.embedder.forward(points)
+
+    def _size(self, point: Array) -> int:
+        """How many weights and activations the gradient at one point goes through."""
+        sizes = []
+
+        def note(tensor: Tensor) -> Tensor:
+            sizes.append(tensor.numel())
+            return tensor.detach()
+
+        with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+            self.linearise(point)
+        return sum(sizes)
 
 
 def _may_use_tf32(module: nn.Module) -> bool:

@@ -1,0 +1,153 @@
+"""Mean gradients that are refined only until their row is within ``tol``.
+
+This is for a gradient that jumps or is expensive, so that every evaluation counts. All
+of them are kept, and more are taken only where the path turns.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from .._types import Array, Indices, Mask
+from .base import Layout
+from .quadrature import Integrand
+
+_FIRST_STEPS = 8
+_MOST_STEPS, _MOST_CELLS = 2048, 2**25  # of one path, and in all its gradients
+_NARROWEST = 2.0**-30
+
+
+@dataclass(frozen=True, eq=False)
+class Goal:
+    """When the paths of an integrand are good enough. They come row after row.
+
+    Attributes
+    ----------
+    weights : ndarray of shape (m,)
+        Those of each row's paths.
+    layout : Layout
+    tol : float
+        The error allowed in a row, as a share of its norm.
+    incomplete : float
+        The residual allowed in a row, as a share of its attributions' total size.
+    rounding : float
+        The model's own, as a share of its output.
+    """
+
+    weights: Array
+    layout: Layout
+    tol: float
+    incomplete: float
+    rounding: float
+
+    def by_row(self, values: Array, power: int = 1) -> Array:
+        """The weighted sum of each row's paths; for variances, with ``power=2``."""
+        grouped = values.reshape(-1, len(self.weights), *values.shape[1:])
+        return np.einsum("rm...,m->r...", grouped, self.weights**power)
+
+    def allowed(self, values: Array, noise: Array) -> tuple[Array, Array]:
+        """From each path's attributions, the error and residual allowed in each row."""
+        values, noise = self.by_row(values), self.by_row(noise) + 1e-100
+        sizes = np.abs(values)
+        # The attributions of an image can travel far more than the total they make.
+        total = np.maximum(np.abs(values.sum(axis=1)), sizes.max(axis=1))
+        residual = np.minimum(
+            0.75 * self.tol * total, self.incomplete * sizes.sum(axis=1)
+        )
+        error = self.tol * np.linalg.norm(values, axis=1)
+        return np.maximum(error, noise / 100), residual + noise
+
+
+class _Samples(NamedTuple):
+    """The points at which paths have been evaluated, path after path and in order."""
+
+    path: Indices
+    time: Array
+    scores: Array
+    gradients: Array
+
+    @classmethod
+    def at(cls, integrand: Integrand, path: Indices, time: Array) -> "_Samples":
+        scores, gradients = integrand.gradients(path, time)
+        # A norm or a root has no gradient at a baseline of zeros. The knots then close
+        # in on that end, until its value no longer counts.
+        gradients[np.isin(time, (0, 1))[:, None] & ~np.isfinite(gradients)] = 0
+        return cls(path, time, scores, gradients)
+
+    def take(self, chosen: Mask) -> "_Samples":
+        return self._make(column[chosen] for column in self)
+
+    def halved(self, after: Indices, integrand: Integrand) -> "_Samples":
+        """With a new knot midway from each of these to the next."""
+        middle = (self.time[after] + self.time[after + 1]) / 2
+        new = _Samples.at(integrand, self.path[after], middle)
+        return self._make(np.insert(a, after + 1, b, axis=0) for a, b in zip(self, new))
+
+
+def integrate_by_halving(integrand: Integrand, goal: Goal) -> tuple[Array, Array]:
+    """Each path's mean gradient, and the variances of its attributions."""
+    (n, p), m = integrand.shape, len(goal.weights)
+    times = np.linspace(0, 1, _FIRST_STEPS + 1)
+    knots = _Samples.at(integrand, np.arange(n).repeat(len(times)), np.tile(times, n))
+    ends = knots.scores[knots.time == 0], knots.scores[knots.time == 1]
+    noise = goal.rounding * np.maximum(*map(integrand.magnitude, ends))
+    most_steps = np.clip(_MOST_CELLS // p, 64, _MOST_STEPS)
+    means, variances = np.empty((n, p)), np.empty((n, goal.layout.n_features))
+    while len(knots.path):
+        firsts = np.flatnonzero(knots.time == 0)
+        paths, n_knots = knots.path[firsts], np.diff(firsts, append=len(knots.path))
+        row, weights = np.cumsum(knots.time == 0) - 1, goal.weights[knots.path % m]
+        row //= m
+        # Each knot stands for the interval after it. The last of a path has none.
+        widths = np.maximum(np.diff(knots.time, append=0), 0)
+        integrals, errors, defects = _intervals(knots, widths, integrand, goal.layout)
+        defects *= weights * (widths > _NARROWEST)  # what is left there is a jump
+        means[paths] = np.add.reduceat(integrals, firsts)
+        variances[paths] = np.add.reduceat(errors, firsts)
+
+        values = goal.layout.fold(means[paths] * integrand.steps[paths])
+        error, residual = goal.allowed(values, noise[paths])
+        shares = errors.sum(axis=1) * (weights / error[row]) ** 2
+        is_poor = np.bincount(row, shares) > 1
+        is_poor |= np.abs(np.bincount(row, defects)) > residual
+        is_poor &= n_knots.reshape(-1, m).max(axis=1) <= most_steps
+
+        shares += (defects / residual[row]) ** 2
+        shares *= (widths > _NARROWEST) & is_poor[row]
+        worst = np.maximum.reduceat(shares, firsts[::m])[row]
+        knots, shares, worst = knots.take(kept := worst > 0), shares[kept], worst[kept]
+        if kept.any():
+            knots = knots.halved(np.flatnonzero(shares >= worst / 4), integrand)
+    return means, variances
+
+
+def _intervals(
+    knots: _Samples, widths: Array, integrand: Integrand, layout: Layout
+) -> tuple[Array, Array, Array]:
+    """From each knot to the next: the integral, its variances, and its defect.
+
+    The integral is the trapezium rule's, corrected for the gradient's curvature. The
+    defect is what its attributions miss of the change in the output.
+    """
+    path, time, scores, gradients = knots
+    index, steps, h = np.arange(len(path)), integrand.steps[path], widths[:, None]
+    after = index + (time < 1)
+    rates = (gradients[after] - gradients) / np.where(h > 0, h, 1)
+    inner = index + (time == 0) - (time == 1)  # the ends take their neighbours'
+    curvatures = 2 * (rates[inner] - rates[inner - 1]) / (h[inner] + h[inner - 1])
+    integrals = h / 2 * (gradients + gradients[after])
+    integrals -= h**3 / 24 * (curvatures + curvatures[after])
+    outputs = integrand.output(path, scores)
+    defects = np.vecdot(integrals, steps) - (outputs[after] - outputs)
+
+    # The correction shows where the error is, but not its size: they are alike where
+    # the gradient jumps, and the error is far less where it is smooth. The total of
+    # the attributions tells which, since its true error is the defect.
+    bends = layout.fold(curvatures * steps)
+    squares, totals = bends**2, bends.sum(axis=1) ** 2
+    scale = (widths**3 / 24) ** 2
+    expected = np.bincount(path, scale * (totals + totals[after]))[path]
+    found = np.bincount(path, defects**2)[path]
+    scale *= 1.5 * np.clip(found / (expected + 1e-200), 0.005, 9)
+    return integrals, scale[:, None] * (squares + squares[after]), defects

@@ -76,13 +76,16 @@ class _Samples(NamedTuple):
         return cls(path, time, scores, gradients)
 
     def take(self, chosen: Mask) -> "_Samples":
-        return self._make(column[chosen] for column in self)
+        path, time, scores, gradients = self
+        return _Samples(path[chosen], time[chosen], scores[chosen], gradients[chosen])
 
     def halved(self, after: Indices, integrand: Integrand) -> "_Samples":
         """With a new knot midway from each of these to the next."""
         middle = (self.time[after] + self.time[after + 1]) / 2
         new = _Samples.at(integrand, self.path[after], middle)
-        return self._make(np.insert(a, after + 1, b, axis=0) for a, b in zip(self, new))
+        return _Samples(
+            *(np.insert(a, after + 1, b, axis=0) for a, b in zip(self, new))
+        )
 
 
 def integrate_by_halving(integrand: Integrand, goal: Goal) -> tuple[Array, Array]:

@@ -4,17 +4,22 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
 from ._attribution.attributor import Reference
 from ._attribution.baselines import closest_neutral_row, mean_row, zero_row
-from ._attribution.choosing import revised
+from ._attribution.choosing import report, revised
 from ._attribution.context import Context
 from ._attribution.neutral import Neutrality, Population, warn_if_not_neutral
-from ._parameters import check_choice
-from ._types import Array, Table
+from ._attribution.own import OwnBaselines, fixed_columns, image_columns
+from ._inputs import take_rows
+from ._inputs.mixing import with_columns
+from ._parameters import check_choice, check_columns
+from ._types import Array, Mask, Table
+from ._warnings import warn
 from ._word_explainer import WordExplainer
 
-_BASELINES = ("auto", "zeros", "mean", "data", "neutral_mean", "neutral_point")
+_BASELINES = ("auto", "zeros", "mean", "data", "blur", "neutral_mean", "neutral_point")
 
 
 class IGExplainer(WordExplainer):
@@ -36,10 +41,18 @@ class IGExplainer(WordExplainer):
         - "zeros": a row of zeros, or the empty document;
         - "mean": each column's mean, or a discrete column's commonest level;
         - "data": every row given to ``fit``, which is Expected Gradients;
+        - "blur": each image's own blurred copy. Any other input starts from its mean;
         - "neutral_mean": the mean of the neutral reference, itself seldom neutral;
         - "neutral_point": the neutral point closest to the mean. Discrete columns
           stay at their commonest level. Models without gradients are refused;
         - one row or many, in any form that ``explain`` takes, with equal weights.
+          Of several inputs, they may lack the fixed ones.
+    fixed : "auto", name, position, list of those, or None, default="auto"
+        Inputs of a network, or columns of a table, that keep the row's own value all
+        along the path, as a mask or a length must. They get 0, and base values then
+        differ by row. "auto" holds Hugging Face's ``attention_mask``,
+        ``token_type_ids`` and ``position_ids``, and any input after the first that is
+        the same in each of two or more rows given to ``fit``.
     target : label, int, tuple or "predicted", default=None
         The class to explain, the index of an output, or (index, class).
     output : {"auto", "logit", "probability", "margin"}, default="auto"
@@ -79,9 +92,12 @@ class IGExplainer(WordExplainer):
     stages_ : DataFrame
         A row for each part of the model: its engine, and why it is not exact.
     baselines_ : frame, ndarray or sparse matrix
-        The rows that are integrated from; for documents, their terms.
+        The rows that are integrated from; for documents, their terms. What is fixed
+        or blurred comes from each row, and has only a placeholder here.
     baseline_weights_ : ndarray of shape (n_baselines,)
         Their weights, which add up to 1.
+    fixed_ : list of str
+        The inputs or columns that are held.
     feature_importances_ : ndarray of shape (n_features,)
         The mean absolute attribution over a few hundred training rows.
     classes_ : ndarray
@@ -114,6 +130,7 @@ class IGExplainer(WordExplainer):
         estimator: Any,
         *,
         baseline: Any = "auto",
+        fixed: Any = "auto",
         target: Any = None,
         output: str = "auto",
         offset: Any = None,
@@ -131,6 +148,7 @@ class IGExplainer(WordExplainer):
     ) -> None:
         self.estimator = estimator
         self.baseline = baseline
+        self.fixed = fixed
         self.target = target
         self.output = output
         self.offset = offset
@@ -145,6 +163,17 @@ class IGExplainer(WordExplainer):
         self.n_jobs = n_jobs
         self.verbose = verbose
         self.random_state = random_state
+
+    @property
+    def fixed_(self) -> list[str]:
+        """The inputs or columns that keep each row's own value along the path."""
+        check_is_fitted(self)
+        if self._schema.is_documents or (own := self._reference.own) is None:
+            return []
+        if (bundle := self._schema.bundle) is None:
+            return list(self._schema.names[own.fixed])
+        cells = self._schema.names[own.fixed & ~bundle.columns(bundle.fixed)]
+        return [*(bundle.stems[i] for i in bundle.fixed), *cells]
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> "IGExplainer":
         """Make the baselines from the rows of ``X``.
@@ -163,43 +192,61 @@ class IGExplainer(WordExplainer):
         self : IGExplainer
         """
         self._check_common_parameters()
+        check_columns("fixed", self.fixed)
         if self._takes_texts():
+            if np.ravel(self.fixed).tolist() not in (["auto"], [None], []):
+                raise ValueError("For a Hugging Face pipeline, leave fixed at 'auto'.")
             return self._fit_words(X)
-        if isinstance(self.baseline, str) and self.baseline == "mask":
+        if self._baseline_is("mask"):
             raise ValueError(
                 "baseline='mask' needs a Hugging Face pipeline, whose tokenizer knows "
                 "the mask. For a module, pass a row of its tokens as the baseline."
             )
         if self.baseline is None or np.isscalar(self.baseline):
             check_choice("baseline", self.baseline, _BASELINES)
-        training, context = self._fit_population(X, y, sample_weight)
+        table, frequencies = self._fit_inputs(X, y, sample_weight)
+        own = self._fit_own_baselines(table, frequencies)
+        training, context = self._fit_route(X, y, table, frequencies)
         neutral = training.mean(self._route.readout.natural(training.scores))
-        if isinstance(self.baseline, str) and self.baseline == "data":
+        if self._baseline_is("data"):
             support = training.merged(training.frequencies)
             baselines = replace(
                 training.take(support.rows), frequencies=support.weights
             )
         else:
-            rows = self._make_rows(training, neutral)
-            self._route = revised(self._route, rows)
-            weights = np.full(rows.shape[0], 1 / rows.shape[0])
-            baselines = Population(rows, self._route.scores(rows), weights)
+            baselines = self._scored(self._make_rows(training, neutral, own.fixed), own)
         groups = np.zeros(len(baselines.scores), dtype=np.intp)
         reference = Reference(context, groups, baselines.scores, [neutral], [False])
+        reference = replace(reference, own=own if own.columns.any() else None)
         self._set_reference(baselines, reference)
         return self._finish_fit()
 
-    def _make_rows(self, training: Population, neutral: Array) -> Table:
+    def _baseline_is(self, name: str) -> bool:
+        return isinstance(self.baseline, str) and self.baseline == name
+
+    def _fit_own_baselines(self, table: Table, frequencies: Array) -> OwnBaselines:
+        """Find what comes from each row, and mark the fixed inputs for the readers."""
+        schema = self._schema
+        counted = table if frequencies.all() else take_rows(table, frequencies > 0)
+        fixed = fixed_columns(self.fixed, schema, counted, self.estimator_)
+        if schema.bundle is not None:
+            bundle = replace(schema.bundle, fixed=schema.bundle.inputs_within(fixed))
+            schema = replace(schema, bundle=bundle)
+            self._features = replace(self._features, schema=schema)
+        blurred = image_columns(schema) if self._baseline_is("blur") else False
+        return OwnBaselines(fixed, blurred & ~fixed)
+
+    def _make_rows(self, training: Population, neutral: Array, fixed: Mask) -> Table:
         if not isinstance(self.baseline, str):
             try:
-                rows = self._features.align(self.baseline, self.estimator_).table
+                rows = self._given_rows()
             except ValueError as error:
                 raise ValueError(f"baseline does not match X: {error}") from error
             if rows.shape[0] == 0:
                 raise ValueError("baseline has no rows.")
             return rows
         if self.baseline == "zeros":
-            return self._zero_row(training.table)
+            return zero_row(self._schema, self._features.sample, fixed)
         route, weights = self._route, training.frequencies
         if self.baseline == "neutral_mean":
             fit = Neutrality.solve(training, route.readout, neutral)
@@ -209,11 +256,37 @@ class IGExplainer(WordExplainer):
         mean = mean_row(self._schema, training.table, weights, discrete)
         if self.baseline != "neutral_point":
             return mean
-        return closest_neutral_row(route, training, mean, neutral)
+        return closest_neutral_row(route, training, mean, neutral, discrete | fixed)
 
-    def _zero_row(self, table: Table) -> Table:
-        """Zeros, except in a mask, without which the model would see nothing."""
-        row, bundle = zero_row(self._schema, self._features.sample), self._schema.bundle
-        if bundle is None:
-            return row
-        return np.where(bundle.constant(np.asarray(table)), table[:1], row)
+    def _given_rows(self) -> Table:
+        try:
+            return self._features.align(self.baseline, self.estimator_).table
+        except ValueError:
+            if (bundle := self._schema.bundle) is None or not bundle.fixed:
+                raise
+            return bundle.completed(self.baseline, self._features.sample[:1])
+
+    def _scored(self, rows: Table, own: OwnBaselines) -> Population:
+        """Baselines of equal weight, with the model read again if they need it."""
+        n, route = rows.shape[0], self._route
+        if own.fixed.any():  # the model must be able to take the placeholders
+            first = take_rows(self._features.sample, np.zeros(n, dtype=np.intp))
+            rows = with_columns(rows, first, own.fixed)
+        self._route = revised(route, rows)
+        if self._route.part.is_black_box and not route.part.is_black_box:
+            report(self._route)
+        return Population(rows, self._route.scores(rows), np.full(n, 1 / n))
+
+    def _with_fixed(self, before: Table, after: Table) -> Table:
+        if (own := self._reference.own) is None or not own.fixed.any():
+            return before
+        starts = with_columns(before, after, own.fixed)
+        is_auto = isinstance(self.fixed, str) and self.fixed == "auto"
+        if is_auto and (own.kinds(starts) != own.kinds(before)).any():
+            warn(
+                f"before and after differ in {self.fixed_}, which fixed='auto' holds "
+                "at the values of after. So base_values are not the outputs of before, "
+                "and that part of the change is left out. To confirm it, name them in "
+                "fixed; to explain it too, pass fixed=None."
+            )
+        return starts

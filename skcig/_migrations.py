@@ -30,6 +30,8 @@ def _from_3(attributes: Packed) -> Packed:
     engine = new.pop("engine_", None)
     if "engine" in new:
         new |= {"tol": 0.02, "expand": None}
+    if "baseline" in new:  # its reference holds nothing fixed until the next fit
+        new["fixed"] = "auto"
     if "_is_fitted" not in new:
         return new
     if "_features" not in new:  # a pipeline of words, which stored nothing of its own

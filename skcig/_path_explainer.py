@@ -22,7 +22,7 @@ from ._chunks import map_chunks, rows_per_chunk
 from ._explanation._lines import check_size
 from ._explanation.explanation import Explanation
 from ._explanation.interactions import Interactions
-from ._inputs import Schema, check_sample_weight, dense, digest_of
+from ._inputs import Schema, check_sample_weight, dense
 from ._inputs.labels import by_name, check_paired
 from ._model.features import Rows
 from ._path_state import PathState
@@ -100,10 +100,12 @@ class PathExplainer(PathState):
         -------
         explanation : Explanation
             Its ``base_values`` are the outputs of ``before``, and its ``data`` is
-            ``after``. A feature that did not change gets 0.
+            ``after``. A feature that did not change gets 0. So does a ``fixed`` one,
+            which is given its value from ``after`` in ``before`` too.
         """
         old, new = self._align(before), self._align(after, target=target, versus=versus)
         check_pairs(old, new)
+        old = replace(old, table=self._with_fixed(old.table, new.table))
         targets = self._targets(new.table, target, versus)
         result, targets = self._gather(
             self._change_chunk, targets, old.table, new.table
@@ -306,11 +308,23 @@ class PathExplainer(PathState):
             explanation = self._terms.shown(explanation, rows, *filter(None, [before]))
         return explanation._of_rows(rows.given, rows.single)
 
+    def _with_fixed(self, before: Table, after: Table) -> Table:
+        """Where the paths of :meth:`explain_change` start."""
+        return before
+
     def _warn_if_own_baseline(self, table: Table) -> None:
         """Fitted on the one row that it explains, an explainer can only give zeros."""
-        is_given = not isinstance(getattr(self, "baseline", ""), str)
+        own, is_given = (
+            self._reference.own,
+            not isinstance(getattr(self, "baseline", ""), str),
+        )
+        is_learned = not is_given and (own is None or not own.blurred.any())
         is_lone = self._model.sample.shape[0] == table.shape[0] == 1
-        if is_lone and not is_given and digest_of(table, np.ones(1)) == self._digest:
+        if (
+            is_lone
+            and is_learned
+            and self._digest_of(table, np.ones(1)) == self._digest
+        ):
             warn(
                 "fit saw only this row, which is therefore its own baseline, and every "
                 "attribution is 0. Fit on many rows, or give IGExplainer a baseline, "

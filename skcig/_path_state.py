@@ -28,7 +28,7 @@ from ._parameters import (
     check_number,
     draw_seed,
 )
-from ._types import Table
+from ._types import Array, Table
 from ._warnings import warn
 
 
@@ -105,6 +105,11 @@ class PathState(BaseExplainer):
     ) -> tuple[Population, Context]:
         """Fit everything but the reference, and score the training rows."""
         table, frequencies = self._fit_inputs(X, y, sample_weight)
+        return self._fit_route(X, y, table, frequencies, context)
+
+    def _fit_route(
+        self, X: Any, y: Any, table: Table, frequencies: Array, context: Any = None
+    ) -> tuple[Population, Context]:
         schema, columns = self._schema, []
         if context is not None:
             columns = schema.positions(context, parameter="context").tolist()
@@ -195,12 +200,18 @@ class PathState(BaseExplainer):
         """Equal for rows whose explanations can be subtracted."""
         if self._schema.is_documents:
             return tags_of("mask", np.zeros(table.shape[0], np.intp), targets.rivals)
-        groups = self._reference.context.known_codes(table)
+        context, own = self._reference.context, self._reference.own
+        groups = context.known_codes(table) if own is None else own.kinds(table)
         return tags_of(self._digest, groups, targets.rivals)
 
     @cached_property
     def _digest(self) -> str:
-        return digest_of(self._attributor.baselines.table, self.baseline_weights_)
+        return self._digest_of(self._attributor.baselines.table, self.baseline_weights_)
+
+    def _digest_of(self, baselines: Table, weights: Array) -> str:
+        if (own := self._reference.own) is None:
+            return digest_of(baselines, weights)
+        return own.digest(self._schema, baselines, weights)
 
     def _unfitted_twin(self, estimator: Any) -> Any:
         """A clone for another model, whose ``output`` names this one's quantity."""

@@ -8,15 +8,18 @@ import numpy as np
 
 from .._engines.errors import usual_walks
 from .._inputs import spaced_rows, take_rows
+from .._inputs.mixing import with_columns
 from .._model.changes import differ, stale_error
 from .._storage import record
 from .._types import Array, Indices, Table, issparse
 from .._warnings import warn
 from . import gate
+from .change import attribute_change
 from .context import Context, members
 from .integrator import Integrator, Sampling
 from .neutral import Population
-from .results import Attributions
+from .own import OwnBaselines
+from .results import Attributions, gather
 from .route import Route
 from .targets import Targets
 from .terms import Expansion
@@ -49,6 +52,8 @@ class Reference:
         on the constrained scale.
     units : ndarray of shape (K,) or None
         For a regressor of several outputs, the spread of each. ``errors`` count these.
+    own : OwnBaselines or None
+        What of a baseline comes from the row, if anything does.
     """
 
     context: Context
@@ -60,6 +65,7 @@ class Reference:
     errors: Array | None = None
     centres: Array | None = None
     units: Array | None = None
+    own: OwnBaselines | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,8 +127,38 @@ class Attributor:
     ) -> Attributions:
         """Attribute one chunk of rows; with the effects of the features ``held``."""
         targets = targets.settled(self.route.model, table)
-        attempt = partial(self._attempt, table, groups, targets, held, expansion)
-        return replace(self.route.falling_back(attempt, table), targets=targets.chosen)
+        if (own := self.reference.own) is None:
+            attempt = partial(self._attempt, table, groups, targets, held, expansion)
+            result = self.route.falling_back(attempt, table)
+            return replace(result, targets=targets.chosen)
+        objective = targets.objective(self.route.readout)
+        is_exact = objective.is_smooth and not self.route.may_err(objective)
+        if is_exact and held is None and len(self.baselines.scores) == 1:
+            # An exact engine takes all the pairs at once, which is far quicker.
+            starts = own.starts(self.route.model.schema, self.baselines.table, table)
+            return attribute_change(self.route, starts, table, targets, expansion)
+        parts = []
+        for attributor, i in self.by_baselines(table):
+            rows = take_rows(table, i), groups[i], targets[i]
+            parts.append((i, attributor.attribute(*rows, held, expansion)))
+        result = gather(parts, table)
+        # The weighted mean of equal numbers differs from them by rounding.
+        values = with_columns(result.values, 0 * result.values, own.fixed)
+        return replace(result, values=values)
+
+    def by_baselines(self, table: Table) -> Iterator[tuple["Attributor", Indices]]:
+        """Each set of rows that share their baselines, and an attributor with those."""
+        if (own := self.reference.own) is None:
+            yield self, np.arange(table.shape[0])
+            return
+        route = self.route.with_categories_of(table)
+        for rows in members(own.kinds(table)).values():
+            row = take_rows(table, rows[:1])
+            starts = own.starts(route.model.schema, self.baselines.table, row)
+            scores = route.scores(starts)
+            reference = replace(self.reference, scores=scores, own=None)
+            baselines = replace(self.baselines, table=starts, scores=scores)
+            yield Attributor(route, reference, baselines, self.condenses), rows
 
     def support_errors(self, table: Table, targets: Targets) -> Array | None:
         """The usual error of each cell that comes from having few baselines."""

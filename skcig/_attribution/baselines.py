@@ -15,6 +15,7 @@ from .._inputs import (
     numeric_blocks,
     spaced_rows,
     take_columns,
+    take_rows,
 )
 from .._types import Array, Indices, Mask, Table, issparse
 from .choosing import is_flat
@@ -24,16 +25,19 @@ from .route import Route
 _MAX_FREE_COLUMNS = 2000
 
 
-def zero_row(schema: Schema, sample: Table) -> Table:
+def zero_row(schema: Schema, sample: Table, fixed: Mask) -> Table:
     """A row of zeros: for documents, the empty one."""
+    row = np.zeros((1, sample.shape[1]))
     if not schema.is_sparse:
-        text = [not is_numeric(dtype) for dtype in dtypes_of(sample)]
-        if any(text):
+        text = np.array([not is_numeric(dtype) for dtype in dtypes_of(sample)])
+        if text.any():  # a fixed column may hold text, which needs no zero
+            row = np.where(fixed, np.asarray(take_rows(sample, [0]), object), row)
+        if (text := text & ~fixed).any():
             raise ValueError(
                 f"baseline='zeros' needs numbers, but the columns "
                 f"{schema.names[text].tolist()} hold none. Use baseline='mean'."
             )
-    return schema.conform(np.zeros((1, sample.shape[1])))
+    return schema.conform(row)
 
 
 def mean_row(schema: Schema, table: Table, weights: Array, discrete: Mask) -> Table:
@@ -71,15 +75,12 @@ def _commonest(column: pd.Series, weights: Array) -> Any:
 
 
 def closest_neutral_row(
-    route: Route,
-    training: Population,
-    mean: Table,
-    neutral: Array,
+    route: Route, training: Population, mean: Table, neutral: Array, still: Mask
 ) -> Table:
-    """The neutral point closest to ``mean`` (eq. 11), moving numeric columns only."""
-    schema, readout, discrete = route.model.schema, route.readout, route.discrete
+    """The neutral point closest to ``mean`` (eq. 11), but for the ``still`` columns."""
+    schema, readout = route.model.schema, route.readout
     cells = np.asarray(dense(mean), dtype=object)
-    free = np.flatnonzero(~discrete & ~pd.isna(cells[0]))
+    free = np.flatnonzero(~still & ~pd.isna(cells[0]))
     if is_flat(route) or not 0 < len(free) <= _MAX_FREE_COLUMNS:
         raise _no_neutral_point(
             "it needs a model with gradients, and between 1 and "

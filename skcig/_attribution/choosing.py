@@ -38,7 +38,7 @@ def choose_route(
     """The fastest route whose guesses hold on the training rows; and their scores."""
     counted = table if frequencies.all() else take_rows(table, frequencies > 0)
     route = revised(Route.open(model, settings), counted)
-    _report(route)
+    report(route)
     scores = route.scores(table)
     settings, readout = route.settings, route.readout
     # A network's probabilities reach 0 or 1 only by rounding, so do not clip them.
@@ -109,7 +109,7 @@ def is_flat(route: Route) -> bool:
     return "trees" in engines and engines.isdisjoint((*_SMOOTH, "blackbox"))
 
 
-def _report(route: Route) -> None:
+def report(route: Route) -> None:
     """Refuse an engine that cannot be had; warn where a usual one is lost."""
     asked, stages = route.settings.engine, route.part.stages
     models = [

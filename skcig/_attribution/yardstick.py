@@ -11,7 +11,6 @@ from .._types import Array, Table
 from .._warnings import warn
 from .attributor import Attributor, Reference
 from .context import members
-from .integrator import Integrator
 from .neutral import Neutrality, Population, plain_weights
 from .results import Attributions
 from .route import Route
@@ -40,11 +39,9 @@ def held_out_score(
     errors = np.zeros(len(probes.rows))
     for code, some in members(codes[probes.rows]).items():
         group = held_out.take(np.flatnonzero(codes == code))
-        integrator = _yardstick(group, route, reference, code)
-        rows = route.locate(take_rows(table, probes.rows[some]))
-        wanted = integrator.attribute(
-            rows, targets[some].objective(route.readout)
-        ).values
+        rows, one_group = take_rows(table, probes.rows[some]), np.zeros_like(some)
+        yardstick = _yardstick(group, route, reference, code)
+        wanted = yardstick.attribute(rows, one_group, targets[some]).values
         errors[some] = ((dense(result.values[some]) - dense(wanted)) ** 2).sum(axis=1)
     return -float(probes.weights @ errors)
 
@@ -62,7 +59,7 @@ def _yardstick(
     route: Route,
     reference: Reference,
     group: int,
-) -> Integrator:
+) -> Attributor:
     """Neutral weights on held-out rows, at a bandwidth that only their number sets.
 
     The neutral value may move only if the training rows could not reach it either.
@@ -95,4 +92,18 @@ def _yardstick(
                 _HERDED_BASELINES
             )
     baselines = replace(held_out.take(support.rows), frequencies=support.weights)
-    return Integrator.of(route, baselines, centre=centre)
+    own = reference.own  # fixed inputs stay fixed, but a blur is a baseline on trial
+    if own is not None:
+        own = (
+            replace(own, blurred=np.zeros_like(own.fixed)) if own.fixed.any() else None
+        )
+    reference = replace(
+        reference,
+        groups=np.zeros_like(support.rows),
+        scores=baselines.scores,
+        neutral=[neutral],
+        sampling=None,
+        centres=None if centre is None else centre[None],
+        own=own,
+    )
+    return Attributor(route, reference, baselines)

@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -15,6 +15,9 @@ from .._storage import record
 from .._types import Array, Mask, issparse
 from .axes import cell_names
 from .tables import as_table, dense, is_numeric, is_tensor
+
+# Hugging Face's names for what says how to read the tokens, and is no feature.
+_MASKS = ("attention_mask", "token_type_ids", "position_ids")
 
 
 @record("bundle")
@@ -29,17 +32,25 @@ class Bundle:
     shapes : list of tuple
         The shape of one row of each input.
     dtypes : list of str
+    fixed : sequence of int
+        The inputs that never move along a path, and so need no gradient.
     """
 
     keys: list[Any] | None
     shapes: list[tuple[int, ...]]
     dtypes: list[str]
+    fixed: Sequence[int] = ()
 
     @classmethod
     def of(cls, X: Any) -> "Bundle":
         keys = list(X) if isinstance(X, Mapping) else None
         arrays = [_numbers(X[key], key) for key in keys or range(len(X))]
         return cls(keys, [a.shape[1:] for a in arrays], [a.dtype.name for a in arrays])
+
+    @classmethod
+    def of_one(cls, row_shape: tuple[int, ...]) -> "Bundle":
+        """The form of an X that is one array."""
+        return cls(None, [row_shape], ["float64"])
 
     @cached_property
     def runs(self) -> list[slice]:
@@ -87,13 +98,37 @@ class Bundle:
             for run, shape in zip(self.runs, self.shapes)
         ]
 
-    def constant(self, table: Array) -> Mask:
-        """The columns of masks: inputs with axes that stay the same as others vary."""
+    def columns(self, inputs: Sequence[int]) -> Mask:
+        """The columns of some of the inputs."""
+        is_chosen = np.isin(np.arange(len(self.shapes)), inputs)
+        return is_chosen.repeat([prod(shape) for shape in self.shapes])
+
+    def inputs_within(self, columns: Mask) -> list[int]:
+        """The inputs that have no column but these."""
+        return [i for i, run in enumerate(self.runs) if columns[run].all()]
+
+    def positions(self, model: Any) -> dict[Any, int]:
+        """Each input by its position, its name, and the model's name for it."""
+        each = range(len(self.shapes))
+        arguments = [] if self.keys else _parameters(model, required=False)
+        return {k: i for ks in (each, self.stems, arguments) for k, i in zip(ks, each)}
+
+    def masks(self, table: Array, model: Any) -> list[int]:
+        """The inputs that are masks by their names, or by never changing."""
+        named = {i for k, i in self.positions(model).items() if str(k).endswith(_MASKS)}
         is_same = (table == table[0]).all(axis=0)
-        masks = np.zeros_like(is_same)
-        for run, shape in zip(self.runs, self.shapes):
-            masks[run] = bool(shape) and is_same[run].all()
-        return masks & ~is_same.all()
+        same = [] if is_same.all() else self.inputs_within(is_same)
+        return sorted(named | set(same) - {0})
+
+    def completed(self, X: Any, row: Array) -> Array:
+        """The table for the inputs that are not fixed, with a row's fixed ones."""
+        given = [i for i in range(len(self.shapes)) if i not in self.fixed]
+        keys = self.keys and isinstance(X, Mapping) and [self.keys[i] for i in given]
+        form = Bundle(keys or None, [self.shapes[i] for i in given], [])
+        cells, _ = form.flatten(X if isinstance(X, tuple | Mapping) else (X,))
+        table = row.repeat(len(cells), axis=0)
+        table[:, self.columns(given)] = cells
+        return table
 
     def pack(self, parts: list[Any]) -> Any:
         """One part for each input, in a tuple or dict."""
@@ -137,15 +172,21 @@ def unbatched(X: Any, model: Any) -> Any:
 def _inputs_of(batch: Any, model: Any) -> Any:
     if isinstance(batch, Mapping):
         named = set(_parameters(model, required=False)) - {"label", "labels"}
-        return {key: batch[key] for key in batch if key in named} or batch
+        numbers = {key: part for key, part in batch.items() if not _is_text(part)}
+        return {key: batch[key] for key in batch if key in named} or numbers or batch
     if isinstance(batch, list | tuple):
+        parts = [part for part in batch if not _is_text(part)] or batch
         n_inputs = len(_parameters(model, required=True))
-        if n_inputs > 1 and is_tensor(batch[0]):
-            return batch[:n_inputs]
-        return (
-            _inputs_of(batch[0], model) if isinstance(batch[0], Mapping) else batch[0]
-        )
+        if n_inputs > 1 and is_tensor(parts[0]):
+            return parts[:n_inputs]
+        first = parts[0]
+        return _inputs_of(first, model) if isinstance(first, Mapping) else first
     return batch
+
+
+def _is_text(part: Any) -> bool:
+    """Whether part of a batch is a text for each row, such as an id."""
+    return isinstance(part, list | tuple) and all(isinstance(x, str) for x in part)
 
 
 def _joined(batches: list[Any]) -> Any:

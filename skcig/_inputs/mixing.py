@@ -5,11 +5,13 @@ from math import comb
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
+from pandas.util import hash_array
 from scipy import sparse
 
 from .._types import Array, Indices, Mask, Sparse, Table, issparse
 from .schema import Schema
-from .tables import columns_of
+from .tables import columns_of, dense, is_numeric
 
 
 def stack_rows(schema: Schema, upper: Table, lower: Table) -> Table:
@@ -37,6 +39,33 @@ def gather_cells(table: Table, rows: Indices) -> Table:
     return pd.DataFrame(dict(enumerate(taken))).set_axis(table.columns, axis=1)
 
 
+def with_columns(table: Table, donors: Table, columns: Mask) -> Table:
+    """A copy of the table with these columns of the donors, row for row."""
+    if issparse(table):
+        own, given = table.multiply(~columns), donors.multiply(columns)
+        return type(table)(own + given)
+    if not isinstance(table, pd.DataFrame):
+        mixed = np.where(columns, donors, table)
+        # A model must round the donors' cells here just as it does in the donors.
+        return mixed.astype(donors.dtype) if donors.dtype.kind == "f" else mixed
+    mixed = table.reset_index(drop=True)
+    for j in np.flatnonzero(columns):
+        mixed.isetitem(j, donors.iloc[:, j].reset_index(drop=True))
+    return mixed
+
+
+def row_hashes(table: Table) -> NDArray[np.uint64]:
+    """Equal for equal rows."""
+    cells = dense(table)
+    if isinstance(cells, np.ndarray) and is_numeric(cells.dtype):
+        cells = cells.astype(np.float64)
+    else:  # a model may tell None from NaN, which pandas does not
+        cells = np.frompyfunc(repr, 1, 1)(pd.DataFrame(cells).to_numpy(object))
+    places = np.arange(cells.shape[1], dtype=np.uint64)
+    placed = hash_array(cells.ravel()).reshape(cells.shape) + places
+    return hash_array(placed.ravel()).reshape(cells.shape).sum(axis=1)
+
+
 def separating_sets(n_columns: int) -> Mask:
     """A few sets of columns, such that for any two, one set has the first alone.
 
@@ -53,9 +82,11 @@ def separating_sets(n_columns: int) -> Mask:
 def hybrids(schema: Schema, table: Table, sets: Mask, donors: Table) -> Table:
     """For each set in turn, the rows with their other cells taken from donors."""
     n = table.shape[0]
+    if schema.bundle is not None:  # another row's mask or length need not fit
+        sets = sets | schema.bundle.columns(schema.bundle.fixed)
     if issparse(table):
         donor: Sparse = donors[np.zeros(n, dtype=np.intp)]
-        parts = [table.multiply(kept) + donor.multiply(~kept) for kept in sets]
+        parts = [with_columns(donor, table, kept) for kept in sets]
         return type(table)(sparse.vstack(parts, format="csr"))
     pool = stack_rows(schema, table, donors)
     rows = np.where(sets[:, None], np.arange(n)[:, None], _other_rows(_cells(pool), n))

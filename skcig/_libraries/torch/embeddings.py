@@ -61,7 +61,8 @@ class Embedder:
     lookups : dict of int to Lookup
         By their place among the model's calls of embeddings.
     free : ndarray
-        The columns that start a point, as they are. The vectors follow.
+        The columns that start a point, as they are. The vectors follow. Those of fixed
+        inputs are among them, so that each point brings its own mask or length.
     anchor : ndarray of shape (p,)
         A row whose values the model is given in the other columns.
     """
@@ -91,9 +92,6 @@ class Embedder:
 
     def forward(self, points: Any) -> Any:
         """The model's output for a tensor of points. It gets copies, to overwrite."""
-        network = self.network
-        if self.is_identity:
-            return network.forward([x.clone() for x in network.bundle.split(points)])
         places, sizes = count(), [k.owners.size * k.size for k in self.lookups.values()]
         columns = dict(zip(self.lookups, runs([len(self.free), *sizes])[1:]))
 
@@ -105,15 +103,17 @@ class Embedder:
 
         inputs = list(self._inputs(points))
         with Lookups(substitute) if self.lookups else nullcontext():
-            return network.forward(inputs)
+            return self.network.forward(inputs)
 
     def _inputs(self, points: Any) -> Iterator[Any]:
         done = 0
-        for anchor, free in self._templates:
-            tensor = anchor.to(points.device).reshape(1, -1).repeat(len(points), 1)
-            if len(free):
-                tensor[:, free.to(points.device)] = points[:, done : done + len(free)]
-                done += len(free)
+        for i, (anchor, free) in enumerate(self._templates):
+            cells = points[:, done : (done := done + len(free))]
+            cells = cells.detach() if i in self.network.bundle.fixed else cells
+            tensor = cells = cells.to(anchor.dtype, copy=True)
+            if len(free) < anchor.numel():
+                tensor = anchor.to(points.device).reshape(1, -1).repeat(len(points), 1)
+                tensor[:, free.to(points.device)] = cells
             yield tensor.reshape(len(points), *anchor.shape[1:])
 
     @cached_property
@@ -142,7 +142,7 @@ def find_lookups(network: Network, rows: Array) -> dict[int, Lookup]:
     if not one:
         return {}
     first = rows[np.linspace(0, len(rows) - 1, _N_PAIRS).astype(np.intp)]
-    second, p = other_rows(first, rows), rows.shape[1]
+    second, p = np.where(network.fixed, first, other_rows(first, rows)), rows.shape[1]
     # Each bit of a column's position splits the columns in two. A code that follows
     # one column changes with one half of each split, and these halves spell it out.
     bits = np.arange(p) >> np.arange(max(p - 1, 1).bit_length())[:, None] & 1

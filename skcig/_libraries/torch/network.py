@@ -64,7 +64,10 @@ class Network:
     ) -> "Network":
         """Try the forms that the input may need on some rows, until the model runs."""
         rows, errors = flat_rows(X, slice(2)), []
-        inputs, ways = bundle or _lone(X), (True, False) if bundle else (True,)
+        inputs, ways = (
+            bundle or Bundle.of_one(np.shape(X)[1:]),
+            (True, False) if bundle else (True,),
+        )
         for holder in _holders(model):
             dtype = placement(holder)[1]
             for spreads, dtypes in product(ways, _dtypes_to_try(bundle, rows, dtype)):
@@ -89,16 +92,24 @@ class Network:
     @property
     def integers(self) -> Mask:
         """The columns that the model takes as integers or booleans."""
-        widths = [columns.stop - columns.start for columns in self.bundle.runs]
-        return np.repeat([not d.is_floating_point for d in self.dtypes], widths)
+        is_integer = [not dtype.is_floating_point for dtype in self.dtypes]
+        return self.bundle.columns(np.flatnonzero(is_integer).tolist())
+
+    @property
+    def fixed(self) -> Mask:
+        """The columns of the inputs that never move along a path."""
+        return self.bundle.columns(self.bundle.fixed)
 
     def __call__(self, X: Any) -> NDArray[Any]:
         try:
             outputs = self._outputs(X)
         except (IndexError, RuntimeError) as error:
+            advice = " An input that must keep the row's own value belongs in fixed."
             raise ValueError(
                 f"The model cannot be called on these rows: {gist(error)}. Check that "
                 "X and the baseline hold only codes that the model knows."
+                + advice
+                * (len(self.dtypes) > 1)
             ) from None
         check_padding(outputs, X, self.bundle.runs)
         return outputs
@@ -186,7 +197,7 @@ class Network:
         network = self
         for i, columns in enumerate(self.bundle.runs):
             is_mask = np.isin(rows[:, columns], (0, 1)).all()
-            if self.dtypes[i].is_floating_point or is_mask:
+            if self.dtypes[i].is_floating_point or is_mask or i in self.bundle.fixed:
                 continue
             dtypes = (*network.dtypes[:i], self.dtype, *network.dtypes[i + 1 :])
             other = replace(network, dtypes=dtypes)
@@ -216,10 +227,6 @@ def _holders(model: Any) -> Iterator[nn.Module]:
     for device, dtype in product(dict.fromkeys(devices), dtypes):
         with suppress(TypeError):  # Apple's GPUs have no doubles
             yield Group(modules, [torch.empty(0, device=device, dtype=dtype), *tensors])
-
-
-def _lone(X: Any) -> Bundle:
-    return Bundle(None, [np.shape(X)[1:]], ["float64"])
 
 
 def _dtypes_to_try(

@@ -31,6 +31,9 @@ def read_network(network: Network, X: Any) -> "TorchEngine | Part":
         embedder = _embedder(network, X)
         points = embedder.transform(flat_rows(X))
         _check_gradient(TorchEngine(embedder), points[:1])
+        # Kinks are sought between rows, where fixed inputs must stand still too.
+        is_fixed = network.fixed[embedder.owners]
+        points = np.where(is_fixed, points[0], points)
         engine = TorchEngine.of(embedder, points, network.precision(X))
     except INPUT_ERRORS as error:
         raise UnsupportedModelError(
@@ -50,9 +53,8 @@ def code_columns(network: Network, X: Any) -> Mask:
     rows, codes = flat_rows(X), network.integers
     codes[embedder.owners[len(embedder.free) :]] = True
     # Other whole numbers are codes if they move the output with no gradient. Where it
-    # is merely flat, as past a ReLU, they are quantities. So is a constant, if no mask.
+    # is merely flat, as past a ReLU, they are quantities.
     unclear = ~codes & is_whole(rows)
-    unclear &= ~network.bundle.constant(rows) | np.isin(rows[0], (0, 1))
     unclear[embedder.free] = False
     some = rows[:_N_PROBES]
     with suppress(ValueError):  # a number that it refuses is a code too
@@ -64,27 +66,27 @@ def code_columns(network: Network, X: Any) -> Mask:
 
 def _embedder(network: Network, X: Any) -> Embedder:
     """Points of the embedded vectors, and of the columns that have a gradient."""
-    anchor, floats = flat_rows(X, slice(1))[0], np.flatnonzero(~network.integers)
+    anchor, fixed = flat_rows(X, slice(1))[0], network.fixed
+    free = np.flatnonzero(~network.integers | fixed)
     if len(anchor) > _MOST_PROBED and network.is_plain(X):
-        return Embedder(network, {}, floats, anchor)
-    rows = flat_rows(X)
-    floats = floats[~network.bundle.constant(rows)[floats]]
-    embedder = Embedder(network, find_lookups(network, rows), floats, anchor)
-    if not 0 < len(floats) <= _MOST_PROBED:
+        return Embedder(network, {}, free, anchor)
+    rows, probed = flat_rows(X), np.flatnonzero(~fixed[free])
+    embedder = Embedder(network, find_lookups(network, rows), free, anchor)
+    if not 0 < len(probed) <= _MOST_PROBED:
         return embedder
     rng = np.random.default_rng(0)
-    some = rng.integers(len(rows), size=_N_PROBES)
-    moves = (other_rows(rows[some], rows) - rows[some])[:, floats]
+    some = np.sort(rng.integers(len(rows), size=_N_PROBES))  # packing needs their order
+    moves = (other_rows(rows[some], rows) - rows[some])[:, free[probed]]
     points = embedder.transform(rows)
     probes = points[some]
-    probes[:, : len(floats)] += rng.random(moves.shape) * moves
-    moving = _has_gradient(embedder, probes)[: len(floats)]
+    probes[:, probed] += rng.random(moves.shape) * moves
+    moving = _has_gradient(embedder, probes)[probed]
     if not moving.all():
-        moving |= _has_gradient(embedder, points)[: len(floats)]
+        moving |= _has_gradient(embedder, points)[probed]
     if not moving.any():  # Where nothing at all happens, as past a ReLU, keep them all.
         scores = TorchEngine(embedder).scores(probes, Layout.plain(probes.shape[1]))
         moving[:] = (scores == scores[0]).all()
-    return replace(embedder, free=floats[moving])
+    return replace(embedder, free=np.delete(free, probed[~moving]))
 
 
 def _has_gradient(embedder: Embedder, points: Array) -> Mask:
@@ -109,16 +111,30 @@ def _embedded(engine: TorchEngine, X: Any) -> Part:
     real = embedder.network(rows).reshape(own.shape)
     allowed = engine.mismatch * np.ptp(real) + engine.rounding * np.abs(real).max()
     if np.abs(own - real).max() > allowed:
-        suspects = np.setdiff1d(np.flatnonzero(np.ptp(rows, axis=0)), embedder.free)
-        raise UnsupportedModelError(
-            f"columns among {suspects[:10].tolist()} move the output in a way that has "
-            "no gradient, as a mask or a comparison does"
-        )
+        raise UnsupportedModelError(_without_gradient(embedder, rows))
     is_vector = np.arange(len(owners)) >= len(embedder.free)
     codes = np.flatnonzero(is_vector & is_whole(rows)[owners])
     block = Block.of(points, codes, interpolates=True)
     block = block.after([Columnwise(embedder.transform)], Lineage.of(owners))
     return Part.of(engine, block, own.shape[1], is_guess=True)
+
+
+def _without_gradient(embedder: Embedder, rows: Array) -> str:
+    """What moves the output in a way that the points do not show."""
+    bundle, suspects = embedder.network.bundle, np.ptp(rows, axis=0) > 0
+    suspects[embedder.free] = False
+    unseen = ~np.isin(np.arange(len(suspects)), embedder.owners)
+    how = "in a way that has no gradient, as a mask or a comparison does"
+    inputs = [i for i in bundle.inputs_within(unseen) if suspects[bundle.runs[i]].any()]
+    if not 0 < len(inputs) < len(bundle.runs):
+        columns = np.flatnonzero(suspects)[:10].tolist()
+        return f"columns among {columns} move the output {how}"
+    names = [bundle.stems[i] for i in inputs]
+    held = [bundle.stems[i] for i in bundle.fixed] + names
+    return (
+        f"the inputs {names} move the output {how}. To keep them at each row's own "
+        f"values, and keep the gradients, use IGExplainer with fixed={held}"
+    )
 
 
 def _check_gradient(engine: TorchEngine, point: Array) -> None:

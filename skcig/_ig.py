@@ -1,5 +1,6 @@
 """Integrated gradients from the paper's other baselines."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -52,7 +53,8 @@ class IGExplainer(WordExplainer):
         along the path, as a mask or a length must. They get 0, and base values then
         differ by row. "auto" holds Hugging Face's ``attention_mask``,
         ``token_type_ids`` and ``position_ids``, and any input after the first that is
-        the same in each of two or more rows given to ``fit``.
+        the same in each of two or more rows given to ``fit``, unless your baseline
+        gives it another value.
     target : label, int, tuple or "predicted", default=None
         The class to explain, the index of an output, or (index, class).
     output : {"auto", "logit", "probability", "margin"}, default="auto"
@@ -230,6 +232,10 @@ class IGExplainer(WordExplainer):
         counted = table if frequencies.all() else take_rows(table, frequencies > 0)
         fixed = fixed_columns(self.fixed, schema, counted, self.estimator_)
         if schema.bundle is not None:
+            if not isinstance(self.baseline, str):  # it may move a constant input
+                with suppress(ValueError):
+                    both = np.vstack([counted, self._given_rows()])
+                    fixed &= fixed_columns(self.fixed, schema, both, self.estimator_)
             bundle = replace(schema.bundle, fixed=schema.bundle.inputs_within(fixed))
             schema = replace(schema, bundle=bundle)
             self._features = replace(self._features, schema=schema)

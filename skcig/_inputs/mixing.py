@@ -2,6 +2,7 @@
 
 from itertools import combinations, count, islice
 from math import comb
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -39,7 +40,7 @@ def gather_cells(table: Table, rows: Indices) -> Table:
     return pd.DataFrame(dict(enumerate(taken))).set_axis(table.columns, axis=1)
 
 
-def with_columns(table: Table, donors: Table, columns: Mask) -> Table:
+def with_columns(table: Table, donors: Any, columns: Mask) -> Table:
     """A copy of the table with these columns of the donors, row for row."""
     if issparse(table):
         own, given = table.multiply(~columns), donors.multiply(columns)

@@ -192,18 +192,23 @@ def test_a_constant_mask_is_no_part_of_the_path(baseline, dtype):
     exact = by_hand(model, MATRIX[0], explainer.baselines_[0, :5])
     assert_allclose(np.r_[numbers, codes], exact, atol=1e-6)
     assert_array_equal(mask, [0, 0, 0])
-    assert explainer._route.part.space.width == 2 + 3 * 4
+    assert (explainer.engine_, explainer.fixed_) == ("torch", ["x2"])
 
 
-def test_an_input_that_fit_saw_constant_is_credited_once_it_varies():
-    def score(x, mask):
-        return (x + mask).sum(dim=1)
-
+@pytest.mark.parametrize(
+    ("settings", "credit"),
+    [
+        ({"baseline": "zeros"}, [0, 0]),
+        ({"baseline": "zeros", "fixed": None}, [1, 3]),
+        ({"baseline": (np.zeros(2), np.r_[1, -1])}, [0, 4]),
+    ],
+)
+def test_an_input_that_fit_saw_constant_moves_only_if_asked(settings, credit):
     X = torch.tensor(NUMBERS), torch.ones(40, 2)
-    for baseline, row in ("zeros", [1.0, 3.0]), ((np.zeros(2), np.r_[1, -1]), [1, 1]):
-        explainer = IGExplainer(score, baseline=baseline).fit(X)
-        x, mask = explainer.explain((NUMBERS[0], np.array(row))).as_input()
-        assert_allclose(np.r_[x, mask], [*NUMBERS[0], 0, 2], atol=1e-9)
+    explainer = IGExplainer(lambda x, mask: (x + mask).sum(dim=1), **settings).fit(X)
+    result = explainer.explain((NUMBERS[0], np.r_[1.0, 3.0]))
+    assert_allclose(result.values, [*NUMBERS[0], *credit], atol=1e-9)
+    assert result.base_values == pytest.approx(4 - sum(credit))
 
 
 def test_counts_among_several_inputs_are_integrated():
@@ -242,6 +247,18 @@ def test_a_loader_equals_its_rows_without_their_labels(cls, X):
     explainer = IGExplainer(model).fit(loader)
     assert_allclose(explainer.baselines_[0, :2], NUMBERS.mean(axis=0))
     values = explainer.explain(data).values[:3]
+    assert_allclose(values, expected(model, explainer), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("cls", "form"), [(OneDict, dict), (Tabular, lambda row: tuple(row.values()))]
+)
+def test_a_loader_may_carry_a_text_id(cls, form):
+    rows = zip(NUMBERS, CODES)
+    data = [form({"id": f"row {c}", "numbers": x, "codes": c}) for x, c in rows]
+    model, loader = cls(), DataLoader(data, batch_size=16)
+    explainer = IGExplainer(model).fit(loader)
+    values = explainer.transform(loader)[:3]
     assert_allclose(values, expected(model, explainer), atol=1e-6)
 
 

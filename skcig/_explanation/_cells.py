@@ -5,7 +5,7 @@ All of them have a row per explained row and a column per feature.
 
 from collections.abc import Sequence
 from difflib import get_close_matches
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,15 +13,11 @@ from scipy import sparse
 
 from .._inputs import take_columns, take_rows
 from .._inputs.axes import flat_names
-from .._inputs.labels import is_mask, labels_of, selected
+from .._inputs.labels import is_mask, selected
 from .._types import Indices, issparse
 from ._mixed import MixedTable
 
 _CELLS_PER_CHUNK = 2**20
-
-#: The labels of the user's rows, where ``data`` has no index, as for a Series of texts.
-#: False if they had none, whatever index ``data`` was given. None if ``data`` tells.
-NotedLabels: TypeAlias = pd.Index | Literal[False] | None
 
 
 def dense(table: Any) -> np.ndarray:
@@ -70,51 +66,6 @@ def has_index(data: Any) -> bool:
 def row_labels(data: Any, n_rows: int) -> pd.Index:
     """Return the index of ``data``, or positions if it has none."""
     return data.index if has_index(data) else pd.RangeIndex(n_rows)
-
-
-def given_index(data: Any, noted: NotedLabels) -> pd.Index | None:
-    """Return the labels that the user's rows had, or None if they had none."""
-    if noted is None:
-        return data.index if has_index(data) else None
-    return None if noted is False else noted
-
-
-def note_labels(X: Any, data: Any) -> NotedLabels:
-    """Say what ``data`` does not tell of the labels of ``X``, which has many rows."""
-    if (labels := labels_of(X)) is None:
-        return False
-    return None if has_index(data) else labels
-
-
-def take_labels(noted: NotedLabels, rows: Any) -> NotedLabels:
-    """Keep the noted labels of some rows."""
-    return noted[np.atleast_1d(rows)] if isinstance(noted, pd.Index) else noted
-
-
-def row_positions(key: Any, n_rows: int, labels: pd.Index | None) -> Any:
-    """Find the position of one row, or those of several."""
-    if is_mask(key):
-        key = selected(labels, key)
-    elif isinstance(key, pd.Index) and key.dtype.kind in "iu" and labels is not None:
-        _check_positions(key, labels)
-    if not isinstance(key, slice):
-        key = np.asarray(key) if np.size(key) else np.arange(0)
-    rows = np.arange(n_rows)[key]
-    if rows.ndim > 1:
-        raise IndexError("Select rows with an integer, a slice or a 1-D array.")
-    return rows
-
-
-def _check_positions(key: pd.Index, labels: pd.Index) -> None:
-    """Refuse an index, such as ``X[X.a > 1].index``, whose labels are other rows'."""
-    if labels.dtype.kind in "iu" and not labels.hasnans:
-        is_own_label = np.asarray(labels) == np.arange(len(labels))
-        if key.isin(labels).all() and not key.isin(np.flatnonzero(is_own_label)).all():
-            raise IndexError(
-                "Integers select rows by position, but this Index holds the labels of "
-                "other rows. Select by label with X.index.isin(index), where X is "
-                "what was explained, or by position with index.to_numpy()."
-            )
 
 
 def feature_positions(key: Any, names: np.ndarray) -> list[int]:
@@ -247,6 +198,11 @@ def row_chunks(shape: tuple[int, ...]) -> list[slice]:
     return [slice(start, start + step) for start in range(0, max(1, shape[0]), step)]
 
 
+def largest(numbers: Any, n: int | None) -> Indices:
+    """Find the ``n`` numbers furthest from zero; ties keep their order."""
+    return np.argsort(-np.abs(np.asarray(numbers)), kind="stable")[:n]
+
+
 def is_present(table: Any) -> np.ndarray:
     """Tell which cells are neither zero nor missing."""
     cells = dense(table)
@@ -264,10 +220,3 @@ def sum_columns(table: Any, groups: list[list[int]]) -> Any:
     if issparse(table):
         return type(table)(total)
     return spread(total, (len(table), len(groups)))
-
-
-def keep_lone_columns(table: Any, groups: list[list[int]], fill: Any) -> pd.DataFrame:
-    """Give each group of one its own column, and every larger group ``fill``."""
-    frame = pd.DataFrame(table)
-    columns = [frame.iloc[:, g[0]].array if len(g) == 1 else fill for g in groups]
-    return pd.DataFrame(dict(enumerate(columns)), index=frame.index)

@@ -135,7 +135,7 @@ def _sum(first: E, second: E, independent: bool, like: tuple[E, E]) -> E:
     return total[0] if all(e._is_row for e in like) else total
 
 
-def _joined_labels(tables: Sequence[Viewable]) -> _cells.NotedLabels:
+def _joined_labels(tables: Sequence[Viewable]) -> pd.Index | bool | None:
     first, *rest = indexes = [table._given_index for table in tables]
     if first is None or any(index is None for index in indexes):
         return False

@@ -6,17 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._inputs import take_rows
-from . import _cells
-
 _EXACT_IN_A_FLOAT = 2**53
-
-
-def data_of(data: Any, chunk: slice, shape: tuple[int, ...]) -> np.ndarray:
-    """Return some rows of ``data`` as an array, or NaN of this shape if it is None."""
-    if data is None:
-        return np.full(shape, np.nan)
-    return _cells.exact(take_rows(data, chunk))
 
 
 def value_columns(values: np.ndarray, name: str, export: bool) -> dict[str, Any]:

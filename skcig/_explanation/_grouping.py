@@ -7,6 +7,7 @@ from operator import index
 from typing import Any, TypeAlias
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from .._inputs import Bundle, as_table
@@ -15,6 +16,7 @@ from .._inputs.tables import is_tensor
 from .._types import issparse
 from . import _cells
 from ._mixed import MixedTable
+from ._rows import R
 from ._view import DATA, E
 
 #: The name of each group, and its columns.
@@ -37,18 +39,23 @@ def group(table: E, partition: Partition) -> E:
             bounds, _scale_columns(errors, is_sum), independent=True
         )
         errors = _scale_columns(errors, np.where(is_sum, np.nan, 1))
-    merge = partial(group_data, partition=partition)
-    return table._map(merge, DATA)._with(
+    return with_grouped_data(table, partition, DATA)._with(
         values=values,
         feature_names=names,
         std_errors=errors,
         _support_errors=bounds,
         _word_ends=None,
-        _row_labels=labels_once_framed(table.data, table._row_labels),
     )
 
 
-def group_data(data: Any, partition: Partition) -> Any:
+def with_grouped_data(table: R, partition: Partition, fields: tuple[str, ...]) -> R:
+    """Group the fields that hold the user's values."""
+    # An array becomes a frame, whose index must not pass for the user's.
+    labels = False if table._given_index is None else table._row_labels
+    return table._map(partial(_merged, partition=partition), fields, _row_labels=labels)
+
+
+def _merged(data: Any, partition: Partition) -> Any:
     """Keep the values of lone features. Dense data become a frame."""
     names, members = partition
     if issparse(data):
@@ -57,12 +64,9 @@ def group_data(data: Any, partition: Partition) -> Any:
         lone = [g[0] if len(g) == 1 else -1 for g in members]
         table = data.with_columns(_cells.sum_columns(data.terms, members), lone)
         return table.blanked(np.less(lone, 0))
-    return _cells.keep_lone_columns(data, members, "").set_axis(names, axis=1)
-
-
-def labels_once_framed(data: Any, noted: _cells.NotedLabels) -> _cells.NotedLabels:
-    """Note that the index which grouping gives to an array is not the user's."""
-    return False if _cells.given_index(data, noted) is None else noted
+    frame = pd.DataFrame(data)
+    columns = [frame.iloc[:, g[0]].array if len(g) == 1 else "" for g in members]
+    return pd.DataFrame(dict(enumerate(columns)), frame.index).set_axis(names, axis=1)
 
 
 def by_names(names: np.ndarray, groups: Mapping[str, Collection[str]]) -> Partition:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from . import _cells, _labels, _words
+from . import _cells, _labels, _summary, _words
 from ._view import Viewable
 
 _MAX_FEATURES = 10
@@ -45,7 +45,7 @@ def _totals(row: Viewable) -> str:
 
 
 def _row_table(row: Viewable) -> str:
-    shown = np.argsort(-np.abs(row.values), kind="stable")[:_MAX_FEATURES]
+    shown = _cells.largest(row.values, _MAX_FEATURES)
     scale = np.abs(row.values).max(initial=0)
     cells = _labels.cells(row, shown, _MAX_WIDTH)
     lines = [
@@ -60,13 +60,12 @@ def _row_table(row: Viewable) -> str:
 
 
 def _importance_table(table: Viewable) -> str:
-    importance = table.importance().nlargest(_MAX_FEATURES)
-    scale = importance.max()
+    sizes = _summary.average(abs(table.values), np.ones(len(table)))
     lines = [
-        [_text(name), _labels.amount(size, scale), _bar(size, scale, centred=False)]
-        for name, size in importance.items()
+        [_text(table.feature_names[j]), *_amount(sizes[j], sizes.max(), signed=False)]
+        for j in _cells.largest(sizes, _MAX_FEATURES)
     ]
-    if rest := len(table.feature_names) - len(lines):
+    if rest := len(sizes) - len(lines):
         lines.append([f"<i>{_labels.count(rest, 'other feature')}</i>", "", ""])
     return _table(["feature", "mean |attribution|", ""], lines)
 
@@ -89,19 +88,17 @@ def _table(header: list[str], lines: list[list[str]]) -> str:
     )
 
 
-def _amount(value: float, scale: float) -> list[str]:
-    return [_labels.amount(value, scale, signed=True), _bar(value, scale, centred=True)]
-
-
-def _bar(value: float, scale: float, *, centred: bool) -> str:
-    room = 80 if centred else 160
+def _amount(value: float, scale: float, *, signed: bool = True) -> list[str]:
+    """A number and its bar, which starts in the middle if it has a sign."""
+    room = 80 if signed else 160
     width = room * min(1, abs(value) / scale) if scale > 0 else 0
-    left = (room - width * (value < 0)) * centred
-    colour = _labels.colour(value) if centred else _labels.UNSIGNED
-    return (
+    left = (room - width * (value < 0)) * signed
+    colour = _labels.colour(value) if signed else _labels.UNSIGNED
+    return [
+        _labels.amount(value, scale, signed=signed),
         f'<div style="width:160px"><div style="height:10px;width:{width:.0f}px;'
-        f'margin-left:{left:.0f}px;background:{colour}"></div></div>'
-    )
+        f'margin-left:{left:.0f}px;background:{colour}"></div></div>',
+    ]
 
 
 def _document(row: Viewable) -> str:

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from . import _cells
-from ._view import Described, Viewable
+from ._rows import BaseResult
+from ._view import Viewable
 
 # From the palette of Okabe and Ito, which colour-blind readers can tell apart.
 POSITIVE = "#D55E00"
@@ -124,7 +125,7 @@ def label(target: Any) -> str:
     return repr(str(target)) if isinstance(target, str) else f"class {target}"
 
 
-def quantity(explanation: Described) -> str:
+def quantity(explanation: BaseResult) -> str:
     """Name what is explained, such as "log-odds of 'bad'"."""
     name = explanation.output_name or "output"
     if explanation.targets is None:
@@ -140,7 +141,7 @@ def quantity(explanation: Described) -> str:
     return f"{head} {'for' if head.endswith('score') else 'of'} {target}{versus}{rival}"
 
 
-def summary(explanation: Described) -> str:
+def summary(explanation: BaseResult) -> str:
     """Say in a line what is explained, and for how much data."""
     rows = "one row" if explanation._is_row else count(len(explanation), "row")
     features = count(len(explanation.feature_names), "feature")

@@ -81,6 +81,11 @@ class NamedLines:
         """Select, add or reduce rows."""
         return NamedLines(self.named, change(self.cells), change(self.diagonal))
 
+    def chunks(self) -> list[slice]:
+        """Split the rows into runs that are small enough to be copied."""
+        n, k, d = self.cells.shape
+        return _cells.row_chunks((n, k * d))
+
     def matrices(self) -> Array:
         """Write out the whole matrices."""
         if self.is_whole:

@@ -1,12 +1,17 @@
-"""What the other modules need of an Explanation, so that they do not import it."""
+"""The fields of an Explanation and their layout, which the other modules work on."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, Protocol, TypeVar
+from dataclasses import dataclass
+from math import prod
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from ._cells import NotedLabels
+from .._inputs import Bundle
+from .._inputs.labels import check_paired
+from .._types import issparse
+from . import _cells
+from ._rows import BaseResult
 
 ERRORS = ("std_errors", "_support_errors")
 TOTALS = ("base_values", "outputs", "residuals")
@@ -17,71 +22,111 @@ PER_ROW = (*TOTALS, "targets", "documents", "_reference")
 E = TypeVar("E", bound="Viewable")
 
 
-class Viewable(Protocol):
-    """The fields and methods of :class:`skcig.Explanation` that they use."""
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Viewable(BaseResult):
+    """:class:`skcig.Explanation`, which describes the fields, less its methods."""
+
+    _ROW_FIELDS = PER_CELL + PER_ROW
+
+    base_values: Any = None
+    outputs: Any = None
+    residuals: Any = None
+    std_errors: Any = None
+    documents: Any = None
+    # Like `data`: where a change is explained, the rows that `base_values` are of.
+    _before: Any = None
+    # Like `values`, and maybe a broadcast view: the error of using a few baselines.
+    _support_errors: Any = None
+    # Whether the output is a logarithm, which the name "margin" does not tell.
+    _is_log: bool = False
+    # How the features lie in a tuple or dict of inputs.
+    _bundle: Bundle | None = None
+    # Like `data`: if the features are single words, where each ends in its document.
+    _word_ends: Any = None
+    # For each hashed term that is named after words: its number, and then those words.
+    _hashed: dict[str, list[str]] | None = None
+    # Whether a change is explained. Unlike `_before`, this outlasts a mean.
+    _is_change: bool = False
+    # For each row, a digest of its baselines and their weights; None if unknown.
+    _reference: Any = None
+
+    def __post_init__(self) -> None:
+        names = np.asarray(self.feature_names, dtype=object)
+        object.__setattr__(self, "feature_names", names)
+        if self._before is not None:
+            object.__setattr__(self, "_is_change", True)
+        if isinstance(self.data, pd.DataFrame):
+            for name in ("values", "std_errors", *PER_ROW):
+                if isinstance(given := getattr(self, name), pd.Series | pd.DataFrame):
+                    check_paired(self.data, given, name, rows_name="data")
+                    object.__setattr__(self, name, given.to_numpy())
+        if not issparse(self.values):
+            object.__setattr__(self, "values", np.asarray(self.values, dtype=float))
+        if len(names) not in (prod(self.shape), prod(self.shape[1:])):
+            raise ValueError(
+                f"There are {len(names)} feature_names for values of shape "
+                f"{self.shape}. Give one name for each value in a row."
+            )
+
+    def __getitem__(self: E, key: Any) -> E:
+        if isinstance(key, tuple) and len(key) == 2 and not isinstance(key[0], str):
+            return self._select_rows(key[0])._select_features(key[1])
+        if isinstance(key, str) or pd.api.types.infer_dtype(np.ravel(key)) == "string":
+            return self._select_features(key)
+        return self._select_rows(key)
 
     @property
-    def values(self) -> Any: ...
-    @property
-    def feature_names(self) -> np.ndarray: ...
-    @property
-    def base_values(self) -> Any: ...
-    @property
-    def outputs(self) -> Any: ...
-    @property
-    def targets(self) -> Any: ...
-    @property
-    def data(self) -> Any: ...
-    @property
-    def std_errors(self) -> Any: ...
-    @property
-    def output_name(self) -> str | None: ...
-    @property
-    def documents(self) -> Any: ...
-    @property
-    def _before(self) -> Any: ...
-    @property
-    def _support_errors(self) -> Any: ...
-    @property
-    def _word_ends(self) -> Any: ...
-    @property
-    def _hashed(self) -> dict[str, list[str]] | None: ...
-    @property
-    def _is_log(self) -> bool: ...
-    @property
-    def _is_change(self) -> bool: ...
-    @property
-    def _reference(self) -> Any: ...
-    @property
-    def _row_labels(self) -> NotedLabels: ...
-    @property
-    def _given_index(self) -> pd.Index | None: ...
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-    @property
-    def _is_row(self) -> bool: ...
-    @property
-    def _row_shape(self) -> tuple[int, ...]: ...
-    @property
-    def _index(self) -> pd.Index: ...
-    def importance(self) -> pd.Series: ...
-    def _table(self: E) -> E: ...
-    def _with(self: E, **given: Any) -> E: ...
-    def _map(self: E, change: Callable, names: tuple[str, ...], **given: Any) -> E: ...
-    def __len__(self) -> int: ...
-    def __iter__(self: E) -> Iterator[E]: ...
-    def __getitem__(self: E, key: Any) -> E: ...
-
-
-class Described(Protocol):
-    """What names the size and the quantity of an Explanation, or of Interactions."""
+    def _is_row(self) -> bool:
+        # The shape alone cannot tell an image with one channel from a batch of one.
+        return (
+            len(self.shape) == 1
+            or prod(self.shape[1:]) != len(self.feature_names)
+            or any(np.isscalar(getattr(self, name)) for name in PER_ROW)
+        )
 
     @property
-    def feature_names(self) -> np.ndarray: ...
+    def _row_shape(self) -> tuple[int, ...]:
+        return self.shape if self._is_row else self.shape[1:]
+
     @property
-    def targets(self) -> Any: ...
-    @property
-    def output_name(self) -> str | None: ...
-    @property
-    def _is_row(self) -> bool: ...
-    def __len__(self) -> int: ...
+    def _inputs(self) -> Bundle:
+        """The inputs whose cells the features are; just one, if they were selected."""
+        if self._bundle is not None and list(self.feature_names) == self._bundle.names:
+            return self._bundle
+        stem, bracket, _ = str(self.feature_names[0]).rpartition("[")
+        return Bundle([stem if bracket else "x"], [self._row_shape], ["float64"])
+
+    def _table(self: E) -> E:
+        """Return the form that has a row axis and one flat axis of features."""
+        batch = self._map(_cells.add_row_axis) if self._is_row else self
+        if len(batch.shape) == 2:
+            return batch
+        shape = (len(batch), len(self.feature_names))
+        return batch._map(lambda images: np.reshape(images, shape), PER_CELL)
+
+    def _select_rows(self: E, key: Any) -> E:
+        if self._is_row:
+            raise IndexError(
+                "This Explanation is already a single row. Select features by name, "
+                "or index its values."
+            )
+        return super()._select_rows(key)
+
+    def _select_features(self: E, key: Any) -> E:
+        inputs = self._bundle
+        is_input = inputs and isinstance(key, str) and key in inputs.stems
+        if is_input and self._inputs is inputs:
+            return self._select_input(inputs, inputs.stems.index(key))
+        columns = _cells.feature_positions(key, self.feature_names)
+        table = self._table()._map(
+            lambda field: _cells.take(field, columns, axis=1),
+            PER_CELL,
+            feature_names=self.feature_names[columns],
+        )
+        return table._map(_cells.drop_row_axis) if self._is_row else table
+
+    def _select_input(self: E, inputs: Bundle, i: int) -> E:
+        """One of several inputs, with its own axes."""
+        part = self._select_features(inputs.runs[i])
+        shape = (*part.shape[:-1], *(inputs.shapes[i] or (1,)))
+        return part._map(lambda cells: cells.reshape(shape), PER_CELL, _bundle=None)

@@ -1,8 +1,7 @@
 """The result of ``explain``: attributions, and what is needed to read them."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, fields, replace
-from math import prod
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, fields
 from numbers import Real
 from typing import Any
 
@@ -10,20 +9,19 @@ import numpy as np
 import pandas as pd
 
 from .. import _storage
-from .._inputs import Bundle
 from .._inputs.axes import channel_axis
-from .._inputs.labels import by_name, check_paired
-from .._types import Array, issparse
+from .._inputs.labels import by_name
+from .._types import Array
 from . import _cells, _combining, _grouping, _ranking, _scales, _summary, _words
 from ._html import render
 from ._labels import summary
 from ._mixed import MixedTable
 from ._shap import to_shap, to_shap_images
-from ._view import DATA, PER_CELL, PER_ROW
+from ._view import DATA, Viewable
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Explanation:
+class Explanation(Viewable):
     """Attributions for one row or many, with the data and outputs behind them.
 
     Integers, slices and masks select rows; a name or a list of names selects features;
@@ -82,59 +80,8 @@ class Explanation:
 
     __module__ = "skcig"
 
-    values: Any
-    feature_names: np.ndarray
-    base_values: Any = None
-    outputs: Any = None
-    residuals: Any = None
-    targets: Any = None
-    data: Any = None
-    std_errors: Any = None
-    output_name: str | None = None
-    documents: Any = None
-    # Like `data`: where a change is explained, the rows that `base_values` are of.
-    _before: Any = None
-    # Like `values`, and maybe a broadcast view: the error of using a few baselines.
-    _support_errors: Any = None
-    # Whether the output is a logarithm, which the name "margin" does not tell.
-    _is_log: bool = False
-    # How the features lie in a tuple or dict of inputs.
-    _bundle: Bundle | None = None
-    # Like `data`: if the features are single words, where each ends in its document.
-    _word_ends: Any = None
-    # For each hashed term that is named after words: its number, and then those words.
-    _hashed: dict[str, list[str]] | None = None
-    # Whether a change is explained. Unlike `_before`, this outlasts a mean.
-    _is_change: bool = False
-    # For each row, a digest of its baselines and their weights; None if unknown.
-    _reference: Any = None
-    _row_labels: _cells.NotedLabels = None
-
     # Above NumPy's scalars, so that `np.float64(2) * a` is ours; below its arrays.
     __array_priority__ = -1
-
-    def __post_init__(self) -> None:
-        names = np.asarray(self.feature_names, dtype=object)
-        object.__setattr__(self, "feature_names", names)
-        if self._before is not None:
-            object.__setattr__(self, "_is_change", True)
-        if isinstance(self.data, pd.DataFrame):
-            for name in ("values", "std_errors", *PER_ROW):
-                if isinstance(given := getattr(self, name), pd.Series | pd.DataFrame):
-                    check_paired(self.data, given, name, rows_name="data")
-                    object.__setattr__(self, name, given.to_numpy())
-        if not issparse(self.values):
-            object.__setattr__(self, "values", np.asarray(self.values, dtype=float))
-        if len(names) not in (prod(self.shape), prod(self.shape[1:])):
-            raise ValueError(
-                f"There are {len(names)} feature_names for values of shape "
-                f"{self.shape}. Give one name for each value in a row."
-            )
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """The shape of ``values``."""
-        return self.values.shape
 
     def as_input(self) -> Any:
         """Return the attributions in the shape and structure of the explained input.
@@ -285,15 +232,8 @@ class Explanation:
             next feature, listed or not, is within the reference's and engine's error.
             A change also has ``before``, or ``number_before`` and ``label_before``.
         """
-        return _ranking.top_features(
-            self._table(),
-            k,
-            by=by,
-            present=present,
-            exclude=exclude,
-            wording=wording,
-            export=export,
-        )
+        table = self._table()
+        return _ranking.top_features(table, k, by, present, exclude, wording, export)
 
     def group(
         self, groups: Any = None, *, axis: int | tuple[int, ...] | None = None
@@ -371,10 +311,8 @@ class Explanation:
         Explanation
             With the features in the order of the first.
         """
-        parts = (
-            [explanations] if isinstance(explanations, Explanation) else explanations
-        )
-        parts = list(parts)
+        is_one = isinstance(explanations, Explanation)
+        parts: list[Any] = [explanations] if is_one else list(explanations)
         for part in parts:
             if not isinstance(part, Explanation):
                 raise TypeError(
@@ -412,24 +350,6 @@ class Explanation:
     def __neg__(self) -> "Explanation":
         return self * -1
 
-    def __getitem__(self, key: Any) -> "Explanation":
-        if isinstance(key, tuple) and len(key) == 2 and not isinstance(key[0], str):
-            return self._select_rows(key[0])._select_features(key[1])
-        if isinstance(key, str) or pd.api.types.infer_dtype(np.ravel(key)) == "string":
-            return self._select_features(key)
-        return self._select_rows(key)
-
-    def __len__(self) -> int:
-        if self._is_row:
-            raise TypeError("This Explanation is a single row, so it has no length.")
-        return self.shape[0]
-
-    def __iter__(self) -> Iterator["Explanation"]:
-        return (self[i] for i in range(len(self)))
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(_cells.dense(self.values), dtype=dtype, copy=copy)
-
     def __repr__(self) -> str:
         return f"<Explanation of {summary(self)}>"
 
@@ -449,98 +369,10 @@ class Explanation:
         )
         self.__dict__["_is_change"] = self._is_change or self._before is not None
 
-    @property
-    def _is_row(self) -> bool:
-        # The shape alone cannot tell an image with one channel from a batch of one.
-        return (
-            len(self.shape) == 1
-            or prod(self.shape[1:]) != len(self.feature_names)
-            or any(np.isscalar(getattr(self, name)) for name in PER_ROW)
-        )
-
-    @property
-    def _row_shape(self) -> tuple[int, ...]:
-        return self.shape if self._is_row else self.shape[1:]
-
-    @property
-    def _inputs(self) -> Bundle:
-        """The inputs whose cells the features are; just one, if they were selected."""
-        if self._bundle is not None and list(self.feature_names) == self._bundle.names:
-            return self._bundle
-        stem, bracket, _ = str(self.feature_names[0]).rpartition("[")
-        return Bundle([stem if bracket else "x"], [self._row_shape], ["float64"])
-
-    @property
-    def _index(self) -> pd.Index:
-        return _cells.row_labels(self.data, len(self))
-
-    @property
-    def _given_index(self) -> pd.Index | None:
-        """The labels that the user's rows had, by which other things are paired."""
-        return _cells.given_index(self.data, self._row_labels)
-
-    def _of_rows(self, X: Any, single: bool) -> "Explanation":
-        """Finish the explanation of the user's ``X``: one row, or labelled as it is."""
-        if single:
-            return self[0]
-        return self._with(_row_labels=_cells.note_labels(X, self.data))
-
-    def _with(self, **given: Any) -> "Explanation":
-        return replace(self, **given)
-
-    def _map(
-        self,
-        change: Callable,
-        names: tuple[str, ...] = PER_CELL + PER_ROW,
-        **given: Any,
-    ) -> "Explanation":
-        """Apply ``change`` to those of the named fields that are set."""
-        old = {name: getattr(self, name) for name in names}
-        new = {name: change(value) for name, value in old.items() if value is not None}
-        return replace(self, **new, **given)
-
-    def _table(self) -> "Explanation":
-        """Return the form that has a row axis and one flat axis of features."""
-        batch = self._map(_cells.add_row_axis) if self._is_row else self
-        if len(batch.shape) == 2:
-            return batch
-        shape = (len(batch), len(self.feature_names))
-        return batch._map(lambda images: np.reshape(images, shape), PER_CELL)
-
-    def _select_rows(self, key: Any) -> "Explanation":
-        if self._is_row:
-            raise IndexError(
-                "This Explanation is already a single row. Select features by name, "
-                "or index its values."
-            )
-        rows = _cells.row_positions(key, len(self), self._given_index)
-        batch = self._map(
-            lambda field: _cells.take(field, np.atleast_1d(rows), axis=0),
-            _row_labels=_cells.take_labels(self._row_labels, rows),
-        )
-        if rows.ndim:
-            return batch
+    def _only_row(self) -> "Explanation":
+        batch = self
         if isinstance(batch.data, MixedTable):
             batch = batch._map(lambda t: t.to_frame(self.feature_names), DATA)
         if batch._word_ends is not None:
             batch = batch._select_features(_words.in_order(batch._word_ends))
         return batch._map(_cells.drop_row_axis)
-
-    def _select_features(self, key: Any) -> "Explanation":
-        inputs = self._bundle
-        is_input = inputs and isinstance(key, str) and key in inputs.stems
-        if is_input and self._inputs is inputs:
-            return self._select_input(inputs, inputs.stems.index(key))
-        columns = _cells.feature_positions(key, self.feature_names)
-        table = self._table()._map(
-            lambda field: _cells.take(field, columns, axis=1),
-            PER_CELL,
-            feature_names=self.feature_names[columns],
-        )
-        return table._map(_cells.drop_row_axis) if self._is_row else table
-
-    def _select_input(self, inputs: Bundle, i: int) -> "Explanation":
-        """One of several inputs, with its own axes."""
-        part = self._select_features(inputs.runs[i])
-        shape = (*part.shape[:-1], *(inputs.shapes[i] or (1,)))
-        return part._map(lambda cells: cells.reshape(shape), PER_CELL, _bundle=None)

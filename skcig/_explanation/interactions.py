@@ -1,7 +1,7 @@
 """The result of ``explain_interactions``: attributions, split among pairs."""
 
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, fields
 from functools import reduce
 from typing import Any
 
@@ -9,18 +9,17 @@ import numpy as np
 import pandas as pd
 
 from .. import _storage
-from .._inputs import take_rows
 from .._inputs.labels import check_paired
 from .._types import Array, Indices
 from . import _cells, _grouping
-from ._export import data_of, storable, value_columns, with_plain_dtypes
 from ._labels import summary
 from ._lines import NamedLines
-from ._ranking import Ranking, check_count
+from ._ranking import top_pairs
+from ._rows import BaseResult
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Interactions:
+class Interactions(BaseResult):
     """How each feature's attribution depends on each other feature.
 
     A row has a symmetric matrix. What two features do only together is shared equally
@@ -54,13 +53,6 @@ class Interactions:
     """
 
     __module__ = "skcig"
-
-    values: Array
-    feature_names: np.ndarray
-    data: Any = None
-    output_name: str | None = None
-    targets: Any = None
-    _row_labels: _cells.NotedLabels = None
 
     def __post_init__(self) -> None:
         # The methods work on `_lines`, which are also accepted in place of `values`.
@@ -123,7 +115,7 @@ class Interactions:
         table, names = self._table(), list(self.feature_names)
 
         def mean_size(cells: Array) -> Array:
-            sums = (np.abs(cells[rows]).sum(axis=0) for rows in table._chunks())
+            sums = (np.abs(cells[rows]).sum(axis=0) for rows in table._lines.chunks())
             return reduce(np.add, sums) / len(table)
 
         return pd.DataFrame(table._lines.map(mean_size).matrices(), names, names)
@@ -146,34 +138,8 @@ class Interactions:
             and ``interaction``, which is one of the pair's two cells. With ``export``,
             ``first_number`` and ``first_label`` replace ``first_value``, and so on.
         """
-        check_count(k)
         table = self._table()
-        index = _cells.row_labels(table.data, len(table))
-        index = storable(index) if export else index
-        lines, columns = table._lines.pairs()
-        ends = np.sort([table._lines.named[lines], columns], axis=0)
-
-        def reasons(chunk: slice) -> pd.DataFrame:
-            pairs = table._lines.cells[chunk][:, lines, columns]
-            ranking = Ranking.of(np.abs(pairs), k)
-            rows, (i, j) = ranking.rows, ends[:, ranking.columns]
-            data = data_of(table.data, chunk, (len(pairs), self.shape[-1]))
-            return pd.DataFrame(
-                {
-                    "row": index[chunk][rows].to_flat_index(),
-                    "rank": ranking.ranks,
-                    "first": self.feature_names[i],
-                    "second": self.feature_names[j],
-                    **value_columns(data[rows, i], "first_value", export),
-                    **value_columns(data[rows, j], "second_value", export),
-                    "interaction": pairs[rows, ranking.columns],
-                }
-            )
-
-        frame = pd.concat(map(reasons, table._chunks()), ignore_index=True)
-        if export:
-            return frame.astype({"first": "string", "second": "string"})
-        return with_plain_dtypes(frame)
+        return top_pairs(table, table._lines, k, export)
 
     def group(self, groups: Mapping[str, Collection[str]]) -> "Interactions":
         """Add up the interactions of related features.
@@ -193,12 +159,8 @@ class Interactions:
             raise TypeError("groups must be a dict from names to lists of features.")
         table = self._table()
         names, members = partition = _grouping.by_names(self.feature_names, groups)
-        data = table.data
-        grouped = table._with(
-            table._lines.grouped(members),
-            feature_names=names,
-            data=None if data is None else _grouping.group_data(data, partition),
-            _row_labels=_grouping.labels_once_framed(data, table._row_labels),
+        grouped = _grouping.with_grouped_data(table, partition, ("data",))._with(
+            values=table._lines.grouped(members), feature_names=names
         )
         return grouped[0] if self._is_row else grouped
 
@@ -210,27 +172,7 @@ class Interactions:
                 "Only rows can be selected, with an integer, a slice or a 1-D array. "
                 "For a pair of features, index values or importance()."
             )
-        labels = _cells.given_index(self.data, self._row_labels)
-        rows = _cells.row_positions(key, len(self), labels)
-        batch: dict[str, Any] = {
-            n: take_rows(f, np.atleast_1d(rows)) for n, f in self._fields().items()
-        }
-        if not rows.ndim:
-            batch = {name: _cells.drop_row_axis(field) for name, field in batch.items()}
-        lines = self._lines.map(lambda cells: np.take(cells, rows, axis=0))
-        noted = _cells.take_labels(self._row_labels, rows)
-        return self._with(lines, _row_labels=noted, **batch)
-
-    def __len__(self) -> int:
-        if self._is_row:
-            raise TypeError("These Interactions are a single row, so have no length.")
-        return self.shape[0]
-
-    def __iter__(self) -> Iterator["Interactions"]:
-        return (self[i] for i in range(len(self)))
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(self.values, dtype=dtype, copy=copy)
+        return self._select_rows(key)
 
     def __repr__(self) -> str:
         return f"<Interactions in {summary(self)}>"
@@ -250,30 +192,18 @@ class Interactions:
     def _is_row(self) -> bool:
         return len(self.shape) == 2
 
-    def _with(self, lines: Any, **given: Any) -> "Interactions":
-        return replace(self, values=lines, **given)
+    def _with(self, **given: Any) -> "Interactions":
+        return super()._with(**{"values": self._lines, **given})
 
-    def _of_rows(self, X: Any, single: bool) -> "Interactions":
-        """Finish the result for the user's ``X``: one row, or labelled as it is."""
-        if single:
-            return self[0]
-        return self._with(self._lines, _row_labels=_cells.note_labels(X, self.data))
-
-    def _fields(self) -> dict[str, Any]:
-        """Return the data and the targets, if they are set."""
-        given = {"data": self.data, "targets": self.targets}
-        return {name: field for name, field in given.items() if field is not None}
+    def _map(
+        self, change: Callable, names: tuple[str, ...] = (), **given: Any
+    ) -> "Interactions":
+        lines = self._lines if names else self._lines.map(change)
+        return super()._map(change, names, values=lines, **given)
 
     def _table(self) -> "Interactions":
         """Return the form that has a row axis, and flat data."""
-        lines, batch = self._lines, self._fields()
-        if self._is_row:
-            lines = lines.map(lambda cells: cells[None])
-            batch = {name: _cells.add_row_axis(field) for name, field in batch.items()}
-        if np.ndim(batch.get("data", 0)) > 2:
-            batch["data"] = batch["data"].reshape(lines.shape[:2])
-        return self._with(lines, **batch)
-
-    def _chunks(self) -> list[slice]:
-        n_lines, n_features = self._lines.cells.shape[1:]
-        return _cells.row_chunks((len(self), n_lines * n_features))
+        batch = self._map(_cells.add_row_axis) if self._is_row else self
+        if np.ndim(batch.data) > 2:
+            return batch._with(data=batch.data.reshape(batch.shape[:2]))
+        return batch

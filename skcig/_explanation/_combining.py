@@ -71,7 +71,7 @@ def mean(explanation: E, sample_weight: Any) -> E:
     targets: Any = (
         [] if table.targets is None else np.asarray(table.targets)[weights > 0]
     )
-    row = table._with(**dict.fromkeys(_SHOWN), _row_labels=None)
+    row = table._with(**dict.fromkeys(_SHOWN), _row_labels=None, _regions=None)
     row = row._map(lambda t: np.average(t, weights=weights, keepdims=True), TOTALS)
     row = row._map(lambda c: _summary.average(c, weights)[None], ("values", *ERRORS))
     row = row._with(
@@ -130,7 +130,7 @@ def _sum(first: E, second: E, independent: bool, like: tuple[E, E]) -> E:
         for name in names
     }
     references = _references.of_sum(first._reference, second._reference)
-    total = first._with(_reference=references, **fields)
+    total = first._with(_reference=references, _regions=None, **fields)
     total = _shaped_like(total, like)
     return total[0] if all(e._is_row for e in like) else total
 

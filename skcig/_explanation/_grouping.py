@@ -10,20 +10,20 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .._inputs import Bundle, as_table
+from .._inputs import Bundle
 from .._inputs.labels import check_not_labels
-from .._inputs.tables import is_tensor
 from .._types import issparse
 from . import _cells
+from ._images import is_image
 from ._mixed import MixedTable
 from ._rows import R
-from ._view import DATA, E
+from ._view import DATA, E, Viewable
 
 #: The name of each group, and its columns.
 Partition: TypeAlias = tuple[list[str], list[list[int]]]
 
 
-def group(table: E, partition: Partition) -> E:
+def group(table: E, partition: Partition, regions: Any = None) -> E:
     """Give each group one column, in an explanation with a row axis."""
     names, members = partition
 
@@ -45,6 +45,7 @@ def group(table: E, partition: Partition) -> E:
         std_errors=errors,
         _support_errors=bounds,
         _word_ends=None,
+        _regions=regions,
     )
 
 
@@ -86,9 +87,8 @@ def by_names(names: np.ndarray, groups: Mapping[str, Collection[str]]) -> Partit
     return [*groups, *names[rest]], members + [[j] for j in rest]
 
 
-def by_mask(shape: tuple[int, ...], mask: Any) -> Partition:
+def by_mask(shape: tuple[int, ...], mask: np.ndarray) -> Partition:
     """A group for each integer in a mask, which is broadcast to the shape of a row."""
-    mask = np.asarray(as_table(mask) if is_tensor(mask) else mask)
     if mask.dtype.kind not in "iu":
         raise TypeError(
             "groups must be a dict from names to lists of features, or an array of "
@@ -105,6 +105,15 @@ def by_mask(shape: tuple[int, ...], mask: Any) -> Partition:
     labels, starts = np.unique(cells[order], return_index=True)
     members = [columns.tolist() for columns in np.split(order, starts[1:])]
     return [f"group {label}" for label in labels], members
+
+
+def regions_of(table: Viewable, shape: tuple[int, ...], mask: np.ndarray) -> Any:
+    """What it takes to draw grouped rows of this shape, if they are images."""
+    if not is_image(shape):
+        return None
+    mask = np.broadcast_to(mask, shape).copy()
+    images = [None] * len(table) if table.data is None else table.data
+    return np.array([{"mask": mask, "pixels": pixels} for pixels in images], object)
 
 
 def by_axis(inputs: Bundle, axis: int | tuple[int, ...]) -> Partition:

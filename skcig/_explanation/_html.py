@@ -4,20 +4,19 @@ Styles are inline and colours translucent, so that the view suits a light or a d
 page. Every text that comes from the user passes through ``_literal`` or ``escape``.
 """
 
-import re
 from html import escape
 from typing import Any
 
 import numpy as np
 
-from . import _cells, _labels, _summary, _words
+from . import _cells, _labels, _summary
+from ._shading import shaded_words
 from ._view import Viewable
 
 _MAX_FEATURES = 10
 _MAX_DOCUMENTS = 5
 _MAX_CHARACTERS = 5000
 _MAX_WIDTH = 48
-_WORD = re.compile(r"\w+")
 _CELL = "padding:2px 8px;border:none;white-space:nowrap"
 
 
@@ -105,16 +104,8 @@ def _document(row: Viewable) -> str:
     """Shade each word by the attributions of the terms that it is a part of."""
     if row.documents is None:
         return ""
-    document = row.documents
-    text = document.decode(errors="replace") if type(document) is bytes else document
-    text = text[:_MAX_CHARACTERS] + "…" * (len(text) > _MAX_CHARACTERS)
-    if row._word_ends is None:
-        found = list(_WORD.finditer(text))
-        shares = _word_shares([word.group() for word in found], row)
-        words = [(*word.span(), share) for word, share in zip(found, shares)]
-    else:
-        words = [word for word in _words.spelled(row) if word[1] <= _MAX_CHARACTERS]
-    scale = max((abs(share) for *_, share in words), default=0)
+    text, words = shaded_words(row, _MAX_CHARACTERS)
+    scale = max((abs(word.share) for word in words), default=0)
     pieces, done = [], 0
     for start, end, share in words:
         if share:
@@ -127,27 +118,6 @@ def _document(row: Viewable) -> str:
         "white-space:pre-wrap;line-height:1.7;padding-left:8px;"
         f'border-left:3px solid #8886">{"".join(pieces)}</div>'
     )
-
-
-def _word_shares(words: list[str], row: Viewable) -> np.ndarray:
-    """Spread each term's attribution evenly over the words that spell it."""
-    held = True if row.data is None else _cells.is_present(row.data)
-    terms = {row.feature_names[j]: j for j in np.flatnonzero(held & (row.values != 0))}
-    longest = max((term.count(" ") + 1 for term in terms), default=1)
-    # Vectorizers join the words on both sides of one that they drop.
-    spelled = {part for term in terms for part in term.split(" ")}
-    tokens = [word if word in spelled else word.lower() for word in words]
-    kept = [i for i, token in enumerate(tokens) if token in spelled]
-    places: dict[np.intp, list[int]] = {}
-    for size in range(1, longest + 1):
-        for start in range(len(kept) - size + 1):
-            run = kept[start : start + size]
-            if (term := " ".join(tokens[i] for i in run)) in terms:
-                places.setdefault(terms[term], []).extend(run)
-    shares = np.zeros(len(words))
-    for j, positions in places.items():
-        np.add.at(shares, positions, row.values[j] / len(positions))
-    return shares
 
 
 def _mark(word: str, share: float, scale: float) -> str:

@@ -1,13 +1,15 @@
 """Convert an explanation into the object that shap's plots take."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from .._inputs.axes import channel_axis
 from .._types import issparse
 from . import _cells
+from ._images import as_colours, channels_last, is_image
+from ._shading import shaded_words, unshaded
 from ._view import Viewable
 
 _MAX_DENSE_CELLS = 2**24
@@ -42,22 +44,31 @@ def to_shap_images(table: Viewable, shape: tuple[int, ...]) -> Any:
     """The same, for flat rows that are images of some shape. Channels come last."""
     import shap
 
-    if len(shape) != 2 and channel_axis(shape) is None:
+    if not is_image(shape):
         raise ValueError(
             f"Rows of shape {shape} are not images, which have a height, a width, and "
             "maybe 1, 3 or 4 channels before or after."
         )
-    shape = (1, *shape)[-3:]
-    axis = 1 + (channel_axis(shape) or 0)
+    data = np.zeros(table.shape) if table.data is None else table.data
+    values, pixels = channels_last(table.values, shape), channels_last(data, shape)
+    return shap.Explanation(values, _bases(table), as_colours(pixels))
 
-    def images(cells: Any) -> np.ndarray:
-        return np.moveaxis(np.array(cells, float).reshape(-1, *shape), axis, 3)
 
-    pixels = images(np.zeros(table.shape) if table.data is None else table.data)
-    if pixels.min(initial=0) < 0 or pixels.max(initial=0) > 1:
-        # shap shows colours as they are, and matplotlib clips them to [0, 1].
-        pixels = (pixels - pixels.min()) / (np.ptp(pixels) or 1)
-    return shap.Explanation(images(table.values), _bases(table), pixels)
+def to_shap_texts(table: Viewable) -> Any:
+    """The same, for texts: a row has its own words, each with the space after it."""
+    import shap
+
+    values, tokens = np.empty((2, len(table)), dtype=object)
+    for i, row in enumerate(table):
+        text, words = shaded_words(row)
+        starts = [0, *(word.start for word in words[1:])]
+        pieces = [text[a:b] for a, b in pairwise([*starts, len(text)])]
+        shares = [word.share for word in words] or [0.0]
+        if rest := unshaded(row, words):  # or shap would show another output
+            pieces, shares = [*pieces, " (other terms)"], [*shares, rest]
+        values[i], tokens[i] = np.array(shares), np.array(pieces, dtype=object)
+    names = [[token.strip() for token in own] for own in tokens]
+    return shap.Explanation(values, _bases(table), tuple(tokens), feature_names=names)
 
 
 def _bases(table: Viewable) -> np.ndarray:

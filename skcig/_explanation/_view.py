@@ -17,7 +17,7 @@ ERRORS = ("std_errors", "_support_errors")
 TOTALS = ("base_values", "outputs", "residuals")
 DATA = ("data", "_before")
 PER_CELL = ("values", *ERRORS, *DATA, "_word_ends")
-PER_ROW = (*TOTALS, "targets", "documents", "_reference")
+PER_ROW = (*TOTALS, "targets", "documents", "_reference", "_regions")
 
 E = TypeVar("E", bound="Viewable")
 
@@ -49,6 +49,8 @@ class Viewable(BaseResult):
     _is_change: bool = False
     # For each row, a digest of its baselines and their weights; None if unknown.
     _reference: Any = None
+    # For each image that was grouped by a mask, a dict of the "mask" and the "pixels".
+    _regions: Any = None
 
     def __post_init__(self) -> None:
         names = np.asarray(self.feature_names, dtype=object)

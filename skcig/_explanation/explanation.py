@@ -11,12 +11,13 @@ import pandas as pd
 from .. import _storage
 from .._inputs.axes import channel_axis
 from .._inputs.labels import by_name
+from .._inputs.tables import as_table, is_tensor
 from .._types import Array
 from . import _cells, _combining, _grouping, _ranking, _scales, _summary, _words
 from ._html import render
 from ._labels import summary
 from ._mixed import MixedTable
-from ._shap import to_shap, to_shap_images
+from ._shap import to_shap, to_shap_images, to_shap_texts
 from ._view import DATA, Viewable
 
 
@@ -123,7 +124,7 @@ class Explanation(Viewable):
         table = self._table()
         return _cells.as_frame(table.values, table._index, list(self.feature_names))
 
-    def to_shap(self, *, image: bool | None = None) -> Any:
+    def to_shap(self, *, image: bool | None = None, text: bool | None = None) -> Any:
         """Convert to the object that shap's plots take.
 
         Parameters
@@ -132,6 +133,10 @@ class Explanation(Viewable):
             True is for ``shap.plots.image``: channels come last, and the pixels are
             scaled to lie between 0 and 1. False gives flat rows, for the other plots.
             None is True if a row has three axes, with 1, 3 or 4 channels at one end.
+        text : bool, default=None
+            True is for ``shap.plots.text``: each row has its own words, in order. What
+            falls on no word, as a vectorizer's absent terms do, comes last. None is
+            True if the model was explained word by word.
 
         Returns
         -------
@@ -140,8 +145,14 @@ class Explanation(Viewable):
             ``display_data``. The base values of DFAX scores are 0.
         """
         table, shape = self._table(), self._row_shape
-        image = channel_axis(shape) is not None if image is None else image
-        converted = to_shap_images(table, shape) if image else to_shap(table)
+        if text is None and image is None:
+            text = self._word_ends is not None
+        if text:
+            converted = to_shap_texts(table)
+        elif image or (image is None and channel_axis(shape) is not None):
+            converted = to_shap_images(table, shape)
+        else:
+            converted = to_shap(table)
         return converted[0] if self._is_row else converted
 
     def importance(
@@ -255,10 +266,12 @@ class Explanation(Viewable):
         -------
         Explanation
             A group of several features has no value of its own in ``data``, and NaN
-            in ``std_errors``.
+            in ``std_errors``. Images that are grouped by a mask keep it, and their
+            pixels, for :func:`skcig.plot.image`.
         """
         if (groups is None) == (axis is None):
             raise TypeError("Pass either groups or axis.")
+        table, regions = self._table(), None
         if axis is not None:
             partition = _grouping.by_axis(self._inputs, axis)
         elif isinstance(groups, Mapping):
@@ -266,8 +279,10 @@ class Explanation(Viewable):
         else:
             if isinstance(groups, pd.Series):
                 groups = by_name(self.feature_names, groups, "groups")
-            partition = _grouping.by_mask(self._row_shape, groups)
-        grouped = _grouping.group(self._table(), partition)
+            mask = np.asarray(as_table(groups) if is_tensor(groups) else groups)
+            partition = _grouping.by_mask(self._row_shape, mask)
+            regions = _grouping.regions_of(table, self._row_shape, mask)
+        grouped = _grouping.group(table, partition, regions)
         return grouped[0] if self._is_row else grouped
 
     def factors(self) -> Array:

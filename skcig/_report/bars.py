@@ -1,26 +1,14 @@
 """Numbers as the lines of a bar table, which reflows on a phone as no picture does."""
 
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from .._explanation import _labels
 
-
-@dataclass(frozen=True)
-class Bar:
-    """One line. ``zero``, ``tip`` and ``ends`` are percentages of the table's width."""
-
-    label: str
-    note: str
-    value: float
-    text: str
-    interval: str
-    is_clear: bool
-    zero: float
-    tip: float
-    ends: tuple[float, float] | None
+#: One line, for the template. Its zero, tip and ends are percentages of the width.
+Bar = dict[str, Any]
 
 
 def bars(
@@ -42,20 +30,11 @@ def bars(
     lines = []
     for label, note, three, (tip, *ends) in zip(frame.index, notes, numbers, places):
         text, low, high = (_labels.amount(n, scale, signed=signed) for n in three)
-        has_ends = not np.isnan(ends).any()
-        lines.append(
-            Bar(
-                label=str(label),
-                note=note,
-                value=three[0],
-                text=text,
-                interval=f"{low} to {high}" if has_ends else "",
-                is_clear=not three[1] <= 0 <= three[2],
-                zero=zero,
-                tip=tip,
-                ends=(ends[0], ends[1]) if has_ends else None,
-            )
-        )
+        line = {"label": str(label), "note": note, "value": three[0], "text": text}
+        line |= {"zero": zero, "tip": tip, "is_clear": not three[1] <= 0 <= three[2]}
+        if not np.isnan(ends).any():
+            line |= {"interval": f"{low} to {high}", "ends": ends}
+        lines.append(line)
     return lines
 
 

@@ -7,7 +7,9 @@ import pandas as pd
 
 from .._explanation import _cells, _labels
 from .._explanation.explanation import Explanation
-from ..plot import _pooled, _trend
+from ..plot import _canvas, _trend
+from ..plot._canvas import Axes
+from ..plot._explainers import draw_densities
 from ..plot._trend import MIN_ROWS
 from .bars import bars
 from .page import svg
@@ -32,17 +34,22 @@ def densities(explainer: Any, explanation: Explanation, j: int) -> Section:
     """DFAX's two curves, and where each of them is furthest ahead."""
     target = explanation.targets[0] if hasattr(explainer, "classes_") else None
     cells = _cells.column(explanation.data, j)
-    curves = _pooled.central_densities(explainer, j, target, cells)
+    curves = _central(explainer._densities(j, target), cells)
     if len(curves) < 2:
         return {}
     lead, x = (curves["target"] - curves["others"]).to_numpy(), curves["value"]
     if is_curve := _trend.is_number(x):
         x = _rounded(x)
+
+    def draw(ax: Axes) -> None:
+        draw_densities(ax, curves, target, marked=None)
+        _finish(ax, curves["value"], "how common" if is_curve else "share of the rows")
+
     return {
         "is_curve": is_curve,
         "typical": lead.max() > 0 and _labels.cell(x.iloc[lead.argmax()]),
         "untypical": lead.min() < 0 and _labels.cell(x.iloc[lead.argmin()]),
-        "svg": svg(lambda ax: _pooled.densities(ax, curves, target), j),
+        "svg": svg(draw, j),
     }
 
 
@@ -61,6 +68,13 @@ def _curve(cells: pd.Series, values: np.ndarray, j: int) -> Section:
     def point(i: int) -> tuple[str, str]:
         return _labels.cell(curve["x"][i]), amount(y[i])
 
+    def draw(ax: Axes) -> None:
+        ax.axhline(0, color=_canvas.GREY, linewidth=0.8)
+        band = curve["x"], curve["low"], curve["high"]
+        ax.fill_between(*band, color=_labels.UNSIGNED, alpha=0.2, linewidth=0)
+        ax.plot(curve["x"], y, color=_labels.UNSIGNED, linewidth=2)
+        _finish(ax, curve["x"], "effect")
+
     return {
         "is_flat": span <= _WOBBLE * (curve["high"] - curve["low"]).median(),
         "is_steady": min(falls, rises) <= _WOBBLE * span,
@@ -69,15 +83,15 @@ def _curve(cells: pd.Series, values: np.ndarray, j: int) -> Section:
         "is_date": cells.dtype.kind == "M",
         "points": [point(i) for i in sorted({y.argmin(), y.argmax()})],
         "missing": len(lacking) >= MIN_ROWS and amount(np.median(lacking)),
-        "svg": svg(lambda ax: _pooled.trend(ax, curve), j),
+        "svg": svg(draw, j),
     }
 
 
 def _levels(cells: pd.Series, values: np.ndarray) -> Section:
     codes, levels = pd.factorize(cells, sort=True, use_na_sentinel=False)
     weights = np.bincount(codes, np.abs(values))
-    common = np.flatnonzero(np.bincount(codes) >= _pooled.fewest_to_name(cells))
-    named = np.sort(common[np.argsort(-weights[common], kind="stable")[:_MAX_LEVELS]])
+    common = np.flatnonzero(np.bincount(codes) >= _fewest_to_name(cells))
+    named = np.sort(common[_cells.largest(weights[common], _MAX_LEVELS)])
     names = [_labels.shorten(_labels.cell(levels[code]), 40) for code in named]
     groups = [values[codes == code] for code in named]
     if not _trend.is_number(cells) and not getattr(cells.dtype, "ordered", False):
@@ -92,9 +106,45 @@ def _levels(cells: pd.Series, values: np.ndarray) -> Section:
     return {"bars": bars(frame.assign(note=[f"{len(group):,}" for group in groups]))}
 
 
+def _fewest_to_name(cells: pd.Series) -> float:
+    """Count the rows that a category needs. In a long table, even an id has ten."""
+    return max(MIN_ROWS, len(cells) / 100)
+
+
+def _central(curves: pd.DataFrame, cells: pd.Series) -> pd.DataFrame:
+    """Cut the tails of ``cells``, or their rare categories, from DFAX's curves."""
+    if not _trend.is_number(curves["value"]):
+        counts = cells.value_counts(dropna=False)
+        common = counts.index[counts >= _fewest_to_name(cells)]
+        is_common = curves["value"].map(_labels.cell).isin(common.map(_labels.cell))
+        return curves[is_common]
+    known = cells.dropna().sort_values()
+    n_tail = max(MIN_ROWS, len(known) // 50)
+    central = known.iloc[n_tail:-n_tail]
+    if central.empty:
+        return curves[:0]
+    return curves[curves["value"].between(central.iloc[0], central.iloc[-1])]
+
+
 def _rounded(x: pd.Series) -> pd.Series:
     """A median is some row's own value, so keep only the digits that a chart shows."""
     span = x.max() - x.min()
     if x.dtype.kind == "M":
         return x.dt.round("D" if span > pd.Timedelta(days=30) else "min")
     return x.round(2 - int(np.floor(np.log10(span or 1))))
+
+
+def _finish(ax: Axes, x: pd.Series, label: str) -> None:
+    """Suit a small figure, which has room for few ticks."""
+    from matplotlib import dates
+
+    _canvas.axes(ax).set_ylabel(label)
+    _canvas.group_thousands(ax.yaxis)
+    ax.locator_params(axis="y", nbins=5)
+    if x.dtype.kind == "M":
+        ticks = dates.AutoDateLocator(minticks=3, maxticks=6)
+        ax.xaxis.set_major_locator(ticks)
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ticks))
+    elif _trend.is_number(x):
+        _canvas.group_thousands(ax.xaxis)
+        ax.locator_params(axis="x", nbins=5, steps=[1, 2, 5, 10])

@@ -61,11 +61,14 @@ def sample(table: Table, n_columns: int) -> Indices:
 
 
 def pooled_terms(explanation: Explanation) -> _grouping.Partition:
-    """The other columns, the leading common terms, and the rest of the terms as one."""
+    """The other columns, the leading common terms, and the rest of the terms as one.
+
+    A rare term may tell whose text it is.
+    """
     names, data = explanation.feature_names, explanation.data
     is_common = np.ravel((data.terms != 0).sum(axis=0)) >= MIN_ROWS
     sizes = explanation.importance().to_numpy() * is_common
-    leading = np.argsort(-sizes, kind="stable")[:_MAX_TERMS]
+    leading = _cells.largest(sizes, _MAX_TERMS)
     kept = np.union1d(leading[sizes[leading] > 0], data.others.columns).astype(np.intp)
     groups = {names[j]: [j] for j in kept}
     if len(rest := np.setdiff1d(np.arange(len(names)), kept)):

@@ -1,7 +1,5 @@
 """From sections to one HTML file that needs nothing else."""
 
-from __future__ import annotations
-
 import re
 import warnings
 from base64 import b64encode
@@ -13,11 +11,10 @@ from io import StringIO
 from os import PathLike
 from pathlib import Path
 from shutil import copymode
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any, TextIO
 from uuid import uuid4
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from ..plot._canvas import Axes
 
 _STYLE = {
     "svg.fonttype": "none",  # text stays text, in the reader's own fonts

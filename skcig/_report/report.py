@@ -2,7 +2,6 @@
 
 import re
 import warnings
-from dataclasses import replace
 from html import escape
 from os import PathLike
 from typing import Any
@@ -213,12 +212,6 @@ class Report:
             )
         return found
 
-    def _with_few_terms(self, whole: Explanation) -> Explanation:
-        """Pool the minor terms, and the rare ones, which may tell whose text it is."""
-        if self._terms is None:  # chosen once, so that all the sections agree
-            self._terms = inputs.pooled_terms(whole)
-        return _grouping.group(whole, self._terms)._with(_hashed=None)
-
     def _explain(
         self, task: str, table: Table, *, target: Any = None, y: Any = None
     ) -> Explanation:
@@ -241,8 +234,7 @@ class Report:
                 progress.update(chunk.shape[0])
         whole = Explanation.concat(parts)
         if isinstance(whole.data, MixedTable):
-            whole = self._with_few_terms(whole)
-        tables = {
-            name: getattr(whole, name) for name in ("values", "data", "std_errors")
-        }
-        return replace(whole, **{name: dense(cells) for name, cells in tables.items()})
+            # Chosen once, so that all the sections agree.
+            self._terms = self._terms or inputs.pooled_terms(whole)
+            whole = _grouping.group(whole, self._terms)._with(_hashed=None)
+        return whole._map(dense, ("values", "data", "std_errors"))

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.special import expit
 from sklearn.pipeline import Pipeline
 
-from .._explanation import _labels, _scales
+from .._explanation import _cells, _labels, _scales
 from .._explanation.explanation import Explanation
 from ..plot._trend import MIN_ROWS
 from .bars import bars, estimates, largest
@@ -143,7 +143,7 @@ def cases(labels: pd.Index, explanation: Explanation) -> Section:
     """Each row's largest effects, and the sum of the others."""
     scale, rows = np.median(np.abs(explanation.values).max(axis=1)), []
     for label, row in zip(labels, explanation):
-        order = np.argsort(-np.abs(row.values), kind="stable")[:_MAX_LINES]
+        order = _cells.largest(row.values, _MAX_LINES)
         shown = order[row.values[order] != 0]
         lines = {"value": row.values[shown], "note": _labels.cells(row, shown, 40)}
         rest = np.delete(row.values, shown)

@@ -11,6 +11,7 @@ from ._features import beeswarm, dependence
 from ._image import image
 from ._interactions import interactions
 from ._sequence import sequence
+from ._text import text
 from ._waterfall import waterfall
 
 __all__ = [
@@ -24,5 +25,6 @@ __all__ = [
     "interactions",
     "reference",
     "sequence",
+    "text",
     "waterfall",
 ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NewType
 
 import numpy as np
 
@@ -12,8 +12,11 @@ from .._explanation import _cells, _labels
 from .._explanation.explanation import Explanation
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    from matplotlib.axes import Axes as Axes
     from matplotlib.axis import Axis
+    from matplotlib.figure import Figure
+else:  # for the annotations of all plots, since matplotlib is optional and slow to load
+    Axes = NewType("Axes", object)
 
 GREY = "#8C8C8C"
 # Okabe and Ito's palette without its yellow, which is faint on white.
@@ -27,17 +30,21 @@ PALETTE = (
 )
 
 
+def figure(width: float, height: float) -> Figure:
+    """Make a new figure."""
+    try:
+        import matplotlib.pyplot as plt
+    except ModuleNotFoundError as error:
+        raise ImportError(
+            "skcig.plot needs matplotlib, which comes with the 'plots' extra: "
+            'pip install "skcig[plots]"'
+        ) from error
+    return plt.figure(figsize=(width, height), layout="constrained")
+
+
 def axes(ax: Axes | None, *, width: float = 7.0, height: float = 4.0) -> Axes:
     """Return ``ax``, or the Axes of a new figure, with an open frame."""
-    if ax is None:
-        try:
-            import matplotlib.pyplot as plt
-        except ModuleNotFoundError as error:
-            raise ImportError(
-                "skcig.plot needs matplotlib, which comes with the 'plots' extra: "
-                'pip install "skcig[plots]"'
-            ) from error
-        _, ax = plt.subplots(figsize=(width, height), layout="constrained")
+    ax = figure(width, height).add_subplot() if ax is None else ax
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 
@@ -105,11 +112,12 @@ def row_labels(row: Explanation, columns: np.ndarray) -> list[str]:
     ]
 
 
-def measure(explanation: Explanation) -> str:
-    """Say what the values of an explanation are."""
+def measure(explanation: Explanation, *, signed: bool = True) -> str:
+    """Say what the values of an explanation are, or else the means of their sizes."""
     quantity = _labels.quantity(explanation)
-    is_score = explanation.base_values is None
-    return literal(quantity if is_score else f"attribution to the {quantity}")
+    if explanation.base_values is not None:
+        quantity = f"attribution to the {quantity}"
+    return literal(quantity if signed else f"mean absolute {quantity}")
 
 
 def label_ranking(ax: Axes, label: str, n_shown: int, features: np.ndarray) -> None:
@@ -143,22 +151,26 @@ def group_thousands(*scales: Axis) -> None:
             axis.get_major_locator().set_params(nbins=6)  # type: ignore[call-arg]
 
 
-def value_colours() -> Any:
-    """Return the colour map of feature values, which is unlike the colours of signs."""
-    from matplotlib import colormaps, colors
-
-    return colors.ListedColormap(colormaps["plasma"](np.linspace(0.05, 0.85, 256)))
-
-
-def heat_colours(signed: bool) -> Any:
-    """Fade to clear at zero, which suits a light or a dark page."""
-    from matplotlib.colors import LinearSegmentedColormap
+def heat_scale(limit: float, *, signed: bool = True, opacity: float = 1) -> Any:
+    """Colours for sizes up to ``limit``. Zero is clear, which suits a dark page too."""
+    from matplotlib import cm, colors
 
     low, high = _labels.NEGATIVE, _labels.POSITIVE if signed else _labels.UNSIGNED
-    stops = [(0.5 * signed, f"{high}00"), (1.0, high)]
+    stops = [(0.5 * signed, (high, 0)), (1.0, (high, opacity))]
     if signed:
-        stops = [(0.0, low), (0.5, f"{low}00"), *stops]
-    return LinearSegmentedColormap.from_list("heat", stops)
+        stops = [(0.0, (low, opacity)), (0.5, (low, 0)), *stops]
+    return cm.ScalarMappable(
+        colors.Normalize(-(limit or 1) * signed, limit or 1),
+        colors.LinearSegmentedColormap.from_list(
+            "heat", [(place, colors.to_rgba(colour)) for place, colour in stops]
+        ),
+    )
+
+
+def heat_key(ax: Axes, scale: Any, label: str = "") -> None:
+    """Add a key to :func:`heat_scale`, as tall as the Axes whatever their shape."""
+    key = ax.figure.colorbar(scale, cax=ax.inset_axes((1.03, 0, 0.03, 1)), label=label)
+    key.ax.spines[:].set_visible(False)
 
 
 def as_table(explanation: Any) -> Explanation:
@@ -199,4 +211,4 @@ def largest(sizes: Iterable[float], max_display: int | None) -> np.ndarray:
         raise ValueError(
             f"max_display must be a positive integer or None, got {max_display!r}."
         )
-    return np.argsort(-np.abs(np.asarray(sizes)), kind="stable")[:max_display]
+    return _cells.largest(sizes, max_display)

@@ -1,20 +1,16 @@
 """Plots that judge an explainer: masking curves, and the scores of a search."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from itertools import cycle
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from .._explanation import _labels
 from . import _canvas
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from ._canvas import Axes
 
 _BANDWIDTHS = ("bandwidth_quantile", "bandwidth")
 

@@ -1,8 +1,6 @@
 """A dot for each row: where it goes, and in which colour."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,9 +8,7 @@ import pandas as pd
 from .._explanation import _cells, _labels
 from .._explanation.explanation import Explanation
 from . import _canvas, _trend
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from ._canvas import Axes
 
 _MAX_LEVELS = 30
 
@@ -25,22 +21,21 @@ class Level(NamedTuple):
     name: str
 
 
-def place(ax: Axes, table: Explanation, j: int) -> tuple[np.ndarray, np.ndarray]:
-    """Lay out the x-axis for feature j, and return where the rows' dots belong."""
-    cells = _cells.column(table.data, j)
+def against_values(
+    ax: Axes | None, table: Explanation, j: int, by: int | None, measure: str
+) -> Axes:
+    """Plot the attributions of feature j against its values, coloured by ``by``."""
+    ax, cells = _canvas.axes(ax), _cells.column(table.data, j)
     values = _cells.column(table.values, j).to_numpy()
     ax.axhline(0, color=_canvas.GREY, linewidth=0.8, zorder=0)
-    ax.set_xlabel(_canvas.literal(_labels.shorten(table.feature_names[j], 70)))
-    lay_out = _place_numbers if _trend.is_number(cells) else _place_categories
-    return lay_out(ax, cells, values), values
-
-
-def label(ax: Axes, table: Explanation, j: int, measure: str) -> None:
-    """Write the scales that :func:`place` laid out, once the dots are drawn."""
-    if _cells.column(table.data, j).dtype.kind in "iuf":
+    place = _place_numbers if _trend.is_number(cells) else _place_categories
+    _draw(ax, place(ax, cells, values), values, table, by)
+    if cells.dtype.kind in "iuf":
         _canvas.group_thousands(ax.xaxis)
     _canvas.group_thousands(ax.yaxis)
-    ax.set_ylabel(measure)
+    name = _canvas.literal(_labels.shorten(table.feature_names[j], 70))
+    ax.set(xlabel=name, ylabel=measure)
+    return ax
 
 
 def swarm(values: np.ndarray, width: float) -> np.ndarray:
@@ -85,7 +80,7 @@ def levels(cells: pd.Series, weights: np.ndarray | None = None) -> list[Level]:
     return found
 
 
-def draw(ax: Axes, x: Any, y: np.ndarray, table: Explanation, by: int | None) -> None:
+def _draw(ax: Axes, x: Any, y: np.ndarray, table: Explanation, by: int | None) -> None:
     """Draw dots, coloured by the values of feature ``by`` if there is one."""
     if by is None:
         ax.scatter(x, y, color=_labels.NEGATIVE, alpha=0.5, **_style(len(y)))
@@ -104,9 +99,13 @@ def draw(ax: Axes, x: Any, y: np.ndarray, table: Explanation, by: int | None) ->
 
 def draw_shades(ax: Axes, x: Any, y: np.ndarray, tones: np.ndarray, title: str) -> None:
     """Draw dots in their :func:`shades`, with a key."""
+    from matplotlib import colormaps, colors
+
+    # Unlike the colours of signs, so that the two are not confused.
+    scale = colors.ListedColormap(colormaps["plasma"](np.linspace(0.05, 0.85, 256)))
     style, grey = _style(len(y)), np.isnan(tones)
     ax.scatter(x[grey], y[grey], color=_canvas.GREY, alpha=0.6, **style)
-    style |= {"cmap": _canvas.value_colours(), "vmin": 0, "vmax": 1}
+    style |= {"cmap": scale, "vmin": 0, "vmax": 1}
     dots = ax.scatter(x[~grey], y[~grey], c=tones[~grey], **style)
     key = ax.figure.colorbar(dots, ax=ax, aspect=45, pad=0.02)
     key.set_ticks([0, 1], labels=["low", "high"])
@@ -117,17 +116,13 @@ def draw_shades(ax: Axes, x: Any, y: np.ndarray, tones: np.ndarray, title: str) 
 
 def draw_levels(ax: Axes, x: Any, y: np.ndarray, found: list[Level]) -> list[Any]:
     """Draw dots in the colours of their categories, the rarer ones on top."""
-    return [
-        ax.scatter(
-            x[rows],
-            y[rows],
-            color=colour,
-            zorder=1 if colour == _canvas.GREY else 2 - rows.mean(),
-            alpha=0.7,
-            **_style(len(y)),
+    handles, style = [], _style(len(y)) | {"alpha": 0.7}
+    for rows, colour, _ in found:
+        layer = 1 if colour == _canvas.GREY else 2 - rows.mean()
+        handles.append(
+            ax.scatter(x[rows], y[rows], color=colour, zorder=layer, **style)
         )
-        for rows, colour, _ in found
-    ]
+    return handles
 
 
 def _style(n_dots: int) -> dict[str, Any]:

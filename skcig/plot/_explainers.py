@@ -1,8 +1,6 @@
 """Plots of what a fitted explainer compares a row with."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,9 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._explanation import _labels
 from .._inputs.classes import is_predicted
 from . import _canvas
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from ._canvas import Axes
 
 _BINS = 50
 _MAX_GROUPS = 12
@@ -125,15 +121,12 @@ def density(
         target = marked.targets
     elif target is None and has_classes:
         target = _default_target(explainer)
-    name = (
-        feature
-        if isinstance(feature, str)
-        else explainer.get_feature_names_out()[feature]
-    )
     curves = explainer._densities(feature, target)
+    if not isinstance(feature, str):
+        feature = explainer.get_feature_names_out()[feature]
     ax = _canvas.axes(ax, height=3.6)
     draw_densities(ax, curves, target if has_classes else None, marked)
-    ax.set_xlabel(_canvas.literal(_labels.shorten(name, 70)))
+    ax.set_xlabel(_canvas.literal(_labels.shorten(str(feature), 70)))
     return ax
 
 
@@ -181,19 +174,12 @@ def _draw_reference(
     )
     peak = max(everyone.max(), weighted.max())
     stretch = 1 if height is None else height / (peak or 1)
-    style: dict[str, Any] = {"baseline": floor, "fill": True, "linewidth": 0}
+    style: dict[str, Any] = {"baseline": floor, "fill": True, "lw": 0, "alpha": 0.6}
     for shares, colour, label in (
         (everyone, _canvas.GREY, "training rows"),
         (weighted, _labels.POSITIVE, "neutral weights"),
     ):
-        ax.stairs(
-            floor + stretch * shares,
-            edges,
-            color=colour,
-            alpha=0.6,
-            label=label,
-            **style,
-        )
+        ax.stairs(floor + stretch * shares, edges, color=colour, label=label, **style)
     neutral = rows["neutral"].iloc[0]
     label = "neutral value" + f": {_labels.cell(neutral)}" * (height is None)
     ends, ink = [floor, floor + 1.05 * stretch * peak], _canvas.ink(ax)

@@ -1,18 +1,12 @@
 """Plots that compare features, or follow one, over many rows."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 from scipy.optimize import isotonic_regression
 
 from .._explanation import _cells, _labels
 from .._explanation.explanation import Explanation
 from . import _canvas, _dots
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from ._canvas import Axes
 
 _GROUP = _canvas.PALETTE[2]
 _NAME_SIZE = 8
@@ -150,9 +144,5 @@ def dependence(
         raise ValueError("dependence needs data, and this Explanation has none.")
     j = _canvas.position(feature, table.feature_names)
     other = None if color is None else _canvas.position(color, table.feature_names)
-    ax = _canvas.axes(ax)
-    _dots.draw(ax, *_dots.place(ax, table, j), table, other)
-    _dots.label(
-        ax, table, j, _canvas.measure(table).replace(" to the ", " to the\n", 1)
-    )
-    return ax
+    measure = _canvas.measure(table).replace(" to the ", " to the\n", 1)
+    return _dots.against_values(ax, table, j, other, measure)

@@ -1,9 +1,6 @@
 """Which features interact, and how one pair does."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,9 +8,7 @@ from .._explanation import _labels
 from .._explanation.explanation import Explanation
 from .._explanation.interactions import Interactions
 from . import _canvas, _dots
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from ._canvas import Axes
 
 # In a larger matrix the cells are too small to hold their numbers.
 _MAX_NUMBERED = 12
@@ -78,17 +73,12 @@ def _draw_matrix(table: Interactions, max_display: int | None, ax: Axes | None) 
     matrix, n, limit = matrix[np.ix_(shown, shown)], len(shown), between.max()
     side = min(2.6 + 0.5 * n, 12)
     ax = _canvas.axes(ax, width=side + 1.2, height=side)
-    image = ax.imshow(
-        np.ma.masked_array(matrix, np.eye(n, dtype=bool)),
-        _canvas.heat_colours(signed),
-        vmin=-(limit or 1) * signed,
-        vmax=limit or 1,
-    )
+    scale = _canvas.heat_scale(limit, signed=signed)
+    ax.imshow(np.ma.masked_array(matrix, np.eye(n, dtype=bool)), scale.cmap, scale.norm)
     if n <= _MAX_NUMBERED:
+        rough = 10 * (limit or np.abs(matrix).max())  # two digits are enough
         for (i, j), value in np.ndenumerate(matrix):
-            text = _labels.amount(
-                value, 10 * (limit or np.abs(matrix).max()), signed=signed
-            )
+            text = _labels.amount(value, rough, signed=signed)
             ink = "white" if abs(value) > 0.7 * limit else _canvas.ink(ax)
             colour = _canvas.GREY if i == j else ink
             ax.text(j, i, text, color=colour, ha="center", va="center", size="x-small")
@@ -99,9 +89,7 @@ def _draw_matrix(table: Interactions, max_display: int | None, ax: Axes | None) 
     ax.spines[:].set_visible(False)
     if n < len(table.feature_names):
         ax.set_xlabel(f"(top {n} of {len(table.feature_names):,} features)")
-    key = ax.figure.colorbar(image, cax=ax.inset_axes((1.03, 0, 0.03, 1)))
-    key.ax.spines[:].set_visible(False)
-    key.set_label("mean absolute " * (not signed) + _measure(table))
+    _canvas.heat_key(ax, scale, "mean absolute " * (not signed) + _measure(table))
     return ax
 
 
@@ -118,10 +106,7 @@ def _draw_pair(table: Interactions, pair: Sequence[str | int], ax: Axes | None) 
     with_j = Explanation(
         values=table._lines.line(j), feature_names=names, data=table.data
     )
-    ax = _canvas.axes(ax)
-    _dots.draw(ax, *_dots.place(ax, with_j, i), with_j, j)
-    _dots.label(ax, with_j, i, _measure(table))
-    return ax
+    return _dots.against_values(ax, with_j, i, j, _measure(table))
 
 
 def _measure(table: Interactions) -> str:

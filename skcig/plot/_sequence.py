@@ -1,17 +1,12 @@
 """The attributions of a time series, by time step and channel."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .._explanation.explanation import Explanation
 from . import _canvas
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from ._canvas import Axes
 
 _MAX_NAMED = 30  # channels; the labels of more would collide
 
@@ -73,16 +68,9 @@ def sequence(
         return np.moveaxis(np.asarray(row, float).reshape(shape), time_axis, 1)
 
     heat = bands(table.values if signed else table.importance().to_numpy())
-    limit = np.abs(heat).max() or 1
     ax = _canvas.axes(ax, height=float(np.clip(1.2 + 0.5 * n_channels, 2.8, 8)))
-    image = ax.imshow(
-        heat,
-        _canvas.heat_colours(signed),
-        vmin=-limit * signed,
-        vmax=limit,
-        aspect="auto",
-        interpolation="nearest",
-    )
+    scale = _canvas.heat_scale(np.abs(heat).max(), signed=signed)
+    ax.imshow(heat, scale.cmap, scale.norm, aspect="auto", interpolation="nearest")
     if n_channels <= _MAX_NAMED:
         names = range(n_channels) if channels is None else channels
         labels = [_canvas.literal(_canvas.name(name)) for name in names]
@@ -91,10 +79,8 @@ def sequence(
             _draw_values(ax, bands(table.data))
     ax.locator_params(axis="x", integer=True)
     ax.set(xlabel="time step", ylabel="channel" if channels is None else "")
-    title = "mean absolute " * (not signed) + _canvas.measure(table)
-    ax.set_title(title, fontsize="medium")
-    key = ax.figure.colorbar(image, cax=ax.inset_axes((1.02, 0, 0.025, 1)))
-    key.ax.spines[:].set_visible(False)
+    ax.set_title(_canvas.measure(table, signed=signed), fontsize="medium")
+    _canvas.heat_key(ax, scale)
     return ax
 
 

@@ -1,19 +1,15 @@
 """The steps from the base value to one row's output."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from .._explanation import _cells, _labels, _scales
 from .._explanation.explanation import Explanation
 from . import _canvas
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from ._canvas import Axes
 
 _HALF_HEIGHT = 0.33
 # A gap below this share of the largest step is lost in the rounding of the labels.

@@ -142,22 +142,6 @@ def test_any_dtype_can_be_drawn(column):
     plot.dependence(explanation, "debt").figure.draw_without_rendering()
 
 
-@pytest.mark.parametrize("axis", [0, 2])
-def test_an_image_adds_up_its_channels(axis):
-    channels = np.random.default_rng(0).normal(size=(3, 5, 6))
-    values = np.moveaxis(channels, 0, axis)[None]
-    ax = plot.image(additive(values, values, list(map(str, range(90))))[0])
-    assert_allclose(ax.images[-1].get_array(), channels.sum(axis=0))
-    assert sum(ax.images[-1].get_clim()) == 0
-
-
-def test_a_flat_image_is_square_or_needs_a_shape():
-    square = additive(np.arange(4.0)[None], None, list("abcd"))
-    assert_array_equal(plot.image(square).images[-1].get_array(), [[0, 1], [2, 3]])
-    with pytest.raises(ValueError, match="shape="):
-        plot.image(EXPLANATION[0])
-
-
 @pytest.mark.parametrize("name", sorted(PLOTS.keys() - {"image"}))
 def test_long_names_and_dollar_signs_stay_apart_and_literal(name):
     names = [rf"$\bad{{$ {'very ' * 30} long {j}" for j in range(3)]

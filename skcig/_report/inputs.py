@@ -76,6 +76,14 @@ def pooled_terms(explanation: Explanation) -> _grouping.Partition:
     return list(groups), list(groups.values())
 
 
+def with_terms_in_words(pooled: Explanation) -> Explanation:
+    """Call a term present or absent: its tf-idf weight tells a reader nothing."""
+    data = pooled.data
+    frame = pd.DataFrame(np.where(dense(data.terms), "present", "absent"), data.index)
+    frame[data.others.columns] = data.others
+    return pooled._with(data=frame, _hashed=None)
+
+
 def paired(X: Any, table: Table, given: Any, name: str) -> pd.Series | pd.DataFrame:
     """Return what has an entry for each row of X, under the labels of those rows."""
     check_paired(X, given, name)

@@ -187,6 +187,8 @@ class Report:
     def _effects(self, explanation: Explanation) -> list[Section]:
         """A chart for each leading feature, and of several classes, for one of them."""
         sizes = pd.DataFrame({"value": explanation.importance().to_numpy()})
+        if self._terms is not None:  # the pooled ones have no value to chart
+            sizes = sizes[[_cells.has_values(explanation.data, j) for j in sizes.index]]
         classes = sections.predicted_classes(explanation)
         if not classes and sections.is_by_class(explanation):  # all of them are rare
             classes = {pd.Series(explanation.targets).mode()[0]: explanation}
@@ -236,5 +238,5 @@ class Report:
         if isinstance(whole.data, MixedTable):
             # Chosen once, so that all the sections agree.
             self._terms = self._terms or inputs.pooled_terms(whole)
-            whole = _grouping.group(whole, self._terms)._with(_hashed=None)
+            whole = inputs.with_terms_in_words(_grouping.group(whole, self._terms))
         return whole._map(dense, ("values", "data", "std_errors"))

@@ -116,7 +116,8 @@ def draw_shades(ax: Axes, x: Any, y: np.ndarray, tones: np.ndarray, title: str) 
 
 def draw_levels(ax: Axes, x: Any, y: np.ndarray, found: list[Level]) -> list[Any]:
     """Draw dots in the colours of their categories, the rarer ones on top."""
-    handles, style = [], _style(len(y)) | {"alpha": 0.7}
+    handles, style = [], _style(len(y))
+    style["alpha"] = 0.7
     for rows, colour, _ in found:
         layer = 1 if colour == _canvas.GREY else 2 - rows.mean()
         handles.append(

@@ -76,7 +76,7 @@ def image(
     is_large = min(heat.shape) >= _LARGE
     if smooth is None:
         smooth = min(heat.shape) // 16 if is_large and row._regions is None else 0
-    if not isinstance(smooth, Real) or not 0 <= smooth <= max(heat.shape):
+    if not isinstance(smooth, Real) or not 0 <= float(smooth) <= max(heat.shape):
         raise ValueError(
             f"smooth must be a number of pixels from 0 to {max(heat.shape)}, or None; "
             f"got {smooth!r}."
@@ -87,11 +87,11 @@ def image(
 
     picture = None if pixels is None else as_colours(channels_last(pixels, shape)[0])
     has_colours = picture is not None and picture.shape[2] > 1
-    if ax is None and has_colours:
+    if ax is None and picture is not None and has_colours:
         beside, ax = _canvas.figure(7.6, 4.0).subplots(1, 2)
         beside.imshow(picture[..., :3])
         beside.set_axis_off()
-    ax = _canvas.axes(ax, width=4.4, height=4.0)
+    ax = _canvas.axes(ax, width=4.6, height=3.8)
     is_faded = has_colours or is_large
     if picture is not None:
         (_draw_faded if is_faded else _draw_outline)(ax, picture[..., :3].mean(axis=2))

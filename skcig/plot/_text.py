@@ -90,7 +90,8 @@ def text(
     if colorbar:
         _canvas.heat_key(ax, scale)
     if is_new:
-        ax.figure.set_figheight(0.7 + _PITCH * np.clip(line + 1, 3, n_lines) / 72)
+        inches = 0.7 + _PITCH * np.clip(line + 1, 3, n_lines) / 72
+        ax.figure.set(figheight=inches)
     return ax
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from scipy import sparse
+from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_iris
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LinearRegression, LogisticRegression
@@ -168,6 +169,22 @@ def test_markup_stays_text_in_the_page_and_its_charts():
         assert (tags.count("script"), tags.count("img")) == (1, 0)
         assert set(MARKUP) <= {row[0] for row in page.rows("ranking")}
     assert f"rows predicted {MARKUP[2]!r}" in pages[1].text("effects")
+
+
+def test_an_expanded_term_is_present_or_absent_and_rare_ones_are_pooled():
+    notes = [f"{'lovely' if i % 4 == 0 else 'fine'} guest{i}" for i in range(40)]
+    stays = pd.DataFrame({"note": notes, "nights": np.arange(40) % 3}, index=[7] * 40)
+    steps = make_column_transformer(
+        (CountVectorizer(), "note"), remainder="passthrough"
+    )
+    model = make_pipeline(steps, LinearRegression()).fit(stays, np.arange(40) % 4 == 0)
+    page = read(IGExplainer(model, expand=["note"]).fit(stays), stays)
+    lines = [row[:2] for row in page.rows("effects")]
+    assert ["present", "10"] in lines
+    assert ["absent", "30"] in lines
+    assert "(other terms)" in page.text("ranking")
+    assert "(other terms)" not in page.text("effects")
+    assert "guest" not in page.text("ranking")
 
 
 def test_many_rows_are_sampled_with_their_outcomes(monkeypatch, capsys):

@@ -1,6 +1,7 @@
 """What all explainers share: the rule for fitted models, reading X, and pickles."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
@@ -15,16 +16,16 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metadata_routing import MetadataRequest
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ._inputs import Schema, check_sample_weight, sample_rows, unbatched
+from ._inputs import Schema, check_sample_weight, is_documents, sample_rows
 from ._inputs.labels import check_paired
 from ._migrations import upgraded
 from ._model.changes import Change, stale_error, watch
-from ._model.features import Features, Rows
+from ._model.features import Features, Rows, as_rows
 from ._model.fitted import Calling, FittedModel
 from ._model.fitting import fitted_model, is_fitted
-from ._model.library import library_of
+from ._model.library import library_of, refusing_text_networks
 from ._storage import FORMAT, check_format, pack, unpack
-from ._types import Array, Mask, Matrix, Table
+from ._types import Array, Mask, Matrix, Table, issparse
 from ._warnings import warn
 
 
@@ -140,7 +141,7 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
                 "and texts of different lengths have no columns in common. Use "
                 "IGExplainer(pipeline), which starts from the same text, masked."
             )
-        given_rows, X = X, unbatched(X, self.estimator)
+        given_rows, X = X, as_rows(X, self.estimator)
         schema, table = Schema.learn(X, model=self.estimator)
         weights = check_sample_weight(sample_weight, table.shape[0])
         if y is not None and np.asarray(y).shape[:1] != weights.shape:
@@ -149,10 +150,11 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
             )
         self._check_order(given_rows, y, sample_weight)
         given = None if sample_weight is None else weights
-        self.estimator_ = fitted_model(self.estimator, X, y, given)
-        if not schema.is_documents:
-            validate_data(self, table, skip_check_array=True)
-        self._features, table = Features.learn(schema, table, self.estimator_, weights)
+        with _without_encoders(table):
+            model = self.estimator_ = fitted_model(self.estimator, X, y, given)
+            if not schema.is_documents:
+                validate_data(self, table, skip_check_array=True)
+            self._features, table = Features.learn(schema, table, model, weights)
         return table, weights
 
     def _check_order(self, X: Any, y: Any, sample_weight: Any) -> None:
@@ -170,7 +172,10 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         if isinstance(y, pd.DataFrame) and y.shape[1] > 1:
             calling = replace(calling, y_names=y.columns.tolist())
         rows = sample_rows(table, weights)
-        self._model = FittedModel.fit(self.estimator_, self._features, X, rows, calling)
+        with _without_encoders(self._features.sample):
+            self._model = FittedModel.fit(
+                self.estimator_, self._features, X, rows, calling
+            )
         self._model.keep_answers()
         self._calling = self._model.calling
         if self._model.lacks_names:
@@ -213,7 +218,7 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         self._check_has_columns()
         if self._features.n_text_steps:
             return self._features.align(Schema.of_documents().read(X), self.estimator_)
-        table = self._schema.read(unbatched(X, self.estimator_))
+        table = self._schema.read(as_rows(X, self.estimator_))
         validate_data(self, table, reset=False, skip_check_array=True)
         self._schema.check_labels(table)
         return Rows(self._features.checked(self._schema.conform(table, source=X)))
@@ -338,3 +343,10 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
             for method, requests in state["requests"].items():
                 if requests:
                     getattr(self, f"set_{method}_request")(**requests)
+
+
+def _without_encoders(table: Table) -> AbstractContextManager[Any]:
+    """Where a row is just a text, refuse a model whose vectors would hide its words."""
+    is_lone = not issparse(table) and table.size == table.shape[0]
+    is_text = is_lone and is_documents(np.ravel(table))
+    return refusing_text_networks() if is_text else nullcontext()

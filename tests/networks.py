@@ -20,7 +20,7 @@ def fixed(module, scale=1.0):
     return module.eval()
 
 
-def text_pipeline(labels=("no", "yes")):
+def text_pipeline(labels=("no", "yes"), **config):
     vocabulary = {token: i for i, token in enumerate(TOKENS.split())}
     core = Tokenizer(models.WordPiece(vocabulary, unk_token="[UNK]"))
     core.normalizer = normalizers.Lowercase()
@@ -35,8 +35,8 @@ def text_pipeline(labels=("no", "yes")):
         num_hidden_layers=1,
         num_attention_heads=2,
         intermediate_size=16,
-        max_position_embeddings=32,
         id2label=dict(enumerate(labels)),
+        **{"max_position_embeddings": 32} | config,
     )
     model = fixed(transformers.BertForSequenceClassification(config))
     return transformers.TextClassificationPipeline(

@@ -7,74 +7,142 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy import sparse
 
-from .._engines.base import Estimate
+from .._engines.objective import Objective
 from .._explanation._words import WordTable
-from .._inputs import Schema
+from .._inputs import as_table
+from .._model.changes import stale_error
 from .._model.features import Rows
 from .._model.fitted import FittedModel
-from .._model.library import Words
-from .._types import Sparse, Table
+from .._model.library import SIDES, Library, Text, Words, encoder_in
+from .._types import Array, Indices, Mask, Sparse
 from .._warnings import warn
 from . import gate
-from .change import attribute_pairs
-from .results import Attributions
+from .results import Attributions, gather
 from .route import Points, Route
 from .targets import Targets
 
 
-def read_texts(X: Any) -> tuple[Table, bool]:
-    """One text or many, and whether it was one."""
+def read_encoder(model: FittedModel, output: str) -> None:
+    """Read a Pipeline by its sentence encoder's library, in place of its head's."""
+    if (encoder := encoder_in(model.estimator)) is None:
+        raise stale_error()
+    with model.running(model.sample) as inputs:
+        encoder.readout = model.readout(inputs.final, output=output)
+        model.library = encoder.opened(model.sample)
+
+
+def read_texts(X: Any, library: Library) -> tuple[NDArray[np.object_], bool]:
+    """One text or pair, or many; and whether it was one."""
     if isinstance(X, Mapping):
-        raise ValueError(
-            "X must be a text or a list of texts. Pairs are not supported."
-        )
-    if isinstance(X, list | pd.Series | np.ndarray) and not len(X):
-        return np.empty(0, dtype=object), False
-    return Schema.of_documents().align(X)
+        single = all(isinstance(side, str) for side in X.values())
+    elif isinstance(X, list | tuple) and 1 not in library.n_sides:
+        single = len(X) == 2 and isinstance(X[0], str)
+    else:
+        single = isinstance(X, str)
+    items = [X] if single else X
+    if not isinstance(items, list | tuple):
+        items = as_table(items)
+    if isinstance(items, pd.DataFrame):
+        is_named = set(SIDES) <= set(items.columns)
+        items = (items[list(SIDES)] if is_named else items).to_numpy()
+    return np.fromiter((_as_text(item, library) for item in items), object), single
 
 
-def read_words(model: FittedModel, X: Any) -> tuple[Rows, NDArray[np.object_]]:
-    """The table of where each word ends; and each text with its ``Words``."""
-    documents, single = read_texts(X)
-    words = [model.library.words(text) for text in documents]
+def _as_text(item: Any, library: Library) -> Text:
+    if isinstance(item, Mapping) and set(item) == set(SIDES):
+        item = [item[side] for side in SIDES]
+    if isinstance(item, str) and 1 in library.n_sides:
+        return str(item)
+    is_pair = isinstance(item, list | tuple | np.ndarray) and len(item) == 2
+    if is_pair and 2 in library.n_sides and all(isinstance(s, str) for s in item):
+        return str(item[0]), str(item[1])
+    forms = {
+        1: "texts, each a str",
+        2: "pairs, each a tuple of two str or a dict with 'text' and 'text_pair'",
+    }
+    raise ValueError(
+        f"This {type(library.model).__name__} takes "
+        f"{', or '.join(forms[n] for n in library.n_sides)}. X holds {item!r:.60}."
+    )
+
+
+def read_words(
+    model: FittedModel, X: Any
+) -> tuple[Rows, NDArray[np.object_], NDArray[np.object_]]:
+    """The table of where each word ends; the texts; and the ``Words`` of each."""
+    texts, single = read_texts(X, model.library)
+    with model.configured():
+        words = [model.library.words(text) for text in texts]
     if cuts := [own.cut_at for own in words if own.cut_at]:
         warn(
             f"{len(cuts)} of {len(words)} texts are longer than the model's "
             f"{max(cuts)} tokens, and are cut as truncation=True cuts them. The words "
             "that it does not read get 0."
         )
-    table = WordTable(list(documents), [own.spans for own in words])
-    texts = np.column_stack([documents, np.array(words, dtype=object)])
-    return Rows(table.ends, documents, single, table.names), texts
+    table = WordTable(list(texts), [own.spans for own in words])
+    rows = Rows(table.ends, table.documents, single, table.names)
+    return rows, texts, np.array(words, dtype=object)
 
 
-def attribute_text(
-    route: Route, ends: Sparse, texts: NDArray[np.object_], targets: Targets
+def attribute_texts(
+    route: Route, ends: Sparse, words: NDArray[np.object_], targets: Targets
 ) -> Attributions:
-    """One row of what :func:`read_words` gives. No text is padded, or sees another."""
-    words: Words = texts[0, 1]
-    targets = targets.settled(route.model, texts[:, 0])
-    objective, scores = targets.objective(route.readout), words.scores()
-    route = route.for_words(words, ends.indices[np.argsort(ends.data)], ends.shape[1])
-    present = np.ones((1, len(words.spans)))
-    start = Points(0 * present, route.layout, scores[:1])
-    end = Points(present, route.layout, scores[1:], words.outputs)
+    """Some rows of what :func:`read_words` gives."""
+    groups: dict[tuple[int, ...], list[int]] = {}
+    for i, own in enumerate(words):
+        groups.setdefault(own.engine.lengths, []).append(i)
+    parts = []
+    for rows in map(np.array, groups.values()):
+        objective = targets[rows].objective(route.readout)
+        result = _attribute(route, list(words[rows]), objective)
+        values = _by_name(result.values, ends[rows])
+        errors = _by_name(result.std_errors, ends[rows])
+        parts.append((rows, replace(result, values=values, std_errors=errors)))
+    return replace(gather(parts, ends), targets=targets.chosen)
+
+
+def _attribute(route: Route, words: list[Words], objective: Objective) -> Attributions:
+    """Texts of one length together, with a column for each word in its order."""
+    counts = np.array([len(own.spans) for own in words])
+    is_word, numbers = np.arange(counts.max()) < counts[:, None], np.arange(len(words))
+    present, absent = (np.c_[is_word * share, numbers] for share in (1.0, 0.0))
+    engine = words[0].engine.joined([own.engine for own in words])
+    width = present.shape[1]
+    route = route.for_words(replace(words[0], engine=engine), np.arange(width), width)
+    with route.model.configured():
+        start = Points(absent, route.layout, engine.real_scores(absent))
+    scores = np.vstack([own.scores for own in words])
+    given = [own.outputs for own in words if own.outputs is not None]
+    end = Points(present, route.layout, scores, np.vstack(given) if given else None)
     if not gate.link_holds(route, end).all():
         raise ValueError(
-            f"For {texts[0, 0][:60]!r}, the pipeline's scores do not follow from its "
-            "model's logits by a softmax or a sigmoid. Explain a plain pipeline of the "
-            "same model and tokenizer."
+            "The outputs for some texts do not follow from the network's logits by a "
+            "softmax or a sigmoid. Explain a plain pipeline or model of the same "
+            "network and tokenizer."
         )
-    if not present.size:
-        output = objective(scores[1:].astype(np.float64))
-        result = Attributions.of(Estimate(np.zeros(ends.shape)), output, output)
-        return replace(result, targets=targets.chosen)
-    result, holds = attribute_pairs(route, start, end, objective)
-    if not holds.all():
+    paths = route.paths(end, objective, np.zeros((1, width)), np.ones(1))
+    heights = (objective(own.scores.astype(np.float64)) for own in (end, start))
+    result = Attributions.of(route.estimate(paths), *heights)
+    largest = np.abs(start.scores).max(axis=1, keepdims=True)
+    result.allowed[:] = gate.allowed_residuals(route, result, end, objective, largest)
+
+    def at_starts(some: Indices) -> tuple[Mask, Array]:
+        return route.compare(start.take(some), objective.take(some))
+
+    if not gate.sums_hold(route, result, end, objective, at_starts).all():
         raise ValueError(
-            f"For {texts[0, 0][:60]!r}, the model does more with its tokens than look "
-            "up their vectors, so no path between those leads from the masked text to "
-            "this one."
+            "For some texts, the model does more with its tokens than look up their "
+            "vectors, so no path between those leads from the masked text to the text."
         )
-    return replace(result, targets=targets.chosen)
+    return result
+
+
+def _by_name(values: Any, ends: Sparse) -> Sparse:
+    """From a column for each word of a text, in order, to the columns of the table."""
+    cells = ends.tocoo()
+    order = np.lexsort((cells.data, cells.row))
+    rows, columns = cells.row[order], cells.col[order]
+    in_text = np.arange(len(rows)) - ends.indptr[rows]
+    return sparse.csr_array((values[rows, in_text], (rows, columns)), ends.shape)

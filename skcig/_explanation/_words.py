@@ -1,6 +1,7 @@
 """Texts with one attribution a word, laid out as a sparse table.
 
-A feature is a word as it is written. Its second use in a text is ``"word (2)"``.
+A feature is a word as it is written. Its second use in a text is ``"word (2)"``. In
+a pair, its side comes first: ``"text: word"`` or ``"text_pair: word"``.
 """
 
 import re
@@ -12,37 +13,45 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .._types import Array, Indices
+from .._model.library import SIDES, Text, sides_of
+from .._types import Indices
 from . import _cells
 from ._view import PER_CELL, E, Viewable
 
-_REPEAT = re.compile(r" \(\d+\)$")
+# No word holds a space, so neither of these can be a part of one.
+_NOTES = re.compile(rf"^({'|'.join(SIDES)}): | \(\d+\)$")
 
 
 class WordTable:
-    """The cells of some texts' words, given where each word starts and ends."""
+    """The cells of some texts' words, given each word's side, start and end.
 
-    def __init__(self, documents: Sequence[str], spans: Sequence[Indices]) -> None:
+    Attributes
+    ----------
+    documents : ndarray
+        The texts. The sides of a pair are two lines of one.
+    names : ndarray
+    ends : sparse array
+        Where each word ends in its document, which is never at 0.
+    """
+
+    def __init__(self, texts: Sequence[Text], spans: Sequence[Indices]) -> None:
         features: dict[str, int] = {}
-        self._spans, self._columns = spans, []
-        for document, places in zip(documents, spans):
+        columns, ends = [], []
+        for sides, places in zip(map(sides_of, texts), spans):
             uses: Counter[str] = Counter()
-            for start, end in places:
-                uses[word := document[start:end]] += 1
+            for side, start, end in places:
+                word = f"{SIDES[side]}: " * (len(sides) > 1) + sides[side][start:end]
+                uses[word] += 1
                 name = word if uses[word] == 1 else f"{word} ({uses[word]})"
-                self._columns.append(features.setdefault(name, len(features)))
+                columns.append(features.setdefault(name, len(features)))
+                ends.append(end + side * (len(sides[0]) + 1))
+        self.documents = np.array(["\n".join(sides_of(t)) for t in texts], dtype=object)
         self.names = np.array(list(features), dtype=object)
-
-    def of(self, rows: Sequence[Array | Indices]) -> Any:
-        """The table of one number for each word of each text."""
-        stops = np.cumsum([0, *map(len, rows)])
-        cells = np.concatenate([[], *rows]), np.array(self._columns, np.intp), stops
-        return sparse.csr_array(cells, (len(rows), len(self.names))).sorted_indices()
-
-    @property
-    def ends(self) -> Any:
-        """Where each word ends in its text, which is never at 0."""
-        return self.of([places[:, 1] for places in self._spans])
+        stops = np.cumsum([0, *map(len, spans)])
+        cells = np.array(ends, np.float64), np.array(columns, np.intp), stops
+        self.ends = sparse.csr_array(
+            cells, (len(spans), len(features))
+        ).sorted_indices()
 
 
 def with_features(table: E, names: np.ndarray) -> E:
@@ -88,8 +97,8 @@ def with_same_hashed_words(tables: Collection[E]) -> list[E]:
 
 
 def as_written(feature: str) -> str:
-    """The word itself, without the count of its uses."""
-    return _REPEAT.sub("", feature)
+    """The word itself, without its side or the count of its uses."""
+    return _NOTES.sub("", feature)
 
 
 def in_order(ends: Any) -> Indices:

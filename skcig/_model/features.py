@@ -15,6 +15,7 @@ from .._storage import id_columns, record, without_unused
 from .._types import Array, Mask, Table
 from .anatomy import run_steps
 from .changes import stale_error
+from .library import library_of
 from .vectorizers import Vocabulary, anatomy_of, text_anatomy
 
 
@@ -101,9 +102,10 @@ class Features:
         return without_unused(table, long)
 
     @classmethod
-    def of_texts(cls) -> "Features":
+    def of_texts(cls, *, pairs: bool) -> "Features":
         """For a model of words, which is inspected on texts that are nobody's data."""
-        return cls(Schema.of_documents(), np.array(["a", "so it is"], dtype=object))
+        texts = [(text, "it") if pairs else text for text in ("a", "so it is")]
+        return cls(Schema.of_documents(), np.fromiter(texts, dtype=object))
 
     def checked(self, table: Table) -> Table:
         """A table of features, with a warning if a level in it seems misspelt."""
@@ -116,7 +118,7 @@ class Features:
 
     def align(self, X: Any, model: Any) -> Rows:
         """Read one row or many forgivingly, matching columns by name."""
-        X = unbatched(X, model)
+        X = as_rows(X, model)
         if _has_no_rows(X):
             return Rows(
                 take_rows(self.sample, slice(0)),
@@ -144,6 +146,11 @@ class Features:
 
     def _text_steps(self, model: Any) -> tuple[Any, ...]:
         return anatomy_of(model, self.n_text_steps).steps[: self.n_text_steps]
+
+
+def as_rows(X: Any, model: Any) -> Any:
+    """The inputs in a DataLoader, and images as pixels; other X as they are."""
+    return unbatched(library_of(model).as_numbers(X), model)
 
 
 def _has_no_rows(X: Any) -> bool:

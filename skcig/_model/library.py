@@ -6,16 +6,19 @@ Each is imported when one of its models turns up, so the table here holds only n
 
 import inspect
 import sys
-from collections.abc import Callable, Collection, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from importlib import import_module
-from typing import Any, ClassVar
+from types import MappingProxyType
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._engines.base import Engine
+from .._engines.smooth import SmoothEngine
 from .._inputs import Bundle, Schema, own_copy
 from .._inputs.dtypes import single_columns, with_dtype
 from .._types import Array, Indices
@@ -36,11 +39,15 @@ _LIBRARIES = {
     "lightgbm": "lightgbm.LightGBM",
     "onnxruntime.InferenceSession": "onnx.library.Session",
     "sklearn.BaseEstimator": "sklearn.library.ScikitLearn",
+    "sentence_transformers.CrossEncoder": "transformers.sentences.CrossEncoder",
     "skorch.NeuralNet": "skorch.Skorch",
     "sksurv": "sksurv.Survival",
     "statsmodels": "statsmodels.Statsmodels",
     "torch.Module": "torch.library.Torch",
-    "transformers.Pipeline": "transformers.Transformers",
+    "transformers.ImageClassificationPipeline": "transformers.images.Images",
+    "transformers.Pipeline": "transformers.pipelines.OtherPipeline",
+    "transformers.TextClassificationPipeline": "transformers.pipelines.Texts",
+    "transformers.ZeroShotClassificationPipeline": "transformers.pipelines.ZeroShot",
     "xgboost": "xgboost.XGBoost",
 }
 #: A function has no class to know it by. Each of these that is loaded may claim it.
@@ -65,28 +72,58 @@ class Hints:
     has_offset: bool = False
 
 
+#: A text, or a pair of them, whose sides have these names.
+Text: TypeAlias = str | tuple[str, str]
+SIDES = ("text", "text_pair")
+
+
+def sides_of(text: Text) -> tuple[str, ...]:
+    return text if isinstance(text, tuple) else (text,)
+
+
+class WordEngine(SmoothEngine):
+    """For texts of one length, which share its batches with no padding.
+
+    A point has how far each word is from absent, 0, to present, 1; and last, which of
+    the texts they are of.
+    """
+
+    takes_steps = is_expensive = True
+    tolerance = 0.02
+
+    @property
+    @abstractmethod
+    def lengths(self) -> tuple[int, ...]:
+        """Equal for engines that can be joined."""
+
+    @abstractmethod
+    def joined(self, engines: Sequence[Any]) -> "WordEngine":
+        """The engine for the texts of these."""
+
+    @abstractmethod
+    def real_scores(self, points: Array) -> Array:
+        """Those of the model itself, where each word is either absent or present."""
+
+
 @dataclass(frozen=True, eq=False)
 class Words:
     """One text, as a model of words reads it.
 
     Attributes
     ----------
-    spans : ndarray of shape (n_words, 2)
-        Where each word starts and ends in the text, even one that is cut off.
-    engine : Engine
-        Its point holds how far each word is from absent, 0, to present, 1.
-    scores : callable
-        Gives the real model's scores with no word, and with all; of shape (2, K).
-    outputs : ndarray of shape (1, K)
-        What the user's own call returns for the text.
+    spans : ndarray of shape (n_words, 3)
+        Each word's side of a pair, and its start and end there, even if it is cut off.
+    engine : WordEngine
+    scores, outputs : ndarray of shape (1, K)
+        The real model's scores, and what the user's own call makes of them.
     cut_at : int or None
         The number of tokens that the model reads, if that is not all of them.
     """
 
     spans: Indices
-    engine: Engine
-    scores: Callable[[], Array]
-    outputs: Array
+    engine: WordEngine
+    scores: Array
+    outputs: Array | None
     cut_at: int | None = None
 
 
@@ -104,6 +141,10 @@ class Library:
     offset_can_be_feature: ClassVar[bool] = True
     #: Whether its input is whole texts, to be explained by :meth:`words`.
     takes_texts: ClassVar[bool] = False
+    #: If so: 1 if it takes single texts, and 2 if it takes pairs.
+    n_sides: ClassVar[tuple[int, ...]] = (1,)
+    #: The keywords that the user has bound to a model of texts, by ``partial``.
+    options: Mapping[str, Any] = MappingProxyType({})
 
     def __init__(self, model: Any, hints: Hints | None = None) -> None:
         self.model, self.hints = model, hints or Hints()
@@ -150,6 +191,10 @@ class Library:
     def encodes(self) -> tuple[Collection[Any] | None, Kind]:
         """For a step, the columns that it encodes or bins, or None for all; and how."""
         return (), Kind.VALUE
+
+    def as_numbers(self, X: Any) -> Any:
+        """The user's X; or, if the model itself reads it into arrays, those."""
+        return X
 
     # Calling it.
 
@@ -216,8 +261,13 @@ class Library:
         """The positions of the columns that the model itself takes as codes."""
         return []
 
-    def words(self, text: str) -> Words:
+    def words(self, text: Text) -> Words:
         """One text, for a library that ``takes_texts``."""
+        raise NotImplementedError
+
+    @property
+    def mask_digest(self) -> str:
+        """Equal for models that split texts alike, and mask their words alike."""
         raise NotImplementedError
 
 
@@ -227,8 +277,27 @@ def library_of(model: Any, hints: Hints | None = None) -> Library:
         owner = library_of(model.__self__, hints)
         if owner.scoring_method() == model.__name__:
             return owner
+    if isinstance(model, partial) and not model.args:
+        inner = library_of(model.func, hints)
+        if inner.takes_texts:
+            inner.options = model.keywords
+            return inner
     cls: type = type(model)
     return _library_class(cls)(model, hints)
+
+
+def encoder_in(model: Any) -> Any:
+    """The library of a Pipeline that gives its texts to a sentence encoder, or None."""
+    if "sentence_transformers" not in sys.modules:
+        return None
+    return _load("transformers.sentences.Encoder").find(model)
+
+
+def refusing_text_networks() -> AbstractContextManager[Any]:
+    """A context that refuses, by name, any language model that is run in it."""
+    if "transformers.modeling_utils" not in sys.modules:
+        return nullcontext()
+    return _load("transformers.sentences.refusing_text_networks")()
 
 
 def open_model(

@@ -83,8 +83,8 @@ def text_anatomy(model: Any, documents: Table = _TEXT) -> tuple[Anatomy, int]:
     if not is_plain(wrapper, wrappers):
         raise ValueError(
             "X is a sequence of texts, so the model must be a Pipeline that starts "
-            "with a vectorizer, a calibration or a vote of such Pipelines, or a "
-            "Hugging Face pipeline('text-classification'). For one column of "
+            "with a vectorizer or a sentence encoder, a calibration or a vote of "
+            "vectorizers' Pipelines, or a Hugging Face pipeline. For one column of "
             "categories, pass a frame."
         )
     heads, members, start = [], [], 0

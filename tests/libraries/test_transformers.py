@@ -3,46 +3,20 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import transformers
 from captum.attr import IntegratedGradients, LayerIntegratedGradients
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logit
-from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 from skcig import CIGExplainer, Explanation, IGExplainer
+from tests.networks import text_pipeline
 
-TOKENS = "[PAD] [UNK] [CLS] [SEP] [MASK] a good bad film not un ##kind ##ly , < !"
 TEXT = "Not good, not unkindly good!"
 WORDS = ["Not", "good", ",", "not", "unkindly", "good", "!"]
-
-
-def tiny_pipeline(labels=("no", "yes"), **config):
-    vocabulary = {token: i for i, token in enumerate(TOKENS.split())}
-    core = Tokenizer(models.WordPiece(vocabulary, unk_token="[UNK]"))
-    core.normalizer = normalizers.Lowercase()
-    core.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
-    core.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
-    tokenizer = transformers.PreTrainedTokenizerFast(
-        tokenizer_object=core, mask_token="[MASK]", pad_token="[PAD]"
-    )
-    torch.manual_seed(0)
-    config = transformers.BertConfig(
-        vocab_size=len(vocabulary),
-        hidden_size=8,
-        num_hidden_layers=1,
-        num_attention_heads=2,
-        intermediate_size=16,
-        max_position_embeddings=128,
-        initializer_range=0.5,
-        id2label=dict(enumerate(labels)),
-        **config,
-    )
-    model = transformers.BertForSequenceClassification(config).eval()
-    return transformers.TextClassificationPipeline(
-        model=model, tokenizer=tokenizer, device="cpu"
-    )
 
 
 def by_captum(pipeline, text, score=lambda logits: logits[:, 1] - logits[:, 0]):
@@ -60,9 +34,13 @@ def assert_within(values, exact, share=0.01):
     assert np.linalg.norm(values - exact) <= share * np.linalg.norm(exact)
 
 
+def assert_same_words(actual, desired):
+    pd.testing.assert_series_equal(actual, desired, rtol=0, atol=1e-5)
+
+
 @pytest.fixture(scope="module")
 def pipeline():
-    return tiny_pipeline()
+    return text_pipeline()
 
 
 @pytest.fixture(scope="module")
@@ -95,7 +73,7 @@ def test_each_word_gets_captums_credit_for_its_tokens(pipeline, n_steps):
     ],
 )
 def test_outputs_of_three_labels(config, output, score):
-    pipeline = tiny_pipeline("abc", **config)
+    pipeline = text_pipeline("abc", **config)
     explainer = IGExplainer(pipeline, output=output).fit([TEXT])
     values = explainer.explain(TEXT, target="c").values
     assert_within(values, by_captum(pipeline, TEXT, score))
@@ -149,16 +127,44 @@ def test_a_decoder_that_reads_the_text_too_credits_the_same_words(pipeline):
 
 
 def test_texts_of_any_length_are_explained_as_they_are_alone(explainer):
-    texts = ["good film", "", TEXT]
+    texts = ["good film", "", TEXT, "a unkindly", "bad ! a film", "film bad"]
     explanation = explainer.explain(texts)
     for text, words in zip(texts, explanation.as_input()):
-        assert words.equals(explainer.explain(text).as_input())
+        assert_same_words(words, explainer.explain(text).as_input())
     assert explanation[2].as_input().index.tolist() == WORDS
     good = [explanation[i]["good"].values[0] for i in (0, 2)]
-    assert explanation.importance()["good"] == pytest.approx(np.abs(good).sum() / 3)
+    assert explanation.importance()["good"] == pytest.approx(np.abs(good).sum() / 6)
     assert explanation.mean().values.sum() == pytest.approx(
-        explanation.values.sum() / 3
+        explanation.values.sum() / 6
     )
+
+
+def test_texts_of_one_length_share_their_batches():
+    own, sizes = text_pipeline(), []
+    explainer = IGExplainer(own).fit([TEXT])
+    own.model.classifier.register_forward_hook(lambda *call: sizes.append(len(call[2])))
+    explainer.explain(["good film", "bad film", "not good", "a film"])
+    assert max(sizes) >= 4 * 9
+
+
+@pytest.mark.parametrize("tol", [0.1, 0.001])
+def test_tol_bounds_the_error(pipeline, tol):
+    row = IGExplainer(pipeline, tol=tol).fit([TEXT]).explain(TEXT)
+    assert_within(row.values, by_captum(pipeline, TEXT), tol)
+
+
+def test_only_texts_that_are_masked_alike_subtract(explainer):
+    retrained, other = text_pipeline(), text_pipeline()
+    retrained.model.classifier.weight.data *= 2
+    row = explainer.explain(TEXT)
+    difference = IGExplainer(retrained).fit([]).explain(TEXT) - row
+    assert_within(difference.values, row.values)
+
+    other.tokenizer.mask_token = "[UNK]"
+    with pytest.raises(ValueError, match="different baselines"):
+        IGExplainer(other).fit([]).explain(TEXT) - row
+    with pytest.raises(ValueError, match="another tokenizer or mask token"):
+        explainer.for_model(other)
 
 
 def test_explanations_of_different_words_are_joined(explainer):
@@ -167,18 +173,19 @@ def test_explanations_of_different_words_are_joined(explainer):
     for joined, words in zip(
         Explanation.concat(parts).as_input(), whole.as_input(), strict=True
     ):
-        assert joined.equals(words)
+        assert_same_words(joined, words)
 
 
 def test_a_long_text_is_cut_with_a_warning(pipeline, explainer):
-    with pytest.warns(UserWarning, match="longer than the model's 128 tokens"):
-        row = explainer.explain("good bad " * 70)
-    assert_within(row.values[:126], by_captum(pipeline, "good bad " * 63))
-    assert_array_equal(row.values[126:], np.zeros(14))
+    with pytest.warns(UserWarning, match="longer than the model's 32 tokens"):
+        row = explainer.explain("good bad " * 22)
+    assert_within(row.values[:30], by_captum(pipeline, "good bad " * 15))
+    assert_array_equal(row.values[30:], np.zeros(14))
 
 
-def test_a_probability_of_a_text_too_long_for_one_batch(pipeline):
-    text = "not good , bad film " * 20
+def test_a_probability_of_a_text_too_long_for_one_batch():
+    pipeline = text_pipeline(max_position_embeddings=128)
+    text = "not good , bad film " * 25
     row = IGExplainer(pipeline, output="probability").fit([TEXT]).explain(text)
     exact = by_captum(pipeline, text, lambda z: z.softmax(dim=1)[:, 1])
     assert_within(row.values, exact)
@@ -201,7 +208,7 @@ def test_pickles_keep_their_words(explainer):
 
 
 def test_the_module_is_left_as_it_was(explainer):
-    pipeline = tiny_pipeline()
+    pipeline = text_pipeline()
     pipeline.model.train()
     with torch.inference_mode():
         row = IGExplainer(pipeline).fit([TEXT]).explain(TEXT)
@@ -211,7 +218,7 @@ def test_the_module_is_left_as_it_was(explainer):
 
 
 def test_a_model_without_a_gradient_is_refused_and_left_as_it_was():
-    pipeline = tiny_pipeline()
+    pipeline = text_pipeline()
     pipeline.model.train().classifier.register_forward_pre_hook(
         lambda _, x: x[0].detach()
     )
@@ -235,6 +242,8 @@ def test_refusals_say_what_to_do(pipeline, explainer):
     ):
         with pytest.raises(ValueError, match="Call explain"):
             call()
+    with pytest.raises(TypeError, match="FeatureExtractionPipeline cannot be"):
+        IGExplainer(like(pipeline, transformers.FeatureExtractionPipeline)).fit([TEXT])
     with pytest.raises(ValueError, match="each a str"):
         explainer.explain([[1, 2]])
     with (
@@ -408,7 +417,7 @@ def test_a_tokenizer_that_takes_a_text_for_one_word_is_split_at_spaces(pipeline)
 
 
 def test_bfloat16_takes_a_bounded_number_of_steps(explainer):
-    own, sizes = tiny_pipeline(), []
+    own, sizes = text_pipeline(), []
     own.model.bfloat16().classifier.register_forward_hook(
         lambda _, __, logits: sizes.append(len(logits))
     )

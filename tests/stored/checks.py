@@ -4,6 +4,7 @@ import numpy as np
 from numpy.testing import assert_allclose, assert_equal
 
 from skcig import IGExplainer
+from skcig._inputs import dense
 from tests.stored import files
 
 # Recomputed on loading or explaining. All else comes back bit for bit.
@@ -53,4 +54,5 @@ def check_todays_paths(stored, sample, model, atol):
 
 
 def _variances(explanation):
-    return 0 if explanation.std_errors is None else explanation.std_errors**2
+    errors = explanation.std_errors
+    return 0 if errors is None else dense(errors) ** 2

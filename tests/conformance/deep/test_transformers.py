@@ -55,5 +55,6 @@ def text_classification():
         margin=lambda texts: call(texts, function_to_apply="none"),
         labels=lambda texts: np.array([answer["label"] for answer in pipeline(texts)]),
         classes=CLASSES,
+        incomplete=0.005,  # its steps stop at tol
         state=lambda pipeline: state(pipeline.model),
     )

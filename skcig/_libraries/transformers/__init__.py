@@ -1,0 +1,1 @@
+"""Hugging Face pipelines, and the models of sentence-transformers."""

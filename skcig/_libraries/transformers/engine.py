@@ -1,0 +1,97 @@
+"""Integrating a text model from the mask's vectors to those of each text's words."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..._engines.objective import Objective
+from ..._engines.quadrature import Integrand, Pullback
+from ..._model.library import WordEngine
+from ..._types import Array, Mask
+from ..torch.modules import batch_size, linearise, on_device, placement, run
+from .network import Blend, TextNetwork, Tokens
+
+_TOKEN_SIZE = 128  # the cells of a table that take as much room as a token
+
+
+@dataclass(frozen=True, eq=False)
+class TokenEngine(WordEngine):
+    """The vectors are linear in the words' shares, so the path is straight in both.
+
+    Attributes
+    ----------
+    network : TextNetwork
+    blend : callable
+    inputs : list of Tokens
+        The texts are one input of the network; in zero-shot, one for each label.
+    rounding : float
+    needed : ndarray of bool, or None
+        The scores that are explained. No other label's input is run.
+    """
+
+    name = "torch"
+
+    network: TextNetwork
+    blend: Blend
+    inputs: Sequence[Tokens]
+    rounding: float = 0.0
+    needed: Mask | None = None
+
+    @property
+    def lengths(self) -> tuple[int, ...]:
+        return tuple(tokens.ids.shape[1] for tokens in self.inputs)
+
+    def joined(self, engines: Sequence[Any]) -> "TokenEngine":
+        device = placement(self.network.module)[0]
+        inputs = zip(*(engine.inputs for engine in engines))
+        return replace(self, inputs=[Tokens.stacked(own, device) for own in inputs])
+
+    def batch_size(self, p: int) -> int:
+        if getattr(self.network.transformer.config, "pad_token_id", None) is None:
+            return 1  # a decoder then refuses more
+        return batch_size(self.network.module, _TOKEN_SIZE * sum(self.lengths))
+
+    def linearise(self, points: Array) -> tuple[Array, Pullback]:
+        network, inputs = self.network, partial(self._tensor, points)
+        picked, pullback = linearise(network.module, self._forward, inputs)
+        return network.head(picked), lambda w: pullback(network.pull_back(picked, w))
+
+    def real_scores(self, points: Array) -> Array:
+        real = replace(self, blend=self.network.by_masking)
+        picked = run(
+            self.network.module,
+            lambda rows: real._forward(self._tensor(points[rows])),
+            len(points),
+            self.batch_size(points.shape[1]),
+        )
+        return self.network.head(picked)
+
+    def _integrand(self, starts: Array, ends: Array, objective: Objective) -> Integrand:
+        # All paths are said to start at 0, but each keeps its own text throughout.
+        starts = np.column_stack([starts[:, :-1], ends[:, -1]])
+        engine = self
+        if len(self.inputs) > 1 and objective.is_linear:
+            engine = replace(self, needed=np.abs(objective.contrast).sum(axis=0) > 0)
+        return super(TokenEngine, engine)._integrand(starts, ends, objective)
+
+    def _forward(self, points: Tensor) -> Tensor:
+        texts, outputs = points[:, -1].long(), []
+        # Tokens whose owner is -1 take this last column, and so stay.
+        shares = torch.cat([points[:, :-1], points.new_ones(len(points), 1)], dim=1)
+        for k, every in enumerate(self.inputs):
+            if self.needed is None or self.needed[k]:
+                tokens = every.take(texts)
+                own = shares.gather(1, tokens.owners % shares.shape[1])
+                outputs.append(self.blend(tokens, own))
+            else:
+                outputs.append(points.new_zeros(len(points), 1))
+        return torch.cat(outputs, dim=1)
+
+    def _tensor(self, array: Array) -> Tensor:
+        device, dtype = placement(self.network.module)
+        return on_device(array, device, torch.promote_types(dtype, torch.float32))

@@ -1,0 +1,117 @@
+"""An image-classification pipeline, as a torch module of a table of pixels."""
+
+import copy
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import transformers
+from torch import Tensor, nn
+
+from ..._model.library import Library
+from ..._model.pieces import Description
+from ..._model.predictor import Predictor
+from ..._types import Array
+from ..torch.library import Torch
+from ..torch.modules import on_device, placement, predicting, to_numpy
+from .outputs import labels_in, predictor_of_labels
+
+
+class OfPixels(nn.Module):
+    """The network behind its normalisation, so that a row is a picture to look at."""
+
+    def __init__(self, pipeline: Any) -> None:
+        super().__init__()
+        self.network, processor = pipeline.model, pipeline.image_processor
+        normalises = getattr(processor, "do_normalize", False)
+        self.mean, self.std = (
+            np.reshape(getattr(processor, name) if normalises else plain, (-1, 1, 1))
+            for name, plain in (("image_mean", 0), ("image_std", 1))
+        )
+        # The mode is the network's own: restoring this one's must not change it.
+        self.training = self.network.training
+
+    def normalised(self, pixels: Tensor) -> Tensor:
+        return (pixels - pixels.new_tensor(self.mean)) / pixels.new_tensor(self.std)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.network(pixel_values=self.normalised(pixels)).logits
+
+
+class Images(Library):
+    def as_numbers(self, X: Any) -> Any:
+        """Images go through the pipeline's preprocessing. Floats have been."""
+        is_one = not isinstance(X, list | tuple | pd.Series) and np.ndim(X) < 4
+        if "float" in str(getattr(X, "dtype", "")):
+            return self._checked(X)
+        rows = [self._pixels(image) for image in ([X] if is_one else X)]
+        if len(shapes := {row.shape for row in rows}) > 1:
+            raise ValueError(
+                f"The pipeline gives the images different shapes, {sorted(shapes)[:2]}."
+                " Resize them to one, or fit an explainer for each."
+            )
+        return rows[0] if is_one else np.array(rows)
+
+    def opened(self, X: Any) -> Library:
+        own = transformers.ImageClassificationPipeline.__call__
+        if type(self.model).__call__ is not own:
+            raise ValueError(
+                f"A {type(self.model).__name__} has a __call__ of its own, which "
+                "cannot be given pixels. Explain a plain pipeline of the same model."
+            )
+        return self
+
+    def predictor(self, X: Any) -> Predictor:
+        logits, module = self._torch.network(X), self.model.model
+        return predictor_of_labels(labels_in(module), self._outputs, logits, X, module)
+
+    def read(self, X: Any, engine: str) -> Description | None:
+        return self._torch.read(X, engine)
+
+    def is_smooth(self) -> bool:
+        return True
+
+    def _pixels(self, image: Any) -> Array:
+        if "float" in str(getattr(image, "dtype", "")):
+            return np.asarray(self._checked(image))
+        (seen,) = to_numpy(self.model.preprocess(image)["pixel_values"])
+        return (seen * self._module.std + self._module.mean).astype(np.float32)
+
+    def _checked(self, X: Any) -> Any:
+        """Pixels that were normalised already would be so twice, in silence."""
+        is_scaled = np.any(self._module.std != 1) and getattr(
+            self.model.image_processor, "do_rescale", False
+        )
+        if is_scaled and len(X) and not -0.02 <= X.min() <= X.max() <= 1.02:
+            raise ValueError(
+                "Floats are taken for images as the model sees them, with channels "
+                "first and from 0 to 1, as in an explanation's data. Pass those, or "
+                "PIL images."
+            )
+        return X
+
+    def _outputs(self, X: Any) -> Array:
+        """The pipeline's own call, from where its preprocessing ends."""
+        twin, labels = copy.copy(self.model), labels_in(self.model.model)
+        twin.preprocess = lambda pixels, **_: {"pixel_values": pixels}
+        # It reports its scores by name, so no two may share one.
+        twin.model = copy.copy(twin.model)
+        twin.model.config = copy.copy(twin.model.config)
+        twin.model.config.id2label = dict(enumerate(labels))
+        rows = []
+        with predicting(self.model.model):
+            for row in np.asarray(X):
+                pixels = on_device(row[None], *placement(self.model.model))
+                result = twin(self._module.normalised(pixels), top_k=len(labels))
+                scores = {own["label"]: own["score"] for own in result}
+                rows.append([scores[label] for label in labels])
+        return np.array(rows)
+
+    @cached_property
+    def _module(self) -> OfPixels:
+        return OfPixels(self.model)
+
+    @cached_property
+    def _torch(self) -> Torch:
+        return Torch(self._module)

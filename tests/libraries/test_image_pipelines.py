@@ -1,0 +1,110 @@
+"""An image-classification pipeline, with a tiny model that is built here."""
+
+import pickle
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from captum.attr import IntegratedGradients
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
+
+from skcig import CIGExplainer, IGExplainer
+from tests.networks import fixed
+
+MEAN, STD = np.array([0.4, 0.5, 0.6]), np.array([0.2, 0.3, 0.4])
+RNG = np.random.default_rng(0)
+IMAGES = [
+    Image.fromarray(RNG.integers(256, size=(9 + i, 12, 3), dtype=np.uint8))
+    for i in range(8)
+]
+
+
+def image_pipeline(cls=transformers.ImageClassificationPipeline, **options):
+    config = transformers.ViTConfig(
+        image_size=4,
+        patch_size=2,
+        hidden_size=8,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        intermediate_size=8,
+        id2label=dict(enumerate(["crane", "cat", "crane"])),
+    )
+    processor = transformers.ViTImageProcessorPil(
+        size={"height": 4, "width": 4}, image_mean=list(MEAN), image_std=list(STD)
+    )
+    model = fixed(transformers.ViTForImageClassification(config), 0.7)
+    return cls(model=model, image_processor=processor, device="cpu", **options)
+
+
+@pytest.fixture(scope="module")
+def pipeline():
+    return image_pipeline()
+
+
+@pytest.fixture(scope="module")
+def explainer(pipeline):
+    return IGExplainer(pipeline, baseline="zeros").fit(IMAGES[:2])
+
+
+def test_each_pixel_gets_captums_credit(pipeline, explainer):
+    row = explainer.explain(IMAGES[3], target="crane (2)")
+    pixels = pipeline.preprocess(IMAGES[3])["pixel_values"]
+    black = torch.tensor(-MEAN / STD).float()[None, :, None, None].expand_as(pixels)
+
+    def centred(pixels):
+        logits = pipeline.model(pixels).logits
+        return logits[:, 2] - logits.mean(dim=1)
+
+    exact = IntegratedGradients(centred).attribute(pixels, black, n_steps=200)[0]
+    assert explainer.classes_.tolist() == ["crane", "cat", "crane (2)"]
+    assert explainer.engine_ == "torch"
+    assert np.linalg.norm(row.values - exact.numpy()) <= 0.01 * exact.norm()
+
+
+def test_the_data_is_the_picture_that_the_model_saw(explainer):
+    row = explainer.explain(IMAGES[3])
+    seen = np.asarray(IMAGES[3].resize((4, 4), Image.Resampling.BILINEAR)) / 255
+    assert_allclose(row.data, seen.transpose(2, 0, 1), atol=1e-6)
+    twin = pickle.loads(pickle.dumps(explainer))
+    for X in (row.data, np.asarray(IMAGES[3]), IMAGES[3].convert("RGBA")):
+        assert_array_equal(twin.explain(X).values, row.values)
+    assert_allclose(explainer.transform(IMAGES[2:4])[1], row.values.ravel(), atol=1e-6)
+
+
+@pytest.mark.parametrize("function", ["softmax", "sigmoid"])
+def test_outputs_and_labels_are_the_pipelines_own(function):
+    own = image_pipeline(function_to_apply=function)
+    own.model.train()
+    explainer = IGExplainer(own, baseline=IMAGES[0], output="probability").fit(IMAGES)
+    explanation = explainer.explain(IMAGES[1:4])
+    assert own.model.training
+    assert own.model.config.id2label[2] == "crane"
+    best = [answers[0] for answers in own(IMAGES[1:4])]
+    assert_allclose(explanation.outputs, [b["score"] for b in best], atol=1e-5)
+    assert [t.split()[0] for t in explanation.targets] == [b["label"] for b in best]
+
+
+@pytest.mark.filterwarnings("ignore:The neutral:UserWarning")
+def test_a_reference_of_images(pipeline):
+    explainer = CIGExplainer(pipeline, target="cat").fit(IMAGES)
+    row = explainer.explain(IMAGES[0])
+    assert explainer.baselines_.shape[1:] == (3, 4, 4)
+    assert row.values.sum() == pytest.approx(row.outputs - row.base_values, abs=1e-4)
+
+
+class Flipped(transformers.ImageClassificationPipeline):
+    def __call__(self, image, **options):
+        return super().__call__(image.rotate(180), **options)
+
+
+def test_refusals_say_what_to_do(pipeline, explainer):
+    with pytest.raises(ValueError, match="from 0 to 1"):
+        explainer.explain(pipeline.preprocess(IMAGES[0])["pixel_values"] - 1)
+    with pytest.raises(ValueError, match="Flipped has a __call__ of its own"):
+        IGExplainer(image_pipeline(Flipped)).fit(IMAGES)
+    unresized = image_pipeline()
+    unresized.image_processor.do_resize = False
+    with pytest.raises(ValueError, match="different shapes"):
+        IGExplainer(unresized).fit(IMAGES)

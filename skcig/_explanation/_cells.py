@@ -96,6 +96,8 @@ def feature_positions(key: Any, names: np.ndarray) -> list[int]:
 
 def feature_position(key: str | int, names: np.ndarray) -> int:
     """Find one feature."""
+    if np.ndim(key):
+        raise TypeError(f"Pass the name or position of one feature, got {key!r}.")
     j, *others = feature_positions(key, names)
     if others:
         raise ValueError(f"{key!r} was expanded. Name a term, such as {names[j]!r}.")
@@ -149,16 +151,16 @@ def stack(tables: Sequence[Any]) -> Any:
     return np.concatenate(tables)
 
 
-def add_errors(first: Any, second: Any, *, independent: bool) -> Any:
-    """Give the error of a sum, or else a bound on it. None stands for no error."""
+def add(first: Any, second: Any, *, in_quadrature: bool = False) -> Any:
+    """Add numbers, or independent errors. None stands for zeros."""
     if first is None or second is None:
         return second if first is None else first
-    if issparse(first) and issparse(second):
-        return (
-            (first.power(2) + second.power(2)).sqrt() if independent else first + second
-        )
-    add = np.hypot if independent else np.add
-    return spread(add(dense(compact(first)), dense(compact(second))), first.shape)
+    if not (issparse(first) and issparse(second)):
+        plus = np.hypot if in_quadrature else np.add
+        return spread(plus(dense(compact(first)), dense(compact(second))), first.shape)
+    if in_quadrature:
+        return (first.power(2) + second.power(2)).sqrt()
+    return first + second
 
 
 def scale(table: Any, factor: float) -> Any:

@@ -1,7 +1,6 @@
 """Join, average, add and subtract explanations, once they prove comparable."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -120,15 +119,16 @@ def _matched(a: E, b: E) -> tuple[E, E]:
 
 def _sum(first: E, second: E, independent: bool, like: tuple[E, E]) -> E:
     """Add two matched tables, keeping the data that they have in common."""
-    fields = {
-        name: combine(getattr(first, name), getattr(second, name))
-        for combine, names in (
-            (_plus, ("values", *TOTALS)),
-            (partial(_cells.add_errors, independent=independent), ERRORS),
-            (_common, ("targets", *_SHOWN)),
-        )
-        for name in names
-    }
+    fields: dict[str, Any] = {}
+    for name in ("values", *TOTALS, *ERRORS, "targets", *_SHOWN):
+        ours, theirs = getattr(first, name), getattr(second, name)
+        if name in ERRORS:  # if they may be related, their plain sum is a bound
+            fields[name] = _cells.add(ours, theirs, in_quadrature=independent)
+        elif ours is None or theirs is None:
+            fields[name] = None
+        else:
+            combine = _cells.add if name in ("values", *TOTALS) else _common
+            fields[name] = combine(ours, theirs)
     references = _references.of_sum(first._reference, second._reference)
     total = first._with(_reference=references, _regions=None, **fields)
     total = _shaped_like(total, like)
@@ -231,18 +231,8 @@ def _check_targets(first: Viewable, second: Viewable) -> None:
     )
 
 
-def _plus(first: Any, second: Any) -> Any:
-    if first is None or second is None:
-        return None
-    if issparse(first) and issparse(second):
-        return first + second
-    return _cells.dense(first) + _cells.dense(second)
-
-
 def _common(first: Any, second: Any) -> Any:
     """Return data that are the same in both. A frame's other columns are left blank."""
-    if first is None or second is None:
-        return None
     if isinstance(first, pd.DataFrame):
         is_same = _cells.are_equal(first, second).all(axis=0)
         common = first.copy()
@@ -254,12 +244,10 @@ def _common(first: Any, second: Any) -> Any:
         others = _common(first.others, second.others[first.others.columns])
         return None if terms is None else MixedTable(terms, others)
     if issparse(first) and issparse(second):
-        rows, columns = (first != second).nonzero()  # which may be NaN in both
-        differ = (
-            len(rows)
-            and not _cells.are_equal(first[rows, columns], second[rows, columns]).all()
-        )
-        return None if differ else first
+        cells = (first != second).nonzero()  # which may be NaN in both
+        if len(cells[0]) and not _cells.are_equal(first[cells], second[cells]).all():
+            return None
+        return first
     return first if _cells.are_equal(first, second).all() else None
 
 

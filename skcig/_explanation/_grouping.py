@@ -35,9 +35,7 @@ def group(table: E, partition: Partition, regions: Any = None) -> E:
         # The error of a sum depends on covariances, which are not kept. The sum of
         # the errors only bounds it, which is enough to flag close calls.
         is_sum = np.array([len(columns) > 1 for columns in members])
-        bounds = _cells.add_errors(
-            bounds, _scale_columns(errors, is_sum), independent=True
-        )
+        bounds = _cells.add(bounds, _scale_columns(errors, is_sum), in_quadrature=True)
         errors = _scale_columns(errors, np.where(is_sum, np.nan, 1))
     return with_grouped_data(table, partition, DATA)._with(
         values=values,

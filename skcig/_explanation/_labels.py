@@ -88,28 +88,19 @@ def told_apart(
     return old, new
 
 
-def change(before: Any, after: Any, width: int) -> str:
-    """Write "from → to"."""
-    return " → ".join(shorten(text, width) for text in told_apart(before, after, cell))
-
-
 def cells(row: Viewable, columns: np.ndarray, width: int) -> list[str]:
     """Write what one row holds in some of its features, or "" if that is unknown."""
     if row.data is None or row._word_ends is not None:
         return [""] * len(columns)
-    after = _held(row, row.data, columns)
-    before = after if row._before is None else _held(row, row._before, columns)
-    return [
-        shorten(cell(new), width) if same else change(old, new, width)
-        for old, new, same in zip(before, after, _cells.are_equal(before, after))
-    ]
-
-
-def _held(row: Viewable, data: Any, columns: np.ndarray) -> np.ndarray:
-    values = np.asarray(data, dtype=object)[columns]
-    if row.documents is None:
-        return values
-    return np.where(values.astype(bool), "present", "absent")
+    before = row.data if row._before is None else row._before
+    held = [np.asarray(data, dtype=object)[columns] for data in (before, row.data)]
+    if row.documents is not None:
+        held = [np.where(terms.astype(bool), "present", "absent") for terms in held]
+    texts = []
+    for old, new, is_same in zip(*held, _cells.are_equal(*held)):
+        parts = [cell(new)] if is_same else told_apart(old, new, cell)
+        texts.append(" → ".join(shorten(part, width) for part in parts))
+    return texts
 
 
 def shorten(text: str, width: int) -> str:

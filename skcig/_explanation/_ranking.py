@@ -73,7 +73,7 @@ def top_features(
     if present and table.data is None:
         raise ValueError("present=True needs data, and this Explanation has none.")
     excluded = [] if exclude is None else named_features(table, exclude)
-    phrases = None if wording is None else Wording.read(table, wording)
+    phrases = None if wording is None else Wording(table, wording)
 
     def reasons(chunk: slice) -> tuple[Ranking, dict[str, Any]]:
         values = _cells.dense(table.values[chunk])

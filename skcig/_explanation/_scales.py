@@ -30,11 +30,6 @@ def unit(explanation: Viewable) -> str:
     return match[1]
 
 
-def is_log(explanation: Viewable) -> bool:
-    """Tell whether adding attributions multiplies odds or a prediction."""
-    return explanation._is_log or unit(explanation) in _LOGARITHMS
-
-
 def is_one_sided(explanation: Viewable) -> bool:
     """Tell whether only positive values are reasons, as with DFAX for a class."""
     name = explanation.output_name or ""
@@ -44,7 +39,7 @@ def is_one_sided(explanation: Viewable) -> bool:
 
 def require_log(explanation: Viewable) -> None:
     """Refuse to read attributions as factors, unless they are logarithms."""
-    if not is_log(explanation):
+    if not explanation._is_log and unit(explanation) not in _LOGARITHMS:
         cure = "Fit the explainer with output='logit'"
         if unit(explanation) != "probability":
             cure += " for a classifier, or output='margin' for a model with a log link"

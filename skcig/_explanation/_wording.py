@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from string import Formatter
 from typing import Any
 
@@ -16,31 +15,25 @@ from ._view import Viewable
 Phrase = str | Callable[[Any], str]
 
 
-@dataclass(frozen=True, eq=False)
 class Wording:
     """The user's phrases for the features of a table, by their position."""
 
-    table: Viewable
-    phrases: dict[int, Phrase]
-
-    @classmethod
-    def read(cls, table: Viewable, wording: Mapping[str, Phrase]) -> "Wording":
+    def __init__(self, table: Viewable, wording: Mapping[str, Phrase]) -> None:
         """Check every phrase now, since its feature may seldom be among the reasons."""
         if not isinstance(wording, Mapping):
             raise TypeError(
                 "wording must be a dict from features to format strings or functions, "
                 f"got a {type(wording).__name__}."
             )
-        phrases: dict[int, Phrase] = {}
+        self.table = table
+        self.phrases: dict[int, Phrase] = {}
         for name, phrase in wording.items():
             _check_phrase(name, phrase, table._is_change)
-            phrases |= dict.fromkeys(named_features(table, [name]), phrase)
-        self = cls(table, phrases)
-        for j, phrase in phrases.items():
+            self.phrases |= dict.fromkeys(named_features(table, [name]), phrase)
+        for j, phrase in self.phrases.items():
             if isinstance(phrase, str) and _cells.has_values(table.data, j):
                 for value in _cells.column(table.data, j).dropna()[:1]:
                     self._worded(j, value, value)
-        return self
 
     def texts(self, columns: np.ndarray, values: Any, before: Any) -> list[str]:
         """Write a reason for each feature, given its value now and before a change."""

@@ -197,13 +197,6 @@ def as_row(explanation: Any, plot: str) -> Explanation:
     return table[0]
 
 
-def position(feature: str | int, names: np.ndarray) -> int:
-    """Find one feature."""
-    if np.ndim(feature):
-        raise TypeError(f"Pass the name or position of one feature, got {feature!r}.")
-    return _cells.feature_position(feature, names)
-
-
 def largest(sizes: Iterable[float], max_display: int | None) -> np.ndarray:
     """Return the positions of the largest sizes, largest first."""
     is_count = isinstance(max_display, Integral) and max_display >= 1

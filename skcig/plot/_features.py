@@ -142,7 +142,8 @@ def dependence(
     table = _canvas.as_table(explanation)
     if table.data is None:
         raise ValueError("dependence needs data, and this Explanation has none.")
-    j = _canvas.position(feature, table.feature_names)
-    other = None if color is None else _canvas.position(color, table.feature_names)
+    names = table.feature_names
+    j = _cells.feature_position(feature, names)
+    other = None if color is None else _cells.feature_position(color, names)
     measure = _canvas.measure(table).replace(" to the ", " to the\n", 1)
     return _dots.against_values(ax, table, j, other, measure)

@@ -5,6 +5,7 @@ from math import isqrt, prod
 from numbers import Real
 
 import numpy as np
+import pandas as pd
 from scipy.ndimage import gaussian_filter
 
 from .._explanation import _labels
@@ -110,7 +111,11 @@ def image(
 
 
 def _check_shape(row: Explanation, shape: tuple[int, ...]) -> tuple[int, ...]:
-    if all(re.fullmatch(r"group -?\d+", str(name)) for name in row.feature_names):
+    # A group has "" for its value. A mean has no values, but keeps the groups' names.
+    has_blanks = isinstance(row.data, pd.Series) and row.data.isin([""]).any()
+    if has_blanks or all(
+        re.fullmatch(r"group -?\d+", str(n)) for n in row.feature_names
+    ):
         raise ValueError(
             "This Explanation does not know where its groups lie. To draw them, "
             "explain rows with a height and a width, and call group(mask) last, after "
@@ -142,7 +147,8 @@ def _sums_by_region(row: Explanation) -> Array:
 
 def _draw_faded(ax: Axes, grey: Array) -> None:
     """Lighten the picture, so that the map shows on its dark parts too."""
-    ax.imshow(grey, cmap="gray", vmin=2 * grey.min() - grey.max(), vmax=grey.max())
+    low, high = np.nanmin(grey), np.nanmax(grey)
+    ax.imshow(grey, cmap="gray", vmin=2 * low - high, vmax=high)
 
 
 def _draw_outline(ax: Axes, grey: Array) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._explanation import _labels
+from .._explanation import _cells, _labels
 from .._explanation.explanation import Explanation
 from .._explanation.interactions import Interactions
 from . import _canvas, _dots
@@ -101,7 +101,7 @@ def _draw_pair(table: Interactions, pair: Sequence[str | int], ax: Axes | None) 
             "A pair is drawn against data, and these Interactions have none."
         )
     names = table.feature_names
-    i, j = (_canvas.position(feature, names) for feature in pair)
+    i, j = (_cells.feature_position(feature, names) for feature in pair)
     # Every feature's interaction with j, which is drawn as attributions are.
     with_j = Explanation(
         values=table._lines.line(j), feature_names=names, data=table.data

@@ -77,6 +77,7 @@ def test_each_superpixel_shows_its_sum_over_its_own_picture():
     [
         (lambda e: plot.image(e[0], smooth=-1), "smooth must"),
         (lambda e: plot.image(e.group(MASK).mean()), r"group\(mask\) last"),
+        (lambda e: plot.image(e[0].group(axis=(1, 2))), "where its groups lie"),
         (lambda e: plot.image(e[0].group(np.arange(3)[:, None, None])), "channels"),
     ],
 )

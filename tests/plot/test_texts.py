@@ -9,8 +9,7 @@ import pytest
 import shap
 from numpy.testing import assert_allclose
 
-from skcig import plot
-from skcig._explanation._words import WordTable
+from skcig import Explanation, plot
 from tests.explanation.test_explanation import FRAME, VALUES, additive
 from tests.explanation.test_views import explain_text
 from tests.plot.test_explanations import texts
@@ -20,13 +19,14 @@ TERMS = explain_text("Good, so good: not bad", {"good": 4.0, "bad": -1.0, "absen
 
 def by_word(*documents):
     """Each word is worth its length, and counts against if that is odd."""
-    spans = [np.array([m.span() for m in re.finditer(r"\S+", d)]) for d in documents]
-    words, lengths = WordTable(documents, spans), [np.ptp(s, axis=1) for s in spans]
-    values = words.of([n * (-1) ** n for n in lengths])
-    documents = np.array(documents, dtype=object)
-    return additive(
-        values, None, words.names, documents=documents, _word_ends=words.ends
-    )
+    rows = []
+    for document in documents:
+        words = list(re.finditer(r"\S+", document))
+        names = [f"{word[0]} ({i})" for i, word in enumerate(words)]
+        ends, lengths = np.array([(word.end(), len(word[0])) for word in words]).T
+        fields = {"documents": np.array([document], object), "_word_ends": ends[None]}
+        rows.append(additive((lengths * (-1) ** lengths)[None], None, names, **fields))
+    return Explanation.concat(rows)
 
 
 def test_words_are_shaded_by_sign_and_size_and_stay_text():

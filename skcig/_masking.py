@@ -1,42 +1,46 @@
 """A model's response as features are masked in order of attribution."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ._chunks import rows_per_chunk, slices
-from ._inputs import Schema, declared_categorical, dense, take_rows
+from ._inputs import Schema, dense, take_rows
 from ._inputs.mixing import gather_cells, stack_rows
 from ._model.fitted import FittedModel
 from ._types import Array, Indices, Matrix, Table, issparse
 
 _BACKGROUND_ROWS = 256
 
-#: From rows, and a target for each, to how strongly the model speaks for that target.
-Response: TypeAlias = Callable[[Table, NDArray[Any]], Array]
-
 
 @dataclass(frozen=True, eq=False)
-class Deviation:
-    """A regressor's response: how far its prediction lies to one side of the ``mean``.
+class Response:
+    """How strongly a model speaks for each row's target.
 
-    A target is a side: 1 for above and -1 for below. Unsigned, the curves of high and
-    of low rows would cancel.
+    That is a classifier's probability of the class. A regressor's target is a side of
+    its ``mean`` prediction, 1 for above and -1 for below, and the response is how far
+    it predicts to that side. Unsigned, the curves of high and low rows would cancel.
     """
 
     model: FittedModel
-    output: int | None
-    mean: float
+    #: None for a classifier.
+    mean: float | None = None
+    #: The one to follow, of a regressor with several outputs.
+    output: int | None = None
 
-    def sides(self, table: Table) -> Indices:
-        """The side on which each row is predicted."""
-        return np.where(self.model.values(table, self.output) >= self.mean, 1, -1)
+    def predicted(self, table: Table, n_jobs: int | None = None) -> NDArray[Any]:
+        """The class, or the side, that the model gives each row."""
+        if self.mean is None:
+            return self.model.labels(table, n_jobs)
+        values = self.model.values(table, self.output, n_jobs)
+        return np.where(values >= self.mean, 1, -1)
 
-    def __call__(self, table: Table, sides: NDArray[Any]) -> Array:
-        return sides * (self.model.values(table, self.output) - self.mean)
+    def __call__(self, table: Table, targets: NDArray[Any]) -> Array:
+        if self.mean is None:
+            return self.model.probability(table, targets)
+        return targets * (self.model.values(table, self.output) - self.mean)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,9 +49,7 @@ class Masking:
 
     Attributes
     ----------
-    schema : Schema
-    response : callable
-        A classifier's probability, or a :class:`Deviation`.
+    response : Response
     background : table or None
         Each masked value is that feature's in a random one of these rows. With None
         it is drawn from N(0, 1).
@@ -57,7 +59,6 @@ class Masking:
         Consumed row by row, so that the draws do not depend on chunking.
     """
 
-    schema: Schema
     response: Response
     background: Table | None
     n_steps: int
@@ -66,7 +67,7 @@ class Masking:
     @property
     def counts(self) -> Indices:
         """The number of top features that are deleted, or inserted, at each step."""
-        n_features = len(self.schema.names)
+        n_features = len(self.response.model.schema.names)
         counts = np.linspace(0, n_features, min(n_features, self.n_steps) + 1)
         return counts.round().astype(np.intp)
 
@@ -78,8 +79,6 @@ class Masking:
         self, table: Table, attributions: Matrix, targets: NDArray[Any], insert: bool
     ) -> Array:
         """Each row's response for its target, at each step."""
-        if self.background is None:
-            _check_continuous(self.schema, table)
         parts = [
             self._trace(
                 take_rows(table, r), _ranks(attributions[r]), targets[r], insert
@@ -97,22 +96,19 @@ class Masking:
     def _trace(
         self, table: Table, ranks: Indices, targets: NDArray[Any], insert: bool
     ) -> Array:
-        n_rows, counts = table.shape[0], self.counts
-        pool = stack_rows(self.schema, table, self._draw(n_rows))
+        schema, n_rows, counts = self.response.model.schema, len(ranks), self.counts
+        if self.background is None:
+            drawn = schema.conform(self.rng.standard_normal(table.shape))
+        else:
+            donors = self.rng.random(table.shape) * self.background.shape[0]
+            drawn = gather_cells(self.background, donors.astype(np.intp))
+        pool = stack_rows(schema, table, drawn)
         outputs = np.empty(n_rows * len(counts))
         for batch in slices(len(outputs), rows_per_chunk(pool.size // n_rows)):
             rows, steps = np.divmod(np.arange(batch.start, batch.stop), len(counts))
             mixed = _mix(pool, ranks, rows, counts[steps], insert)
             outputs[batch] = self.response(mixed, targets[rows])
         return outputs.reshape(n_rows, len(counts))
-
-    def _draw(self, n_rows: int) -> Table:
-        """A stand-in for every cell of so many rows."""
-        shape = n_rows, len(self.schema.names)
-        if self.background is None:
-            return self.schema.conform(self.rng.standard_normal(shape))
-        donors = self.rng.random(shape) * self.background.shape[0]
-        return gather_cells(self.background, donors.astype(np.intp))
 
 
 def update_background(
@@ -156,11 +152,3 @@ def _mix(
         masked = (ranks[rows[i], part.indices] < counts[i]) != insert
         part.data[masked != is_drawn] = 0
     return own + drawn
-
-
-def _check_continuous(schema: Schema, table: Table) -> None:
-    if (discrete := declared_categorical(schema, table, None)).any():
-        raise ValueError(
-            f"mask='normal' needs standardised numbers, but the columns "
-            f"{schema.names[discrete].tolist()} are not numeric. Use mask='marginal'."
-        )

@@ -15,13 +15,13 @@ from .._explanation.explanation import Explanation
 from .._inputs import check_sample_weight, declared_categorical, take_rows
 from .._inputs.classes import split_target
 from .._inputs.labels import by_name, check_paired
-from .._masking import Masking
+from .._masking import Masking, Response
 from .._model.fitted import Calling, FittedModel
 from .._model.fitting import is_fitted
 from .._parameters import check_choice, check_jobs, check_number
 from .._storage import pack
 from .._types import Array, Indices, Table
-from .groups import Classes, Groups, Sides
+from .groups import Groups
 from .tables import Batch, Tables
 
 if TYPE_CHECKING:
@@ -249,7 +249,7 @@ class DFAXExplainer(BaseExplainer):
         explanation = Explanation(
             values=self._schema.shaped(self._scores(table, targets, rivals)),
             feature_names=self.get_feature_names_out(),
-            targets=groups.labels(targets),
+            targets=self._profile.classes[targets] if groups.mean is None else None,
             data=self._schema.shaped(table.copy()),
             output_name=groups.name(versus),
             documents=rows.documents,
@@ -290,8 +290,8 @@ class DFAXExplainer(BaseExplainer):
             if (background := self._tables.background) is None:
                 gains.append(scores.mean(axis=1))
             else:
-                schema, response = self._model.schema, groups.response(self._model)
-                masking = Masking(schema, response, background, _SCORE_STEPS, rng)
+                response = Response(self._model, groups.mean, groups.output)
+                masking = Masking(response, background, _SCORE_STEPS, rng)
                 labels = self._profile.classes[targets[rows]]
                 gains.append(masking.gain(chunk, scores, labels))
         return float(np.average(np.concatenate(gains), weights=weights))
@@ -364,10 +364,9 @@ class DFAXExplainer(BaseExplainer):
     @property
     def _groups(self) -> Groups:
         model, tables = self._callable, self._tables
-        if tables.mean is not None:
-            return Sides(self._profile, model, tables.output, self.n_jobs, tables.mean)
-        output = None if model is None else model.calling.output
-        return Classes(self._profile, model, output, self.n_jobs)
+        is_classifier = model is not None and tables.mean is None
+        output = self._calling.output if is_classifier else tables.output
+        return Groups(self._profile, model, tables.mean, output, self.n_jobs)
 
     def _check_groups(self) -> None:
         """Once for each fit; not for each batch, as a stream may be sorted."""

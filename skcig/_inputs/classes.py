@@ -8,10 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.utils.validation import column_or_1d
 
-from .._types import Array, Indices
-from .._warnings import warn
-
-_FEW_ROWS = 10
+from .._types import Indices
 
 
 def class_positions(classes: NDArray[Any], labels: Any, name: str) -> Indices:
@@ -109,22 +106,3 @@ def merge_classes(classes: NDArray[Any], labels: NDArray[Any]) -> NDArray[Any]:
     if set(seen.tolist()) <= set(classes.tolist()):
         return classes
     return np.unique(np.concatenate([classes, seen]) if len(classes) else seen)
-
-
-def check_class_sizes(classes: NDArray[Any], counts: Array, *, strict: bool) -> None:
-    """Warn about classes with few rows. If ``strict``, require two to contrast."""
-    if np.count_nonzero(counts) < 2:
-        label = classes.tolist()[counts.argmax()]
-        message = (
-            f"All training rows are predicted as one class, {label!r}, so there is "
-            "nothing to contrast it with."
-        )
-        if strict:
-            raise ValueError(f"{message} Fit on rows of two predicted classes or more.")
-        warn(f"{message} Every score will be 0.")
-    elif few := classes[counts < _FEW_ROWS].tolist():
-        warn(
-            f"Fewer than {_FEW_ROWS} training rows (counting sample weights as "
-            f"frequencies) are predicted as each of the classes {few}, so their scores "
-            "are unreliable. Fit on more rows."
-        )

@@ -38,16 +38,6 @@ def displaced(names: Any, columns: Any) -> list[Any]:
     return [name for j, name in enumerate(names) if places.get(name, j) != j]
 
 
-def check_places(names: Any, columns: Any, name: str) -> None:
-    """Refuse to match features by position, if a name that both have objects."""
-    if moved := displaced(names, columns):
-        raise ValueError(
-            f"Not all the features of {name} are columns of X, so they cannot be "
-            f"matched by name; nor by position, since {moved[0]!r} is in another "
-            "place. Give both the same names."
-        )
-
-
 def is_shuffled(rows: Any) -> bool:
     """Whether these rows are a DataLoader that gives them in a random order."""
     batches = (

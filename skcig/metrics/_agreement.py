@@ -1,16 +1,17 @@
 """How far two explanations of the same rows agree."""
 
+from math import prod
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from .._chunks import rows_per_chunk, slices
-from .._explanation.explanation import Explanation
 from .._inputs import dense
 from .._inputs.labels import check_paired
 from .._parameters import check_number
 from .._types import Array, Mask, issparse
+from ._given import names_of, rows_of, values_of
 
 
 def agreement(a: Any, b: Any, *, k: int = 5) -> pd.Series:
@@ -78,8 +79,8 @@ def _matched(a: Any, b: Any) -> tuple[Any, Any]:
             f"{first.shape} and {second.shape}."
         )
     check_paired(
-        _rows(a),
-        _rows(b),
+        rows_of(a),
+        rows_of(b),
         "b",
         rows_name="a",
         cure="Pair them by label with b.loc[a.index], on their to_frame() if they are "
@@ -88,28 +89,14 @@ def _matched(a: Any, b: Any) -> tuple[Any, Any]:
     return first, second
 
 
-def _rows(explanation: Any) -> pd.DataFrame | None:
-    """A frame with the labels of the rows, if they have any."""
-    if not isinstance(explanation, Explanation):
-        return explanation if isinstance(explanation, pd.DataFrame) else None
-    labels = explanation._given_index
-    return None if labels is None else pd.DataFrame(index=labels)
-
-
-def _read(explanation: Any) -> tuple[Any, pd.Index | None]:
-    if isinstance(explanation, pd.Series):  # one row, or importances
-        explanation = explanation.to_frame().T
-    names = getattr(explanation, "feature_names", getattr(explanation, "columns", None))
-    values = (
-        explanation.values if hasattr(explanation, "feature_names") else explanation
-    )
-    if issparse(values):
-        values = values.reshape(-1, values.shape[-1]).tocsr()
-    else:
-        values = np.atleast_2d(np.asarray(values, dtype=np.float64))
-        one_row = names is not None and values.size == len(names)
-        values = values.reshape(1 if one_row else len(values), -1)
-    return values, None if names is None else pd.Index(names).astype(str)
+def _read(given: Any) -> tuple[Any, pd.Index | None]:
+    """A matrix with a line for each row, and the names of its columns."""
+    if isinstance(given, pd.Series):  # one row, or importances
+        given = given.to_frame().T
+    values, names = values_of(given), names_of(given)
+    is_row = values.ndim < 2 or (names is not None and prod(values.shape) == len(names))
+    values = values.reshape(1 if is_row else values.shape[0], -1)
+    return values.tocsr() if issparse(values) else values, names
 
 
 def _cosines(x: Array, y: Array) -> Array:

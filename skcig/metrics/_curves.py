@@ -5,17 +5,19 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.pipeline import Pipeline
 
 from .._base import BaseExplainer
-from .._inputs import check_sample_weight
+from .._inputs import Schema, check_sample_weight, declared_categorical
+from .._inputs.classes import is_predicted, per_row
 from .._inputs.labels import check_paired
-from .._masking import Deviation, Masking
+from .._masking import Masking, Response
 from .._model.fitted import FittedModel
 from .._model.fitting import is_fitted
 from .._parameters import check_choice, check_number, draw_seed
 from .._types import Array, Table
-from ._question import Question
+from ._given import signed
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -266,35 +268,44 @@ class _Protocol:
 
     def prepare(
         self, model: FittedModel, table: Table, target: Any
-    ) -> tuple[Question, Masking]:
+    ) -> tuple[Masking, NDArray[Any]]:
+        """How the rows are masked, and the class or the side to follow in each."""
         background = table if self.mask == "marginal" else None
         if self.background is not None:
             background = model.features.align(self.background, model.estimator).table
-        elif background is not None and background.shape[0] == 1:
+        elif background is None:
+            _check_continuous(model.schema, table)
+        elif table.shape[0] == 1:
             raise ValueError("One row cannot mask itself. Pass a background.")
-        population = table if background is None else background
-        question = Question.of(model, table, target, population)
+        response = Response(model)
+        if model.is_regressor():
+            if background is None and table.shape[0] == 1:
+                raise ValueError(
+                    "One row is on neither side of its own mean prediction. Pass more "
+                    "rows, or a background with mask='marginal'."
+                )
+            output, target = model.output_index(target), "predicted"
+            values = model.values(table if background is None else background, output)
+            response = Response(model, values.mean(), output)
+        labels = response.predicted(table) if is_predicted(target) else target
         rng = np.random.default_rng(draw_seed(self.random_state))
-        masking = Masking(
-            model.schema, question.response, background, self.n_steps, rng
-        )
-        return question, masking
+        masking = Masking(response, background, self.n_steps, rng)
+        return masking, per_row(labels, table.shape[0], "target")
 
     def curve(
         self, estimator: Any, X: Any, attributions: Any, target: Any, insert: bool
     ) -> FidelityCurve:
         model, table = _opened(estimator, X)
         check_paired(X, target, "target")
-        question, masking = self.prepare(model, table, target)
-        values = replace(question, rows=X).signed(attributions)
-        targets = question.targets
+        masking, targets = self.prepare(model, table, target)
+        values = signed(attributions, X, masking.response, targets)
         means = masking.curves(table, values, targets, insert).mean(axis=0)
         area = float(np.trapezoid(means, masking.fractions))
         return FidelityCurve(
             fractions=masking.fractions,
             probabilities=means,
             area=area,
-            _is_regression=isinstance(question.response, Deviation),
+            _is_regression=masking.response.mean is not None,
         )
 
 
@@ -306,6 +317,7 @@ class _FidelityScorer:
     def __call__(
         self, explainer: Any, X: Any, y: Any = None, sample_weight: Any = None
     ) -> float:
+        check_paired(X, sample_weight, "sample_weight")  # a step may drop the labels
         protocol = self.protocol
         while isinstance(explainer, Pipeline):
             if len(explainer) > 1:
@@ -328,16 +340,12 @@ class _FidelityScorer:
         # A regressor is judged on the output that its explainer was given.
         is_regressor = model.is_regressor()
         own = explainer.get_params(deep=False)["target"]
-        question, masking = protocol.prepare(
-            model, table, own if is_regressor else "predicted"
-        )
-        explanation = explainer.explain(
-            X, target=None if is_regressor else question.targets
-        )
-        gains = masking.gain(table, question.signed(explanation), question.targets)
-        weights = check_sample_weight(sample_weight, len(gains))
-        check_paired(X, sample_weight, "sample_weight")
-        return float(np.average(gains, weights=weights))
+        target = own if is_regressor else "predicted"
+        masking, targets = protocol.prepare(model, table, target)
+        explanation = explainer.explain(X, target=None if is_regressor else targets)
+        values = signed(explanation, None, masking.response, targets)
+        weights = check_sample_weight(sample_weight, len(targets))
+        return float(np.average(masking.gain(table, values, targets), weights=weights))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickled search then names only the public function."""
@@ -351,3 +359,11 @@ def _opened(estimator: Any, X: Any) -> tuple[FittedModel, Table]:
     if estimator is None or not is_fitted(estimator):
         raise ValueError(f"estimator must be a fitted model, got {estimator!r}.")
     return FittedModel.of(estimator, X)
+
+
+def _check_continuous(schema: Schema, table: Table) -> None:
+    if (discrete := declared_categorical(schema, table, None)).any():
+        raise ValueError(
+            f"mask='normal' needs standardised numbers, but the columns "
+            f"{schema.names[discrete].tolist()} are not numeric. Use mask='marginal'."
+        )

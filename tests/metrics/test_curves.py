@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import shap
 from numpy.testing import assert_allclose, assert_array_equal
@@ -89,6 +90,32 @@ def test_rows_in_another_order_than_their_attributions_are_refused(wine):
     X, model, values = wine
     with pytest.raises(ValueError, match="same labels in another order"):
         metrics.deletion_curve(model, X[::-1], pd.DataFrame(values, X.index))
+
+
+@pytest.mark.parametrize("labels", [[0, 1, 2], [2, 3, 1], ["a", "b", "c"]])
+def test_columns_of_any_frame_are_matched_by_their_labels(labels):
+    X, zeros = (pd.DataFrame([[value] * 3], columns=labels) for value in (1.0, 0.0))
+    values = pd.DataFrame([[0.0, 5.0, -9.0]], columns=labels).iloc[:, ::-1]
+    unlabelled = pd.DataFrame([[0.0, 5.0, -9.0]])
+    for given in (values, pl.from_pandas(values), unlabelled):
+        curve = metrics.deletion_curve(additive, X, given, background=zeros)
+        assert_allclose(curve.probabilities, [0.9, 0.6, 0.2, 0])
+
+
+def test_texts_in_another_order_than_their_attributions_are_refused():
+    texts = pd.Series(["good film", "bad plot"] * 10, range(5, 25))
+    model = make_pipeline(CountVectorizer(), LogisticRegression())
+    scores = DFAXExplainer(model.fit(texts, [1, 0] * 10)).fit(texts).explain(texts)
+    with pytest.raises(ValueError, match="same labels in another order"):
+        metrics.deletion_curve(model, texts[::-1], scores)
+
+
+def test_scorer_checks_the_labels_of_weights_before_a_step_drops_them(wine):
+    X, model, _ = wine
+    pipeline = make_pipeline(StandardScaler(), DFAXExplainer(LogisticRegression()))
+    pipeline.fit(X, model.predict(X))
+    with pytest.raises(ValueError, match="same labels in another order"):
+        metrics.make_fidelity_scorer()(pipeline, X, sample_weight=X["ash"].abs()[::-1])
 
 
 def test_model_is_called_in_batches(wine):

@@ -1,0 +1,114 @@
+"""Attributions as users hold them: arrays, frames, and skcig's or shap's results."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
+
+from .._explanation._scales import LOSSES, unit
+from .._explanation.explanation import Explanation
+from .._inputs import Schema
+from .._inputs.classes import class_positions
+from .._inputs.labels import check_paired, displaced
+from .._masking import Response
+from .._types import Indices, Mask, Matrix, issparse
+
+
+def values_of(given: Any) -> Matrix:
+    """The attributions alone, in the shape that they have."""
+    values = given.values if hasattr(given, "base_values") else given
+    return values.tocsr() if issparse(values) else np.asarray(values, dtype=np.float64)
+
+
+def names_of(given: Any) -> pd.Index | None:
+    """The names of the features, as text, if they have any."""
+    names = getattr(given, "feature_names", getattr(given, "columns", None))
+    return None if names is None else pd.Index(list(map(str, names)))
+
+
+def rows_of(given: Any) -> pd.DataFrame | None:
+    """A frame with the labels of the rows, if they have any."""
+    if not isinstance(given, Explanation):
+        return given if isinstance(given, pd.DataFrame) else None
+    labels = given._given_index
+    return None if labels is None else pd.DataFrame(index=labels)
+
+
+def signed(given: Any, X: Any, response: Response, targets: NDArray[Any]) -> Matrix:
+    """A value for each cell of ``X``, higher where it speaks for its row's target."""
+    values, schema = values_of(given), response.model.schema
+    explanation = given if hasattr(given, "base_values") else None
+    n_rows, n_features = len(targets), len(schema.names)
+    shape = (n_rows, *schema.row_shape)
+    if values.shape[:-1] == shape:
+        layers = _layers(response, targets, values.shape[-1])
+        if layers is not None:
+            values, explanation = values[np.arange(n_rows), ..., layers], None
+    if values.shape not in ((n_rows, n_features), shape):
+        raise ValueError(
+            f"attributions has shape {values.shape}, but X has {n_rows} rows of "
+            f"{n_features} features."
+        )
+    if np.isnan(values.data if issparse(values) else values).any():
+        raise ValueError("attributions contains NaN, which cannot be ranked.")
+    if isinstance(given, Explanation) and unit(given) in LOSSES.values():
+        raise ValueError(
+            "attributions explains a loss, but the curves follow the model's "
+            "output. Pass the result of explain."
+        )
+    cure = "Pass X as it was explained, or pass attributions as an array."
+    check_paired(X, rows_of(given), "attributions", cure=cure)
+    values = _in_order(values.reshape(n_rows, n_features), names_of(given), schema)
+    signs = np.where(_against(explanation, response, targets), -1.0, 1.0)
+    return sparse.diags_array(signs, format="csr") @ values
+
+
+def _layers(response: Response, targets: NDArray[Any], n: int) -> Indices | int | None:
+    """Where the targets are on a last axis, if it is of ``n`` classes or outputs."""
+    output, classes = response.output, response.model.classes
+    if classes is not None and len(classes) == n:
+        return class_positions(classes, targets, "target")
+    return output if output is not None and output < n else None
+
+
+def _in_order(values: Matrix, names: pd.Index | None, schema: Schema) -> Matrix:
+    """Put named attributions in the order of the table's columns."""
+    if not schema.is_frame or names is None:
+        return values
+    # Columns that are labelled 0, 1, ... are known as x0, x1, ... too.
+    for columns in (list(schema.names), list(map(str, schema.template.columns))):
+        if set(names) == set(columns):
+            return values[:, names.get_indexer(columns)]
+    is_numbered = names.tolist() == [str(j) for j in range(len(names))]
+    if not is_numbered and (moved := displaced(names, schema.names)):
+        raise ValueError(
+            "Not all the features of attributions are columns of X, so they cannot be "
+            f"matched by name; nor by position, since {moved[0]!r} is in another "
+            "place. Give both the same names."
+        )
+    return values
+
+
+def _against(explanation: Any, response: Response, targets: NDArray[Any]) -> Mask:
+    """The rows in which a positive attribution speaks against the target."""
+    output, classes = response.output, response.model.classes
+    explained = getattr(explanation, "targets", None)
+    if response.mean is not None:
+        if output is not None and explained is not None and np.any(explained != output):
+            raise ValueError(
+                f"The Explanation is of another output than target={output}. Explain "
+                "that one, or pass the index of its own as target."
+            )
+        return targets < 0
+    second = classes[1] if classes is not None and len(classes) == 2 else None
+    if explanation is not None and not isinstance(explanation, Explanation):
+        explained = second  # shap does not say which class it explains
+    other = targets != (targets if explained is None else explained)
+    if other.any() and second is None:
+        raise ValueError(
+            "The Explanation is of other classes than target. Pass "
+            "target=explanation.targets, or explain with target='predicted'."
+        )
+    return other

@@ -1,6 +1,7 @@
 """The kernel means behind DFAX. Nothing here sees a model."""
 
-from .kernels import Gaussian, Sinne
+from .gaussian import Gaussian
 from .profile import Profile, mean_prediction
+from .sinne import Sinne
 
 __all__ = ["Gaussian", "Profile", "Sinne", "mean_prediction"]

@@ -15,14 +15,15 @@ missing value, or a number so large that floats are too coarse for the lattice.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar
+from itertools import compress
+from typing import Any, ClassVar
 
 import numpy as np
 from joblib import Parallel, delayed
 from numpy.typing import NDArray
 
 from .._jit import jit
-from .._types import Array, Indices
+from .._types import Array, Indices, Mask
 from .bandwidth import pairwise_quantile
 from .points import Column, Sample
 
@@ -48,56 +49,106 @@ _SHAPES = _tabulate_shapes()
 
 
 @dataclass(frozen=True)
-class _FeatureMap:
-    """The kernel sums of one feature."""
+class Gaussian:
+    """``bandwidth`` for each feature, or else this quantile of its distances."""
 
-    #: 0 if values match only themselves.
-    bandwidth: float
-    #: Increasing lattice positions, or values; infinity stands for missing.
-    nodes: Array  # (m,)
-    mass: Array  # (n_classes, m)
+    quantile: float
+    bandwidth: Any
+    n_jobs: int | None
 
-    def add(self, column: Column, quantile: float = 0.0) -> "_FeatureMap":
-        if quantile > 0 and self.bandwidth == 0:
-            # So far the feature was constant, so its values are still known exactly.
-            column = column + self._as_column() if len(self.nodes) else column
-            bandwidth = pairwise_quantile(column, quantile)
-            return _FeatureMap(bandwidth, self.nodes[:0], self.mass[:, :0]).add(column)
-        steps = np.full(len(column.values), self.bandwidth * _SPACING)
-        windows = _windows(column.values, steps)
-        nodes = np.union1d(self.nodes, _nodes_of(*windows))
-        mass = np.zeros((len(self.mass), len(nodes)))
-        mass[:, np.searchsorted(nodes, self.nodes)] = self.mass
-        _deposit(*windows, column.labels, column.weights, nodes, mass, _SHAPES)
-        return _FeatureMap(self.bandwidth, nodes, mass)
+    def fit(
+        self, sample: Sample, discrete: Mask, earlier: "GaussianDensity"
+    ) -> "GaussianDensity":
+        """The ``earlier`` sums, with those over ``sample`` added.
 
-    def _as_column(self) -> Column:
-        labels, places = np.nonzero(self.mass)
-        values = np.where(np.isinf(self.nodes), np.nan, self.nodes)
-        return Column(values[places], labels, self.mass[labels, places])
+        A feature gets its bandwidth as soon as it varies, and then keeps it.
+        """
+        known = earlier.bandwidths if earlier.counts.any() else self._given(discrete)
+
+        def add(j: int, column: Column) -> tuple[float, Array, Array]:
+            bandwidth, (nodes, mass) = known[j], earlier.feature(j)
+            if bandwidth == 0 and self.bandwidth is None and not discrete[j]:
+                # So far the feature was constant, so its values are known exactly.
+                column = column + _as_column(nodes, mass) if len(nodes) else column
+                bandwidth = pairwise_quantile(column, self.quantile)
+                nodes, mass = nodes[:0], mass[:, :0]
+            return bandwidth, *_added(nodes, mass, column, bandwidth)
+
+        tasks = (delayed(add)(j, column) for j, column in enumerate(sample.columns()))
+        features = Parallel(self.n_jobs, require="sharedmem")(tasks)
+        bandwidths, nodes, mass = zip(*features)
+        return GaussianDensity(
+            bandwidths=np.array(bandwidths, dtype=np.float64),
+            bounds=np.cumsum([0, *map(len, nodes)]),
+            nodes=np.concatenate(nodes),
+            mass=np.concatenate(mass, axis=1),
+            counts=earlier.counts + sample.counts,
+        )
+
+    def settled(self, sample: Sample, discrete: Mask) -> "Gaussian":
+        """The kernel with the bandwidths of ``sample``, for use on other weights."""
+        if self.bandwidth is not None:
+            return self
+        columns = compress(sample.columns(), ~discrete)
+        tasks = (delayed(pairwise_quantile)(each, self.quantile) for each in columns)
+        bandwidths = np.zeros(len(discrete))
+        bandwidths[~discrete] = Parallel(self.n_jobs, require="sharedmem")(tasks)
+        return replace(self, bandwidth=bandwidths)
+
+    def _given(self, discrete: Mask) -> Array:
+        given = np.asarray(0 if self.bandwidth is None else self.bandwidth)
+        if not (
+            given.dtype.kind in "iuf"
+            and given.shape in ((), discrete.shape)
+            and np.all(np.isfinite(given) & (given >= 0))
+        ):
+            raise ValueError(
+                "bandwidth must be None, a non-negative number, or one for each of the "
+                f"{len(discrete)} features, got {self.bandwidth!r}."
+            )
+        return np.where(discrete, 0, given.astype(np.float64))
+
+
+def _added(
+    nodes: Array, mass: Array, column: Column, bandwidth: float
+) -> tuple[Array, Array]:
+    """One feature's nodes and mass, with the values of ``column`` too."""
+    windows = _windows(column.values, np.full(len(column.values), bandwidth * _SPACING))
+    all_nodes = np.union1d(nodes, _nodes_of(*windows))
+    all_mass = np.zeros((len(mass), len(all_nodes)))
+    all_mass[:, np.searchsorted(all_nodes, nodes)] = mass
+    _deposit(*windows, column.labels, column.weights, all_nodes, all_mass, _SHAPES)
+    return all_nodes, all_mass
+
+
+def _as_column(nodes: Array, mass: Array) -> Column:
+    """The values behind the sums of a feature whose bandwidth is 0."""
+    labels, places = np.nonzero(mass)
+    values = np.where(np.isinf(nodes), np.nan, nodes)
+    return Column(values[places], labels, mass[labels, places])
 
 
 @dataclass(frozen=True, eq=False)
 class GaussianDensity:
-    """The maps of all features, end to end: feature j has ``bounds[j]:bounds[j + 1]``.
+    """All features' sums, end to end: feature j has ``bounds[j]:bounds[j + 1]``."""
 
-    ``counts`` is the weight of each class.
-    """
-
+    #: 0 where values match only themselves.
     bandwidths: Array
     bounds: Indices
-    nodes: Array
-    mass: Array
+    #: Increasing lattice positions, or values; infinity stands for missing.
+    nodes: Array  # (m,)
+    mass: Array  # (n_classes, m)
+    #: The weight of each class.
     counts: Array
 
     keeps_all_tables: ClassVar[bool] = True
 
     @classmethod
-    def empty(cls, bandwidths: Array, n_classes: int) -> "GaussianDensity":
+    def empty(cls, n_features: int, n_classes: int) -> "GaussianDensity":
         """The sums over no rows."""
-        bounds = np.zeros(len(bandwidths) + 1, dtype=np.intp)
+        bounds = np.zeros(n_features + 1, dtype=np.intp)
         mass, counts = np.empty((n_classes, 0)), np.zeros(n_classes)
-        return cls(bandwidths, bounds, np.empty(0), mass, counts)
+        return cls(np.zeros(n_features), bounds, np.empty(0), mass, counts)
 
     def with_classes(self, positions: Indices, n_classes: int) -> "GaussianDensity":
         """The same sums in a longer list of classes, where these have ``positions``."""
@@ -107,29 +158,10 @@ class GaussianDensity:
         mass[positions], counts[positions] = self.mass, self.counts
         return replace(self, mass=mass, counts=counts)
 
-    def add(
-        self, sample: Sample, quantiles: Array, n_jobs: int | None = None
-    ) -> "GaussianDensity":
-        """The sums with ``sample`` added.
-
-        A feature with a positive quantile gets its bandwidth as soon as it varies.
-        """
-        tasks = (
-            delayed(self._feature(j).add)(column, quantiles[j])
-            for j, column in enumerate(sample.columns())
-        )
-        maps = Parallel(n_jobs, require="sharedmem")(tasks)
-        return GaussianDensity(
-            bandwidths=np.array([each.bandwidth for each in maps], dtype=np.float64),
-            bounds=np.cumsum([0, *(len(each.nodes) for each in maps)]),
-            nodes=np.concatenate([each.nodes for each in maps]),
-            mass=np.concatenate([each.mass for each in maps], axis=1),
-            counts=self.counts + sample.counts,
-        )
-
-    def _feature(self, j: int) -> _FeatureMap:
+    def feature(self, j: int) -> tuple[Array, Array]:
+        """The nodes and the mass of feature j."""
         part = slice(self.bounds[j], self.bounds[j + 1])
-        return _FeatureMap(self.bandwidths[j], self.nodes[part], self.mass[:, part])
+        return self.nodes[part], self.mass[:, part]
 
     def means(
         self, features: Indices, values: Array, target: int, versus: int | None
@@ -157,7 +189,7 @@ class GaussianDensity:
 
     def landmarks(self, j: int) -> Array:
         """Values that span feature j: those seen, if they match only themselves."""
-        nodes = self._feature(j).nodes
+        nodes, _ = self.feature(j)
         if self._steps[j] == 0:
             return np.where(np.isinf(nodes), np.nan, nodes)
         margin = _WIDTH // 2 - 1

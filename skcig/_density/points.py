@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from .._inputs import columns_of, is_numeric
-from .._types import Array, Indices, Mask, Matrix, Table, issparse
+from .._types import Array, Indices, Matrix, Table, issparse
 
 #: For each column of neither numbers nor times, the values seen in training.
 Levels: TypeAlias = dict[int, NDArray[np.object_]]
@@ -33,7 +33,7 @@ def learn_levels(table: Table, known: Levels | None = None) -> Levels:
         return {}
     levels = dict(known or {})
     for j, column in enumerate(columns_of(table)):
-        if j in levels or not (is_numeric(column.dtype) or _is_time(column.dtype)):
+        if j in levels or not (is_numeric(column.dtype) or column.dtype.kind in "mM"):
             old = levels.get(j, np.empty(0, dtype=object))
             seen = _distinct(column)
             # Sorted, so that the codes depend on neither the row order nor the dtype.
@@ -80,13 +80,6 @@ def _codes(levels: NDArray[np.object_], values: pd.Index) -> Indices:
     return codes
 
 
-def time_columns(table: Table) -> Mask:
-    """Mask of the columns that hold dates or durations."""
-    if not isinstance(table, pd.DataFrame):
-        return np.zeros(table.shape[1], dtype=bool)
-    return np.array([_is_time(dtype) for dtype in table.dtypes])
-
-
 def decode(values: Array, levels: NDArray[np.object_] | None, dtype: Any) -> Any:
     """What the points of one column, of this dtype and these levels, stand for."""
     if levels is not None:
@@ -113,10 +106,9 @@ def _encode_columns(table: Table, levels: Levels) -> Iterator[Array]:
         if j in levels:
             values = pd.Index(column.astype(object), dtype=object)
             yield np.where(values.isna(), np.nan, _codes(levels[j], values))
-        elif column.dtype.kind == "M":
-            since = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
-            yield since.dt.total_seconds().to_numpy(np.float64, na_value=np.nan)
-        elif column.dtype.kind == "m":
+        elif column.dtype.kind in "mM":
+            if column.dtype.kind == "M":
+                column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
             yield column.dt.total_seconds().to_numpy(np.float64, na_value=np.nan)
         else:
             yield column.to_numpy(np.float64)
@@ -130,10 +122,6 @@ def _distinct(column: pd.Series) -> pd.Index:
             f"Column {column.name!r} cannot be compared ({error}): the argument must "
             "be made of strings, numbers or other single values."
         ) from error
-
-
-def _is_time(dtype: Any) -> bool:
-    return dtype.kind in "mM"
 
 
 def _all_numeric(table: Table) -> bool:

@@ -1,6 +1,8 @@
 """All that DFAX knows: how each feature is distributed within each class."""
 
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,24 +10,16 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from .._chunks import rows_per_chunk
-from .._inputs import take_rows
+from .._inputs import dtypes_of, take_rows
 from .._inputs.classes import class_positions, merge_classes
-from .._types import Array, Indices, Mask, Table
-from .contrast import REST, Density, contrast_scores, favoured_classes
-from .gaussian import GaussianDensity
-from .kernels import Gaussian, Sinne
-from .points import (
-    Levels,
-    Sample,
-    decode,
-    encode,
-    is_digest,
-    learn_levels,
-    time_columns,
-)
-from .sinne import SinneDensity
+from .._types import Array, Indices, Mask, Matrix, Table, issparse
+from .gaussian import Gaussian, GaussianDensity
+from .points import Levels, Sample, decode, encode, is_digest, learn_levels
+from .sinne import Sinne, SinneDensity
 
 _GRID_SIZE = 128
+# The temporaries for this many cells stay in the processor's cache.
+_BLOCK_CELLS = 2**14
 # A regressor's two classes, as the sign of a prediction's deviation from the mean.
 _SIDES = np.array([-1, 1])
 
@@ -40,13 +34,14 @@ class Profile:
     discrete: Mask  # (n_features,)
     #: The values behind the codes of each column that does not hold numbers.
     levels: Levels
-    density: Density
+    density: GaussianDensity | SinneDensity
 
     @classmethod
     def empty(cls, classes: NDArray[Any], discrete: Mask, table: Table) -> "Profile":
         """The profile of no rows, for tables like ``table``. Times are continuous."""
-        density = GaussianDensity.empty(np.zeros(len(discrete)), len(classes))
-        return cls(classes, discrete & ~time_columns(table), {}, density)
+        is_time = np.array([dtype.kind in "mM" for dtype in dtypes_of(table)])
+        density = GaussianDensity.empty(len(discrete), len(classes))
+        return cls(classes, discrete & ~is_time, {}, density)
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Profile":
@@ -81,10 +76,10 @@ class Profile:
     ) -> "Profile":
         """The profile with these rows too. Only Gaussian sums can be added to."""
         classes, sample = self._sample(table, labels, weights)
-        if not self.density.counts.any():
+        density: GaussianDensity | SinneDensity
+        if isinstance(kernel, Sinne):
             density = kernel.fit(sample, self.discrete)
         else:
-            assert isinstance(kernel, Gaussian)
             assert isinstance(self.density, GaussianDensity)
             known = class_positions(classes, self.classes, "y")
             earlier = self.density.with_classes(known, len(classes))
@@ -92,11 +87,11 @@ class Profile:
         return Profile(classes, self.discrete, sample.levels, density)
 
     def of_regressor(
-        self, kernel: Gaussian | Sinne, table: Table, predictions: Array, weights: Array
+        self, kernel: Gaussian | Sinne, table: Table, deviations: Array, weights: Array
     ) -> "Profile":
-        """Fill an empty profile with the rows predicted low and high."""
-        sides, emphasis = _split_at_mean(predictions, weights)
-        profile = replace(self, classes=_SIDES.copy())
+        """Fill an empty profile with the rows predicted below and above the mean."""
+        sides, emphasis = _split_at_mean(deviations, weights)
+        profile = Profile.empty(_SIDES.copy(), self.discrete, table)
         if isinstance(kernel, Gaussian):
             # A bandwidth describes the feature, whatever is predicted from it.
             _, sample = profile._sample(table, sides, weights)
@@ -128,15 +123,37 @@ class Profile:
         self, table: Table, targets: Indices, rivals: Indices | None, *, relative: bool
     ) -> Array:
         """Contrast each row's target with its rival, or with all other classes."""
-        if np.count_nonzero(self.density.counts) < 2:
-            return np.zeros(table.shape)
-        rivals = np.full_like(targets, REST) if rivals is None else rivals
-        points = encode(table, self.levels)
-        return contrast_scores(self.density, points, targets, rivals, relative)
+        counts, scores = self.density.counts, np.zeros(table.shape)
+        if np.count_nonzero(counts) < 2:
+            return scores
+        points, floor = encode(table, self.levels), 2 / counts.sum()
+
+        def score(row: int, features: Indices, values: Array) -> Array:
+            rival = None if rivals is None else rivals[row]
+            own, other = self.density.means(features, values, targets[row], rival)
+            return (own - other) / (own + other + floor) if relative else own - other
+
+        pairs = targets if rivals is None else targets * len(counts) + rivals
+        for pair in np.unique(pairs):
+            rows = np.flatnonzero(pairs == pair)
+            for block, cells in _map_cells(partial(score, rows[0]), points, rows):
+                scores[block] = cells
+        return scores
 
     def favoured(self, table: Table) -> Indices:
-        """The class that each row's own densities favour."""
-        return favoured_classes(self.density, encode(table, self.levels))
+        """Each row's likeliest class, were its features independent (naive Bayes)."""
+        counts, points = self.density.counts, encode(table, self.levels)
+        floor = 1 / counts.sum()
+
+        def log_density(k: int, features: Indices, values: Array) -> Array:
+            return np.log(self.density.means(features, values, k, k)[0] + floor)
+
+        rows = np.arange(points.shape[0])
+        evidence = np.full((len(rows), len(counts)), -np.inf)
+        for k in np.flatnonzero(counts).tolist():
+            for block, cells in _map_cells(partial(log_density, k), points, rows):
+                evidence[block, k] = np.log(counts[k]) + cells.sum(axis=1)
+        return evidence.argmax(axis=1)
 
     def densities(self, j: int, target: int, template: Any) -> pd.DataFrame:
         """The two means across feature j: on a grid, or at levels of dtype object."""
@@ -149,12 +166,30 @@ class Profile:
             even = numbers[0] + shares * (numbers[-1] - numbers[0])
             values = np.union1d(even, np.quantile(numbers, shares))
         own, other = self.density.means(np.full(len(values), j), values, target, None)
-        is_frame = isinstance(template, pd.DataFrame)
-        dtype = template.dtypes.iloc[j] if is_frame else template.dtype
-        shown = pd.Series(decode(values, self.levels.get(j), dtype))
+        shown = pd.Series(decode(values, self.levels.get(j), dtypes_of(template)[j]))
         shown = shown if is_grid else shown.astype(object)
         curves = pd.DataFrame({"value": shown, "target": own, "others": other})
         return curves[~shown.map(is_digest).astype(bool)].reset_index(drop=True)
+
+
+def _map_cells(
+    function: Callable[[Indices, Array], Array], points: Matrix, rows: Indices
+) -> Iterator[tuple[Indices, Array]]:
+    """Yield blocks of ``rows``, with ``function(features, values)`` of their cells."""
+    n_features = points.shape[1]
+    if issparse(points):
+        zeros = function(np.arange(n_features), np.zeros(n_features))
+        cells, stored = np.tile(zeros, (len(rows), 1)), points[rows].tocoo()
+        features = stored.col.astype(np.intp)
+        cells[stored.row, features] = function(features, stored.data)
+        yield rows, cells
+        return
+    size = min(len(rows), max(1, _BLOCK_CELLS // n_features))
+    features = np.tile(np.arange(n_features), size)
+    for start in range(0, len(rows), size):
+        block = rows[start : start + size]
+        values = points[block].ravel()
+        yield block, function(features[: len(values)], values).reshape(len(block), -1)
 
 
 def mean_prediction(predictions: Array, frequencies: Array) -> float:
@@ -164,7 +199,7 @@ def mean_prediction(predictions: Array, frequencies: Array) -> float:
     return float(np.clip(mean, seen.min(), seen.max()))
 
 
-def _split_at_mean(predictions: Array, frequencies: Array) -> tuple[Indices, Array]:
+def _split_at_mean(deviations: Array, frequencies: Array) -> tuple[Indices, Array]:
     """A regressor's rows as two classes, predicted high and low; and their weights.
 
     The deviations from the mean prediction f̄ cancel, Σ (fᵢ − f̄)₊ = Σ (f̄ − fᵢ)₊, so
@@ -174,7 +209,6 @@ def _split_at_mean(predictions: Array, frequencies: Array) -> tuple[Indices, Arr
     The weights of a side add up to its frequencies, so they still count rows, and
     predictions of 0 and 1 leave the frequencies as they were.
     """
-    deviations = predictions - mean_prediction(predictions, frequencies)
     is_high = deviations >= 0
     weights = frequencies.copy()
     for side in (is_high, ~is_high):

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from .._chunks import slices
 from .._inputs import dense, take_rows
 from .._jit import jit
+from .._parameters import draw_seed
 from .._types import Array, Indices, Mask, Matrix, Sparse, issparse
 from .points import Sample, encode
 
@@ -22,6 +23,38 @@ from .points import Sample, encode
 _CACHE_BYTES = 300e6
 _BLOCK_CELLS = 2**18
 _EPS = np.finfo(np.float64).eps
+
+
+@dataclass(frozen=True)
+class Sinne:
+    """``n_estimators`` draws of ``max_samples`` rows."""
+
+    n_estimators: int
+    max_samples: int
+    random_state: Any
+
+    def fit(self, sample: Sample, discrete: Mask) -> "SinneDensity":
+        """Draw from each group of ``sample``, and tabulate what the draws cover."""
+        rng = np.random.default_rng(draw_seed(self.random_state))
+        order = _canonical_order(sample)
+        labels, shape = sample.labels[order], (self.n_estimators, self.max_samples)
+
+        def draw_from(members: Mask) -> Indices:
+            return _draw_rows(order[members], sample.weights, shape, rng)
+
+        classes = [draw_from(labels == k) for k in range(sample.n_classes)]
+        if sample.n_classes == 2:
+            rests = classes[::-1]
+        else:
+            rests = [draw_from(labels != k) for k in range(sample.n_classes)]
+        draws = np.array(classes + rests)
+        rows, draws[draws >= 0] = np.unique(draws[draws >= 0], return_inverse=True)
+        points = encode(take_rows(sample.table, rows), sample.levels)
+        density = SinneDensity(points, draws.astype(np.int32), discrete, sample.counts)
+        if density.keeps_all_tables:
+            for group in range(len(draws)):
+                density.intervals(group)
+        return density
 
 
 @dataclass(frozen=True)
@@ -50,41 +83,15 @@ class SinneDensity:
     #: The weight of each class.
     counts: Array  # (n_classes,)
 
-    @classmethod
-    def draw(
-        cls,
-        sample: Sample,
-        discrete: Mask,
-        shape: tuple[int, int],
-        rng: np.random.Generator,
-    ) -> "SinneDensity":
-        """Make ``shape[0]`` draws of ``shape[1]`` rows from each group."""
-        order = _canonical_order(sample)
-        labels = sample.labels[order]
-
-        def draw_from(members: Mask) -> Indices:
-            return _draw_rows(order[members], sample.weights, shape, rng)
-
-        classes = [draw_from(labels == k) for k in range(sample.n_classes)]
-        if sample.n_classes == 2:
-            rests = classes[::-1]
-        else:
-            rests = [draw_from(labels != k) for k in range(sample.n_classes)]
-        draws = np.array(classes + rests)
-        rows, draws[draws >= 0] = np.unique(draws[draws >= 0], return_inverse=True)
-        points = encode(take_rows(sample.table, rows), sample.levels)
-        return cls(points, draws.astype(np.int32), discrete, sample.counts)
-
     @property
     def keeps_all_tables(self) -> bool:
         """Whether the look-up tables of all groups fit in memory together."""
         return self._capacity >= len(self.draws) or len(self.counts) == 2
 
-    def prepare(self) -> None:
-        """Build every look-up table now, if they can all be kept."""
-        if self.keeps_all_tables:
-            for group in range(len(self.draws)):
-                self._intervals(self._canonical(group))
+    def intervals(self, group: int) -> _Intervals:
+        """A group's look-up table. With two classes, the rest of one is the other."""
+        is_other = len(self.counts) == 2 and group >= 2
+        return self._tables(3 - group if is_other else group)
 
     def means(
         self, features: Indices, values: Array, target: int, versus: int | None
@@ -103,13 +110,9 @@ class SinneDensity:
         return type(self), (self.points, self.draws, self.discrete, self.counts)
 
     def _share(self, features: Indices, values: Array, group: int) -> Array:
-        table = self._intervals(self._canonical(group))
+        table = self.intervals(group)
         cover = _look_up(features, values, table.bounds, table.edges, table.cover)
         return cover / self.draws.shape[1]
-
-    def _canonical(self, group: int) -> int:
-        """With two classes, the rest of one is the other."""
-        return 3 - group if len(self.counts) == 2 and group >= 2 else group
 
     @cached_property
     def _capacity(self) -> int:
@@ -121,7 +124,7 @@ class SinneDensity:
         return max(2, int(_CACHE_BYTES / (30 * n_cells + 1)))
 
     @cached_property
-    def _intervals(self) -> Callable[[int], _Intervals]:
+    def _tables(self) -> Callable[[int], _Intervals]:
         build = partial(_tabulate, self.points, self.draws, self.discrete)
         return lru_cache(self._capacity)(build)
 
@@ -177,19 +180,12 @@ def _tabulate(
         block = dense(points[rows.ravel(), features])
         centres = np.array(block.T, order="C").reshape(-1, *rows.shape)
         centres.sort()
-        parts.append(_count_cover(centres, discrete[features]))
+        begins, ends = _merge_balls(centres, discrete[features])
+        begins.sort()
+        ends.sort()
+        parts.append(_sweep(begins, ends))
     sizes, edges, cover = map(np.concatenate, zip(*parts))
     return _Intervals(np.append(0, np.cumsum(sizes)), edges, cover)
-
-
-def _count_cover(
-    centres: Array, discrete: Mask
-) -> tuple[Indices, Array, NDArray[np.int32]]:
-    """For each feature: the number of edges, the edges, and the cover from each on."""
-    begins, ends = _merge_balls(centres, discrete)
-    begins.sort()
-    ends.sort()
-    return _sweep(begins, ends)
 
 
 @jit()
@@ -233,7 +229,7 @@ def _radius(draw: Array, i: int) -> float:
 
 @jit()
 def _sweep(begins: Array, ends: Array) -> tuple[Indices, Array, NDArray[np.int32]]:
-    """Merge each feature's sorted begins and ends into distinct edges and counts."""
+    """Merge sorted begins and ends: each feature's count of edges; edges; cover."""
     n_features, width = begins.shape
     sizes = np.zeros(n_features, dtype=np.intp)
     edges, cover = np.empty(2 * begins.size), np.empty(2 * begins.size, dtype=np.int32)

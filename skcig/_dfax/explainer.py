@@ -13,16 +13,21 @@ from .._base import BaseExplainer
 from .._chunks import map_chunks, rows_per_chunk, slices
 from .._explanation.explanation import Explanation
 from .._inputs import check_sample_weight, declared_categorical, take_rows
-from .._inputs.classes import split_target
+from .._inputs.classes import (
+    are_continuous,
+    check_predictions,
+    split_target,
+    warn_of_whole_floats,
+)
 from .._inputs.labels import by_name, check_paired
-from .._masking import Masking, Response
+from .._masking import Masking, Response, update_background
 from .._model.fitted import Calling, FittedModel
 from .._model.fitting import is_fitted
 from .._parameters import check_choice, check_jobs, check_number
 from .._storage import pack
 from .._types import Array, Indices, Table
 from .groups import Groups
-from .tables import Batch, Tables
+from .tables import Tables
 
 if TYPE_CHECKING:
     from .._density import Profile
@@ -164,7 +169,7 @@ class DFAXExplainer(BaseExplainer):
         self : DFAXExplainer
         """
         table, weights = self._start(X, y, sample_weight)
-        self._absorb(Batch(table, weights, self._callable, y, self.n_jobs))
+        self._absorb(table, y, weights)
         self._check_groups()
         return self._finish_fit()
 
@@ -201,13 +206,12 @@ class DFAXExplainer(BaseExplainer):
             self._check_model()
         else:
             table, weights = self._start(X, y, sample_weight)
-        batch = Batch(table, weights, self._callable, y, self.n_jobs)
-        if self._tables.mean is not None or batch.is_regression():
+        if self._tables.mean is not None or self._is_regression(table, y):
             raise ValueError(
                 "partial_fit needs classes, not continuous predictions: a regressor's "
                 "rows are split at their mean, which each batch would move. Call fit."
             )
-        self._absorb(batch)
+        self._absorb(table, y, weights)
         return self._finish_fit()
 
     def transform(self, X: Any) -> Array:
@@ -335,9 +339,14 @@ class DFAXExplainer(BaseExplainer):
         self._profile = Profile.empty(classes, discrete, table)
         return table, weights
 
-    def _absorb(self, batch: Batch) -> None:
+    def _is_regression(self, table: Table, y: Any) -> bool:
+        if self.estimator_ is None:
+            return are_continuous(check_predictions(y, table.shape[0]))
+        return self._model.is_regressor()
+
+    def _absorb(self, table: Table, y: Any, weights: Array) -> None:
         """Add rows to the state, which changes only once nothing can fail."""
-        from .._density import Gaussian, Sinne
+        from .._density import Gaussian, Sinne, mean_prediction
 
         names = getattr(self, "feature_names_in_", None)
         bandwidth = by_name(names, self.bandwidth, "bandwidth")
@@ -346,13 +355,29 @@ class DFAXExplainer(BaseExplainer):
             if self.kernel == "gaussian"
             else Sinne(self.n_estimators, self.max_samples, self.random_state)
         )
-        earlier, background = self._profile, self._tables.background
-        if batch.is_regression():
-            tables, profile = batch.split_values(kernel, earlier, self.target)
+        model, earlier, mean, output = self._callable, self._profile, None, None
+        is_regression = self._is_regression(table, y)
+        if model is None:
+            predictions = check_predictions(y, table.shape[0])
+            warn_of_whole_floats(predictions)
+        elif is_regression:
+            output = model.output_index(self.target)
+            predictions = model.values(table, output, self.n_jobs)
         else:
-            tables, profile = batch.add_classes(kernel, earlier, background)
+            predictions = model.labels(table, self.n_jobs)
+        if is_regression:
+            values = predictions.astype(np.float64)
+            mean = mean_prediction(values, weights)
+            profile = earlier.of_regressor(kernel, table, values - mean, weights)
+        else:
+            profile = earlier.add(kernel, table, predictions, weights)
+        rows, seen = self._tables.background, earlier.density.counts.sum()
+        if model is not None and (is_regression or model.has_probabilities):
+            rows = update_background(self._schema, rows, seen, table, weights)
+        if not is_regression:
             self.classes_ = profile.classes
-        self._tables, self._profile = tables, profile
+        self._tables = Tables(profile.to_state(), rows, mean=mean, output=output)
+        self._profile = profile
         self.__dict__.pop("feature_importances_", None)  # a batch may have changed it
         self.bandwidth_ = profile.bandwidths
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import column_or_1d
 
 from .._types import Indices
+from .._warnings import warn
 
 
 def class_positions(classes: NDArray[Any], labels: Any, name: str) -> Indices:
@@ -90,6 +91,8 @@ def check_predictions(y: Any, n_rows: int) -> NDArray[Any]:
         raise ValueError(f"X has {n_rows} rows, but y has {len(labels)}.")
     if pd.isna(labels).any():
         raise ValueError("y contains NaN. Give every row a prediction.")
+    if labels.dtype == object and "float" in pd.api.types.infer_dtype(labels):
+        labels = labels.astype(np.float64)
     if labels.dtype.kind == "f" and np.isinf(labels).any():
         raise ValueError("y contains infinity. Give every row a finite prediction.")
     return labels
@@ -98,6 +101,18 @@ def check_predictions(y: Any, n_rows: int) -> NDArray[Any]:
 def are_continuous(predictions: NDArray[Any]) -> bool:
     """Whether precomputed predictions are a regressor's: floats, not all whole."""
     return predictions.dtype.kind == "f" and (predictions != predictions.round()).any()
+
+
+def warn_of_whole_floats(y: NDArray[Any]) -> None:
+    """Two values give the same two groups either way, but more are ambiguous."""
+    is_whole = y.dtype.kind == "f" and not are_continuous(y)
+    if is_whole and (n_values := len(np.unique(y))) > 2:
+        warn(
+            f"y holds whole floats, from {y.min():g} to {y.max():g}, which are read as "
+            f"{n_values:,} classes. If they are classes, pass y.astype(int). If they "
+            "are a regressor's predictions, pass the model as estimator, or pass "
+            "y + 0.5, since a shift changes no score."
+        )
 
 
 def merge_classes(classes: NDArray[Any], labels: NDArray[Any]) -> NDArray[Any]:

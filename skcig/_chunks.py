@@ -1,11 +1,11 @@
 """Work on rows in bounded chunks, on threads or a cluster, with a progress bar."""
 
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from functools import partial
 from math import ceil, inf
+from threading import Event, Lock, local
 from typing import Any, TypeVar
 
 from joblib.parallel import get_active_backend
@@ -41,10 +41,10 @@ class _Meter:
     done: float = 0.0
 
 
-class _Job(threading.local):
+class _Job(local):
     """In a thread, the signal that its caller was interrupted, and its progress."""
 
-    abandoned = threading.Event()
+    abandoned = Event()
     meter: _Meter | None = None
 
 
@@ -100,16 +100,30 @@ def map_chunks(
     n_jobs = (default_jobs or 1) if n_jobs is None else n_jobs
     n_workers = min(backend.effective_n_jobs(n_jobs), n_rows)
     size = min(size, ceil(n_rows / max(n_workers, _PROGRESS_TICKS if verbose else 1)))
+    is_local = n_workers == 1 or getattr(backend, "supports_sharedmem", False)
 
     def run(function: Callable[..., T]) -> Iterator[tuple[slice, T]]:
         if n_workers == 1:
-            return _run(function, tables, size)
-        return _run_parallel(function, tables, size, backend, n_jobs, n_workers)
+            yield from _run(function, tables, size)
+            return
+        abandoned = Event()
+        # Bound into the task, the rows stay with a scheduler that can send them again.
+        # As arguments, Dask would keep them on a worker that may be lost.
+        shares = (
+            partial(_run, function, _take(tables, rows), size, rows.start)
+            for rows in slices(n_rows, size if is_local else ceil(n_rows / n_workers))
+        )
+        signal = abandoned if is_local else None
+        tasks = (delayed(partial(_finish, share, signal))() for share in shares)
+        streams = getattr(backend, "supports_return_generator", False)
+        return_as = "generator" if streams else "list"
+        try:
+            for batch in Parallel(n_jobs, prefer="threads", return_as=return_as)(tasks):
+                yield from batch
+        finally:
+            abandoned.set()
 
-    if not verbose:
-        return run(function)
-    is_local = n_workers == 1 or getattr(backend, "supports_sharedmem", False)
-    return _with_progress(run, function, n_rows, is_local)
+    return _with_progress(run, function, n_rows, is_local) if verbose else run(function)
 
 
 def _take(tables: Sequence[Any], rows: slice) -> list[Any]:
@@ -125,50 +139,11 @@ def _run(
         yield slice(start + rows.start, start + rows.stop), result
 
 
-def _run_parallel(
-    function: Callable[..., T],
-    tables: Sequence[Any],
-    size: int,
-    backend: Any,
-    n_jobs: int,
-    n_workers: int,
-) -> Iterator[tuple[slice, T]]:
-    n_rows, local = tables[0].shape[0], getattr(backend, "supports_sharedmem", False)
-    abandoned = threading.Event()
-    # Bound into the task, the rows stay with a scheduler that can send them again. As
-    # arguments, Dask would keep them on a worker that may be lost.
-    tasks = (
-        partial(
-            _run_share,
-            function,
-            _take(tables, rows),
-            size,
-            rows.start,
-            abandoned if local else None,
-        )
-        for rows in slices(n_rows, size if local else ceil(n_rows / n_workers))
-    )
-    streams = getattr(backend, "supports_return_generator", False)
-    parallel = Parallel(
-        n_jobs, prefer="threads", return_as="generator" if streams else "list"
-    )
-    try:
-        for batch in parallel(delayed(task)() for task in tasks):
-            yield from batch
-    finally:
-        abandoned.set()
-
-
-def _run_share(
-    function: Callable[..., T],
-    tables: Sequence[Any],
-    size: int,
-    start: int,
-    abandoned: threading.Event | None,
-) -> list[tuple[slice, T]]:
+def _finish(run: Callable[[], Iterator[T]], abandoned: Event | None) -> list[T]:
+    """All of a worker's share, unless its caller abandons it."""
     outer, _job.abandoned = _job.abandoned, abandoned or _job.abandoned
     try:
-        return list(_run(function, tables, size, start))
+        return list(run())
     finally:
         _job.abandoned = outer
 
@@ -183,7 +158,7 @@ def _with_progress(
     from tqdm.auto import tqdm
 
     meters: list[_Meter] = []
-    lock, n_returned = threading.Lock(), 0
+    lock, n_returned = Lock(), 0
 
     def show() -> None:
         with lock:

@@ -81,7 +81,7 @@ class Masking:
         """Each row's response for its target, at each step."""
         parts = [
             self._trace(
-                take_rows(table, r), _ranks(attributions[r]), targets[r], insert
+                take_rows(table, r), ranks_of(attributions[r]), targets[r], insert
             )
             for r in slices(table.shape[0], rows_per_chunk(table.shape[1]))
         ]
@@ -131,7 +131,7 @@ def _thin(table: Table, weights: Array) -> Table:
     return take_rows(table, np.searchsorted(ends[:-1], places * ends[-1], side="right"))
 
 
-def _ranks(attributions: Matrix) -> Indices:
+def ranks_of(attributions: Matrix) -> Indices:
     """0 for each row's largest attribution. A tie goes to the earlier column."""
     order = np.argsort(-dense(attributions), axis=1, kind="stable")
     ranks = np.empty_like(order)

@@ -9,8 +9,9 @@ import pandas as pd
 from .._chunks import rows_per_chunk, slices
 from .._inputs import dense
 from .._inputs.labels import check_paired
+from .._masking import ranks_of
 from .._parameters import check_number
-from .._types import Array, Mask, issparse
+from .._types import Array, issparse
 from ._given import names_of, rows_of, values_of
 
 
@@ -107,12 +108,6 @@ def _cosines(x: Array, y: Array) -> Array:
 
 
 def _overlaps(x: Array, y: Array, k: int) -> Array:
-    def top(values: Array) -> Mask:
-        chosen = np.zeros(values.shape, dtype=bool)
-        largest = np.argsort(-np.abs(values), axis=1, kind="stable")[:, :k]
-        np.put_along_axis(chosen, largest, True, axis=1)
-        return chosen & (values != 0)
-
-    ours, theirs = top(x), top(y)
+    ours, theirs = ((ranks_of(np.abs(each)) < k) & (each != 0) for each in (x, y))
     size = np.maximum(ours.sum(axis=1), theirs.sum(axis=1))
     return np.where(size > 0, (ours & theirs).sum(axis=1) / np.maximum(size, 1), 1.0)

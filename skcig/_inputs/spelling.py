@@ -9,7 +9,7 @@ import pandas as pd
 
 from .._types import Table
 from .._warnings import warn
-from .tables import take_columns
+from .tables import dtypes_of, take_columns
 
 _MOST_LEVELS = 10_000  # a column with more is free text, or an identifier
 _FEW_ROWS = 256
@@ -17,12 +17,7 @@ _FEW_ROWS = 256
 
 def text_levels(table: Table) -> dict[int, list[str]]:
     """The distinct texts of each column that has a limited number."""
-    dtypes = (
-        table.dtypes
-        if isinstance(table, pd.DataFrame)
-        else [table.dtype] * table.shape[1]
-    )
-    columns = [j for j, dtype in enumerate(dtypes) if dtype.kind == "O"]
+    columns = [j for j, dtype in enumerate(dtypes_of(table)) if dtype.kind == "O"]
     found = zip(columns, _texts(table, columns))
     return {j: sorted(texts) for j, texts in found if 0 < len(texts) <= _MOST_LEVELS}
 
@@ -35,15 +30,12 @@ def warn_of_misspellings(
     for (j, levels), texts in zip(known.items(), _texts(table, list(known))):
         if new := sorted(texts - levels):
             spellings = {_plain(level): level for level in levels}
-            pairs = [
-                (text, spellings[_plain(text)])
-                for text in new
-                if _plain(text) in spellings
-            ]
-            examples += [
-                f"column {names[j]!r} has {a!r} where fit saw {b!r}"
-                for a, b in pairs[:3]
-            ]
+            alike = [text for text in new if _plain(text) in spellings]
+            for text in alike[:3]:
+                level = spellings[_plain(text)]
+                examples.append(
+                    f"column {names[j]!r} has {text!r} where fit saw {level!r}"
+                )
     if examples:
         warn(
             "X has levels that differ only in case or spaces: "
@@ -79,10 +71,5 @@ def _texts(table: Table, columns: list[int]) -> Iterator[set[str]]:
         table = table.to_numpy(object)
     for j in columns:
         values = take_columns(table, j)
-        if values.dtype != object:
-            values = pd.unique(values)
-        yield {
-            value
-            for value in np.asarray(values, dtype=object)
-            if isinstance(value, str)
-        }
+        values = values if values.dtype == object else pd.unique(values)
+        yield {value for value in np.asarray(values, object) if isinstance(value, str)}

@@ -105,7 +105,8 @@ def numeric_blocks(table: Table, columns: Indices) -> Iterator[tuple[Indices, Ar
     size = max(_BLOCK // max(table.shape[0], 1), 1)
     for start in range(0, len(columns), size):
         some = columns[start : start + size]
-        block = table if len(some) == table.shape[1] else take_columns(table, some)
+        # For a few rows of a frame, `take` has half the overhead of `iloc`.
+        block = table if len(some) == table.shape[1] else table.take(some, axis=1)
         yield some, np.asarray(block, dtype=np.float64)
 
 
@@ -125,14 +126,9 @@ def infinite_columns(table: Table) -> Indices:
         blocks = numeric_blocks(table, floats)
         found = [some[np.isinf(values).any(axis=0)] for some, values in blocks]
         return np.concatenate([floats[:0], *found])
-    elif is_numeric(table.dtype):
-        return np.flatnonzero(np.isinf(table).any(axis=0))
-    return np.flatnonzero(
-        [
-            c.dtype.kind == "f" and np.isinf(c.to_numpy()).any()
-            for c in columns_of(table)
-        ]
-    )
+    if table.dtype == object:
+        return infinite_columns(pd.concat(columns_of(table), axis=1))
+    return np.flatnonzero(np.isinf(table).any(axis=0))
 
 
 def clean_column(column: pd.Series) -> pd.Series:

@@ -6,6 +6,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from .._types import Mask, Table
 from .tables import clean_column, is_numeric
@@ -25,10 +26,8 @@ def cast(
     Text takes ``missing`` for its missing values.
     """
     if is_numeric(dtype):
-        numbers = to_numbers(column, name)
-        with np.errstate(invalid="ignore", over="ignore"):
-            narrowed = numbers.to_numpy().astype(dtype)
-        return numbers.astype(dtype) if (narrowed == numbers).all() else numbers
+        numbers = narrowed(to_numbers(column, name).to_numpy(), dtype)
+        return pd.Series(numbers, column.index, name=column.name)
     if isinstance(dtype, pd.CategoricalDtype):
         _check_kind(column, dtype.categories, name)
         if isinstance(column.dtype, pd.CategoricalDtype):
@@ -47,6 +46,13 @@ def cast(
     else:
         missing = None
     return column.astype(object).where(column.notna(), missing).astype(dtype)
+
+
+def narrowed(numbers: NDArray[Any], dtype: Any) -> NDArray[Any]:
+    """The numbers in this dtype, or as they are if it would change any."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        converted = numbers.astype(dtype)
+    return converted if (converted == numbers).all() else numbers
 
 
 def _check_kind(column: pd.Series, levels: pd.Index, name: str) -> None:
@@ -75,19 +81,14 @@ def _to_times(column: pd.Series, dtype: Any, name: str) -> pd.Series:
         if times.notna().any() and str(times.dt.tz) != str(zone):
             raise ValueError(f"its time zone is {times.dt.tz}, not {zone}")
     except (TypeError, ValueError) as error:
+        cause = str(error).splitlines()[0].partition(". ")[0].rstrip(".")
         raise ValueError(
             f"Column {name!r} held dates in fit; convert it with pd.to_datetime. "
-            f"Now {_first_sentence(error)}."
+            f"Now {cause}."
         ) from error
-    return (
-        times.astype(dtype)
-        if zone is None or times.dt.tz
-        else times.dt.tz_localize(zone)
-    )
-
-
-def _first_sentence(error: Exception) -> str:
-    return str(error).splitlines()[0].partition(". ")[0].rstrip(".")
+    if zone is not None and times.dt.tz is None:  # all are missing
+        return times.dt.tz_localize(zone)
+    return times.astype(dtype)
 
 
 def to_numbers(column: pd.Series, name: str) -> pd.Series:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from .._types import Array, Indices, Mask, Matrix, Table, issparse
+from .dtypes import narrowed
 from .schema import Schema
 from .tables import columns_of, dtypes_of, is_numeric
 
@@ -97,27 +98,24 @@ class Encoding:
             return type(template)((matrix.data, *indices), matrix.shape)
         if not self.schema.is_frame:
             if self.levels:
-                columns = [self._values(matrix, j) for j in range(matrix.shape[1])]
-                matrix = np.column_stack(columns)
+                points, matrix = matrix, matrix.astype(object, order="C")
+                for j in self.levels:
+                    matrix[:, j] = self._lookup(j)[_codes(points[:, j])]
             elif whole.all():
-                matrix = _restore(matrix, template.dtype)
+                matrix = narrowed(matrix, template.dtype)
             return self.schema.native(matrix)
         if not self.levels and not whole.any():
             return self.schema.native(pd.DataFrame(matrix, columns=template.columns))
         matrix = np.array(matrix, order="F")
-        frame = pd.DataFrame(
-            {
-                j: self._column(matrix, j, dtype, whole[j])
-                for j, dtype in enumerate(template.dtypes)
-            },
-            copy=False,
-        )
+        dtypes = enumerate(template.dtypes)
+        columns = {j: self._column(matrix, j, dtype, whole[j]) for j, dtype in dtypes}
+        frame = pd.DataFrame(columns, copy=False)
         frame.columns = template.columns
         return self.schema.native(frame)
 
     def _column(self, matrix: Matrix, j: int, dtype: Any, whole: bool) -> Any:
         if j not in self.levels:
-            return _restore(matrix[:, j], dtype) if whole else matrix[:, j]
+            return narrowed(matrix[:, j], dtype) if whole else matrix[:, j]
         if isinstance(dtype, pd.CategoricalDtype):
             if len(self.levels[j]) > len(dtype.categories):
                 dtype = pd.CategoricalDtype(self.levels[j].tolist(), dtype.ordered)
@@ -126,11 +124,6 @@ class Encoding:
             )
         levels = pd.Series(self._lookup(j), dtype=dtype)
         return levels.take(_codes(matrix[:, j])).reset_index(drop=True)
-
-    def _values(self, matrix: Matrix, j: int) -> NDArray[np.object_]:
-        if j in self.levels:
-            return self._lookup(j)[_codes(matrix[:, j])]
-        return matrix[:, j].astype(object)
 
     def _lookup(self, j: int) -> NDArray[np.object_]:
         """The levels of column ``j``, then its missing value, whose code is -1."""
@@ -141,9 +134,3 @@ class Encoding:
 
 def _codes(values: Array) -> Indices:
     return np.where(np.isnan(values), -1, values).astype(np.intp)
-
-
-def _restore(values: Array, dtype: Any) -> NDArray[Any]:
-    with np.errstate(invalid="ignore"):
-        narrowed = values.astype(dtype)
-    return narrowed if (narrowed == values).all() else values

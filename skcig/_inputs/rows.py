@@ -72,7 +72,7 @@ def distinct_rows(
     that of a hash which ignores the columns' order and precision. Where that ties, the
     model's ``outputs``, of shape (n,), decide.
     """
-    identity, rank = _sparse_hashes(table) if issparse(table) else _hashes(table)
+    identity, rank = _hashes(table)
     _, first, inverse = np.unique(identity, return_index=True, return_inverse=True)
     order = np.lexsort((outputs[first].astype(np.float32), rank[first]))
     return first[order], np.bincount(inverse, weights)[order]
@@ -82,11 +82,13 @@ def digest_of(table: Table, weights: Array) -> str:
     """Equal for the same weighted rows, in any order of rows or of named columns."""
     if isinstance(table, pd.DataFrame):
         table = take_columns(table, np.argsort(table.columns.map(str)))
-    rows = (_sparse_hashes(table) if issparse(table) else _hashes(table))[0]
+    rows, _ = _hashes(table)
     return f"{hash_array(rows + _hash(weights.astype(np.float32))).sum():016x}"
 
 
 def _hashes(table: Table) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
+    if issparse(table):
+        return _sparse_hashes(table)
     identity, rank = np.zeros((2, table.shape[0]), dtype=np.uint64)
     is_number = np.array([is_numeric(dtype) for dtype in dtypes_of(table)])
     for columns, values in numeric_blocks(table, np.flatnonzero(is_number)):

@@ -129,13 +129,13 @@ class Schema:
         if self.bundle is not None and isinstance(X, tuple | Mapping):
             X = self.bundle.flatten(X)[0]
         table = as_table(X)
-        if table.ndim > 2 and table.shape[1:] == self.row_shape:
-            table = table.reshape(len(table), int(np.prod(self.row_shape)))
         if table.ndim > 2:
-            raise ValueError(
-                f"The rows of X have shape {table.shape[1:]}, but fit saw "
-                f"{self.row_shape}."
-            )
+            if table.shape[1:] != self.row_shape:
+                raise ValueError(
+                    f"The rows of X have shape {table.shape[1:]}, but fit saw "
+                    f"{self.row_shape}."
+                )
+            table = table.reshape(len(table), prod(self.row_shape))
         _check_shape(table, documents=self.is_documents)
         return table
 
@@ -171,16 +171,13 @@ class Schema:
         if self.is_documents:
             return table
         if self.is_sparse:
-            table = self._as_sparse(table)
+            numbers = table if issparse(table) else np.asarray(table, dtype=np.float64)
+            table = type(self.template)(numbers)
+        elif self.is_frame:
+            keep_missing = isinstance(source, pd.DataFrame | pd.Series)
+            table = self._as_frame(dense(table), keep_missing)
         else:
-            table = dense(table)
-            table = (
-                self._as_frame(
-                    table, keep_missing=isinstance(source, pd.DataFrame | pd.Series)
-                )
-                if self.is_frame
-                else self._as_array(table)
-            )
+            table = self._as_array(dense(table))
         self._check_finite(table)
         return table
 
@@ -271,11 +268,6 @@ class Schema:
             f"X lacks the columns {missing.tolist()}, which fit saw.{hint}"
         )
 
-    def _as_sparse(self, table: Table) -> Table:
-        if not issparse(table):
-            table = np.asarray(table, dtype=np.float64)
-        return type(self.template)(table)
-
     def _as_array(self, table: Table) -> Table:
         if not is_numeric(self.template.dtype):
             return np.asarray(table, dtype=object)
@@ -312,11 +304,8 @@ class Schema:
         return list(self.template.dtypes)
 
     def _check_finite(self, table: Table) -> None:
-        if (
-            self.finite
-            and self.row_shape
-            and (infinite := infinite_columns(table)).size
-        ):
+        is_checked = self.finite and not self.is_documents
+        if is_checked and len(infinite := infinite_columns(table)):
             raise ValueError(
                 f"X contains infinity in the columns {self.names[infinite].tolist()}. "
                 "Replace it with a finite value or NaN."

@@ -62,7 +62,7 @@ def explain(
     check_is_fitted(explainer)
     schema = _input_schema(steps[0], X)
     table, single = schema.arrange(X)
-    features = run_steps(steps, X if _is_usable(X, table) else _named(table, schema))
+    features = run_steps(steps, _for_steps(X, table, schema))
     for name, labels in () if single else (("target", target), ("versus", versus)):
         check_paired(X, labels, name)
     # The steps may have dropped the labels, or made up others.
@@ -75,8 +75,11 @@ def explain(
         explanation = replace(explanation, documents=table)
     if not hasattr(explainer, "feature_names_in_") and (names := _names_out(steps)):
         explanation = replace(explanation, feature_names=np.array(names, dtype=object))
-    if isinstance(table, pd.DataFrame) and isinstance(explanation.data, np.ndarray):
-        explanation = _with_index(explanation, table.index)
+    data = explanation.data
+    if isinstance(table, pd.DataFrame) and type(data) is np.ndarray and data.ndim == 2:
+        # Keep the user's row labels, which steps that return arrays have dropped.
+        data = pd.DataFrame(data, table.index, explanation.feature_names)
+        explanation = replace(explanation, data=data)
     return explanation._of_rows(X, single)
 
 
@@ -112,11 +115,8 @@ def cross_val_explain(
     """
     inner = explainer
     while not isinstance(inner, BaseExplainer):  # it is unfitted, and so not opened
-        inner = (
-            inner[-1]
-            if isinstance(inner, Pipeline)
-            else getattr(inner, "estimator", None)
-        )
+        is_pipeline = isinstance(inner, Pipeline)
+        inner = inner[-1] if is_pipeline else getattr(inner, "estimator", None)
         if inner is None:
             raise TypeError(f"There is no explainer in {explainer!r}.")
     if inner.estimator is not None and is_fitted(inner.estimator):
@@ -126,9 +126,7 @@ def cross_val_explain(
         )
     check_paired(X, y, "y")
     check_paired(X, groups, "groups")
-    rows, outcomes = (
-        each if hasattr(each, "shape") else _as_rows(each) for each in (X, y)
-    )
+    rows, outcomes = _as_rows(X), _as_rows(y)
     stratifies = inner.estimator is None or is_classifier(inner.estimator)
     folds = list(check_cv(cv, y, classifier=stratifies).split(rows, y, groups))
     order = np.concatenate([test for _, test in folds])
@@ -144,16 +142,15 @@ def cross_val_explain(
 
 
 def _as_rows(items: Any) -> Any:
-    """A list of labels keeps its integers, which a table would make floats."""
-    return (
-        np.asarray(items)
-        if np.ndim(items) == 1 and np.isscalar(items[0])
-        else as_table(items)
-    )
+    """Something whose rows can be taken by position."""
+    if hasattr(items, "shape"):
+        return items.tocsr() if issparse(items) else items
+    # A list of labels keeps its integers, which a table would make floats.
+    is_flat = np.ndim(items) == 1 and np.isscalar(items[0])
+    return np.asarray(items) if is_flat else as_table(items)
 
 
 def _take(rows: Any, positions: Indices) -> Any:
-    rows = rows.tocsr() if issparse(rows) else rows
     return getattr(rows, "iloc", rows)[positions]
 
 
@@ -177,36 +174,21 @@ def _input_schema(first: Any, X: Any) -> Schema:
         template = pd.DataFrame(columns=first.feature_names_in_)
     elif hasattr(first, "n_features_in_"):
         template = np.empty((0, first.n_features_in_))
-    elif isinstance(X, str | bytes) or is_documents(as_table(_listed(X))):
+    elif isinstance(X, str | bytes):
         return Schema.of_documents()
     else:
-        table = as_table(_listed(X))
-        is_row = isinstance(X, pd.Series)
-        template = pd.DataFrame(columns=X.index) if is_row else table[:0]
-        template = template if template.ndim > 1 else np.empty((0, len(table)))
+        is_record = isinstance(X, dict) and not any(map(np.ndim, X.values()))
+        if is_documents(table := as_table([X] if is_record else X)):
+            return Schema.of_documents()
+        template = pd.DataFrame(columns=X.index) if isinstance(X, pd.Series) else table
+        template = template[:0] if template.ndim > 1 else np.empty((0, len(table)))
     return Schema(template, template.shape[1:])
 
 
-def _listed(X: Any) -> Any:
-    """A dict of single values as a table of one row."""
-    is_row = isinstance(X, dict) and not any(map(np.ndim, X.values()))
-    return [X] if is_row else X
-
-
-def _with_index(explanation: Explanation, index: pd.Index) -> Explanation:
-    """Keep the user's row labels, which steps that return arrays have dropped."""
-    if explanation.data.ndim != 2:
-        return explanation
-    data = pd.DataFrame(explanation.data, index, explanation.feature_names)
-    return replace(explanation, data=data)
-
-
-def _is_usable(X: Any, table: pd.DataFrame) -> bool:
-    """Whether ``X`` is a frame that the steps can have as it is, polars or not."""
-    return hasattr(X, "columns") and list(X.columns) == list(table.columns)
-
-
-def _named(table: Table, schema: Schema) -> Table:
+def _for_steps(X: Any, table: Table, schema: Schema) -> Any:
+    """A frame with the right columns as it is, polars or not; else its table."""
+    if isinstance(table, pd.DataFrame):
+        return X if list(getattr(X, "columns", ())) == list(table.columns) else table
     if schema.is_frame and isinstance(table, np.ndarray):
         return pd.DataFrame(table, columns=schema.template.columns).infer_objects()
     return table

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._model.library import SIDES
 from . import _cells, _words
 from ._view import Viewable
 
@@ -29,18 +30,37 @@ def shaded_words(
     text = text.decode(errors="replace") if type(text) is bytes else text
     if limit is not None and len(text) > limit:
         text = text[:limit] + "…"
-    if row._word_ends is not None:
-        words = map(ShadedWord._make, _words.spelled(row))
-        return text, [word for word in words if word.end <= (limit or len(text))]
-    found = list(_WORD.finditer(text))
-    shares = _word_shares([word.group() for word in found], row)
-    return text, [ShadedWord(*word.span(), share) for word, share in zip(found, shares)]
+    if row._word_ends is None:
+        found = list(_WORD.finditer(text))
+        shares = _word_shares([word.group() for word in found], row)
+        return text, [ShadedWord(*w.span(), share) for w, share in zip(found, shares)]
+    words = [
+        ShadedWord(*w) for w in _words.spelled(row) if w[1] <= (limit or len(text))
+    ]
+    names = row.feature_names[_words.in_order(row._word_ends)][: len(words)]
+    n_first = sum(not name.startswith(f"{SIDES[1]}: ") for name in names)
+    if n_first < len(words):  # a pair, whose second text starts on a line of its own
+        second = text.rfind("\n", 0, words[n_first].start) + 1
+        text, words = _labelled(text, words, second, SIDES[1])
+        text, words = _labelled(text, words, 0, SIDES[0])
+    return text, words
 
 
 def unshaded(row: Viewable, words: list[ShadedWord]) -> float:
     """The attribution that is on none of these words, such as that of absent terms."""
     rest = row.values.sum() - sum(word.share for word in words)
     return rest if abs(rest) > 1e-9 * np.abs(row.values).sum() else 0.0
+
+
+def _labelled(
+    text: str, words: list[ShadedWord], at: int, side: str
+) -> tuple[str, list[ShadedWord]]:
+    """Insert the name of a side, as a word with no share."""
+    n = len(label := f"[{side}] ")
+    before = [word for word in words if word.start < at]
+    after = [ShadedWord(a + n, b + n, share) for a, b, share in words if a >= at]
+    inserted = ShadedWord(at, at + n - 1, 0.0)
+    return text[:at] + label + text[at:], [*before, inserted, *after]
 
 
 def _word_shares(words: list[str], row: Viewable) -> np.ndarray:

@@ -63,8 +63,8 @@ def test_groups_and_means_have_a_name_but_no_value():
 
 def test_terms_are_present_or_absent_and_a_word_stands_for_all_its_uses():
     assert texts(LAYOUTS["csr_matrix"]()[0]) == ['"debt" is absent', '"age" is present']
-    words = WordTable(["no no fun"], [np.array([[0, 2], [3, 5], [6, 9]])])
-    values, documents = words.of([[1.0, 3, 2]]), np.array(["no no fun"], object)
+    words = WordTable(["no no fun"], [np.array([[0, 0, 2], [0, 3, 5], [0, 6, 9]])])
+    values, documents = np.array([[1.0, 3, 2]]), words.documents
     text = additive(
         values, None, words.names, documents=documents, _word_ends=words.ends
     )

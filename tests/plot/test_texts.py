@@ -1,6 +1,7 @@
 """Shaded words, in plot.text and in shap's text plot."""
 
 import re
+from dataclasses import replace
 from itertools import combinations
 
 import matplotlib.pyplot as plt
@@ -11,7 +12,7 @@ from numpy.testing import assert_allclose
 
 from skcig import Explanation, plot
 from tests.explanation.test_explanation import FRAME, VALUES, additive
-from tests.explanation.test_views import explain_text
+from tests.explanation.test_views import explain_text, highlights, parse
 from tests.plot.test_explanations import texts
 
 TERMS = explain_text("Good, so good: not bad", {"good": 4.0, "bad": -1.0, "absent": 9})
@@ -55,6 +56,18 @@ def test_what_is_not_shown_is_added_up_in_a_note():
     rest = 4 * (200 - len(ax.texts))
     assert ax.get_xlabel().endswith(f"goes on; terms that are not shown add +{rest}.00")
     assert plot.text(TERMS).get_xlabel() == "terms that are not shown add +9.00"
+
+
+def test_every_view_names_the_sides_of_a_pair():
+    row = by_word("so\nfine\nno way")[0]
+    names = ["text: so", "text: fine", "text_pair: no", "text_pair: way"]
+    row = replace(row, feature_names=names)
+    ax, converted = plot.text(row), row.to_shap()
+    assert texts(ax.texts) == ["[text]", "so", "fine", "[text_pair]", "no", "way"]
+    assert list(converted.feature_names) == texts(ax.texts)
+    assert list(converted.values) == [0, 2, 4, 0, 2, -3]
+    assert highlights(row) == [("so", 2), ("fine", 4), ("no", 2), ("way", -3)]
+    assert "[text] so\nfine\n[text_pair] no way" in "".join(parse(row).itertext())
 
 
 def test_a_table_is_refused():

@@ -14,7 +14,6 @@ from ._attribution.context import Context
 from ._attribution.neutral import Neutrality, Population, warn_if_not_neutral
 from ._attribution.own import OwnBaselines, fixed_columns, image_columns
 from ._inputs import take_rows
-from ._inputs.mixing import with_columns
 from ._parameters import check_choice, check_columns
 from ._types import Array, Mask, Table
 from ._warnings import warn
@@ -174,7 +173,7 @@ class IGExplainer(WordExplainer):
             return []
         if (bundle := self._schema.bundle) is None:
             return list(self._schema.names[own.fixed])
-        cells = self._schema.names[own.fixed & ~bundle.columns(bundle.fixed)]
+        cells = self._schema.names[own.fixed & ~bundle.fixed_columns]
         return [*(bundle.stems[i] for i in bundle.fixed), *cells]
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> "IGExplainer":
@@ -236,7 +235,7 @@ class IGExplainer(WordExplainer):
                 with suppress(ValueError):
                     both = np.vstack([counted, self._given_rows()])
                     fixed &= fixed_columns(self.fixed, schema, both, self.estimator_)
-            bundle = replace(schema.bundle, fixed=schema.bundle.inputs_within(fixed))
+            bundle = schema.bundle.holding(fixed, np.asarray(counted), self.estimator_)
             schema = replace(schema, bundle=bundle)
             self._features = replace(self._features, schema=schema)
         blurred = image_columns(schema) if self._baseline_is("blur") else False
@@ -260,6 +259,8 @@ class IGExplainer(WordExplainer):
             weights = fit.solution.weights
         discrete = route.discrete | self._model.integers
         mean = mean_row(self._schema, training.table, weights, discrete)
+        if self._schema.bundle is not None:  # each row brings its own padding
+            mean = self._schema.bundle.unmarked(np.asarray(mean))
         if self.baseline != "neutral_point":
             return mean
         return closest_neutral_row(route, training, mean, neutral, discrete | fixed)
@@ -275,9 +276,9 @@ class IGExplainer(WordExplainer):
     def _scored(self, rows: Table, own: OwnBaselines) -> Population:
         """Baselines of equal weight, with the model read again if they need it."""
         n, route = rows.shape[0], self._route
-        if own.fixed.any():  # the model must be able to take the placeholders
-            first = take_rows(self._features.sample, np.zeros(n, dtype=np.intp))
-            rows = with_columns(rows, first, own.fixed)
+        rows = own.with_placeholders(
+            self._schema, rows, take_rows(self._model.sample, [0])
+        )
         self._route = revised(route, rows)
         if self._route.part.is_black_box and not route.part.is_black_box:
             report(self._route)
@@ -286,7 +287,7 @@ class IGExplainer(WordExplainer):
     def _with_fixed(self, before: Table, after: Table) -> Table:
         if (own := self._reference.own) is None or not own.fixed.any():
             return before
-        starts = with_columns(before, after, own.fixed)
+        starts = own.held(self._schema, before, after)
         is_auto = isinstance(self.fixed, str) and self.fixed == "auto"
         if is_auto and (own.kinds(starts) != own.kinds(before)).any():
             warn(

@@ -22,7 +22,7 @@ from ._chunks import map_chunks, rows_per_chunk
 from ._explanation._lines import check_size
 from ._explanation.explanation import Explanation
 from ._explanation.interactions import Interactions
-from ._inputs import Schema, check_sample_weight, dense
+from ._inputs import Schema, check_sample_weight, dense, digest_of
 from ._inputs.labels import by_name, check_paired
 from ._model.features import Rows
 from ._path_state import PathState
@@ -314,17 +314,11 @@ class PathExplainer(PathState):
 
     def _warn_if_own_baseline(self, table: Table) -> None:
         """Fitted on the one row that it explains, an explainer can only give zeros."""
-        own, is_given = (
-            self._reference.own,
-            not isinstance(getattr(self, "baseline", ""), str),
-        )
-        is_learned = not is_given and (own is None or not own.blurred.any())
-        is_lone = self._model.sample.shape[0] == table.shape[0] == 1
-        if (
-            is_lone
-            and is_learned
-            and self._digest_of(table, np.ones(1)) == self._digest
-        ):
+        baseline, seen = getattr(self, "baseline", "auto"), self._model.sample
+        is_learned = isinstance(baseline, str) and baseline not in ("zeros", "blur")
+        if not (is_learned and seen.shape[0] == table.shape[0] == 1):
+            return
+        if digest_of(table, np.ones(1)) == digest_of(seen, np.ones(1)):
             warn(
                 "fit saw only this row, which is therefore its own baseline, and every "
                 "attribution is 0. Fit on many rows, or give IGExplainer a baseline, "

@@ -206,12 +206,10 @@ class PathState(BaseExplainer):
 
     @cached_property
     def _digest(self) -> str:
-        return self._digest_of(self._attributor.baselines.table, self.baseline_weights_)
-
-    def _digest_of(self, baselines: Table, weights: Array) -> str:
+        table, weights = self._attributor.baselines.table, self.baseline_weights_
         if (own := self._reference.own) is None:
-            return digest_of(baselines, weights)
-        return own.digest(self._schema, baselines, weights)
+            return digest_of(table, weights)
+        return own.digest(self._schema, table, weights)
 
     def _unfitted_twin(self, estimator: Any) -> Any:
         """A clone for another model, whose ``output`` names this one's quantity."""

@@ -44,7 +44,25 @@ class OwnBaselines:
         starts, ends = take_rows(baselines, baseline), take_rows(table, row)
         if self.blurred.any():
             starts = np.where(self.blurred, _blurred(schema, ends), starts)
-        return with_columns(starts, ends, self.fixed)
+        return self.held(schema, starts, ends)
+
+    def held(self, schema: Schema, starts: Table, ends: Table) -> Table:
+        """Each start, with the fixed columns of the end at the same position."""
+        starts = with_columns(starts, ends, self.fixed)
+        if (bundle := schema.bundle) is None:
+            return starts
+        return bundle.joined(bundle.framed(bundle.split(starts)))
+
+    def with_placeholders(self, schema: Schema, baselines: Table, row: Table) -> Table:
+        """Baselines whose fixed columns the model can take, as those of a real row."""
+        if not self.fixed.any():
+            return baselines
+        if (
+            bundle := schema.bundle
+        ) and bundle.tokens:  # no padding may replace a token
+            row = np.where(bundle.columns([bundle.tokens.mask]), 1, row)
+        rows = take_rows(row, np.zeros(baselines.shape[0], dtype=np.intp))
+        return self.held(schema, baselines, rows)
 
     def digest(self, schema: Schema, baselines: Table, weights: Array) -> str:
         """Equal for explainers that give each row the same baselines."""

@@ -3,7 +3,7 @@
 import inspect
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 from typing import Any
@@ -12,9 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._storage import record
-from .._types import Array, Mask, issparse
+from .._types import Array, Indices, Mask, issparse
 from .axes import cell_names
 from .tables import as_table, dense, is_numeric, is_tensor
+from .tokens import Tokens
 
 # Hugging Face's names for what says how to read the tokens, and is no feature.
 _MASKS = ("attention_mask", "token_type_ids", "position_ids")
@@ -34,12 +35,15 @@ class Bundle:
     dtypes : list of str
     fixed : sequence of int
         The inputs that never move along a path, and so need no gradient.
+    tokens : Tokens or None
+        If one of those is an attention mask, the tokens that stay with it.
     """
 
     keys: list[Any] | None
     shapes: list[tuple[int, ...]]
     dtypes: list[str]
     fixed: Sequence[int] = ()
+    tokens: Tokens | None = None
 
     @classmethod
     def of(cls, X: Any) -> "Bundle":
@@ -88,8 +92,12 @@ class Bundle:
                     f"X[{key!r}] has shape {array.shape}, but must have {expected}. "
                     "Give each input the same rows, shaped as they were in fit."
                 )
-        flat = [a.reshape(len(a), prod(s)) for a, s in zip(arrays, self.shapes)]
-        return np.hstack(flat, dtype=np.float64), single
+        return self.joined(arrays), single
+
+    def joined(self, parts: list[Any]) -> Array:
+        """The inputs' cells side by side, which :meth:`split` undoes."""
+        flat = [a.reshape(len(a), prod(s)) for a, s in zip(parts, self.shapes)]
+        return np.hstack(flat, dtype=np.float64)
 
     def split(self, table: Any) -> list[Any]:
         """Each input's part of a row, or of a table, with its own axes."""
@@ -98,10 +106,17 @@ class Bundle:
             for run, shape in zip(self.runs, self.shapes)
         ]
 
+    @cached_property
+    def input_of_column(self) -> Indices:
+        return np.arange(len(self.shapes)).repeat(list(map(prod, self.shapes)))
+
+    @property
+    def fixed_columns(self) -> Mask:
+        return self.columns(self.fixed)
+
     def columns(self, inputs: Sequence[int]) -> Mask:
         """The columns of some of the inputs."""
-        is_chosen = np.isin(np.arange(len(self.shapes)), inputs)
-        return is_chosen.repeat([prod(shape) for shape in self.shapes])
+        return np.isin(self.input_of_column, inputs)
 
     def inputs_within(self, columns: Mask) -> list[int]:
         """The inputs that have no column but these."""
@@ -120,6 +135,33 @@ class Bundle:
         same = [] if is_same.all() else self.inputs_within(is_same)
         return sorted(named | set(same) - {0})
 
+    def holding(self, columns: Mask, table: Array, model: Any) -> "Bundle":
+        """With the inputs that lie within these columns marked as fixed."""
+        fixed, named, tokens = self.inputs_within(columns), self.positions(model), None
+        ids, mask = named.get("input_ids"), named.get("attention_mask")
+        if ids is not None and ids not in fixed and mask in fixed:
+            tokens = Tokens.of(model, self.split(table), ids, named["attention_mask"])
+        return replace(self, fixed=fixed, tokens=tokens)
+
+    def framed(self, parts: list[Any]) -> list[Any]:
+        """The inputs, with padding and end tokens where the mask puts them."""
+        if (tokens := self.tokens) is None:
+            return parts
+        codes = tokens.framed(parts[tokens.ids], parts[tokens.mask])
+        return [codes if i == tokens.ids else part for i, part in enumerate(parts)]
+
+    def marks(self, table: Array) -> Mask:
+        """The cells that hold padding or an end token."""
+        if self.tokens is None:
+            return np.zeros(table.shape, dtype=bool)
+        return self.columns([self.tokens.ids]) & self.tokens.are_marks(table)
+
+    def unmarked(self, table: Array) -> Array:
+        """The table with a plain token in those cells."""
+        return np.where(
+            self.marks(table), self.tokens.plain if self.tokens else 0, table
+        )
+
     def completed(self, X: Any, row: Array) -> Array:
         """The table for the inputs that are not fixed, with a row's fixed ones."""
         given = [i for i in range(len(self.shapes)) if i not in self.fixed]
@@ -133,6 +175,12 @@ class Bundle:
     def pack(self, parts: list[Any]) -> Any:
         """One part for each input, in a tuple or dict."""
         return tuple(parts) if self.keys is None else dict(zip(self.keys, parts))
+
+    def call(self, function: Any, parts: list[Any], *, spreads: bool) -> Any:
+        """Pass each input as an argument, or else their tuple or dict as one."""
+        if not spreads:
+            return function(self.pack(parts))
+        return function(**self.pack(parts)) if self.keys else function(*parts)
 
 
 def is_bundle(X: Any, model: Any) -> bool:

@@ -83,15 +83,19 @@ def separating_sets(n_columns: int) -> Mask:
 def hybrids(schema: Schema, table: Table, sets: Mask, donors: Table) -> Table:
     """For each set in turn, the rows with their other cells taken from donors."""
     n = table.shape[0]
-    if schema.bundle is not None:  # another row's mask or length need not fit
-        sets = sets | schema.bundle.columns(schema.bundle.fixed)
     if issparse(table):
         donor: Sparse = donors[np.zeros(n, dtype=np.intp)]
         parts = [with_columns(donor, table, kept) for kept in sets]
         return type(table)(sparse.vstack(parts, format="csr"))
     pool = stack_rows(schema, table, donors)
     rows = np.where(sets[:, None], np.arange(n)[:, None], _other_rows(_cells(pool), n))
-    return gather_cells(pool, rows.reshape(-1, table.shape[1]))
+    mixes = gather_cells(pool, rows.reshape(-1, table.shape[1]))
+    if (bundle := schema.bundle) is None:
+        return mixes
+    # Another row's mask, length or padding need not fit.
+    own, mixes = np.tile(table, (len(sets), 1)), np.asarray(mixes)
+    stays = bundle.fixed_columns | bundle.marks(own) | bundle.marks(mixes)
+    return np.where(stays, own, mixes)
 
 
 def same_cells(a: Table, b: Table) -> Mask:

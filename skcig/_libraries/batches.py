@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from scipy.special import logsumexp
 
 from .._chunks import check_abandoned, rows_per_batch
-from .._inputs import dense
+from .._inputs import Bundle, dense
 from .._types import Array, Mask, issparse
 
 #: What the frameworks raise for input that a model cannot take.
@@ -80,6 +81,32 @@ def flat_rows(X: Any, rows: slice = slice(None)) -> Array:
 def is_whole(rows: Array) -> Mask:
     """The columns that hold only whole numbers."""
     return (rows == np.round(rows)).all(axis=0)
+
+
+def integer_inputs(
+    bundle: Bundle, rows: Array, outputs: Callable[[list[int]], NDArray[Any]]
+) -> list[int]:
+    """The inputs to pass as integers. ``outputs`` calls the model with those so.
+
+    Counts go as floats, which have gradients, if that changes no output.
+    """
+    integers = [i for i, dtype in enumerate(bundle.dtypes) if "float" not in dtype]
+    for i in np.setdiff1d(integers, bundle.fixed):
+        if np.isin(rows[:, bundle.runs[i]], (0, 1)).all():  # a mask
+            continue
+        fewer = [j for j in integers if j != i]
+        with suppress(Exception):  # they are codes
+            if np.array_equal(outputs(fewer), outputs(integers)):
+                integers = fewer
+    return integers
+
+
+def inputs_of(table: Any, bundle: Bundle, integers: Sequence[int]) -> list[Any]:
+    """The inputs in a table of NumPy's or JAX's, some as integers or booleans."""
+    parts = bundle.split(table)
+    for i in integers:
+        parts[i] = parts[i].astype(bool if bundle.dtypes[i] == "bool" else int)
+    return parts
 
 
 def in_batches(function: Callable[[Any], Any], array: NDArray[Any]) -> NDArray[Any]:

@@ -2,9 +2,9 @@
 
 import re
 import threading
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -16,12 +16,12 @@ from sklearn.base import RegressorMixin
 
 from .._engines.base import UnsupportedModelError
 from .._engines.quadrature import Pullback
-from .._inputs import Schema
+from .._inputs import Bundle, Schema
 from .._model.conventions import predictor_of_function
 from .._model.library import Library
 from .._model.pieces import Description
 from .._model.predictor import Predictor
-from .._reading.gradients import Linearise, differentiable
+from .._reading.gradients import differentiable
 from .._types import Array
 from .batches import (
     INPUT_ERRORS,
@@ -29,9 +29,12 @@ from .batches import (
     check_padding,
     flat_rows,
     in_batches,
+    inputs_of,
+    integer_inputs,
     kind_of_outputs,
     refusal,
 )
+from .embeddings import Hook
 
 _BACKEND = keras.backend.backend()  # a process has only one
 if _BACKEND == "torch":
@@ -45,17 +48,22 @@ if _BACKEND == "torch":
             return _kind_of_loss(self.model) or super().kind_of_columns(X, n_columns)
 
 elif _BACKEND == "jax":
-    from .jax import linearised
+    from .jax import Traced
 
 #: From a model's input to its logits.
 Head = Callable[[Any], Any]
 
 _predict_lock = threading.Lock()  # on JAX, predict takes the weights out of the model
+_tracing_lock = threading.RLock()
 
 
 class Keras(Library):
     #: The function for the logits, once it is seen to lead to the model's outputs.
     _head: Head | None = None
+    #: Whether those logits are what is explained.
+    _has_margin: bool = False
+    #: Of several inputs, those that must be integers.
+    _integers: Sequence[int] = ()
 
     @property
     def network(self) -> Any:
@@ -77,26 +85,30 @@ class Keras(Library):
             raise ValueError(
                 "The Keras model has no weights yet. Fit or load it first."
             )
-        # An Embedding layer, at any depth, names its weight so.
-        embeds = any(weight.name == "embeddings" for weight in network.weights)
-        is_module = _BACKEND == "torch" and network is self.model
-        is_plain = not _overrides(network, "predict", "predict_step")
-        if is_module and self.hints.needs_tensors and not is_plain:
+        is_plain, hints = not _overrides(network, "predict", "predict_step"), self.hints
+        if hints.needs_tensors and not is_plain:
             raise ValueError(
                 "The Keras model has its own predict or predict_step, which is not run "
                 "for several inputs or select. Pass a function of the tensors that "
                 "does the same, or move that code into the model's call."
             )
-        if is_module and is_plain and (self.hints.needs_tensors or embeds):
-            return KerasModule(network, self.hints)
-        return super().opened(X)
+        is_module = _BACKEND == "torch" and network is self.model and is_plain
+        if is_module and (hints.needs_tensors or _embeds(network)):
+            return KerasModule(network, hints)
+        if hints.bundle is None or hints.select is not None:
+            return super().opened(X)
+        call, rows = _Call(network, hints.bundle), flat_rows(X)
+        self._integers = integer_inputs(
+            hints.bundle, rows, lambda own: replace(call, integers=own)(rows)
+        )
+        return self
 
     def predictor(self, X: Any) -> Predictor:
         """Probabilities saturate in single precision, so take their logits."""
         network, returns, eps = self.network, self.hints.returns, _eps(self.network)
-        function = partial(_call, network, None)
+        function = self._call(None)
         outputs, head = function(X), _head(network)
-        if head and _is_linked(_call(network, head, X), outputs, eps):
+        if head and _is_linked(self._call(head)(X), outputs, eps):
             self._head = head
         kind = kind_of_outputs(outputs, eps)
         if head and not kind:  # what has been through a link is no logit
@@ -108,8 +120,11 @@ class Keras(Library):
             kind = kind or "logit"
         predictor = predictor_of_function(function, X, returns, kind, eps)
         if self._head and predictor.classes is not None and predictor.margin is None:
-            margin = partial(_call, network, self._head)
+            margin, self._has_margin = self._call(self._head), True
             predictor = replace(predictor, margin=margin, hides_margin=True)
+        if self.hints.bundle is not None:
+            integers = self.hints.bundle.columns(self._integers)
+            predictor = replace(predictor, integers=integers)
         classes = getattr(self.model, "classes_", predictor.classes)
         return replace(predictor, classes=classes)
 
@@ -118,17 +133,17 @@ class Keras(Library):
             raise UnsupportedModelError(
                 f"Keras runs on {_BACKEND}, and has gradients here only on torch or JAX"
             )
-        network, head = self.network, self._head
-        on_backend = _on_torch if _BACKEND == "torch" else _on_jax
-        linearise = partial(on_backend, network, np.shape(X)[1:])
-        # A sigmoid or a softmax adds neither jumps nor kinks, but can hide them.
-        logits = output = differentiable(linearise(head), flat_rows(X), _eps(network))
-        if head is not None:
-            output = replace(logits, function=linearise(None))
-        return {"predict": output, "predict_proba": output, "decision_function": logits}
+        read = _on_torch if _BACKEND == "torch" else _on_jax
+        # A sigmoid or a softmax adds no jumps, but can hide them, so try without it.
+        logits = read(self._call(self._head), X)
+        is_wanted = self._head is None or self._has_margin
+        return logits if is_wanted else read(self._call(None), X)
 
     def is_smooth(self) -> bool:
         return True
+
+    def _call(self, head: Head | None) -> "_Call":
+        return _Call(self.network, self.hints.bundle, self._integers, head)
 
 
 class KerasWrapper(Keras):
@@ -175,7 +190,9 @@ def _head(model: Any) -> Head | None:
     if not is_link:
         return None
     try:
-        body = keras.Model(model.inputs[0], last.input)
+        body = keras.Model(
+            model.input if model.inputs[1:] else model.inputs[0], last.input
+        )
     except ValueError:  # the layer was first used in another model
         return None
     if type(last) is not layers.Dense:
@@ -188,49 +205,63 @@ def _head(model: Any) -> Head | None:
     return lambda inputs: linear(body(inputs, training=False), training=False)
 
 
-def _forward(model: Any, head: Head | None, inputs: Any) -> Any:
-    """The one tensor of a step of ``predict``; or with its ``head``, the logits."""
-    if head is not None:
-        output = head(inputs)
-    elif not _overrides(model, "predict_step"):
-        output = model(inputs, training=False)
-    elif _BACKEND == "jax":
-        groups = model.trainable_variables, model.non_trainable_variables
-        state = tuple([variable.value for variable in group] for group in groups)
-        output, _ = model.predict_step(state, inputs)
-    else:
-        output = model.predict_step(inputs)
-    (tensor,) = keras.tree.flatten(output)
-    return tensor
-
-
-def _call(model: Any, head: Head | None, X: Any) -> NDArray[Any]:
+@dataclass(frozen=True, eq=False)
+class _Call:
     """What ``predict`` gives for a table; or with a ``head``, the logits.
 
     Keras's own ``predict`` only runs its step in batches, which is faster done here.
     """
-    array = as_numbers(X).astype(_dtype(model))
-    _check_structure(model, array.shape[1:])
-    if any("int" in tensor.dtype for tensor in getattr(model, "inputs", ())):
-        array = as_numbers(X).astype(model.inputs[0].dtype)  # to keep all their digits
 
-    def call(batch: NDArray[Any]) -> Any:
+    model: Any
+    bundle: Bundle | None
+    integers: Sequence[int] = ()
+    head: Head | None = None
+
+    def __call__(self, X: Any) -> NDArray[Any]:
+        model, array = self.model, as_numbers(X)
+        _check_structure(model, None if self.bundle else array.shape[1:])
+        if self.bundle is None:  # integers must keep all their digits
+            dtypes = [t.dtype for t in getattr(model, "inputs", ()) if "int" in t.dtype]
+            array = array.astype(dtypes[0] if dtypes else _dtype(model))
+        with modules.predicting(model) if _BACKEND == "torch" else nullcontext():
+            outputs = in_batches(self._predict, array)
+        check_padding(
+            outputs, array, self.bundle.runs if self.bundle else [slice(None)]
+        )
+        return outputs
+
+    def forward(self, rows: Any) -> Any:
+        """The one tensor of a step of ``predict``."""
+        model, inputs = self.model, rows
+        if self.bundle is not None:
+            parts = inputs_of(rows, self.bundle, self.integers)
+            inputs = self.bundle.pack(parts) if self.bundle.keys else parts
+        inputs = keras.tree.map_structure(keras.ops.convert_to_tensor, inputs)
+        if self.head is not None:
+            output = self.head(inputs)
+        elif not _overrides(model, "predict_step"):
+            output = model(inputs, training=False)
+        elif _BACKEND == "jax":
+            groups = model.trainable_variables, model.non_trainable_variables
+            state = tuple([variable.value for variable in group] for group in groups)
+            output, _ = model.predict_step(state, inputs)
+        else:
+            output = model.predict_step(inputs)
+        (tensor,) = keras.tree.flatten(output)
+        return tensor
+
+    def _predict(self, batch: NDArray[Any]) -> Any:
         try:
-            if head is None and _overrides(model, "predict"):
-                return _own_predict(model, batch)
-            output = _forward(model, head, keras.ops.convert_to_tensor(batch))
+            if self.head is None and _overrides(self.model, "predict"):
+                return _own_predict(self.model, batch)
+            output = self.forward(batch)
         except INPUT_ERRORS as error:
             advice = (
                 "Pass X as for model.predict, with codes that its embeddings know, and "
-                "a model with one input and one output."
+                "a model with one output."
             )
             raise refusal(batch, error, advice) from None
         return keras.ops.convert_to_numpy(output)
-
-    with modules.predicting(model) if _BACKEND == "torch" else nullcontext():
-        outputs = in_batches(call, array)
-    check_padding(outputs, array)
-    return outputs
 
 
 def _own_predict(model: Any, batch: NDArray[Any]) -> Any:
@@ -251,37 +282,68 @@ def _dtype(model: Any) -> type[np.floating[Any]]:
     return np.float64 if model.compute_dtype == "float64" else np.float32
 
 
-def _on_jax(model: Any, row_shape: tuple[int, ...], head: Head | None) -> Linearise:
-    # As arguments, the weights are not copied into the code for each batch size.
-    def function(rows: Any, values: list[Any]) -> Any:
+def _embeds(model: Any) -> bool:
+    """An Embedding layer, at any depth, names its weight so."""
+    return any(weight.name == "embeddings" for weight in model.weights)
+
+
+def _on_jax(call: _Call, X: Any) -> Description:
+    model, shape = call.model, np.shape(X)[1:]
+
+    def function(rows: Any, *values: Any) -> Any:
         with keras.StatelessScope(list(zip(model.variables, values))):
-            return _forward(model, head, rows)
+            return call.forward(rows)
+
+    def weights() -> list[Any]:
+        return [variable.value for variable in model.variables]
+
+    bundle = call.bundle or Bundle.of_one(shape)
+    lookups = _lookups if _embeds(model) else None
+    form = bundle, bundle.columns(call.integers), shape, _dtype(model)
+    return Traced(function, call, *form, weights, lookups).read(X, _eps(model))
+
+
+@contextmanager
+def _lookups(hook: Hook) -> Iterator[None]:
+    """Keras has no hooks, so its Embedding gets one, for the moment that JAX traces.
+
+    Other threads, and the model itself, see no change.
+    """
+    cls, thread = keras.layers.Embedding, threading.get_ident()
+
+    def call(layer: Any, inputs: Any) -> Any:
+        if threading.get_ident() != thread:
+            return own(layer, inputs)
+        vectors = hook(inputs, layer.embeddings, partial(own, layer))
+        return keras.ops.cast(vectors, layer.compute_dtype)
+
+    with _tracing_lock:
+        own, cls.call = cls.call, call
+        try:
+            yield
+        finally:
+            cls.call = own
+
+
+def _on_torch(call: _Call, X: Any) -> Description:
+    model, shape = call.model, np.shape(X)[1:]
 
     def linearise(points: Array) -> tuple[Array, Pullback]:
-        return compiled(points, [variable.value for variable in model.variables])
+        inputs = partial(keras.ops.convert_to_tensor, points.astype(_dtype(model)))
+        return modules.linearise(
+            model, lambda x: call.forward(x.reshape(-1, *shape)), inputs
+        )
 
-    compiled = linearised(function, row_shape, _dtype(model))
-    return linearise
-
-
-def _on_torch(model: Any, row_shape: tuple[int, ...], head: Head | None) -> Linearise:
-    def function(points: Any) -> Any:
-        return _forward(model, head, points.reshape(-1, *row_shape))
-
-    return lambda points: modules.linearise(
-        model,
-        function,
-        partial(keras.ops.convert_to_tensor, points.astype(_dtype(model))),
-    )
+    return differentiable(linearise, flat_rows(X), _eps(model))
 
 
-def _check_structure(model: Any, row_shape: tuple[int, ...]) -> None:
-    inputs, outputs = (getattr(model, name, ()) for name in ("inputs", "outputs"))
+def _check_structure(model: Any, row_shape: tuple[int, ...] | None) -> None:
+    """``row_shape`` is that of X, unless X is several inputs."""
+    inputs = () if row_shape is None else getattr(model, "inputs", ())
+    outputs, row_shape = getattr(model, "outputs", ()), row_shape or ()
     if len(inputs) > 1:
         raise ValueError(
-            f"The Keras model has {len(inputs)} inputs. On the torch backend, pass X "
-            "as a list or dict. On any other, pass a keras.Model with one input, which "
-            "slices it and calls this model on the parts."
+            f"The Keras model has {len(inputs)} inputs. Pass X as a list or dict."
         )
     if len(outputs) > 1:
         raise ValueError(

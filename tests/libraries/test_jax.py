@@ -51,6 +51,34 @@ def test_cig_on_a_frame_with_threads():
     assert_close(explainer.transform(frame[:3]), expected, 1e-4)
 
 
+def several(first, second, lengths):
+    is_read = jnp.arange(2) < lengths[:, None]
+    return network(jnp.hstack([first, jnp.where(is_read, second, 0)]))[:, 1]
+
+
+@pytest.mark.parametrize(
+    "function", [jax.jit(several), lambda inputs: several(**inputs)]
+)
+def test_several_inputs_of_which_one_is_fixed(function):
+    lengths = 1 + np.arange(40) % 2
+    data = {"first": X[:, :2], "second": jnp.asarray(X[:, 2:]), "lengths": lengths}
+    baseline = {"first": BASELINE[:, :2], "second": BASELINE[:, 2:]}
+    explainer = IGExplainer(function, baseline=baseline, fixed="lengths").fit(data)
+    assert explainer.engine_ == "gradient"
+    rows = {"first": ROWS[:, :2], "second": ROWS[:, 2:], "lengths": [1, 2, 1]}
+    short = integral(lambda X: logits(X * [1, 1, 1, 0])[:, 1])
+    expected = [short[0], integral(lambda X: logits(X)[:, 1])[1], short[2]]
+    assert_close(explainer.transform(rows), np.pad(expected, [(0, 0), (0, 1)]), 1e-4)
+
+
+@pytest.mark.parametrize("length", [lambda n: n, lambda n: jnp.arange(3)[n]])
+def test_an_input_that_costs_the_gradient_is_named(length):
+    data = X[:, :2], X[:, 2:], 1 + np.arange(40) % 2
+    with pytest.warns(UserWarning, match=r"fixed=\['x2'\]"):
+        explainer = IGExplainer(lambda a, b, n: several(a, b, length(n))).fit(data)
+    assert_close(explainer.explain([x[1:2] for x in data]).residuals + 1, 1, 1e-5)
+
+
 def test_rows_keep_their_axes():
     function = jax.jit(lambda images: (images[:, 0] * images[:, 1]).sum(axis=1))
     images = X.reshape(-1, 2, 2)

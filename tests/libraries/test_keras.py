@@ -28,6 +28,8 @@ from tests.libraries.network import (
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ impl:DeprecationWarning")
 
+ENGINE = "torch" if keras.backend.backend() == "torch" else "gradient"
+
 
 def network(hidden="tanh", head="softmax", last=V, between=(), cls=keras.Sequential):
     dense = layers.Dense(8, hidden), layers.Dense(last.shape[1], head, use_bias=False)
@@ -76,12 +78,53 @@ def test_an_embedded_column_gets_its_credit():
     model = keras.Model(inputs, 3 * inputs[:, :1] + table(inputs[:, 1]))
     table.set_weights([np.array([[0.0], [5.0], [0.02]])])
     data = np.column_stack([X[:, 0], np.arange(40) % 3])
-    on_torch = keras.backend.backend() == "torch"
-    with nullcontext() if on_torch else pytest.warns(UserWarning, match="no gradient"):
-        explainer = IGExplainer(model, baseline=data[:1]).fit(data)
-    assert explainer.engine_ == ("torch" if on_torch else "blackbox")
+    explainer = IGExplainer(model, baseline=data[:1]).fit(data)
+    assert explainer.engine_ == ENGINE
     expected = np.column_stack([3 * (X[1:3, 0] - X[0, 0]), [5, 0.02]])
     np.testing.assert_allclose(explainer.transform(data[1:3]), expected, atol=1e-4)
+
+
+def test_several_inputs_come_as_a_list():
+    a, b = keras.Input((2,)), keras.Input((2,))
+    model = keras.Model([a, b], network()(layers.Concatenate()([a, b])))
+    rows, baseline = (np.split(each, 2, axis=1) for each in (ROWS, BASELINE))
+    explainer = IGExplainer(model, baseline=baseline, target=1)
+    values = explainer.fit(np.split(X, 2, axis=1)).explain(rows).values
+    assert_close(values, integral(centred), 1e-4)
+
+
+class Pooled(keras.Layer):
+    """The sum of the first vectors of each row, from a layer inside a layer."""
+
+    def __init__(self, table):
+        super().__init__()
+        self.table = layers.Embedding(*table.shape, weights=table)
+
+    def call(self, words, lengths):
+        is_read = keras.ops.cast(keras.ops.arange(3) < lengths[:, None], "float32")
+        return keras.ops.sum(self.table(words) * is_read[:, :, None], axis=1)
+
+
+def test_embeddings_and_a_fixed_input_keep_their_gradients():
+    table, lengths = X[:5], 1 + np.arange(40) % 3
+    words = np.random.default_rng(0).integers(5, size=(40, 3))
+    inputs = {"words": keras.Input((3,), dtype="int32", name="words")}
+    inputs["lengths"] = keras.Input((), dtype="int32", name="lengths")
+    dense = network(head="sigmoid", last=V[:, :1]).layers
+    model = keras.Model(inputs, dense[1](dense[0](Pooled(table)(**inputs))))
+    data, own = {"words": words, "lengths": lengths}, layers.Embedding.call
+    explainer = IGExplainer(model, returns="probability", baseline="zeros")
+    with pytest.warns(UserWarning, match=r"fixed=\['lengths'\]"):
+        explainer.fit(data)
+    explainer.set_params(fixed="lengths").fit(data)
+    assert (explainer.engine_, layers.Embedding.call) == (ENGINE, own)
+
+    is_read = (np.arange(3) < lengths[:3, None])[:, :, None]
+    moves, t = is_read * (table[words[:3]] - table[0]), np.arange(0.5, 500) / 500
+    points = lengths[:3, None] * table[0] + t[:, None, None] * moves.sum(axis=1)
+    slopes = (V[:, 0] / np.cosh(points @ W + B) ** 2).mean(axis=0) @ W.T
+    result = explainer.explain({name: part[:3] for name, part in data.items()})
+    assert_close(result.as_input()["words"], np.vecdot(moves, slopes[:, None]), 1e-4)
 
 
 def test_an_operation_after_the_last_link_gives_values():
@@ -157,7 +200,7 @@ def test_errors_say_what_to_pass():
     a, b = keras.Input((4,)), keras.Input((4,))
     for model, data, message in [
         (keras.Sequential([layers.Dense(1)]), X, "no weights yet"),
-        (keras.Model([a, b], a + b), X, "a keras.Model with one input"),
+        (keras.Model([a, b], a + b), X, "Pass X as a list or dict"),
         (keras.Model(a, [2 * a, 3 * a]), X, r"model\.outputs\[0\]"),
         (network(), X[:, :3], r"takes rows of shape \(4,\)"),
         (network(), X.reshape(-1, 2, 2), "Pass X as for model.predict"),
@@ -186,14 +229,6 @@ if keras.backend.backend() == "torch":  # these are the same on any backend
             values = explainer_of(model, target=target).transform(ROWS)
             assert_close(values, integral(function), 1e-4)
         assert capfd.readouterr() == ("", "")
-
-    def test_several_inputs_come_as_a_list():
-        a, b = keras.Input((2,)), keras.Input((2,))
-        model = keras.Model([a, b], network()(layers.Concatenate()([a, b])))
-        rows, baseline = (np.split(each, 2, axis=1) for each in (ROWS, BASELINE))
-        explainer = IGExplainer(model, baseline=baseline, target=1)
-        values = explainer.fit(np.split(X, 2, axis=1)).explain(rows).values
-        assert_close(values, integral(centred), 1e-4)
 
     def test_a_model_with_embeddings_shows_its_classes_by_its_loss():
         parts = layers.Embedding(3, 2), layers.Flatten()

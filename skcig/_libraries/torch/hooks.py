@@ -4,17 +4,14 @@ The hooks are torch's function modes. They belong to the calling thread and not 
 module, so other threads do not see them and an error cannot leave them behind.
 """
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-#: Given a lookup's codes, its table, and the function from codes to their vectors.
-Hook: TypeAlias = Callable[[Tensor, Tensor, Callable[[Tensor], Tensor]], Tensor]
+from ..embeddings import Hook
 
 
 class Lookups(TorchFunctionMode):
@@ -32,14 +29,21 @@ class Lookups(TorchFunctionMode):
             codes, table, *rest = args
             return self.hook(codes, table, lambda c: func(c, table, *rest, **kwargs))
         if func is functional.embedding_bag and _is_plain_bag(args[0], kwargs):
-            codes, table = args
-            vectors = self.hook(
-                codes, table, partial(functional.embedding, weight=table)
-            )
-            return (
-                vectors.sum(dim=1) if kwargs["mode"] == "sum" else vectors.mean(dim=1)
-            )
+            return self._bag(*args, kwargs["mode"], kwargs.get("padding_idx"))
         return func(*args, **kwargs)
+
+    def _bag(self, codes: Tensor, table: Tensor, mode: str, padding: Any) -> Tensor:
+        """Each vector ends with its weight in the bag, which for padding is 0."""
+        padding = -1 if padding is None else padding % len(table)
+
+        def look_up(codes: Tensor) -> Tensor:
+            vectors = functional.pad(
+                functional.embedding(codes, table), (0, 1), value=1
+            )
+            return vectors * (codes != padding)[..., None]
+
+        totals = self.hook(codes, table, look_up).sum(dim=1)
+        return totals[:, :-1] / (totals[:, -1:].clamp(min=1) if mode == "mean" else 1)
 
 
 class LastLink(TorchFunctionMode):
@@ -111,7 +115,7 @@ def _ordinary(value: Any) -> Any:
 
 def _is_plain_bag(codes: Tensor, options: dict[str, Any]) -> bool:
     """Whether a bag is just the sum, or the mean, of a row's vectors."""
-    extras = "offsets", "max_norm", "per_sample_weights", "padding_idx"
+    extras = "offsets", "max_norm", "per_sample_weights"
     return (
         codes.ndim == 2
         and options.get("mode") in ("sum", "mean")

@@ -1,8 +1,10 @@
 """A torch module, or a function of tensors."""
 
 import inspect
+import sys
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -44,7 +46,7 @@ class Torch(Library):
     def claims_function(self, X: Any) -> bool:
         """It is taken to, if it names torch or refuses arrays, and has a gradient."""
         if self.hints.needs_tensors:
-            return True
+            return not self._is_for_jax(X)
         if self.hints.tensors or _names_torch(self.model) or self._refuses_arrays(X):
             self._network = _with_gradient(self.model, X)
         return self._network is not None
@@ -96,6 +98,17 @@ class Torch(Library):
     def use(self, network: Network) -> None:
         """Read this call of the model from now on."""
         self._network = network
+
+    def _is_for_jax(self, X: Any) -> bool:
+        """Whether a function of several inputs refuses tensors, and JAX claims it."""
+        if "jax" not in sys.modules:
+            return False
+        with suppress(TypeError, ValueError):
+            self.network(X)
+            return False
+        from ..jax import Jax
+
+        return Jax(self.model, self.hints).claims_function(X)
 
     def _refuses_arrays(self, X: Any) -> bool:
         try:

@@ -1,7 +1,7 @@
 """A torch module or a function of tensors, called on one flat table."""
 
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,12 +14,19 @@ from numpy.typing import NDArray
 from scipy.special import expit, softmax
 from torch import Tensor, nn
 
-from ..._chunks import slices
 from ..._inputs import Bundle
 from ..._types import Array, Mask
-from ..batches import check_padding, flat_rows, gist, is_whole
-from .hooks import LastLink, Precision
-from .modules import Group, batch_size, on_device, placement, predicting, run
+from ..batches import (
+    INPUT_ERRORS,
+    check_padding,
+    flat_rows,
+    gist,
+    integer_inputs,
+    is_whole,
+)
+from ..embeddings import Calls
+from .hooks import LastLink, Lookups, Precision
+from .modules import Group, batch_size, on_device, placement, predicting, run, to_numpy
 
 
 class OutputError(TypeError):
@@ -37,7 +44,7 @@ class Network:
         All the modules that the model is known to run.
     bundle : Bundle
         Its inputs, of which there may be just one.
-    dtype : torch.dtype
+    floats : torch.dtype
         That of its floats.
     dtypes : tuple of torch.dtype
         That in which it takes each input.
@@ -52,7 +59,7 @@ class Network:
     model: Any
     holder: Any
     bundle: Bundle
-    dtype: Any
+    floats: Any
     dtypes: tuple[Any, ...]
     spreads: bool = True
     select: Any = None
@@ -96,9 +103,10 @@ class Network:
         return self.bundle.columns(np.flatnonzero(is_integer).tolist())
 
     @property
-    def fixed(self) -> Mask:
-        """The columns of the inputs that never move along a path."""
-        return self.bundle.columns(self.bundle.fixed)
+    def dtype(self) -> Any:
+        """That of its points. Half precision would round a fixed length or position."""
+        least = torch.float32 if self.bundle.fixed else self.floats
+        return torch.promote_types(self.floats, least)
 
     def __call__(self, X: Any) -> NDArray[Any]:
         try:
@@ -118,7 +126,7 @@ class Network:
         """Its machine epsilon, which autocast or a cast of its own can coarsen."""
         with predicting(self.holder), Precision() as seen:
             self.forward(self.tensors(flat_rows(X, slice(2))))
-        return max(seen.eps, torch.finfo(self.dtype).eps)
+        return max(seen.eps, torch.finfo(self.floats).eps)
 
     def picks_logits(self, X: Any) -> bool:
         """Whether the model itself calls the explained tensor its ``logits``."""
@@ -154,8 +162,21 @@ class Network:
         linked = expit(logits) if logits.shape[1] == 1 else softmax(logits, axis=1)
         return before if np.allclose(linked, flat_rows(self(X)), atol=1e-2) else None
 
-    def batches(self, n_rows: int) -> Iterator[slice]:
-        return iter(slices(n_rows, batch_size(self.holder, self.bundle.runs[-1].stop)))
+    def watch(self, rows: Array, *, valid: bool = True) -> Calls:
+        """The codes and vectors of each lookup. Unless ``valid``, only codes count."""
+        calls = []
+
+        def note(codes: Tensor, table: Tensor, look_up: Callable[[Any], Any]) -> Any:
+            vectors = look_up(codes if valid else torch.zeros_like(codes))
+            calls.append((to_numpy(codes.clone()), to_numpy(vectors.clone())))
+            return vectors
+
+        # A model may refuse made-up rows after its lookups, as BART does.
+        with predicting(self.holder), suppress(*() if valid else INPUT_ERRORS):
+            inputs = self.tensors(rows)
+            with Lookups(note):
+                self.forward(inputs)
+        return calls
 
     def tensor(self, array: Any, dtype: Any = None) -> Any:
         """A copy of an array on the model's device, by default as its floats."""
@@ -180,10 +201,7 @@ class Network:
         return _by_row(_selected(self._call(tensors), self.select), len(tensors[0]))
 
     def _call(self, tensors: list[Any]) -> Any:
-        inputs = self.bundle.pack(tensors)
-        if not self.spreads:
-            return self.model(inputs)
-        return self.model(**inputs) if self.bundle.keys else self.model(*inputs)
+        return self.bundle.call(self.model, tensors, spreads=self.spreads)
 
     def _outputs(self, X: Any) -> NDArray[Any]:
         def forward(rows: slice) -> Tensor:
@@ -194,19 +212,14 @@ class Network:
 
     def _with_quantities(self, rows: Array) -> "Network":
         """Pass counts as floats, which have gradients, if that changes no output."""
-        network = self
-        for i, columns in enumerate(self.bundle.runs):
-            is_mask = np.isin(rows[:, columns], (0, 1)).all()
-            if self.dtypes[i].is_floating_point or is_mask or i in self.bundle.fixed:
-                continue
-            dtypes = (*network.dtypes[:i], self.dtype, *network.dtypes[i + 1 :])
-            other = replace(network, dtypes=dtypes)
-            try:
-                if np.array_equal(other._outputs(rows), self._outputs(rows)):
-                    network = other
-            except Exception:  # they are codes
-                continue
-        return network
+
+        def taking(integers: list[int]) -> Network:
+            own = enumerate(self.dtypes)
+            dtypes = tuple(d if i in integers else self.floats for i, d in own)
+            return replace(self, dtypes=dtypes)
+
+        form = replace(self.bundle, dtypes=list(map(str, self.dtypes)))
+        return taking(integer_inputs(form, rows, lambda i: taking(i)._outputs(rows)))
 
 
 def _holders(model: Any) -> Iterator[nn.Module]:

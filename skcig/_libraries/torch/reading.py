@@ -8,14 +8,12 @@ import numpy as np
 import torch
 
 from ..._chunks import slices
-from ..._engines.base import Layout, UnsupportedModelError
-from ..._model.columnwise import Lineage
-from ..._model.pieces import Columnwise
-from ..._model.space import Block
+from ..._engines.base import Engine, Layout, UnsupportedModelError
 from ..._reading.parts import Part
 from ..._types import Array, Mask
 from ..batches import INPUT_ERRORS, flat_rows, is_whole
-from .embeddings import Embedder, find_lookups, other_rows
+from ..embeddings import find_lookups, other_rows
+from .embeddings import Embedder
 from .engine import TorchEngine
 from .modules import recording
 from .network import Network
@@ -25,21 +23,20 @@ from .network import Network
 _N_PROBES, _MOST_PROBED = 32, 2000
 
 
-def read_network(network: Network, X: Any) -> "TorchEngine | Part":
+def read_network(network: Network, X: Any) -> Engine | Part:
     """The engine, behind its embeddings if it has any."""
     try:
         embedder = _embedder(network, X)
         points = embedder.transform(flat_rows(X))
         _check_gradient(TorchEngine(embedder), points[:1])
         # Kinks are sought between rows, where fixed inputs must stand still too.
-        is_fixed = network.fixed[embedder.owners]
-        points = np.where(is_fixed, points[0], points)
+        points = np.where(embedder.moves, points, points[0])
         engine = TorchEngine.of(embedder, points, network.precision(X))
     except INPUT_ERRORS as error:
         raise UnsupportedModelError(
             f"autograd cannot run the module: {error}"
         ) from error
-    return engine if embedder.is_identity else _embedded(engine, X)
+    return embedder.before(engine, X)
 
 
 def code_columns(network: Network, X: Any) -> Mask:
@@ -50,8 +47,7 @@ def code_columns(network: Network, X: Any) -> Mask:
         return network.integers
     if not len(embedder.owners) and network.is_plain(X):  # it has no gradient at all
         return network.integers
-    rows, codes = flat_rows(X), network.integers
-    codes[embedder.owners[len(embedder.free) :]] = True
+    rows, codes = flat_rows(X), embedder.codes
     # Other whole numbers are codes if they move the output with no gradient. Where it
     # is merely flat, as past a ReLU, they are quantities.
     unclear = ~codes & is_whole(rows)
@@ -66,7 +62,8 @@ def code_columns(network: Network, X: Any) -> Mask:
 
 def _embedder(network: Network, X: Any) -> Embedder:
     """Points of the embedded vectors, and of the columns that have a gradient."""
-    anchor, fixed = flat_rows(X, slice(1))[0], network.fixed
+    anchor = network.bundle.unmarked(flat_rows(X, slice(1)))[0]
+    fixed = network.bundle.fixed_columns
     free = np.flatnonzero(~network.integers | fixed)
     if len(anchor) > _MOST_PROBED and network.is_plain(X):
         return Embedder(network, {}, free, anchor)
@@ -98,43 +95,6 @@ def _has_gradient(embedder: Embedder, points: Array) -> Mask:
         # Equal weights would give probabilities, whose sum is 1, no gradient.
         found |= (pullback(rng.normal(size=scores.shape)) != 0).any(axis=0)
     return found
-
-
-def _embedded(engine: TorchEngine, X: Any) -> Part:
-    """The engine behind its embedder, if the columns that it leaves out do nothing.
-
-    That is a guess, and so is checked on each row that is explained.
-    """
-    embedder, rows = engine.embedder, flat_rows(X)
-    points, owners = embedder.transform(rows), embedder.owners
-    own = engine.scores(points, Layout.plain(len(owners)))
-    real = embedder.network(rows).reshape(own.shape)
-    allowed = engine.mismatch * np.ptp(real) + engine.rounding * np.abs(real).max()
-    if np.abs(own - real).max() > allowed:
-        raise UnsupportedModelError(_without_gradient(embedder, rows))
-    is_vector = np.arange(len(owners)) >= len(embedder.free)
-    codes = np.flatnonzero(is_vector & is_whole(rows)[owners])
-    block = Block.of(points, codes, interpolates=True)
-    block = block.after([Columnwise(embedder.transform)], Lineage.of(owners))
-    return Part.of(engine, block, own.shape[1], is_guess=True)
-
-
-def _without_gradient(embedder: Embedder, rows: Array) -> str:
-    """What moves the output in a way that the points do not show."""
-    bundle, suspects = embedder.network.bundle, np.ptp(rows, axis=0) > 0
-    suspects[embedder.free] = False
-    unseen = ~np.isin(np.arange(len(suspects)), embedder.owners)
-    how = "in a way that has no gradient, as a mask or a comparison does"
-    inputs = [i for i in bundle.inputs_within(unseen) if suspects[bundle.runs[i]].any()]
-    if not 0 < len(inputs) < len(bundle.runs):
-        columns = np.flatnonzero(suspects)[:10].tolist()
-        return f"columns among {columns} move the output {how}"
-    names = [bundle.stems[i] for i in inputs]
-    held = [bundle.stems[i] for i in bundle.fixed] + names
-    return (
-        f"the inputs {names} move the output {how}. To keep them at each row's own "
-        f"values, and keep the gradients, use IGExplainer with fixed={held}"
-    )
 
 
 def _check_gradient(engine: TorchEngine, point: Array) -> None:

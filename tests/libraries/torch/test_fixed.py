@@ -72,6 +72,58 @@ def test_a_padded_batch_equals_captum(n_rows):
     assert_array_equal(result.values[:, 6:], 0)
 
 
+@pytest.mark.parametrize("baseline", ["zeros", "mean"])
+@pytest.mark.parametrize("family", ["roberta", "gpt2", "bart"])
+def test_tokens_that_are_found_by_their_codes_stay_with_the_mask(family, baseline):
+    sizes = ("decoder_layers", 1), ("decoder_attention_heads", 2), ("init_std", 0.4)
+    sizes += ("encoder_ffn_dim", 8), ("decoder_ffn_dim", 8), ("num_labels", 2)
+    codes = {"bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2}
+    model = transformer(family, **codes, **dict(sizes))
+    ids = IDS.where(MASK > 0, 1).scatter(1, LENGTHS[:, None] - 1, 2)
+    X = {"input_ids": ids, "attention_mask": MASK}
+    explainer = IGExplainer(model, baseline=baseline).fit(X)
+    result = explainer.explain(X)
+    assert explainer.engine_ == "torch"
+
+    start = torch.tensor(explainer.baselines_[:, :6]).long()
+    start = ids.where((ids == 1) | ((ids == 2) & (family == "bart")), start)
+    assert_allclose(result.values[:, :6], by_mixing(model, X, start), atol=1e-6)
+    before = model(start, attention_mask=MASK).logits.diff()[:, 0].detach()
+    assert_allclose(result.base_values, before, atol=1e-9)
+
+
+def by_mixing(model, X, start):
+    """Gauss's rule over the share of each token's vector, in the row's own call."""
+    (ids, mask), total = X.values(), 0
+    tables = {m for m in model.modules() if getattr(m, "num_embeddings", 0) == 20}
+
+    def mix(table, codes, vectors):
+        # BART's decoder reads the same tokens one place later.
+        is_late = not torch.equal(codes[0], ids)
+        old, share = (x.roll(int(is_late), 1) for x in (start, t))
+        old[:, 0] = codes[0][:, 0] if is_late else old[:, 0]
+        return table.weight[old].lerp(vectors, share[..., None])
+
+    hooks = [table.register_forward_hook(mix) for table in tables]
+    for node, weight in zip(*np.polynomial.legendre.leggauss(60)):
+        t = torch.full(ids.shape, (node + 1) / 2, dtype=torch.float64).requires_grad_()
+        log_odds = model(ids, attention_mask=mask).logits.diff().sum()
+        total += weight / 2 * torch.autograd.grad(log_odds, t)[0]
+    for hook in hooks:
+        hook.remove()
+    return total
+
+
+def test_half_precision_does_not_round_a_length():
+    def last(series, lengths):
+        return scale(series[range(len(series)), lengths - 1][:, None])[:, 0]
+
+    scale = nn.Linear(1, 1, bias=False).bfloat16()
+    X = torch.ones(2, 260), torch.tensor([257, 259])
+    explainer = IGExplainer(last, baseline="zeros", fixed="lengths").fit(X)
+    assert explainer.transform(X).nonzero()[1].tolist() == [256, 258]
+
+
 def test_masks_are_known_in_a_tuple_and_a_baseline_may_lack_them():
     model, baseline = transformer("bert"), torch.full((1, 6), 3)
     X = {"input_ids": IDS * MASK, "attention_mask": MASK}

@@ -149,6 +149,30 @@ def test_a_bag_is_split_among_its_codes(mode, share):
     assert_allclose(explainer.transform(CODES), share * (weights[CODES] - weights[0]))
 
 
+@pytest.mark.parametrize("mode", ["sum", "mean"])
+@pytest.mark.parametrize("baseline", [[0, 0, 0], [4, 0, 5]])
+def test_padding_in_a_bag_counts_for_nothing(mode, baseline):
+    bag = nn.EmbeddingBag(6, 2, mode=mode, padding_idx=0)
+    nn.init.normal_(bag.weight)  # even if its own vector is not 0
+    model = Calls(lambda x, bag: bag(x).tanh().sum(dim=1), bag)
+    rows = torch.tensor([[1, 2, 3], [4, 2, 0], [5, 0, 0], [0, 0, 0]])
+    explainer = IGExplainer(model, baseline=baseline).fit(CODES)
+    assert explainer.engine_ == "torch"
+
+    def by_presence(t):
+        """Each word comes into the bag as far as the baseline's has left it."""
+        old, new = (1 - t) * (torch.tensor(baseline) > 0), t * (rows > 0)
+        vectors = old @ bag.weight[baseline] + (new[:, None] @ bag.weight[rows])[:, 0]
+        size = (
+            (old + new).sum(dim=1, keepdim=True).clamp(min=1) if mode == "mean" else 1
+        )
+        return (vectors / size).tanh().sum()
+
+    times = torch.arange(0.5, 600, dtype=torch.float64)[:, None, None] / 600
+    slopes = torch.vmap(torch.func.grad(by_presence))(times.expand(-1, 4, 3))
+    assert_allclose(explainer.transform(rows), slopes.mean(0).detach(), atol=5e-3)
+
+
 @pytest.mark.parametrize(
     "make",
     [

@@ -59,8 +59,8 @@ class OwnBaselines:
             return baselines
         if (
             bundle := schema.bundle
-        ) and bundle.tokens:  # no padding may replace a token
-            row = np.where(bundle.columns([bundle.tokens.mask]), 1, row)
+        ) and bundle.padding:  # no padding may replace a token
+            row = np.where(bundle.columns([bundle.padding.mask]), 1, row)
         rows = take_rows(row, np.zeros(baselines.shape[0], dtype=np.intp))
         return self.held(schema, baselines, rows)
 

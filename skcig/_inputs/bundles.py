@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from .._storage import record
 from .._types import Array, Indices, Mask, issparse
 from .axes import cell_names
+from .padding import Padding
 from .tables import as_table, dense, is_numeric, is_tensor
-from .tokens import Tokens
 
 # Hugging Face's names for what says how to read the tokens, and is no feature.
 _MASKS = ("attention_mask", "token_type_ids", "position_ids")
@@ -35,7 +35,7 @@ class Bundle:
     dtypes : list of str
     fixed : sequence of int
         The inputs that never move along a path, and so need no gradient.
-    tokens : Tokens or None
+    padding : Padding or None
         If one of those is an attention mask, the tokens that stay with it.
     """
 
@@ -43,7 +43,7 @@ class Bundle:
     shapes: list[tuple[int, ...]]
     dtypes: list[str]
     fixed: Sequence[int] = ()
-    tokens: Tokens | None = None
+    padding: Padding | None = None
 
     @classmethod
     def of(cls, X: Any) -> "Bundle":
@@ -137,29 +137,29 @@ class Bundle:
 
     def holding(self, columns: Mask, table: Array, model: Any) -> "Bundle":
         """With the inputs that lie within these columns marked as fixed."""
-        fixed, named, tokens = self.inputs_within(columns), self.positions(model), None
+        fixed, named, padding = self.inputs_within(columns), self.positions(model), None
         ids, mask = named.get("input_ids"), named.get("attention_mask")
         if ids is not None and ids not in fixed and mask in fixed:
-            tokens = Tokens.of(model, self.split(table), ids, named["attention_mask"])
-        return replace(self, fixed=fixed, tokens=tokens)
+            padding = Padding.of(model, self.split(table), ids, named["attention_mask"])
+        return replace(self, fixed=fixed, padding=padding)
 
     def framed(self, parts: list[Any]) -> list[Any]:
         """The inputs, with padding and end tokens where the mask puts them."""
-        if (tokens := self.tokens) is None:
+        if (padding := self.padding) is None:
             return parts
-        codes = tokens.framed(parts[tokens.ids], parts[tokens.mask])
-        return [codes if i == tokens.ids else part for i, part in enumerate(parts)]
+        codes = padding.framed(parts[padding.ids], parts[padding.mask])
+        return [codes if i == padding.ids else part for i, part in enumerate(parts)]
 
     def marks(self, table: Array) -> Mask:
         """The cells that hold padding or an end token."""
-        if self.tokens is None:
+        if self.padding is None:
             return np.zeros(table.shape, dtype=bool)
-        return self.columns([self.tokens.ids]) & self.tokens.are_marks(table)
+        return self.columns([self.padding.ids]) & self.padding.are_marks(table)
 
     def unmarked(self, table: Array) -> Array:
         """The table with a plain token in those cells."""
         return np.where(
-            self.marks(table), self.tokens.plain if self.tokens else 0, table
+            self.marks(table), self.padding.plain if self.padding else 0, table
         )
 
     def completed(self, X: Any, row: Array) -> Array:

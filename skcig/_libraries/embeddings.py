@@ -203,7 +203,7 @@ def find_lookups(network: Watched, rows: Array) -> dict[int, Lookup]:
         for bit in bits
         for mix in (np.where(bit, first, second), np.where(bit, second, first))
     ]
-    if any(len(calls) != len(base) for calls in (one, *mixed)):
+    if {len(one), *map(len, mixed)} != {len(base)}:
         return {}
     lookups = {}
     for place, (codes, vectors) in enumerate(base):
@@ -215,7 +215,7 @@ def find_lookups(network: Watched, rows: Array) -> dict[int, Lookup]:
         if codes.shape[axis] != _N_PAIRS * one[place][0].shape[axis]:
             continue
         changes = np.moveaxis(np.not_equal(others, codes), axis + 1, 1)
-        changed = changes.reshape(len(others), _N_PAIRS, -1).any(axis=1)
+        changed = changes.reshape(len(others), _N_PAIRS, -1).sum(axis=1) > 0
         owners = _owners(changed[::2], changed[1::2], p)
         if owners is not None:
             lookups[place] = Lookup(axis, owners, vectors.shape[-1])

@@ -29,7 +29,8 @@ class Lookups(TorchFunctionMode):
             codes, table, *rest = args
             return self.hook(codes, table, lambda c: func(c, table, *rest, **kwargs))
         if func is functional.embedding_bag and _is_plain_bag(args[0], kwargs):
-            return self._bag(*args, kwargs["mode"], kwargs.get("padding_idx"))
+            codes, table = args
+            return self._bag(codes, table, kwargs["mode"], kwargs.get("padding_idx"))
         return func(*args, **kwargs)
 
     def _bag(self, codes: Tensor, table: Tensor, mode: str, padding: Any) -> Tensor:

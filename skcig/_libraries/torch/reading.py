@@ -29,8 +29,9 @@ def read_network(network: Network, X: Any) -> Engine | Part:
         embedder = _embedder(network, X)
         points = embedder.transform(flat_rows(X))
         _check_gradient(TorchEngine(embedder), points[:1])
-        # Kinks are sought between rows, where fixed inputs must stand still too.
-        points = np.where(embedder.moves, points, points[0])
+        if network.bundle.fixed:  # kinks are sought between points, which these share
+            some = points[np.linspace(0, len(points) - 1, _N_PROBES).astype(int)]
+            points = np.where(embedder.moves, np.vstack([some, some / 2]), some[0])
         engine = TorchEngine.of(embedder, points, network.precision(X))
     except INPUT_ERRORS as error:
         raise UnsupportedModelError(

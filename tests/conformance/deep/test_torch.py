@@ -63,6 +63,20 @@ def embeddings():
     return example(module, codes, path=path, unused=None)
 
 
+@regressor("torch")
+def bag_with_padding():
+    bag = fixed(nn.EmbeddingBag(5, 4, mode="sum", padding_idx=0))
+    tail, table = network(nn.Tanh(), 1), bag.weight * (torch.arange(5) > 0)[:, None]
+
+    def vectors(codes):
+        return table[torch.as_tensor(codes).long()].flatten(1).detach().numpy()
+
+    summed = calling(lambda x: x.unflatten(1, (2, 4)).sum(dim=1), tail)
+    path = straight_after(vectors, summed, owners=[0] * 4 + [1] * 4)
+    codes = torch.column_stack([CODES, torch.arange(N) % 4])
+    return example(nn.Sequential(bag, tail), codes, path=path, unused=None)
+
+
 class TwoInputs(nn.Module):
     def __init__(self):
         super().__init__()

@@ -14,9 +14,9 @@ from .._storage import record
 from .._types import Array, Mask
 
 
-@record("tokens")
+@record("padding")
 @dataclass(frozen=True)
-class Tokens:
+class Padding:
     """Which inputs are the ``ids`` and the ``mask``; and the codes that matter.
 
     ``plain`` is the commonest code that is neither ``pad`` nor ``end``.
@@ -31,7 +31,7 @@ class Tokens:
     @classmethod
     def of(
         cls, model: Any, inputs: list[Array], ids: int, mask: int
-    ) -> "Tokens | None":
+    ) -> "Padding | None":
         """None, unless the model names its tokens and all the rows are padded so."""
         parts = model.modules() if hasattr(model, "modules") else ()
         config: Any = next((p.config for p in parts if hasattr(p, "config")), None)

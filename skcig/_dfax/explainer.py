@@ -348,7 +348,7 @@ class DFAXExplainer(BaseExplainer):
         """Add rows to the state, which changes only once nothing can fail."""
         from .._density import Gaussian, Sinne, mean_prediction
 
-        names = getattr(self, "feature_names_in_", None)
+        names = self._schema.template.columns if self._schema.is_frame else None
         bandwidth = by_name(names, self.bandwidth, "bandwidth")
         kernel = (
             Gaussian(self.bandwidth_quantile, bandwidth, self.n_jobs)

@@ -44,6 +44,8 @@ def test_a_mask_selects_by_label_unless_the_rows_had_none():
         assert sorted(chosen) == sorted(X["a"][X["a"] > 1])
 
 
-def test_named_bandwidths_are_matched_by_name():
-    explainer = DFAXExplainer(bandwidth=pd.Series({"b": 2.0, "a": 0.5})).fit(X, Y)
+@pytest.mark.parametrize("names", [["a", "b"], [10, 20]])
+def test_named_bandwidths_are_matched_by_name(names):
+    bandwidth = pd.Series([2.0, 0.5], names[::-1])
+    explainer = DFAXExplainer(bandwidth=bandwidth).fit(X.set_axis(names, axis=1), Y)
     assert explainer.bandwidth_.tolist() == [0.5, 2]

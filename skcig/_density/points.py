@@ -20,18 +20,18 @@ from scipy import sparse
 from .._inputs import columns_of, is_numeric
 from .._types import Array, Indices, Matrix, Table, issparse
 
-#: For each column of neither numbers nor times, the values seen in training.
+#: For each column that floats cannot stand for, the values seen in training.
 Levels: TypeAlias = dict[int, NDArray[np.object_]]
 
 # Stored digests depend on this prefix, and on `_digest`.
 _DIGEST = b"skcig:"
 
 
-def learn_levels(table: Table, known: Levels | None = None) -> Levels:
+def learn_levels(table: Table, known: Levels) -> Levels:
     """The levels of ``table``, after the ``known`` ones, whose codes stay valid."""
-    if _all_numeric(table) and not known:
+    if _is_plain(table, known):
         return {}
-    levels = dict(known or {})
+    levels = dict(known)
     for j, column in enumerate(columns_of(table)):
         if j in levels or not (is_numeric(column.dtype) or column.dtype.kind in "mM"):
             old = levels.get(j, np.empty(0, dtype=object))
@@ -96,7 +96,7 @@ def encode(table: Table, levels: Levels) -> Matrix:
     """The points of a table. A level that training never saw gets the code -1."""
     if issparse(table):
         return table.astype(np.float64, copy=False)
-    if _all_numeric(table) and not levels:
+    if _is_plain(table, levels):
         return np.asarray(table, dtype=np.float64)
     return np.column_stack(list(_encode_columns(table, levels)))
 
@@ -124,9 +124,10 @@ def _distinct(column: pd.Series) -> pd.Index:
         ) from error
 
 
-def _all_numeric(table: Table) -> bool:
+def _is_plain(table: Table, levels: Levels) -> bool:
+    """Whether every value is a number that stands for itself."""
     dtypes = set(table.dtypes) if isinstance(table, pd.DataFrame) else [table.dtype]
-    return all(is_numeric(dtype) for dtype in dtypes)
+    return not levels and all(map(is_numeric, dtypes))
 
 
 @dataclass(frozen=True)
@@ -164,7 +165,7 @@ class Sample:
         """One feature at a time, so that the table is never copied whole."""
         if issparse(self.table):
             return self._sparse_columns()
-        if isinstance(self.table, np.ndarray) and self.table.dtype != object:
+        if isinstance(self.table, np.ndarray) and _is_plain(self.table, self.levels):
             values = iter(self.table.T)
         else:
             values = _encode_columns(self.table, self.levels)

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from .._chunks import rows_per_chunk
-from .._inputs import dtypes_of, take_rows
+from .._inputs import dtypes_of, take_columns, take_rows
 from .._inputs.classes import class_positions, merge_classes
 from .._types import Array, Indices, Mask, Matrix, Table, issparse
 from .gaussian import Gaussian, GaussianDensity
@@ -32,16 +32,22 @@ class Profile:
     classes: NDArray[Any]  # (n_classes,)
     #: The features whose values match only themselves.
     discrete: Mask  # (n_features,)
-    #: The values behind the codes of each column that does not hold numbers.
+    #: The values behind the codes of each column of text, or of long ids.
     levels: Levels
     density: GaussianDensity | SinneDensity
 
     @classmethod
     def empty(cls, classes: NDArray[Any], discrete: Mask, table: Table) -> "Profile":
         """The profile of no rows, for tables like ``table``. Times are continuous."""
-        is_time = np.array([dtype.kind in "mM" for dtype in dtypes_of(table)])
+        kinds = np.array([dtype.kind for dtype in dtypes_of(table)])
+        # As floats, long ids would lose digits and match each other.
+        levels = {
+            j: np.empty(0, dtype=object)
+            for j in np.flatnonzero(discrete & np.isin(kinds, ["i", "u"])).tolist()
+            if np.abs(np.asarray(take_columns(table, j), float)).max() >= 2**53
+        }
         density = GaussianDensity.empty(len(discrete), len(classes))
-        return cls(classes, discrete & ~is_time, {}, density)
+        return cls(classes, discrete & ~np.isin(kinds, ["m", "M"]), levels, density)
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Profile":

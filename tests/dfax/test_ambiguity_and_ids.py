@@ -33,6 +33,15 @@ def test_whole_floats_say_how_to_choose():
         assert_allclose(DFAXExplainer().fit_transform(numbers, shifted), expected)
 
 
+@pytest.mark.parametrize("kernel", ["gaussian", "sinne"])
+@pytest.mark.parametrize("container", [pd.DataFrame, np.asarray])
+def test_ids_too_long_for_floats_are_told_apart(kernel, container):
+    ids = container(2**60 + Y.to_numpy(np.int64)[:100, None])
+    explainer = DFAXExplainer(kernel=kernel, target=True, categorical_features=[0])
+    scores = explainer.fit_transform(ids, Y[:100])
+    assert_allclose(scores[:, 0], np.where(Y[:100], 1, -1))
+
+
 def stored_ids(explainer):
     tables = _storage.unpack(explainer.__getstate__()["attributes"]["_tables"])
     return set(re.findall(rb"customer\d{4}", pickle.dumps(tables)))

@@ -39,6 +39,11 @@ def cast(
         return column.astype(object).astype(dtype)
     if dtype.kind == "M":
         return _to_times(column, dtype, name)
+    if dtype.kind == "m" and _kind(column.dropna()) == "numbers":
+        raise ValueError(
+            f"Column {name!r} held durations in fit, but holds numbers now. Convert it "
+            "with pd.to_timedelta, and give their unit."
+        )
     if pd.api.types.is_string_dtype(dtype):
         # An object column may have held anything, such as integers too long for floats.
         if is_numeric(column.dtype) and not has_long_integers:

@@ -7,7 +7,7 @@ import torch
 from sklearn.linear_model import LinearRegression
 from torch.utils.data import DataLoader, TensorDataset
 
-from skcig import CIGExplainer, IGExplainer, metrics
+from skcig import CIGExplainer, DFAXExplainer, IGExplainer, metrics
 
 X = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 3)), columns=[*"abc"])
 Y = X @ [1, 2, 3]
@@ -48,6 +48,14 @@ def test_a_change_between_frames_in_two_orders_needs_names():
     explainer = IGExplainer(LinearRegression()).fit(X.to_numpy(), Y)
     with pytest.raises(ValueError, match="columns in different orders"):
         explainer.explain_change(X, X[[*"cba"]])
+
+
+def test_numbers_do_not_pass_for_durations():
+    frame = X.assign(c=pd.to_timedelta(X["c"], unit="D"))
+    explainer = DFAXExplainer().fit(frame, Y)
+    assert not explainer.transform(frame.assign(c=np.nan))[:, 2].any()
+    with pytest.raises(ValueError, match=r"'c' held durations.*to_timedelta"):
+        explainer.transform(X)
 
 
 def test_the_curves_take_neither_moved_features_nor_a_loss():

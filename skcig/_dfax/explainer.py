@@ -309,15 +309,11 @@ class DFAXExplainer(BaseExplainer):
         check_number("bandwidth_quantile", self.bandwidth_quantile, "(0, 1]")
         check_number("max_samples", self.max_samples, "[2, inf)", integer=True)
         check_number("n_estimators", self.n_estimators, "[1, inf)", integer=True)
-        if (
-            self.kernel == "sinne"
-            and self.n_estimators * self.max_samples > _MOST_DRAWN
-        ):
+        n_drawn = self.n_estimators * self.max_samples
+        if self.kernel == "sinne" and n_drawn > _MOST_DRAWN:
             raise ValueError(
-                "n_estimators * max_samples is "
-                f"{self.n_estimators * self.max_samples:,}, "
-                f"and the limit is {_MOST_DRAWN:,}. A few hundred draws are "
-                "usually enough."
+                f"n_estimators * max_samples is {n_drawn:,}, and the limit is "
+                f"{_MOST_DRAWN:,}. A few hundred draws are usually enough."
             )
         check_jobs(self.n_jobs)
         table, weights = self._fit_inputs(X, y, sample_weight)
@@ -356,25 +352,24 @@ class DFAXExplainer(BaseExplainer):
             else Sinne(self.n_estimators, self.max_samples, self.random_state)
         )
         model, earlier, mean, output = self._callable, self._profile, None, None
-        is_regression = self._is_regression(table, y)
-        if model is None:
-            predictions = check_predictions(y, table.shape[0])
-            warn_of_whole_floats(predictions)
-        elif is_regression:
-            output = model.output_index(self.target)
-            predictions = model.values(table, output, self.n_jobs)
-        else:
-            predictions = model.labels(table, self.n_jobs)
-        if is_regression:
-            values = predictions.astype(np.float64)
+        if self._is_regression(table, y):
+            if model is None:
+                values = check_predictions(y, len(weights)).astype(np.float64)
+            else:
+                output = model.output_index(self.target)
+                values = model.values(table, output, self.n_jobs)
             mean = mean_prediction(values, weights)
             profile = earlier.of_regressor(kernel, table, values - mean, weights)
         else:
-            profile = earlier.add(kernel, table, predictions, weights)
+            if model is None:
+                warn_of_whole_floats(labels := check_predictions(y, len(weights)))
+            else:
+                labels = model.labels(table, self.n_jobs)
+            profile = earlier.add(kernel, table, labels, weights)
         rows, seen = self._tables.background, earlier.density.counts.sum()
-        if model is not None and (is_regression or model.has_probabilities):
-            rows = update_background(self._schema, rows, seen, table, weights)
-        if not is_regression:
+        if model is not None and (mean is not None or model.has_probabilities):
+            rows = update_background(model.features.schema, rows, seen, table, weights)
+        if mean is None:
             self.classes_ = profile.classes
         self._tables = Tables(profile.to_state(), rows, mean=mean, output=output)
         self._profile = profile

@@ -105,8 +105,7 @@ def are_continuous(predictions: NDArray[Any]) -> bool:
 
 def warn_of_whole_floats(y: NDArray[Any]) -> None:
     """Two values give the same two groups either way, but more are ambiguous."""
-    is_whole = y.dtype.kind == "f" and not are_continuous(y)
-    if is_whole and (n_values := len(np.unique(y))) > 2:
+    if y.dtype.kind == "f" and (n_values := len(np.unique(y))) > 2:
         warn(
             f"y holds whole floats, from {y.min():g} to {y.max():g}, which are read as "
             f"{n_values:,} classes. If they are classes, pass y.astype(int). If they "

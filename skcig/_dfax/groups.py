@@ -94,7 +94,7 @@ class Groups:
         """The group that each row's scores speak against."""
         if self.mean is not None:
             raise ValueError("versus names a class, but the model is a regressor.")
-        check_rival(target, versus)
+        check_rival(self._label(target), versus)
         return self._positions(versus, table, "versus")
 
     def judged(self, table: Table, target: Any, y: Any) -> Indices:

@@ -355,6 +355,15 @@ def test_bad_parameter_is_named(wine, name, value):
         DFAXExplainer(model, **{name: value}).fit(X)
 
 
+def test_a_class_of_one_output_is_not_its_own_rival(wine):
+    X, y, _ = wine
+    model = DecisionTreeClassifier().fit(X, np.column_stack([y > 0, y]))
+    explainer = DFAXExplainer(model, target=(1, 2)).fit(X)
+    assert explainer.explain(X, versus=0).values.any()
+    with pytest.raises(ValueError, match="same class, 2"):
+        explainer.explain(X, versus=2)
+
+
 def test_bad_input_is_named(wine):
     X, _, model = wine
     explainer = DFAXExplainer(model).fit(X)

@@ -57,6 +57,13 @@ OTHERS = {
 }
 
 
+def training_rows():
+    """A tenth of the rows, and enough others that no gap or level is left out."""
+    X = credit()[0]
+    is_first = ~X.select_dtypes("category").duplicated() | ~X.isna().duplicated()
+    return X[is_first | (X.index % 10 == 0)]
+
+
 @pytest.fixture(scope="module", params=["linear", "trees"])
 def fitted(request):
     X, y = credit()
@@ -64,7 +71,7 @@ def fitted(request):
     if request.param == "trees":
         model = HistGradientBoostingClassifier(max_iter=10).fit(X, y)
     rows = pd.concat([X[X["Home"].isna()].iloc[:2], X.iloc[25:35]])
-    explainer = CIGExplainer(model).fit(X)
+    explainer = CIGExplainer(model).fit(training_rows())
     return explainer, rows, explainer.transform(rows)
 
 
@@ -79,7 +86,7 @@ def test_explain_takes_any_container(fitted, hold):
 )
 def test_fit_takes_any_dtypes(fitted, name):
     explainer, rows, expected = fitted
-    other = CIGExplainer(explainer.estimator).fit(FRAMES[name](credit()[0]))
+    other = CIGExplainer(explainer.estimator).fit(FRAMES[name](training_rows()))
     assert_allclose(other.transform(rows), expected, atol=1e-9)
 
 

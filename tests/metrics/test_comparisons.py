@@ -40,9 +40,12 @@ def test_the_papers_variance_ratio():
     def parabola(X):
         return (X[:, 0] - 1) ** 2 + X[:, 1]
 
-    expected = IGExplainer(parabola, baseline="data", n_steps=1).fit(X[:2000])
+    # The normal's quantiles stand for it better than thousands of random rows.
+    quantiles = stats.norm.ppf((np.arange(400) + 0.5) / 400)
+    few = np.column_stack([quantiles, np.random.default_rng(0).permutation(quantiles)])
+    expected = IGExplainer(parabola, baseline="data", n_steps=1).fit(few)
     canonical = CIGExplainer(parabola, bandwidth_quantile=0.05, n_steps=1).fit(X)
-    assert baseline_variance(expected, X[0]) == pytest.approx(7, rel=0.1)
+    assert baseline_variance(expected, X[0]) == pytest.approx(7, rel=0.03)
     assert baseline_variance(canonical, X[0]) == pytest.approx(1.83, rel=0.1)
 
 

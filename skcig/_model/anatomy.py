@@ -27,26 +27,18 @@ class Anatomy:
     """The parts of a model, which are the user's own fitted objects.
 
     Only a wrapper that is as its library made it is opened.
-
-    Attributes
-    ----------
-    steps : tuple
-        The transformers, with nested Pipelines flattened.
-    final : object
-        What predicts from their output.
-    names : tuple of str
-        Those of the steps and then of ``final``, as ``set_params`` would spell them.
-    target_transforms : tuple
-        Transformers whose inverses are applied to its prediction, in this order.
-    threshold_wrappers : tuple of (int, object)
-        Wrappers that change no score but assign labels of their own, outermost first,
-        each with the number of steps before it.
     """
 
+    #: The transformers, with nested Pipelines flattened.
     steps: tuple[Any, ...]
+    #: What predicts from their output.
     final: Any
+    #: Those of the steps and then of ``final``, as ``set_params`` would spell them.
     names: tuple[str, ...] = ("",)
+    #: Transformers whose inverses are applied to its prediction, in this order.
     target_transforms: tuple[Any, ...] = ()
+    #: Wrappers that change no score but assign labels of their own, outermost first,
+    #: each with the number of steps before it.
     threshold_wrappers: tuple[tuple[int, Any], ...] = ()
 
     @classmethod

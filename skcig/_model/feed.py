@@ -21,26 +21,17 @@ from .pipelines import needed_columns
 
 @dataclass(frozen=True, eq=False)
 class Feed:
-    """Turns a table into the input of a model's first part.
+    """Turns a table into the input of a model's first part."""
 
-    Attributes
-    ----------
-    schema : Schema
-        The form of the tables.
-    columns : ndarray
-        The positions of the columns that the model takes, in its order.
-    names : sequence or None
-        The names to put on an array, for a model that was trained on a frame.
-    as_array : bool
-        Whether to strip the names, for a model that was trained without them.
-    transform_output : str
-        scikit-learn's global setting of that name, while the model runs.
-    """
-
+    #: The form of the tables.
     schema: Schema
+    #: The positions of the columns that the model takes, in its order.
     columns: Indices
+    #: The names to put on an array, for a model that was trained on a frame.
     names: Sequence[str] | None = None
+    #: Whether to strip the names, for a model that was trained without them.
     as_array: bool = False
+    #: scikit-learn's global setting of that name, while the model runs.
     transform_output: str = "default"
 
     @classmethod

@@ -39,41 +39,29 @@ _N_PROBES = 16  # the rows on which every call checks the model
 @record("calling")
 @dataclass(frozen=True, eq=False)
 class Calling:
-    """How ``fit`` found that the model must be called.
+    """How ``fit`` found that the model must be called."""
 
-    Attributes
-    ----------
-    optional : sequence of int
-        Columns that are withheld if the model was not trained on them.
-    returns : str
-        The explainer's parameter.
-    select : key, index, callable or None
-        The explainer's parameter.
-    output : int or None
-        The one output to use, of a classifier that has several.
-    transform_output : str or None
-        scikit-learn's global setting of that name; None to find it out.
-    needs_original_dtypes, needs_array, needs_pandas : bool
-        Whether the model needs the user's own dtypes; an array for a frame; and a
-        pandas frame for a polars one.
-    answers : ndarray or None
-        The model's outputs for the sample, by which a change in it is noticed.
-    offset : list of int or None
-        The columns that are added to the model's margins.
-    y_names : list or None
-        The names of several outputs, if ``fit`` was given a frame of them.
-    """
-
+    #: Columns that are withheld if the model was not trained on them.
     optional: Sequence[int] = ()
+    #: The explainer's parameter.
     returns: str = "auto"
+    #: The one output to use, of a classifier that has several.
     output: int | None = None
+    #: scikit-learn's global setting of that name; None to find it out.
     transform_output: str | None = None
+    #: Whether the model needs the user's own dtypes.
     needs_original_dtypes: bool = False
+    #: Whether it needs an array in place of a frame.
     needs_array: bool = True
+    #: The model's outputs for the sample, by which a change in it is noticed.
     answers: NDArray[Any] | None = None
+    #: The columns that are added to the model's margins.
     offset: list[int] | None = None
+    #: Whether it needs a pandas frame in place of a polars one.
     needs_pandas: bool = False
+    #: The explainer's parameter.
     select: Any = None
+    #: The names of several outputs, if ``fit`` was given a frame of them.
     y_names: list[Any] | None = None
 
 

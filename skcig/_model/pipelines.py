@@ -24,24 +24,16 @@ from .library import Library, is_plain, is_trusted, library_of
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """Steps that treat each column on its own, and the rest.
+    """Steps that treat each column on its own, and the rest."""
 
-    Attributes
-    ----------
-    head, tail : tuple
-        Transformers that, in turn, do what the original steps do.
-    lineage : Lineage
-        Of the columns between the two.
-    n_whole : int
-        How many of the original steps lie wholly in the head.
-    is_guess : bool
-        Whether any step of the head was only seen to be column-wise.
-    """
-
+    #: Transformers that, in turn, do what the original steps do.
     head: tuple[Any, ...]
     tail: tuple[Any, ...]
+    #: Of the columns between the two.
     lineage: Lineage
+    #: How many of the original steps lie wholly in the head.
     n_whole: int = 0
+    #: Whether any step of the head was only seen to be column-wise.
     is_guess: bool = False
 
 

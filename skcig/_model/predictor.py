@@ -21,49 +21,34 @@ class Predictor:
     Each function takes the model's own input and calls the real model, never a copy
     read from its parameters. It returns shape (n,) or (n, K), in the model's own
     float dtype, which tells how precise it is.
-
-    Attributes
-    ----------
-    classes : ndarray or None
-        The class labels; None for a regressor.
-    value : callable or None
-        A regressor's prediction.
-    probability : callable or None
-        A classifier's probabilities: one column a class, or the second class's alone.
-    margin : callable or None
-        The score before the model's own link. A binary classifier has one, for the
-        second class. Which link leads from it to ``value`` or ``probability`` is
-        found from the outputs themselves.
-    label : callable or None
-        A classifier's predicted label, where it has a ``predict`` of its own.
-    outputs : tuple of ndarray
-        For a classifier with several labels a row, the classes of each. It has no
-        ``classes``, and ``probability`` gives all the outputs' columns side by side.
-    exclusive : bool
-        Whether the ``classes`` exclude each other. If not, each has its own sigmoid.
-    hides_margin : bool
-        Whether the user sees only probabilities, and ``margin`` is taken from inside.
-    precision : float
-        The model's machine epsilon, where the dtype of its outputs does not show it.
-    integers : ndarray of bool, or False
-        The columns that it takes only as whole numbers.
-    noun : str
-        What ``value`` is, in words.
-    caveat : str
-        A warning for the user, of something that had to be assumed or left out.
     """
 
+    #: The class labels; None for a regressor.
     classes: NDArray[Any] | None = None
+    #: A regressor's prediction.
     value: Call | None = None
+    #: A classifier's probabilities: one column a class, or the second class's alone.
     probability: Call | None = None
+    #: The score before the model's own link. A binary classifier has one, for the
+    #: second class. Which link leads from it to ``value`` or ``probability`` is found
+    #: from the outputs themselves.
     margin: Call | None = None
+    #: A classifier's predicted label, where it has a ``predict`` of its own.
     label: Call | None = None
+    #: For a classifier with several labels a row, the classes of each. It has no
+    #: ``classes``, and ``probability`` gives all the outputs' columns side by side.
     outputs: tuple[NDArray[Any], ...] = ()
+    #: Whether the ``classes`` exclude each other. If not, each has its own sigmoid.
     exclusive: bool = True
+    #: Whether the user sees only probabilities, and ``margin`` is taken from inside.
     hides_margin: bool = False
+    #: The model's machine epsilon, where the dtype of its outputs does not show it.
     precision: float = 0.0
+    #: The columns that it takes only as whole numbers.
     integers: Mask | bool = False
+    #: What ``value`` is, in words.
     noun: str = "prediction"
+    #: A warning for the user, of something that had to be assumed or left out.
     caveat: str = ""
 
     @property

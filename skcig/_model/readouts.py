@@ -40,25 +40,16 @@ _CERTAIN = 1e-12  # a probability below this is 0, but for rounding
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Readout(ABC):
-    """How one kind of model is read, for one value of ``output``.
+    """How one kind of model is read, for one value of ``output``."""
 
-    Attributes
-    ----------
-    function : callable
-        Calls the real final estimator for its scores.
-    method : str
-        Which of scikit-learn's methods gives such scores.
-    n_scores : int
-    output : str
-    own : callable or None
-        The user's own call, of which :meth:`natural` is claimed to give the result.
-        None if ``function`` is that call already.
-    """
-
+    #: Calls the real final estimator for its scores.
     function: Callable[[Any], Any]
+    #: Which of scikit-learn's methods gives such scores.
     method: str
     n_scores: int
     output: str
+    #: The user's own call, of which :meth:`natural` is claimed to give the result. None
+    #: if ``function`` is that call already.
     own: Callable[[Any], Any] | None = None
 
     @property
@@ -266,17 +257,11 @@ class Margins(Probabilistic):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Probabilities(Probabilistic):
-    """Probabilities with no margin behind them, whose logits must be kept finite.
+    """Probabilities with no margin behind them, whose logits must be kept finite."""
 
-    Attributes
-    ----------
-    smoothing : float
-        The share of the uniform distribution that is mixed in.
-    floor : float
-        How close to 0 or 1 they may then come.
-    """
-
+    #: The share of the uniform distribution that is mixed in.
     smoothing: float = 0.0
+    #: How close to 0 or 1 they may then come.
     floor: float = TINY
 
     def with_floors(self, floors: Sequence[float]) -> "Probabilities":

@@ -51,15 +51,18 @@ class Statsmodels(Library):
         model: Any = getattr(self.model, "model", None)
         if self._is("OrderedModel"):
             return np.asarray(model.labels)
-        if not self._is("MultinomialModel", "GLM"):
-            return None
-        outcomes = model.data.orig_endog
-        names = [_LEVEL.fullmatch(str(c)) for c in getattr(outcomes, "columns", ())]
-        if len(names) > 1 and all(names):  # a formula has made a column of each level
-            labels = np.array([_label(name[1]) for name in names if name])
-            return labels[::-1] if self._is("GLM") else labels  # its event comes first
-        has_labels = self._is("MultinomialModel") and np.size(outcomes) == len(outcomes)
-        return np.unique(outcomes) if has_labels else None
+        if self._is("MultinomialModel"):
+            outcomes = model.data.orig_endog
+            if outcomes is not None and np.size(outcomes) == len(outcomes):
+                # As statsmodels orders them, which for categories is not by name.
+                column = pd.DataFrame(outcomes).iloc[:, 0]
+                return np.array(pd.get_dummies(column).columns.tolist())
+            # After `remove_data`, or for a column of each level, only this tells.
+            return np.array([_label(str(name)) for name in model._ynames_map.values()])
+        names = getattr(model.data.orig_endog, "columns", ()) if self._is("GLM") else ()
+        if len(names) > 1 and all(_LEVEL.fullmatch(str(name)) for name in names):
+            return np.array(list(map(_label, names)))[::-1]  # its event comes first
+        return None
 
     def predictor(self, X: Any) -> Predictor:
         returns, is_multinomial = self.hints.returns, self._is("MultinomialModel")
@@ -160,18 +163,28 @@ class Statsmodels(Library):
         """The columns of an array get made-up names, which X may have by chance."""
         columns = self._matrix_columns()
         given = self.model.model.data.orig_exog if columns else None
-        return list(map(str, given.columns)) if isinstance(given, pd.DataFrame) else []
+        if isinstance(given, pd.DataFrame):
+            return list(map(str, given.columns))
+        own = [name for name in columns if name != "const"]
+        are_made_up = own == [f"x{j + 1}" for j in range(len(own))]
+        return columns if given is None and not are_made_up else []
 
     def _matrix_columns(self) -> list[str]:
         """The columns that ``predict`` takes by position; none if it has a formula."""
-        model = getattr(self.model, "model", None)
-        if hasattr(model, "formula") or getattr(model, "exog", None) is None:
+        model: Any = getattr(self.model, "model", None)
+        if hasattr(model, "formula") or not hasattr(model, "exog"):
             return []
-        return list(self.model.model.exog_names[: self.model.model.exog.shape[1]])
+        names = list(map(str, model.exog_names or ()))
+        if model.exog is not None:
+            return names[: model.exog.shape[1]]
+        # After `remove_data`, the names may be left, among those of other parameters.
+        n_columns = len(names) - getattr(model, "k_extra", 0)
+        return [name for name in names if not name.startswith("inflate_")][:n_columns]
 
 
-def _label(level: str) -> Any:
-    """A level as it was before a formula wrote it into a column's name."""
+def _label(name: str) -> Any:
+    """A level as it was before it was written into a column's name."""
+    level = match[1] if (match := _LEVEL.fullmatch(name)) else name
     if level in ("False", "True"):
         return level == "True"
     return int(level) if level.lstrip("-").isdigit() else level

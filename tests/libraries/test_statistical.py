@@ -236,3 +236,26 @@ def test_a_zero_inflated_model_goes_to_the_black_box_in_peace():
     model = sm.ZeroInflatedPoisson(counts, RATED).fit(disp=False)
     explanation = IGExplainer(model).fit(RATED).explain(RATED[:3])
     assert_allclose(explanation.outputs, model.predict(RATED[:3]))
+
+
+@pytest.mark.parametrize("is_stripped", [False, True])
+def test_classes_keep_the_order_of_their_categories(is_stripped):
+    bands = pd.qcut(X["a"] + COUNTS, 3, labels=["low", "mid", "high"])
+    results = sm.MNLogit(bands, X).fit(disp=0)
+    if is_stripped:
+        results.remove_data()
+    explainer = IGExplainer(results, output="probability").fit(X)
+    outputs = explainer.explain(X[:3], target="high").outputs
+    assert_allclose(outputs, np.asarray(results.predict(X[:3]))[:, 2])
+
+
+@pytest.mark.parametrize("kind", [sm.OLS, sm.NegativeBinomial])
+def test_names_still_count_after_remove_data(kind):
+    results = kind(COUNTS, X).fit(disp=0)
+    outputs = results.predict(X[:3])
+    assert list(results.params.index[:3]) == list(X)
+    results.remove_data()
+    turned = X[["c", "a", "b"]]
+    assert_allclose(
+        IGExplainer(results).fit(turned).explain(turned[:3]).outputs, outputs
+    )

@@ -42,6 +42,12 @@ def are_unrelated(first: Tags, second: Tags) -> bool:
     return _digests(*set(first)).isdisjoint(_digests(*set(second)))
 
 
+def share_groups(first: Any, second: Any) -> bool:
+    """Whether the means of two sets of rows compare. One may lack some small group."""
+    ours, theirs = (_split(*set(() if t is None else t)) for t in (first, second))
+    return ours <= theirs or theirs <= ours
+
+
 def check_same(first: Tags, second: Tags) -> None:
     """Refuse to subtract rows that start from different baselines."""
     if first is None or second is None:
@@ -54,8 +60,7 @@ def check_same(first: Tags, second: Tags) -> None:
                 "second with explainer.for_model(other). For two sets of rows, explain "
                 "both with one explainer."
             )
-        # The mean of a period may lack one small group, and yet be comparable.
-        if not (_split(ours) <= _split(theirs) or _split(theirs) <= _split(ours)):
+        if not share_groups([ours], [theirs]):
             raise ValueError(
                 "The rows are in different groups of context, or were explained versus "
                 "different classes, so their difference would blame features that did "

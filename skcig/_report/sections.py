@@ -8,6 +8,7 @@ from scipy.special import expit
 from sklearn.pipeline import Pipeline
 
 from .._explanation import _cells, _labels, _scales
+from .._explanation._references import share_groups
 from .._explanation.explanation import Explanation
 from ..plot._trend import MIN_ROWS
 from .bars import bars, estimates, largest
@@ -98,12 +99,16 @@ def cohorts(explanation: Explanation, groups: Cohorts) -> Section:
     steps = [largest(gap.iloc[:-1], _MAX_LINES - 2) for gap in gaps]
     reach = max(np.abs(step.to_numpy()).max(initial=0) for step in steps)
     cards = []
-    for name, gap, step in zip(groups.names[1:], gaps, steps):
-        total = gap.iloc[-1:]
-        rest = total["value"].item() - step["value"].sum()
+    starts = [0 if p.base_values is None else p.base_values.mean() for p in parts]
+    for i, (gap, step) in enumerate(zip(gaps, steps), start=1):
+        total, shift = gap.iloc[-1:], starts[i] - starts[0]
+        rest = total["value"].item() - step["value"].sum() - shift
         cards.append(
             {
-                "name": name,
+                "name": groups.names[i],
+                "is_comparable": share_groups(parts[i]._reference, parts[0]._reference),
+                "shift": abs(shift) > 1e-3 * reach
+                and _labels.amount(shift, reach, signed=True),
                 "total": bars(total, reach=reach)[0],
                 "bars": bars(step, reach=reach),
                 "rest": _labels.amount(rest, reach, signed=True),

@@ -289,3 +289,18 @@ def test_without_jinja_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "jinja2", None)
     with pytest.raises(ImportError, match=r"jinja2.*skcig\[report\]"):
         Report(LINE, X)
+
+
+def test_groups_with_references_of_their_own_are_not_subtracted():
+    rows = NUMBERS.assign(is_old=X["age"] > X["age"].median())
+    model = LinearRegression().fit(NUMBERS, X["age"])
+    explainer = CIGExplainer(model, context="is_old").fit(rows)
+    cells = [row[0] for row in read(explainer, rows, by="is_old").rows("cohorts")]
+    assert "In all" not in cells
+
+    # Cohorts that mix the groups differently owe a part of their gap to that.
+    is_high = X["age"] + np.random.default_rng(0).normal(0, 20, len(X)) > 40
+    lines = {r[0]: r[-1] for r in read(explainer, rows, by=is_high).rows("cohorts")}
+    bases = pd.Series(explainer.explain(rows).base_values, X.index).groupby(is_high)
+    shift = bases.mean().diff().iloc[-1]
+    assert number(lines["Different starting points"]) == pytest.approx(shift, rel=0.01)

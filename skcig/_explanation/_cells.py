@@ -15,6 +15,7 @@ from .._inputs import take_columns, take_rows
 from .._inputs.axes import flat_names
 from .._inputs.labels import is_mask, selected
 from .._types import Indices, issparse
+from ._export import with_plain_dtype, with_plain_dtypes
 from ._mixed import MixedTable
 
 _CELLS_PER_CHUNK = 2**20
@@ -37,8 +38,8 @@ def exact(table: Any) -> np.ndarray:
 def column(table: Any, position: int) -> pd.Series:
     """Return one column, with a numeric dtype if it holds only numbers."""
     if isinstance(table, pd.DataFrame):
-        return table.iloc[:, position].infer_objects()
-    return pd.Series(dense(table[:, [position]])[:, 0]).infer_objects()
+        return with_plain_dtype(table.iloc[:, position])
+    return with_plain_dtype(pd.Series(dense(table[:, [position]])[:, 0]))
 
 
 def has_values(data: Any, position: int) -> bool:
@@ -140,7 +141,7 @@ def stack(tables: Sequence[Any]) -> Any:
             for table in tables
         )
         named = [frame.set_axis(frames[0].columns, axis=1) for frame in framed]
-        return pd.concat(named).infer_objects()
+        return with_plain_dtypes(pd.concat(named))
     if kinds := [type(table) for table in tables if issparse(table)]:
         return sparse.vstack([kinds[0](table) for table in tables], format="csr")
     rows = [compact(table) for table in tables]

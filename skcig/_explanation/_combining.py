@@ -55,7 +55,9 @@ def concat(explanations: Sequence[E]) -> E:
         is_complete = all(part is not None for part in parts)
         joined[name] = _cells.stack(parts) if is_complete else None
     joined["_row_labels"] = _joined_labels(tables)
-    return _shaped_like(tables[0]._with(**joined), explanations)
+    whole = tables[0]._with(**joined)
+    has_labels = any(table._given_index is not None for table in tables)
+    return _shaped_like(whole if has_labels else whole._unlabelled(), explanations)
 
 
 def mean(explanation: E, sample_weight: Any) -> E:

@@ -28,16 +28,27 @@ def value_columns(values: np.ndarray, name: str, export: bool) -> dict[str, Any]
 
 def with_plain_dtypes(frame: pd.DataFrame) -> pd.DataFrame:
     """Infer the dtypes of a frame's object columns, where that loses no digits."""
-    return frame.assign(**{name: _inferred(frame[name]) for name in frame})
+    frame = frame.copy(deep=False)
+    for j in np.flatnonzero(frame.dtypes == object):
+        frame.isetitem(j, with_plain_dtype(frame.iloc[:, j]))
+    return frame
 
 
 def storable(index: pd.Index) -> pd.Index:
     """Keep labels that files and databases have a type for, and spell out the rest."""
-    labels = _inferred(pd.Series(index.to_flat_index().astype(object)))
+    labels = with_plain_dtype(pd.Series(index.to_flat_index().astype(object)))
     return pd.Index(labels if labels.dtype.kind in "bifM" else _as_text(labels))
 
 
-def _inferred(cells: pd.Series) -> pd.Series:
+def as_series(given: Any) -> pd.Series:
+    """A value for each row. Left to pandas, long integers beside a gap lose digits."""
+    series = pd.Series(given)
+    if series.dtype.kind == "f" and (series.abs() >= _EXACT_IN_A_FLOAT).any():
+        return with_plain_dtype(pd.Series(list(given), series.index, object))
+    return series
+
+
+def with_plain_dtype(cells: pd.Series) -> pd.Series:
     inferred = cells.infer_objects()
     if cells.dtype == object and inferred.dtype.kind == "f":
         large = cells[inferred.abs().to_numpy() >= _EXACT_IN_A_FLOAT]

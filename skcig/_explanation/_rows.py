@@ -10,6 +10,7 @@ import pandas as pd
 
 from .._inputs.labels import is_mask, labels_of, selected
 from . import _cells
+from ._mixed import MixedTable
 
 R = TypeVar("R", bound="BaseResult")
 
@@ -52,7 +53,8 @@ class BaseResult(ABC):
 
     @property
     def _index(self) -> pd.Index:
-        return _cells.row_labels(self.data, len(self))
+        given = self._given_index
+        return _cells.row_labels(self.data, len(self)) if given is None else given
 
     @property
     def _given_index(self) -> pd.Index | None:
@@ -66,8 +68,17 @@ class BaseResult(ABC):
         if single:
             return self._select_rows(0)
         if (labels := labels_of(X)) is None:
-            return self._with(_row_labels=False)
+            return self._unlabelled()
         return self._with(_row_labels=None if _cells.has_index(self.data) else labels)
+
+    def _unlabelled(self: R) -> R:
+        """Number the rows afresh, since any index of theirs is none of the user's."""
+        data = self.data
+        if isinstance(data, pd.DataFrame):
+            data = data.reset_index(drop=True)
+        elif isinstance(data, MixedTable):
+            data = MixedTable(data.terms, data.others.reset_index(drop=True))
+        return self._with(data=data, _row_labels=False)
 
     def _with(self: R, **given: Any) -> R:
         return replace(self, **given)

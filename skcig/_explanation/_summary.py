@@ -10,6 +10,7 @@ from .._inputs import check_sample_weight
 from .._inputs.labels import check_paired
 from .._types import Array, Indices, issparse
 from . import _cells
+from ._export import as_series
 from ._view import Viewable
 
 _MAX_COHORTS = 1000
@@ -67,7 +68,7 @@ def _cohorts(table: Viewable, by: Any) -> tuple[Indices, pd.Index]:
         labels = _cells.column(table.data, j)
     elif np.shape(by) == (len(table),):
         _check_paired(table, by, "by")
-        labels = pd.Series(by)
+        labels = as_series(by)
     else:
         raise ValueError(
             f"by must be a feature's name, or a label for each of the {len(table):,} "

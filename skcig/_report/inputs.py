@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from .._explanation import _cells, _grouping, _labels
+from .._explanation._export import as_series
 from .._explanation.explanation import Explanation
 from .._inputs import as_table, dense
 from .._inputs.labels import check_paired
@@ -90,7 +91,7 @@ def paired(X: Any, table: Table, given: Any, name: str) -> pd.Series | pd.DataFr
     if np.ndim(given) > 1:
         given = pd.DataFrame(dense(as_table(given)))
     elif not isinstance(given, pd.Series):
-        given = pd.Series(given)
+        given = as_series(given)
     if len(given) != table.shape[0]:
         hint = " To name a column, pass its name alone." * (name == "by")
         raise ValueError(

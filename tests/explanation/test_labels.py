@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -133,3 +134,24 @@ def test_two_sides_in_another_order_pair_up_only_if_their_data_prove_it():
         SHUFFLED - older[::-1]
     with pytest.raises(ValueError, match="another order"):
         agreement(SHUFFLED, SHUFFLED[::-1])
+
+
+def test_rows_keep_their_labels_where_the_data_has_no_index():
+    explanation = additive(VALUES, np.ones(VALUES.shape))
+    explanation = explanation._of_rows(labelled([7, 2, 5]), single=False)
+    assert explanation.to_frame().index.tolist() == [7, 2, 5]
+    assert explanation[1:].top(1)["row"].tolist() == [2, 5]
+
+
+def test_rows_that_had_no_labels_are_numbered_through_when_joined():
+    part = EXPLANATION._of_rows(VALUES, single=False)
+    assert Explanation.concat([part, part]).to_frame().index.tolist() == list(range(6))
+
+
+def test_long_integers_beside_a_gap_stay_apart_as_cohorts():
+    ids = [2**60 + 1, None, 2**60 + 2]
+    explanation = additive(VALUES, FRAME.assign(**{NAMES[0]: pd.array(ids, object)}))
+    explanation = Explanation.concat([explanation[:2], explanation[2:]])
+    for by in NAMES[0], ids, pl.Series(ids):
+        cohorts = explanation.summary(by=by).index.unique("cohort")
+        assert cohorts[:2].tolist() == [2**60 + 1, 2**60 + 2]

@@ -20,6 +20,7 @@ from .._model.pieces import Chain, Description, Linear, Link
 from .._model.predictor import Predictor
 from .._types import Array
 
+_LINEAR = "RegressionModel", "RLM", "MixedLM", "GLM", "DiscreteModel", "PHReg"
 _LEVEL = re.compile(r".*\[(.*)\]")
 _WITHOUT_OFFSET = (
     "The model was trained with an offset or an exposure, and is explained without it. "
@@ -65,6 +66,11 @@ class Statsmodels(Library):
         return None
 
     def predictor(self, X: Any) -> Predictor:
+        if self._is("PHReg"):
+            return Predictor(
+                value=lambda X: self.model.predict(X).predicted_values,
+                noun="log hazard ratio",
+            )
         returns, is_multinomial = self.hints.returns, self._is("MultinomialModel")
         if returns == "auto" and self._is("BinaryModel"):
             returns = "probability"
@@ -83,7 +89,7 @@ class Statsmodels(Library):
         return replace(predictor, caveat=caveat)
 
     def read(self, X: Any, engine: str) -> Description | None:
-        if not self._is("RegressionModel", "RLM", "MixedLM", "GLM", "DiscreteModel"):
+        if not self._is(*_LINEAR):
             return None
         if self._is("GenericZeroInflated", "HurdleCountModel"):  # two predictors
             return None

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.ensemble import VotingClassifier, VotingRegressor
-from sklearn.feature_extraction import DictVectorizer
+from sklearn.feature_extraction import DictVectorizer, FeatureHasher
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
@@ -115,7 +115,7 @@ def named_steps(steps: Iterable[tuple[str, Any]]) -> list[tuple[str, Any]]:
             flat += named_steps((join(name, n), inner) for n, inner in step.steps)
         elif hasattr(step, "transform") and (inner := _only_member(step)) is not None:
             flat += named_steps([(name, inner)])
-        elif isinstance(step, DictVectorizer):
+        elif _takes_records(step):
             flat.append((name, _FromRecords(step)))
         elif hasattr(step, "transform"):  # not "passthrough", None or a resampler
             flat.append((name, step))
@@ -136,11 +136,16 @@ def run_steps(steps: Iterable[Any], X: Any) -> Any:
     return X
 
 
+def _takes_records(step: Any) -> bool:
+    is_hasher = isinstance(step, FeatureHasher) and step.input_type == "dict"
+    return is_hasher or isinstance(step, DictVectorizer)
+
+
 @dataclass(frozen=True)
 class _FromRecords:
-    """A DictVectorizer that takes the frame into which its dicts were read."""
+    """A vectorizer of dicts that takes the frame into which its dicts were read."""
 
-    vectorizer: DictVectorizer
+    vectorizer: DictVectorizer | FeatureHasher
 
     def transform(self, X: Any) -> Any:
         records = pd.DataFrame(as_table(X)).to_dict("records")

@@ -138,7 +138,8 @@ def takes_as_codes(
     A threshold differs: there the answer stays as it was on one side. The columns that
     are ``known`` to be discrete are not tried.
     """
-    table, found = as_table(X), np.zeros(prod(np.shape(X)[1:]), dtype=bool)
+    table = as_table(X)
+    found = np.zeros(prod(table.shape[1:]), dtype=bool)
     if issparse(table) or table.ndim != 2:
         return found
     encoding, table = Encoding.of(X, finite=False), spaced_rows(table, _N_ROWS)

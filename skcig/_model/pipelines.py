@@ -93,7 +93,8 @@ def _passed_through(X: Any, output: Any, wanted: Mask) -> NDArray[Any]:
 
 
 def width(X: Any) -> int:
-    return prod(np.shape(X)[1:])
+    """The number of cells in a row. A step may hand on a list of dicts."""
+    return prod(np.shape(as_table(X) if isinstance(X, list) else X)[1:])
 
 
 def _split_step(step: Any, X: Any, output: Any, n_owners: int, guesses: bool) -> Split:

@@ -138,7 +138,7 @@ def cross_val_explain(
     for train, test in folds:
         own = clone(explainer).fit(_take(rows, train), _take(outcomes, train))
         parts.append(explain(own, _take(rows, test)))
-    return Explanation.concat(parts)[np.argsort(order)]
+    return Explanation.concat(parts)[np.argsort(order)]._of_rows(X, single=False)
 
 
 def _as_rows(items: Any) -> Any:

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.feature_selection import RFE, SelectFromModel
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -72,3 +72,10 @@ def test_folds_need_an_unfitted_model_and_a_partition():
         cross_val_explain(CIGExplainer(LinearRegression()), X, y, cv=ShuffleSplit(3))
     with pytest.raises(TypeError, match="no explainer"):
         cross_val_explain(LinearRegression(), X, y)
+
+
+def test_rows_out_of_fold_are_numbered_as_in_a_polars_frame():
+    rows = pl.DataFrame(np.random.default_rng(0).normal(size=(30, 2)))
+    folds = KFold(3, shuffle=True, random_state=0)
+    explanation = cross_val_explain(IGExplainer(Ridge()), rows, rows[:, 0], cv=folds)
+    assert explanation.top(1)["row"].tolist() == list(range(30))

@@ -68,7 +68,7 @@ class Statsmodels(Library):
     def predictor(self, X: Any) -> Predictor:
         if self._is("PHReg"):
             return Predictor(
-                value=lambda X: self.model.predict(X).predicted_values,
+                value=lambda X: self.model.predict(exog=X).predicted_values,
                 noun="log hazard ratio",
             )
         returns, is_multinomial = self.hints.returns, self._is("MultinomialModel")

@@ -148,6 +148,8 @@ class _FromRecords:
     vectorizer: DictVectorizer | FeatureHasher
 
     def transform(self, X: Any) -> Any:
+        if isinstance(X, list):  # from an earlier step, and so with any NaN of its own
+            return self.vectorizer.transform(X)
         records = pd.DataFrame(as_table(X)).to_dict("records")
         # An absent key was read as NaN, which alone differs from itself.
         return self.vectorizer.transform(

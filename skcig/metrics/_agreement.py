@@ -23,7 +23,7 @@ def agreement(a: Any, b: Any, *, k: int = 5) -> pd.Series:
     a, b : Explanation, frame, array or sparse matrix of shape (n_rows, n_features)
         The attributions; shap's explanations will do too. If both name their
         features, they are matched by name. Rows go by position, and are refused if
-        their labels disagree.
+        their labels or their targets disagree.
     k : int, default=5
         How many of each row's largest absolute attributions to compare.
 
@@ -87,6 +87,12 @@ def _matched(a: Any, b: Any) -> tuple[Any, Any]:
         cure="Pair them by label with b.loc[a.index], on their to_frame() if they are "
         "Explanations, or by position with np.asarray(b).",
     )
+    ours, theirs = (getattr(each, "targets", None) for each in (a, b))
+    if ours is not None and theirs is not None and not np.all(ours == theirs):
+        raise ValueError(
+            "The explanations are of different classes or outputs in some rows, so "
+            "their signs do not compare. Explain the second with target=a.targets."
+        )
     return first, second
 
 

@@ -259,3 +259,13 @@ def test_names_still_count_after_remove_data(kind):
     assert_allclose(
         IGExplainer(results).fit(turned).explain(turned[:3]).outputs, outputs
     )
+
+
+@pytest.mark.parametrize("has_formula", [False, True])
+def test_proportional_hazards(has_formula):
+    model = (
+        smf.phreg("cost ~ a + b + c", DATA) if has_formula else sm.PHReg(DATA.cost, X)
+    )
+    results = model.fit()
+    explanation = assert_walks(results, lambda X: X @ results.params, X, "linear")
+    assert explanation.output_name == "log hazard ratio"

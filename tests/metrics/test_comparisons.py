@@ -5,10 +5,10 @@ from numpy.testing import assert_allclose
 from scipy import sparse, stats
 from sklearn.datasets import make_friedman1
 from sklearn.ensemble import GradientBoostingRegressor
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neural_network import MLPRegressor
 
-from skcig import CIGExplainer, IGExplainer
+from skcig import CIGExplainer, DFAXExplainer, IGExplainer
 from skcig.metrics import agreement, baseline_variance
 
 X, y = make_friedman1(120, 5, random_state=0)
@@ -72,3 +72,11 @@ def test_agreement_matches_features_by_name():
         agreement(explanation, frame.iloc[:, :4])
     with pytest.raises(ValueError, match="same rows"):
         agreement(explanation, X[:5])
+
+
+def test_agreement_needs_the_same_targets():
+    model = LogisticRegression().fit(X, y > y.mean())
+    ours, dfax = IGExplainer(model).fit(X).explain(X), DFAXExplainer(model).fit(X)
+    with pytest.raises(ValueError, match="different classes"):
+        agreement(ours, dfax.explain(X))
+    assert agreement(ours, dfax.explain(X, target=ours.targets))["cosine"] > 0.9

@@ -9,7 +9,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.compose import make_column_transformer
-from sklearn.feature_extraction import DictVectorizer
+from sklearn.feature_extraction import DictVectorizer, FeatureHasher
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import (
@@ -129,6 +130,17 @@ def test_records_for_a_dict_vectorizer():
     explanation = CIGExplainer(model).fit(records).explain(records[:9])
     assert list(explanation.feature_names) == ["a", "kind"]
     assert_allclose(explanation.outputs, model.predict(records[:9]))
+
+
+@pytest.mark.parametrize("vectorizer", [DictVectorizer(), FeatureHasher(64)])
+def test_a_step_that_hands_on_records(vectorizer):
+    data = X[["a"]].assign(a=X["a"].mask(CODE == 1), kind=[f"k{k % 2}" for k in CODE])
+    to_records = FunctionTransformer(lambda X: X.to_dict("records"))
+    model = make_pipeline(to_records, vectorizer, SimpleImputer(), Ridge()).fit(data, y)
+    explanation = IGExplainer(model, baseline=data[-1:]).fit(data).explain(data[:9])
+    moved = model.predict(data[:9].assign(kind=data["kind"].iloc[-1]))
+    assert_allclose(explanation.outputs, model.predict(data[:9]))
+    assert_allclose(explanation.values[:, 1], explanation.outputs - moved, atol=1e-9)
 
 
 def test_a_column_of_lists():

@@ -181,7 +181,8 @@ class PathExplainer(PathState):
         check_size(n, d, k)
         targets = self._targets(table, target, versus)
         groups = self._groups(self._attributor, table, times=1 + 2 * k)
-        chunk, size = partial(self._attribute_chunk, held=named), rows_per_chunk(k * d)
+        chunk = partial(self._attribute_chunk, held=named)
+        size = min(self._route.chunk_size, rows_per_chunk(k * d))
         result, targets = self._gather(chunk, targets, groups, table, size)
         # Holding a feature at one end or the other shows twice what a pair shares.
         lines = np.empty((0, k, d)) if result.effects is None else result.effects / 2
@@ -231,7 +232,8 @@ class PathExplainer(PathState):
         """Attribute any number of rows, with the checks against the real model."""
         targets = self._targets(table, target, versus)
         groups = self._groups(self._attributor, table)
-        return self._gather(self._attribute_chunk, targets, groups, table)
+        size = self._attributor.chunk_size
+        return self._gather(self._attribute_chunk, targets, groups, table, size)
 
     def _targets(self, table: Table, target: Any, versus: Any) -> Targets:
         self._check_model()
@@ -261,7 +263,7 @@ class PathExplainer(PathState):
             table,
             beside,
             targets,
-            size=min(self._route.chunk_size, size or table.shape[0]),
+            size=size or self._route.chunk_size,
             n_jobs=self.n_jobs,
             verbose=self.verbose,
         )

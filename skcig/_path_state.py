@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from ._attribution.attributor import Attributor, Reference
 from ._attribution.choosing import ENGINES, choose_route, reopen_route
 from ._attribution.context import Context
+from ._attribution.halves import errors_of_twin
 from ._attribution.neutral import Population
 from ._attribution.route import Route, Settings
 from ._attribution.targets import Targets
@@ -93,11 +94,14 @@ class PathState(BaseExplainer):
             self._route, self._reference, twin._model, baselines.table
         )
         baselines = replace(baselines, scores=twin._route.scores(baselines.table))
-        reference = replace(
-            self._reference, scores=baselines.scores, errors=None, units=None
-        )
+        reference = replace(self._reference, scores=baselines.scores)
         twin._set_reference(baselines, reference)
         twin._adopt(self)
+        if reference.errors is not None and reference.errors.any():  # a support of CIG
+            errors, share = errors_of_twin(self._attributor, twin._attributor)
+            twin._reference = replace(twin._reference, errors=errors)
+            twin.diagnostics_.loc[errors.any(axis=1), "support_error"] = share
+            del twin._attributor  # it has the other model's errors
         return twin._finish_fit()
 
     def _fit_population(

@@ -117,6 +117,14 @@ class Attributor:
         reference = replace(self.reference, sampling=None)
         return replace(self, reference=reference, condenses=False)
 
+    @property
+    def chunk_size(self) -> int:
+        """For :meth:`attribute` of the output. A linear model's values stay sparse."""
+        is_plain = self.reference.sampling is None and self.reference.own is None
+        if is_plain and self.route.needs_only_the_mean:
+            return self.route.sparse_chunk_size
+        return self.route.chunk_size
+
     def attribute(
         self,
         table: Table,

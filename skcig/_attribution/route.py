@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from .._chunks import rows_per_chunk, slices
-from .._engines.base import Cuts, Estimate, Layout, Paths
+from .._engines.base import Cuts, Estimate, Engine, Layout, Paths, as_mergeable
 from .._engines.composed.beside import Linked
+from .._engines.links import Affine
 from .._engines.objective import Objective
 from .._inputs import dense, missing_columns, take_rows
 from .._inputs.mixing import stack_rows
@@ -24,12 +26,13 @@ from .._reading.checking import Final, disagreements
 from .._reading.parts import Part
 from .._reading.registered import described_margin
 from .._storage import record
-from .._types import Array, Indices, Mask, Matrix, Table
+from .._types import Array, Indices, Mask, Matrix, Sparse, Table
 from .results import Attributions, gather
 
 # Given one baseline, an engine that samples takes hundreds of steps. Where that
 # baseline is one of many, whose errors average out, it needs only these.
 _STEPS_FOR_ONE_OF_MANY = 12
+_SPARSE_ROWS = 128
 _WORDS = "its steps are expensive, so quadrature stops at an error of about 1%"
 
 
@@ -207,6 +210,14 @@ class Route:
         return rows_per_chunk(max(widths))
 
     @property
+    def sparse_chunk_size(self) -> int:
+        """The same for work in which sparse rows stay sparse, however wide they are."""
+        is_sparse = self.model.schema.is_sparse and self.part.space.is_sparse
+        return max(
+            self.chunk_size, _SPARSE_ROWS * (is_sparse and not self.part.is_guess)
+        )
+
+    @property
     def needs_only_the_mean(self) -> bool:
         """Whether any reference acts exactly as its mean point does."""
         return self.part.engine.is_affine and _any_objective(self.readout).is_linear
@@ -245,7 +256,7 @@ class Route:
     # From tables to points.
 
     def chunks(self, table: Table) -> Iterator[tuple[slice, Table]]:
-        for rows in slices(table.shape[0], self.chunk_size):
+        for rows in slices(table.shape[0], self.sparse_chunk_size):
             yield rows, take_rows(table, rows)
 
     def scores(self, table: Table) -> Array:
@@ -298,6 +309,9 @@ class Route:
         engine = self.part.engine
         if not paths.objective.is_smooth:  # it must be ready to cut at the kink
             engine = Linked(*engine.unlinked())
+        is_wide = self.chunk_size < self.sparse_chunk_size
+        if is_wide and (estimate := _on_stored_columns(engine, paths)):
+            return estimate
         with self.model.configured():
             return engine.estimate(paths)
 
@@ -376,6 +390,24 @@ class Route:
     def _samples(self, paths: Paths) -> bool:
         engine = self.part.engine
         return engine.is_sampled or bool(engine.cuts(paths.objective))
+
+
+def _on_stored_columns(engine: Engine, paths: Paths) -> Estimate | None:
+    """For a linear model, which need not see a column that is 0 at both ends."""
+    rows: Sparse = paths.rows
+    baselines: Sparse = paths.baselines
+    if not (engine.is_affine and paths.objective.is_linear):
+        return None
+    used, p = np.union1d(rows.indices, baselines.indices), rows.shape[1]
+    spread = sparse.eye_array(p, format="csr")[used]
+    narrow = as_mergeable(engine).after(Affine(spread, np.zeros(p)))
+    if narrow is None:
+        return None
+    ends = {"rows": rows[:, used], "baselines": baselines[:, used]}
+    values = narrow.estimate(
+        replace(paths, layout=Layout.plain(len(used)), **ends)
+    ).values
+    return Estimate(paths.layout.fold(sparse.csr_array(values) @ spread))
 
 
 def _with_described_margin(model: FittedModel, X: Any) -> FittedModel:

@@ -13,7 +13,8 @@ from ._attribution.choosing import ENGINES, choose_route, reopen_route
 from ._attribution.context import Context
 from ._attribution.halves import errors_of_twin
 from ._attribution.neutral import Population
-from ._attribution.route import Route, Settings
+from ._attribution.route import Route
+from ._attribution.settings import Settings
 from ._attribution.targets import Targets
 from ._attribution.terms import Documents, Expansion, terms_of
 from ._attribution.twins import check_same_terms, output_of, route_like

@@ -12,7 +12,8 @@ from .._model.readouts import Probabilities, SeveralOutputs, look_like_votes
 from .._types import Array, Table
 from .._warnings import warn
 from .gate import admit
-from .route import Route, Settings
+from .route import Route
+from .settings import Settings
 
 _NETWORKS = ("torch", "gradient")
 _SMOOTH = ("linear", "network", "kernel", *_NETWORKS)

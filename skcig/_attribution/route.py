@@ -1,6 +1,6 @@
 """One reading of a model: its scores, the space of its path, and its engine."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from .._chunks import rows_per_chunk, slices
-from .._engines.base import Cuts, Estimate, Engine, Layout, Paths, as_mergeable
+from .._engines.base import Cuts, Estimate, Layout, Paths
 from .._engines.composed.beside import Linked
-from .._engines.links import Affine
+from .._engines.linear import LinearEngine
 from .._engines.objective import Objective
 from .._inputs import dense, missing_columns, take_rows
 from .._inputs.mixing import stack_rows
@@ -25,54 +25,15 @@ from .._reading.assemble import MOST_COLUMNS, Assembler
 from .._reading.checking import Final, disagreements
 from .._reading.parts import Part
 from .._reading.registered import described_margin
-from .._storage import record
 from .._types import Array, Indices, Mask, Matrix, Sparse, Table
 from .results import Attributions, gather
+from .settings import Settings
 
 # Given one baseline, an engine that samples takes hundreds of steps. Where that
 # baseline is one of many, whose errors average out, it needs only these.
 _STEPS_FOR_ONE_OF_MANY = 12
-_SPARSE_ROWS = 128
+_SPARSE_ROWS = 64
 _WORDS = "its steps are expensive, so quadrature stops at an error of about 1%"
-
-
-@record("settings")
-@dataclass(frozen=True, eq=False)
-class Settings:
-    """All that decides how a model is read, so that it is read alike after loading.
-
-    Attributes
-    ----------
-    categorical : ndarray of bool
-        The input columns that the user, or their dtype, makes discrete.
-    output, engine, n_steps, seed, tol
-        From the explainer's parameters.
-    smoothing : float
-        The share of the uniform distribution in the probabilities.
-    floors : sequence of float
-        Where probabilities are clipped, for each output; empty if they are not.
-    guesses : bool
-        See :class:`Assembler`.
-    counterexamples : table or None
-        Training rows that refuted a guess, and so join the sample.
-    was_read : bool
-        Whether ``fit`` found an engine, so that its loss after loading can be told.
-    expand : sequence of int
-        The text columns that are explained term by term.
-    """
-
-    categorical: Mask
-    output: str = "auto"
-    engine: str = "auto"
-    n_steps: int | None = None
-    seed: int = 0
-    smoothing: float = 0.0
-    floors: tuple[float, ...] = ()
-    guesses: bool = True
-    counterexamples: Table | None = None
-    was_read: bool = False
-    tol: float = 0.02
-    expand: Sequence[int] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -211,11 +172,12 @@ class Route:
 
     @property
     def sparse_chunk_size(self) -> int:
-        """The same for work in which sparse rows stay sparse, however wide they are."""
+        """The same where a linear model keeps rows sparse, however wide they are."""
         is_sparse = self.model.schema.is_sparse and self.part.space.is_sparse
-        return max(
-            self.chunk_size, _SPARSE_ROWS * (is_sparse and not self.part.is_guess)
+        is_linear = (
+            isinstance(self.part.engine, LinearEngine) and not self.part.is_guess
         )
+        return max(self.chunk_size, _SPARSE_ROWS * (is_sparse and is_linear))
 
     @property
     def needs_only_the_mean(self) -> bool:
@@ -309,9 +271,9 @@ class Route:
         engine = self.part.engine
         if not paths.objective.is_smooth:  # it must be ready to cut at the kink
             engine = Linked(*engine.unlinked())
-        is_wide = self.chunk_size < self.sparse_chunk_size
-        if is_wide and (estimate := _on_stored_columns(engine, paths)):
-            return estimate
+        is_wide = self.chunk_size < self.sparse_chunk_size and paths.objective.is_linear
+        if is_wide and isinstance(engine, LinearEngine):
+            return _on_stored_columns(engine, paths)
         with self.model.configured():
             return engine.estimate(paths)
 
@@ -392,22 +354,15 @@ class Route:
         return engine.is_sampled or bool(engine.cuts(paths.objective))
 
 
-def _on_stored_columns(engine: Engine, paths: Paths) -> Estimate | None:
-    """For a linear model, which need not see a column that is 0 at both ends."""
+def _on_stored_columns(engine: LinearEngine, paths: Paths) -> Estimate:
+    """Sparse values, from the columns that are other than 0 at either end."""
     rows: Sparse = paths.rows
     baselines: Sparse = paths.baselines
-    if not (engine.is_affine and paths.objective.is_linear):
-        return None
-    used, p = np.union1d(rows.indices, baselines.indices), rows.shape[1]
-    spread = sparse.eye_array(p, format="csr")[used]
-    narrow = as_mergeable(engine).after(Affine(spread, np.zeros(p)))
-    if narrow is None:
-        return None
-    ends = {"rows": rows[:, used], "baselines": baselines[:, used]}
-    values = narrow.estimate(
-        replace(paths, layout=Layout.plain(len(used)), **ends)
-    ).values
-    return Estimate(paths.layout.fold(sparse.csr_array(values) @ spread))
+    used = np.union1d(rows.indices, baselines.indices)
+    narrow = replace(paths, rows=rows[:, used], baselines=baselines[:, used])
+    narrow = replace(narrow, layout=Layout.plain(len(used)))
+    values = replace(engine, coef=engine.coef[used]).estimate(narrow).values
+    return Estimate(paths.layout.take(used).fold(sparse.csr_array(values)))
 
 
 def _with_described_margin(model: FittedModel, X: Any) -> FittedModel:

@@ -145,10 +145,10 @@ def test_groups_of_context_have_references_of_their_own():
         explanation[frame["group"]].mean() - explanation[~frame["group"]].mean()
 
 
-def test_a_second_model_claims_no_accuracy_that_was_not_measured(tmp_path):
+def test_the_report_of_a_second_model_gives_its_own_error(tmp_path):
     first = LGBMRegressor(n_estimators=5, verbose=-1).fit(X, X["x0"])
     for settings, error in (
-        ({"n_baselines": 8}, "not known"),
+        ({"n_baselines": 8}, "about"),
         ({"support": "full"}, "none"),
     ):
         twin = CIGExplainer(first, **settings).fit(X).for_model(BOTH)

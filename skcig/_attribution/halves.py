@@ -89,6 +89,9 @@ def errors_of_twin(source: Attributor, twin: Attributor) -> tuple[Array, float]:
     gain = np.linalg.norm(reference.errors[groups]) / (
         np.linalg.norm(old_half - old) or 1
     )
+    # A simple first model can be matched exactly. In general, the error of a herd of m
+    # is at best about 1/√m of a random sample's.
+    gain = np.maximum(gain, np.bincount(reference.groups)[groups, None] ** -0.5)
     squares = (gain * (new_half - new)) ** 2
     share = np.sqrt(squares.sum()) / (np.linalg.norm(new) or 1.0)
     is_partial = reference.errors.any(axis=1, keepdims=True)

@@ -19,8 +19,8 @@ BLOCK = 64
 #: Offsets from the entries of a node's visits: to its exits, and to the next node's.
 EXITS, NEXT = uint64(BLOCK), uint64(2 * BLOCK)
 
-#: The most baselines in a fan. A set of them takes an integer for each block.
-MOST_BLOCKS = 4
+#: The most blocks of baselines in a fan. A set of them takes an integer for each.
+MOST_BLOCKS = 8
 _MOST_LANES = MOST_BLOCKS * BLOCK
 LANES, load = uint64(BLOCK), loader(BLOCK)
 
@@ -29,8 +29,11 @@ GROUP = 2**14
 #: Rough times that are this far apart are in their true order. A path stays in a far
 #: child this much too long, so that it misses no leaf that it may visit.
 MARGIN = 2
-#: The way to a leaf is held as *turns*: bit k is set if it goes near at fork k.
+#: The way to a leaf is held as *turns*: bit k is set if it goes far at fork k.
 MOST_TURNS = uint64(63)
+
+# Accounts that lay a power of two apart would compete for the same lines of cache.
+_STAGGER = 8
 
 #: Where an event's key holds its time and its path.
 EVENT_TIME_SHIFT, EVENT_PATH_SHIFT = uint64(30), uint64(50)
@@ -62,10 +65,10 @@ class Fan(NamedTuple):
 
 
 #: A split above the present node that some path crosses. Fork k, from the top, has the
-#: children 2k (far) and 2k + 1 (near), and ``child`` leads to the present node. Fork 0
-#: stands for the two ends of the paths.
+#: children 2k (far) and 2k + 1 (near), and ``is_near`` says which leads to the present
+#: node. Fork 0 stands for the two ends of the paths.
 _FORK = record(
-    child="u4",
+    is_near="u4",
     # What it takes to time a crossing exactly. ``end`` is the row's value, or NaN.
     column="u4",
     threshold="f8",
@@ -74,20 +77,16 @@ _FORK = record(
     # Who gets the credit, and where its account starts among the credits.
     player="u4",
     account="u4",
-    # What it takes to go on to the near child: its node, the child that has its exits,
+    # What it takes to go on to the far child: its node, the child with its entries,
     # the next fork that waits like this one, and the turns that lead here.
-    near="u4",
-    exits="u4",
+    far="u4",
+    entries="u4",
     waiting="u4",
     turns="u8",
 )
 #: The paths that visit a fork's child, and the rough times at which they leave it, if
-#: it is the far one, or else enter it. The padding fills a cache line.
-_CHILD = record(
-    times=(int16, _MOST_LANES),
-    paths=(uint64, MOST_BLOCKS),
-    padding=(uint64, 8 - MOST_BLOCKS),
-)
+#: it is the far one, or else enter it.
+_CHILD = record(times=(int16, _MOST_LANES), paths=(uint64, MOST_BLOCKS))
 #: Each path's latest leaf, its value, and the turns that lead there. Then two sets: the
 #: paths whose latest visit was short, and those that have no rough times.
 _PROGRESS = record(
@@ -107,9 +106,9 @@ class Workspace(NamedTuple):
     clocks: NDArray[uint64]  # (d,)
     origins: NDArray[int16]  # (d, w)
     rates: NDArray[float32]  # (d, w)
-    #: The steps of each path, summed in *accounts*: one for nobody, then one for each
-    #: column, or for each shared split. And which of those the present row has used.
-    credits: Array  # ((1 + n_accounts) * w,)
+    #: The steps of each path, summed in *accounts*: one for each column, or for each
+    #: shared split. And which of those the present row has used.
+    credits: Array  # (n_accounts * (w + _STAGGER),)
     is_used: Mask  # (n_accounts,)
     forks: NDArray[np.void]  # (1 + depth,) of _FORK
     children: NDArray[np.void]  # (2 + 2 * depth,) of _CHILD
@@ -197,7 +196,7 @@ def empty_workspace(forest: Forest, fan: Fan) -> Workspace:
         clocks=np.empty(d, uint64),
         origins=aligned_zeros(d, width, dtype=int16),
         rates=aligned_zeros(d, width, dtype=float32),
-        credits=aligned_zeros((1 + n_accounts) * width),
+        credits=aligned_zeros(n_accounts * (width + _STAGGER)),
         is_used=np.zeros(n_accounts, np.bool_),
         forks=np.zeros(n_forks, _FORK),
         children=aligned_records(2 * n_forks, _CHILD),
@@ -217,7 +216,7 @@ def n_blocks(fan: Fan) -> uint64:
 @inline
 def start_of(account: uint64, work: Workspace) -> uint64:
     """Where an account starts among the credits."""
-    return (account + uint64(1)) * uint64(work.rates.shape[1])
+    return account * uint64(work.rates.shape[1] + _STAGGER)
 
 
 def in_blocks(points: Array, chosen: Indices) -> Array:

@@ -185,7 +185,7 @@ class TreeEngine(Engine, Mergeable):
                 jumps=np.where(is_held, held[1], 0.5),
                 shared=UNSHARED if objective.is_linear else self._shared,
             )
-            own = np.zeros_like(totals[:, some]) if apart else totals
+            own = np.zeros(totals[:, some].shape) if apart else totals
             if not has_lanes():
                 self._add_as_segments(fan, objective, own)
             elif objective.is_linear:
@@ -280,11 +280,20 @@ class TreeEngine(Engine, Mergeable):
         columns = self.forest.columns
         return layout.flips[columns] | self.reading.is_categorical(columns)
 
-    def _baselines(self, paths: Paths) -> Iterator[tuple[slice, Array]]:
-        """The baselines, a fan at a time, and where each fan lies among them."""
+    def _baselines(self, paths: Paths) -> Iterator[tuple[Indices, Array]]:
+        """The baselines, a fan at a time, and where each lies among them."""
         n_blocks = np.clip(CHUNK // BLOCK // self._width, 1, MOST_BLOCKS)
         for some in slices(len(paths.weights), int(BLOCK * n_blocks)):
-            yield some, self._read(paths.baselines[some], paths.layout)
+            starts = self._read(paths.baselines[some], paths.layout)
+            # Neighbours in the busiest column go the same way, so more blocks are idle.
+            keys = starts[:, self._busiest].sum(axis=1)
+            order = np.argsort(keys, kind="stable")
+            yield some.start + order, starts[order]
+
+    @cached_property
+    def _busiest(self) -> Indices:
+        """The column with the most splits, if there are any."""
+        return np.argsort(self._uses.sum(axis=0))[-1:]
 
     def _read(self, points: Matrix, layout: Layout) -> Array:
         return self.reading(points, layout.levels, self.forest.columns)

@@ -2,9 +2,9 @@
 
 Most steps cross one split: the fork where the ways to the two leaves part. Crossings
 that tie, or whose rough times are too close to order, give themselves away by a short
-visit to some leaf. That visit and the next are timed exactly. A leaf that the path only
-touches, in a tie, counts by its difference from the latest leaf in which it stayed, and
-is shared as ``credits`` describes.
+visit to some leaf. That visit and the one before it are timed exactly. A leaf that the
+path only touches, in a tie, counts by its difference from the next leaf in which the
+path stays, and is shared as ``credits`` describes.
 """
 
 from typing import Any
@@ -13,9 +13,10 @@ import numpy as np
 from numpy import uint64
 
 from ..._types import Array
-from ..lanes import hot_loop, lowest_bit, rarely
+from ..lanes import hot_loop, lowest_bit, rarely, spread, store
 from .arrays import Forest
 from .buffers import (
+    BLOCK,
     LANES,
     MARGIN,
     MOST_TURNS,
@@ -53,11 +54,19 @@ def visit_leaf(
     work: Workspace,
     events: Events | None,
 ) -> None:
-    """Credit each path's step to this leaf: to an account, or else as an event."""
+    """Credit each path's step out of this leaf: to an account, or else as an event."""
     progress, value = work.progress[0], forest.values[leaf, 0]
     has_accounts = events is None or len(fan.shared.nodes) > 0
     if events is None:
         value = leaf_value(forest, leaf, fan.contrast[row])
+    if not turns:  # the row's own leaf, where every path ends
+        for block in range(n_blocks(fan)):
+            first, progress.doubtful[block] = (block * LANES,), 0
+            store(progress.values, first, spread(value, BLOCK))
+            store(progress.turns, first, spread(ZERO, BLOCK))
+            if events is not None:
+                store(progress.leaves, first, spread(leaf, BLOCK))
+        return
     for block in range(n_blocks(fan)):
         lane, paths = block * LANES, visits.last.paths[block]
         if not paths:
@@ -74,9 +83,9 @@ def visit_leaf(
             i += lane
             fork = work.forks[lowest_bit(turns ^ progress.turns[i])]
             if has_accounts:
-                work.credits[fork.account + i] += value - progress.values[i]
+                work.credits[fork.account + i] += progress.values[i] - value
             elif events is not None:
-                _record(forest, leaf, fan, row, i, fork, 1.0, progress, events)
+                _record(forest, leaf, fan, row, i, fork, -1.0, progress, events)
                 progress.leaves[i] = leaf
             progress.values[i], progress.turns[i] = value, turns
 
@@ -87,7 +96,7 @@ def visit_leaf(
             shares = -work.shares[n_far, n_near], work.shares[n_near, n_far]
             for k in range(n_near + n_far):
                 fork = work.forks[work.keys[k] & FACE]
-                share = shares[1] if fork.child & 1 else shares[0]
+                share = shares[1] if fork.is_near else shares[0]
                 if has_accounts:
                     step = value - progress.values[i]
                     work.credits[fork.account + i] += share * step
@@ -110,25 +119,27 @@ def _settle(
 ) -> tuple[uint64, uint64, bool]:
     """Time one path's visit to a leaf exactly, and find who shares the step there.
 
-    Returns how many players bring the path in, how many take it out in that very
-    instant, and whether it stays any time at all. ``work.keys`` then starts with a key
-    for each of those players, whose face is a fork.
+    Returns how many players bring the path in just as it leaves, how many take it out,
+    and whether it stays any time at all. ``work.keys`` then starts with a key for each
+    of those players, whose face is a fork.
     """
     keys, forks, children = work.keys, work.forks, work.children
     block, bit, n = i // LANES, i % LANES, ZERO
-    # Only the forks that the path crosses at about the time of its entry can matter.
-    earliest = visits.entries.times[i] - 2 * MARGIN
+    # Only the forks that the path crosses at about the time of its exit can matter.
+    earliest = visits.exits.times[i] - 3 * MARGIN
     window = uint64(4 * MARGIN) | -(work.progress[0].untimed[block] >> bit & ONE)
     for k in range(ONE, visits.depth):
-        is_close = uint64(children[forks[k].child].times[i] - earliest) <= window
+        # A path that may visit the far child has that fork's time in the near one.
+        far, near = children[TWO * k], children[TWO * k + ONE]
+        is_close = uint64(near.times[i] - earliest) <= window
         keys[n] = k
-        n += children[TWO * k].paths[block] >> bit & uint64(is_close)
+        n += uint64(is_close) & far.paths[block] >> bit
 
     entry, exit = START, END
     for k in range(n):
         fork = forks[keys[k]]
         keys[k] = key = _key(fork, fan, i, keys[k])
-        is_near = -uint64(fork.child & 1)
+        is_near = -uint64(fork.is_near)
         entry, exit = max(entry, key & is_near), min(exit, key | is_near)
     stays = not simultaneous(entry, exit)
     if stays and entry > exit:
@@ -136,18 +147,18 @@ def _settle(
 
     n_tied = n_near = ZERO
     for k in range(n):
-        if not simultaneous(keys[k], entry):
+        if not simultaneous(keys[k], exit):
             continue
         fork = forks[keys[k] & FACE]
         for earlier in range(n_tied):
             other = forks[keys[earlier] & FACE]
             if other.player == fork.player:
-                if (other.child ^ fork.child) & 1:  # nobody is both present and absent
+                if other.is_near != fork.is_near:  # nobody is both present and absent
                     return ZERO, ZERO, False
                 break
         else:
             keys[n_tied] = keys[k]
-            n_tied, n_near = n_tied + ONE, n_near + uint64(fork.child & 1)
+            n_tied, n_near = n_tied + ONE, n_near + uint64(fork.is_near)
     return n_near, n_tied - n_near, stays
 
 
@@ -163,9 +174,7 @@ def _record(
     progress: Any,
     events: Events,
 ) -> None:
-    """Record the fork's share of one path's step to this leaf."""
-    if not fork.player:
-        return
+    """Record the fork's share of the difference between this leaf and the next."""
     key = _key(fork, fan, i, uint64(fork.player))
     path = row * uint64(len(fan.weights)) + i
     if forest.values.shape[1] == 1:

@@ -2,8 +2,8 @@
 
 The paths go down a tree together. At a split, those whose baseline is on the row's side
 go on to that *near* child. Any other is in the *far* child until it crosses the split,
-and in the near one afterwards. Far children come first, so each path meets its leaves
-in the order of time, and ``steps`` credits the change from each to the next.
+and in the near one afterwards. Near children come first, so each path meets its leaves
+backward in time, from the row's own, and ``steps`` credits the change between them.
 
 Times are rough here, with 16 bits, so that a few instructions serve a block of paths.
 They only choose the leaves, and err on the side of a visit: the credits are exact.
@@ -56,7 +56,7 @@ def sweep(
     Otherwise record them as events.
     """
     _start(fan, work)
-    roots, progress, stop, turns = forest.roots, work.progress[0], 0, ONE
+    roots, progress, stop = forest.roots, work.progress[0], 0
     one_score = events is None and forest.values.shape[1] == 1
     while stop < len(roots):
         first = stop
@@ -68,15 +68,13 @@ def sweep(
             work.clocks[column] = len(fan.rows)
         for row in range(uint64(len(fan.rows))):
             for block in range(len(progress.untimed)):
-                progress.untimed[block] = progress.doubtful[block] = 0
+                progress.untimed[block] = 0
             for tree in range(first, stop):
                 if one_score and fan.contrast[row, forest.tree_outputs[tree]] == 0:
                     continue
                 if fan.trees[tree]:
                     root, base = uint64(roots[tree]), uint64(roots[first])
-                    _sweep_tree(forest, root, base, fan, row, turns, work, events)
-                    # Trees part at fork 0, so the step between two goes to nobody.
-                    turns ^= ONE
+                    _sweep_tree(forest, root, base, fan, row, work, events)
             if events is None:
                 add_accounts(fan, work, totals[row])
             else:
@@ -91,7 +89,7 @@ def _start(fan: Fan, work: Workspace) -> None:
         near.paths[block] = 0
     for i in range(uint64(len(fan.weights))):
         near.paths[i // LANES] |= ONE << i % LANES
-        near.times[i], far.times[i], work.progress[0].turns[i] = _ENTRY, _EXIT, 0
+        near.times[i], far.times[i] = _ENTRY, _EXIT
 
 
 @inline
@@ -101,58 +99,58 @@ def _sweep_tree(
     base: uint64,
     fan: Fan,
     row: uint64,
-    turns: uint64,
     work: Workspace,
     events: Events | None,
 ) -> None:
-    """Go depth first from the node ``at``, while the near children wait.
+    """Go depth first from the node ``at``, while the far children wait.
 
     ``base`` is the first node of the group.
     """
-    children, exits, waiting = work.children, ZERO, ZERO
+    children, entries, waiting, turns = work.children, ONE, ZERO, ZERO
     visits = Visits(children[1], children[1], children[0], ONE)
     while True:
         node, depth = forest.nodes[at], visits.depth
         if node.left < 0:
             leaf = uint64(node.right)
             visit_leaf(forest, leaf, fan, row, visits, turns, work, events)
-            if not waiting:
-                return
-            fork, near = work.forks[waiting], children[TWO * waiting + ONE]
-            fork.child += 1
-            at, exits = uint64(fork.near), uint64(fork.exits)
-            visits = Visits(near, near, children[exits], waiting + ONE)
-            turns = fork.turns | ONE << min(waiting, MOST_TURNS)
-            waiting = uint64(fork.waiting)
-            continue
-
-        column, lefts = uint64(node.column), work.lefts[at - base]
-        if rarely(not work.seen[at - base]):
-            work.seen[at - base] = True
-            _find_lefts(forest, node, fan, lefts)
-        if rarely(work.clocks[column] != row):
-            _set_clock(fan, row, column, work)
-        end = fan.rows[row, column]
-        # By masks: a branch on the row's side would be mispredicted.
-        left = -uint64(goes_left(node, forest.subsets, end))
-        swap = uint64(node.left ^ node.right) & left
-        goes_far, goes_near = _split(node, end, lefts, left, fan, visits, work)
-        if not goes_far:
+        else:
+            column, lefts = uint64(node.column), work.lefts[at - base]
+            if rarely(not work.seen[at - base]):
+                work.seen[at - base] = True
+                _find_lefts(forest, node, fan, lefts)
+            if rarely(work.clocks[column] != row):
+                _set_clock(fan, row, column, work)
+            end = fan.rows[row, column]
+            # By masks: a branch on the row's side would be mispredicted.
+            left = -uint64(goes_left(node, forest.subsets, end))
+            swap = uint64(node.left ^ node.right) & left
+            goes_far, goes_near = _split(node, end, lefts, left, fan, visits, work)
+            account = column
+            if events is not None and len(fan.shared.nodes):
+                account = uint64(fan.shared.numbers[at])
             at = uint64(node.right) ^ swap
-            continue
+            if not goes_far:
+                continue
 
-        account = column
-        if events is not None and len(fan.shared.nodes):
-            account = uint64(fan.shared.numbers[at])
-        fork, far = work.forks[depth], children[TWO * depth]
-        fork.child, fork.column, fork.threshold = TWO * depth, column, node.threshold
-        fork.end, fork.jump = np.nan if fan.flips[column] else end, fan.jumps[column]
-        fork.player, fork.account = fan.players[column], start_of(account, work)
-        fork.near, fork.exits = uint64(node.right) ^ swap, exits
-        fork.waiting, fork.turns, work.is_used[account] = waiting, turns, True
-        at, exits = uint64(node.left) ^ swap, TWO * depth
-        visits = Visits(far, visits.entries, far, depth + ONE)
-        waiting = depth if goes_near else waiting
+            fork, near = work.forks[depth], children[TWO * depth + ONE]
+            fork.is_near, fork.column, fork.threshold = True, column, node.threshold
+            fork.end = np.nan if fan.flips[column] else end
+            fork.jump, fork.player = fan.jumps[column], fan.players[column]
+            fork.account, work.is_used[account] = start_of(account, work), True
+            fork.far, fork.entries = uint64(node.left) ^ swap, entries
+            fork.waiting, fork.turns, waiting = waiting, turns, depth
+            if goes_near:
+                entries = TWO * depth + ONE
+                visits = Visits(near, near, visits.exits, depth + ONE)
+                continue
+
+        if not waiting:
+            return
+        fork, far = work.forks[waiting], children[TWO * waiting]
+        at, entries, fork.is_near = uint64(fork.far), uint64(fork.entries), False
+        visits = Visits(far, children[entries], far, waiting + ONE)
+        turns = fork.turns | ONE << min(waiting, MOST_TURNS)
+        waiting = uint64(fork.waiting)
 
 
 @inline

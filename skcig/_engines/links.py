@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
+from typing import Any, SupportsIndex
 
 import numpy as np
 from scipy.special import softmax
@@ -310,7 +311,11 @@ class Series(ScoreLink):
         return slope
 
     def unrefined(self) -> "Series":
-        return replace(self, refines=False)
+        return replace(self, refines=False) if self.links else self
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        """A copy of the identity is itself, since callers ask for it with ``is``."""
+        return "IDENTITY" if self is IDENTITY else super().__reduce_ex__(protocol)
 
     def _product(self, start: Array, end: Array, contrast: Array, n: int) -> Array:
         """The mean, over ``n`` equal pieces, of the product of the mean slopes."""

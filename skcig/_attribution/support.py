@@ -24,6 +24,7 @@ from .._reference import (
     herder,
     spare_rows,
     thin,
+    thinned_size,
 )
 from .._types import Array, Indices, Matrix
 from .integrator import Integrator
@@ -32,15 +33,15 @@ from .route import Points, Route
 
 #: The size that "auto" tries first, and the one it takes where paths are expensive.
 _FIRST, _FEW = 32, 64
-#: It stops at this share of ``tol``, as a few probes can miss the error of other rows
-#: by a quarter. A herd's error falls about as this power of its size.
-_AIM, _FALL = 0.8, 1.15
+#: It stops this many standard errors below ``tol``, as the probes are few; but within
+#: these shares of it. A herd's error falls about as this power of its size.
+_CAUTION, _AIMS, _FALL = 3, (0.75, 0.88), 1.1
 _USUAL_TOL = 0.02
 #: A path is expensive if it is not exact, or takes more microseconds than this.
 _EXPENSIVE = 300
 # The probes of each of the two sets, and the candidates. All shrink, by at most
 # _MOST_SHRINKING, where their paths would take more than _PATIENCE microseconds.
-_N_PROBES, _N_CANDIDATES, _PATIENCE, _MOST_SHRINKING = (64, 48), 2048, 3e6, 0.375
+_N_PROBES, _N_CANDIDATES, _PATIENCE, _MOST_SHRINKING = (64, 64), 2048, 3e6, 0.375
 _EXPENSIVE_PROBES, _MOST_EXPENSIVE_FEATURES = 6, 2000
 _SKETCH = 48  # the most numbers to keep of a path's attribution
 _MANY_CLASSES = 20
@@ -58,11 +59,14 @@ class Choice:
         The distance from the full reference's attributions, as a share of their size.
     feature_errors : ndarray of shape (d,)
         Its root mean square for each feature.
+    doubt : float
+        The standard error of ``error``, as a share of it.
     """
 
     support: Support
     error: float
     feature_errors: Array
+    doubt: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,9 +97,8 @@ class Herding:
             return self._with_spare_rows(LARGEST_HERD if is_auto else max(size, 2))
         if self._is_expensive:
             return self.measured(self.by_features(size))
-        likeness = replace(
-            self._likeness, attributions=self._sketches, n_candidates=self._n_candidates
-        )
+        n = self._n_rows(self._scaled(_N_CANDIDATES))
+        likeness = replace(self._likeness, attributions=self._sketches, n_candidates=n)
         if is_auto:
             return self._enough(likeness)
         support = herded_support(self.full.weights, self._gaps, likeness, size)
@@ -105,13 +108,13 @@ class Herding:
         """Grow a herd to the size that should meet ``tol``, until it does."""
         every = Support(np.arange(len(self.full.rows)), self.full.weights)
         herd_of, size = herder(every, self._gaps, likeness, LARGEST_HERD), _FIRST
-        aim = _AIM * self.route.settings.tol
         while True:
             choice = self.measured(self.full.subset(herd_of(size)))
-            if choice.error <= aim:
+            share = np.clip(1 / (1 + _CAUTION * choice.doubt), *_AIMS)
+            if choice.error <= (aim := share * self.route.settings.tol):
                 return choice
             # Far from the aim the forecast is rough, and a herd never shrinks.
-            growth = min(1.05 * (choice.error / aim) ** (1 / _FALL), 4)
+            growth = min(1.02 * (choice.error / aim) ** (1 / _FALL), 4)
             if size == LARGEST_HERD:
                 break
             size = min(8 * ceil(size * growth / 8), LARGEST_HERD)
@@ -142,7 +145,8 @@ class Herding:
         size = 4 * len(support.rows)
         if not self._is_expensive:
             finer = max(_USUAL_TOL / self.route.settings.tol, 1) ** 2
-            size = max(size, round(2 * self._n_candidates * finer))
+            most = round(2 * self._scaled(_N_CANDIDATES) * finer)
+            size = max(size, self._n_rows(most))
         if size not in self._yardsticks:
             larger = (
                 self.by_features(size) if self._is_expensive else self._thinned(size)
@@ -152,11 +156,13 @@ class Herding:
             self._attribute(support),
             self._yardsticks[size],
         )
-        squares = ((own - wanted) ** 2).mean(axis=0)
+        misses, sizes = (own - wanted) ** 2, (wanted**2).sum(axis=1)
+        squares, whole = misses.mean(axis=0), sizes.mean() or 1.0
+        spread = np.std(misses.sum(axis=1) / (squares.sum() or 1.0) - sizes / whole)
         # Take off the engine's own noise, as far as so few rows can tell it.
         squares *= max(1 - (own_noise + noise) / (squares.sum() or 1.0), 0.25)
-        whole = (wanted**2).mean(axis=0).sum() or 1.0
-        return Choice(support, np.sqrt(squares.sum() / whole), np.sqrt(squares))
+        error, doubt = np.sqrt(squares.sum() / whole), spread / 2 / np.sqrt(len(sizes))
+        return Choice(support, error, np.sqrt(squares), doubt)
 
     def unmeasured(self, support: Support, error: float) -> Choice:
         return Choice(support, error, np.zeros(self.route.layout.n_features))
@@ -194,12 +200,10 @@ class Herding:
         share = np.sqrt(_PATIENCE / (n_paths * self.route.cost))
         return round(count * np.clip(share, _MOST_SHRINKING, 1))
 
-    @cached_property
-    def _n_candidates(self) -> int:
-        """Twice the effective size is enough: the other rows hold little weight."""
-        effective_size = 1 / float(self.full.weights @ self.full.weights)
-        enough = max(round(2 * effective_size), _N_CANDIDATES // 2)
-        return min(self._scaled(_N_CANDIDATES), enough)
+    def _n_rows(self, most: int) -> int:
+        """Enough rows to stand for all, of which the light ones hardly matter."""
+        tol = min(self.route.settings.tol, _USUAL_TOL)
+        return min(thinned_size(self.full.weights, (tol / 8) ** 2), most)
 
     @cached_property
     def _likeness(self) -> Likeness:

@@ -21,6 +21,7 @@ from .support import (
     neutral_subset,
     spare_rows,
     thin,
+    thinned_size,
 )
 
 __all__ = [
@@ -43,4 +44,5 @@ __all__ = [
     "neutral_weights",
     "spare_rows",
     "thin",
+    "thinned_size",
 ]

@@ -35,9 +35,10 @@ POOL_CELLS = 2**20
 # stands for what no smooth function of the baseline captures, and spreads the weights.
 LINEAR = 8.0
 NUGGET = 0.03
-# Beside attributions, that kernel counts for this much. Of a row's attributions, this
-# share of the variance is taken to be new on rows other than the probes.
-FEATURES, UNSEEN = 0.3, 0.1
+# Beside the inner product of the attributions, that kernel counts for this much. Rows
+# whose attributions to the probes are close are CLOSE on others too, but a share UNSEEN
+# of the variance is new there.
+FEATURES, CLOSE, UNSEEN = 0.1, 0.5, 0.03
 PENALTY = 1e4
 
 
@@ -171,8 +172,11 @@ def _add_attributions(objective: Quadratic, vectors: Array, weights: Array) -> N
     vectors = centre(vectors, weights)
     vectors /= np.abs(vectors).max() or 1.0
     inner = vectors @ vectors.T
-    inner /= FEATURES * weights @ inner.diagonal() or 1.0
-    inner[np.diag_indices_from(inner)] *= 1 + UNSEEN
+    inner /= weights @ inner.diagonal() or 1.0
+    norms = inner.diagonal().copy()
+    inner += CLOSE * np.exp(-np.sqrt(np.abs(norms + norms[:, None] - 2 * inner)))
+    inner[np.diag_indices_from(inner)] += UNSEEN * norms
+    inner /= FEATURES
     objective.matrix[:] += inner
     objective.target[:] += inner @ weights
 

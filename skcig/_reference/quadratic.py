@@ -43,7 +43,7 @@ class Quadratic:
             inverse = dtrtri(factor, lower=True, overwrite_c=True)[0]
             # How much the objective rises without a row, once the rest are reweighted.
             losses = kept.weights**2 / np.vecdot(inverse.T, inverse.T)
-            batch = 1 + min(excess // 3, len(kept.rows) // 12)
+            batch = 1 + min(excess // 2, len(kept.rows) // 6)
             kept, factor = own._solve(np.delete(kept.rows, np.argsort(losses)[:batch]))
         return herd.subset(kept)
 

@@ -1,6 +1,7 @@
 """Supports: the rows that paths start from, with exactly neutral weights."""
 
 from dataclasses import dataclass
+from math import ceil
 
 import numpy as np
 
@@ -107,3 +108,11 @@ def thin(weights: Array, size: int) -> Support:
     places = np.floor(np.cumsum(np.minimum(weights / threshold, 1)) + 0.5)
     drawn = np.diff(places, prepend=0) > 0
     return full_support(np.maximum(weights, threshold) * drawn)
+
+
+def thinned_size(weights: Array, noise: float) -> int:
+    """The fewest rows that :func:`thin` can keep, and add only so much to Σw²."""
+    thresholds = np.sort(weights)
+    light = np.cumsum(thresholds)
+    k = np.count_nonzero(thresholds * light - np.cumsum(thresholds**2) <= noise) - 1
+    return ceil(len(weights) - 1 - k + light[k] / thresholds[k])

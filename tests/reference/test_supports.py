@@ -9,6 +9,8 @@ from skcig._reference import (
     herded_support,
     mass_support,
     neutral_weights,
+    thin,
+    thinned_size,
 )
 
 
@@ -53,6 +55,16 @@ def test_only_a_bounded_sample_of_wide_rows_is_built():
 
     assert len(herded_support(weights, gaps, Likeness(points), 32).rows) == 32
     assert sum(asked) < 4000
+
+
+@pytest.mark.parametrize("noise", [1e-5, 1e-4])
+def test_thinning_to_the_size_for_some_noise_adds_about_that(table, noise):
+    _, weights, _ = table
+    weights = weights[weights > 0]
+    thinned = thin(weights, thinned_size(weights, noise))
+    added = np.bincount(thinned.rows, thinned.weights, len(weights)) - weights
+    assert noise / 2 < added @ added < 2 * noise
+    assert thinned_size(np.full(64, 1 / 64), noise) == 64
 
 
 def test_a_small_support_is_returned_whole(table):

@@ -34,7 +34,8 @@ class Objective:
     def of_linked(self, linked: Array) -> Array:
         """The value for scores that have been through the link, or for their mean."""
         # Unlike a matrix product, a sum gives equal scores exactly equal values.
-        value = (self.contrast * linked).sum(axis=1)
+        terms = self.contrast * linked
+        value = terms[:, 0] if terms.shape[1] == 1 else terms.sum(axis=1)
         return value if self.offset is None else value + self.offset
 
     def mean_over(self, linked: Array, weights: Array) -> Array:

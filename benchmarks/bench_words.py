@@ -1,63 +1,106 @@
-"""One attribution a word from DistilBERT, beside captum's LayerIntegratedGradients.
+"""One attribution a word, beside captum's LayerIntegratedGradients at its 50 steps.
 
-Both explain the log-odds of a positive review, from the same text with its words
-masked. The errors are against captum with 300 steps.
+Both start from the same text with its words masked. The errors are the largest over the
+texts, against captum with 200 steps.
 """
 
 import time
-from functools import partial
 
 import numpy as np
 import torch
 from captum.attr import LayerIntegratedGradients
+from sentence_transformers import CrossEncoder, SentenceTransformer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 from transformers import pipeline
 
 from skcig import IGExplainer
 
 from .harness import Result, relative_error
 
-MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 REVIEWS = [
     "Not bad at all.",
     "A gorgeous, witty film that never drags.",
     "The acting is superb, but the plot is an unforgivable mess.",
     "I wanted to love it, and for an hour I did; then it ran out of ideas.",
 ]
+SHORT = [
+    f"{how} {what}."
+    for how in ("Great", "Awful", "No", "Too much")
+    for what in ("acting", "music", "plot", "fun")
+]
+PAIRS = [
+    ("how many people live in berlin", "Berlin has a population of 3.5 million."),
+    ("who wrote hamlet", "Paris is the capital of France."),
+    ("what do pandas eat", "Giant pandas feed almost only on bamboo."),
+    ("boiling point of water", "Water freezes at zero degrees."),
+]
 
 
-def by_captum(classifier, text, n_steps=50):
-    model, tokenizer = classifier.model, classifier.tokenizer
-    encoding = tokenizer(text, return_tensors="pt")
-    ids, words = encoding["input_ids"], encoding.word_ids()[1:-1]
-    masked = ids.clone()
-    masked[0, 1:-1] = tokenizer.mask_token_id
-    method = LayerIntegratedGradients(
-        lambda ids: model(ids).logits.diff()[:, 0], model.get_input_embeddings()
+def sentiment():
+    """The model as a user has it; its tokenizer and network; and what is explained."""
+    name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+    model = pipeline("text-classification", name, device="cpu")
+    return model, model.tokenizer, model.model, lambda out: out.logits.diff()[:, 0]
+
+
+def reranker():
+    model = CrossEncoder("cross-encoder/ms-marco-MiniLM-L6-v2", device="cpu")
+    return model, model.tokenizer, model.transformers_model, lambda o: o.logits[:, 0]
+
+
+def encoder_and_head():
+    encoder = SentenceTransformer(
+        "sentence-transformers/all-MiniLM-L6-v2", device="cpu"
     )
-    values = method.attribute(ids, masked, n_steps=n_steps, internal_batch_size=50)
-    return np.bincount(words, values[0, 1:-1].sum(dim=1).detach())
+    model = make_pipeline(FunctionTransformer(encoder.encode), LogisticRegression(C=30))
+    model.fit(REVIEWS + SHORT[:8], [1, 1, 0, 0] + [1] * 4 + [0] * 4)
+    weights = torch.tensor(model[-1].coef_[0]).float()
+
+    def score(output):
+        return torch.nn.functional.normalize(output[0].mean(dim=1)) @ weights
+
+    return model, encoder.tokenizer, encoder.transformers_model, score
+
+
+def by_captum(tokenizer, network, score, text, n_steps=50):
+    tokens = tokenizer(*np.ravel(text).tolist(), return_tensors="pt")
+    ids, words = tokens.pop("input_ids"), zip(tokens.sequence_ids(), tokens.word_ids())
+    words = [(i, word) for i, word in enumerate(words) if word[1] is not None]
+    places, owners = map(list, zip(*words))
+    masked = ids.clone()
+    masked[0, places] = tokenizer.mask_token_id
+    values = LayerIntegratedGradients(
+        lambda ids, *rest: score(network(ids, **dict(zip(tokens, rest)))),
+        network.get_input_embeddings(),
+    ).attribute(
+        ids, masked, None, tuple(tokens.values()), n_steps, internal_batch_size=50
+    )
+    owners = np.unique(owners, axis=0, return_inverse=True)[1]
+    return np.bincount(owners, values[0, places].sum(dim=1).detach())
 
 
 def run():
     torch.set_num_threads(1)
-    classifier = pipeline("text-classification", MODEL, device="cpu")
-    explainer = IGExplainer(classifier).fit(REVIEWS)
+    yield from _compare("DistilBERT, 4 reviews", REVIEWS, *sentiment())
+    yield from _compare("MiniLM CrossEncoder, 4 pairs", PAIRS, *reranker())
+    yield from _compare("MiniLM and a head, 4 reviews", REVIEWS, *encoder_and_head())
+    yield from _compare("MiniLM and a head, 16 short texts", SHORT, *encoder_and_head())
+
+
+def _compare(workload, texts, model, *parts):
+    explainer = IGExplainer(model).fit(texts)
     contenders = {
-        "skcig": lambda text: explainer.explain(text).values,
-        "captum, 50 steps": partial(by_captum, classifier),
+        "skcig": lambda: explainer.explain(texts).as_input(),
+        "captum, 50 steps": lambda: [by_captum(*parts, text) for text in texts],
     }
-    for call in contenders.values():
-        call("Warm.")
-    for text in REVIEWS:
-        exact = by_captum(classifier, text, n_steps=300)
-        for name, call in contenders.items():
-            yield _timed(f"DistilBERT, {len(exact)} words", name, call, text, exact)
-
-
-def _timed(workload, name, call, text, exact):
-    seconds = []
-    for _ in range(3):
-        start = time.process_time()
-        values = call(text)
-        seconds.append(time.process_time() - start)
-    return Result(workload, name, min(seconds), relative_error(values, exact))
+    exact = [by_captum(*parts, text, n_steps=200) for text in texts]
+    for name, call in contenders.items():
+        seconds = []
+        for _ in range(2):
+            start = time.process_time()
+            values = call()
+            seconds.append(time.process_time() - start)
+        errors = map(relative_error, map(np.asarray, values), exact)
+        yield Result(workload, name, min(seconds), max(errors))

@@ -70,7 +70,8 @@ def by_captum(tokenizer, network, score, text, n_steps=50):
     words = [(i, word) for i, word in enumerate(words) if word[1] is not None]
     places, owners = map(list, zip(*words))
     masked = ids.clone()
-    masked[0, places] = tokenizer.mask_token_id
+    masks = tokenizer.mask_token_id, tokenizer.unk_token_id
+    masked[0, places] = torch.tensor([masks[side] for side, _ in owners])
     values = LayerIntegratedGradients(
         lambda ids, *rest: score(network(ids, **dict(zip(tokens, rest)))),
         network.get_input_embeddings(),

@@ -32,17 +32,20 @@ LABELS = [1, 0, 0, 1, 1, 0]
 NLI = {"contradiction": 0, "neutral": 1, "entailment": 2}
 
 
-def integral(model, inputs, score, n=400):
+def integral(model, inputs, score, n=400, second=4):
     """By the midpoint rule. Each input is some tokens, and the word of each, or -1.
 
     That leaves out the first and last token. ``score`` takes an output for each input.
+    Words start from the mask, 4; after the first [SEP], from the token ``second``.
     """
     n_words = 1 + max(inputs[0][1])
     shares = ((torch.arange(n) + 0.5) / n)[:, None].repeat(1, n_words).requires_grad_()
     table, outputs = model.get_input_embeddings(), []
     for tokens, words in inputs:
         others = {name: own.repeat(n, 1) for name, own in tokens.items()}
-        vectors, mask = table(others.pop("input_ids")), table.weight[4]
+        ids = others.pop("input_ids")
+        is_second = (ids[0] == 3).cumsum(dim=0) > 0
+        vectors, mask = table(ids), table(torch.where(is_second, second, 4))
         own = torch.cat([shares, torch.ones(n, 1)], dim=1)[:, [-1, *words, -1], None]
         outputs.append(model(inputs_embeds=mask + own * (vectors - mask), **others))
     return torch.autograd.grad(score(*outputs).mean(), shares)[0].sum(dim=0).numpy()
@@ -76,15 +79,20 @@ def encoder(tmp_path_factory):
 
 def test_each_word_of_a_pair_gets_its_credit_and_names_its_side():
     pipeline = with_types(text_pipeline())
+    pipeline.tokenizer.unk_token = "[UNK]"
     given = dict(zip(("text", "text_pair"), PAIR))
     row = IGExplainer(pipeline).fit([given]).explain(given)
     assert row.feature_names[[1, 5]].tolist() == ["text: good", "text_pair: good"]
     assert row.as_input().to_numpy().tolist() == row.values.tolist()
     tokens = pipeline.tokenizer(*PAIR, return_tensors="pt")
-    exact = integral(pipeline.model, [(tokens, PAIR_WORDS)], lambda o: o.logits.diff())
+    inputs = [(tokens, PAIR_WORDS)]
+    exact = integral(pipeline.model, inputs, lambda o: o.logits.diff(), second=1)
     assert_within(row.values, exact)
     scores = {s["label"]: s["score"] for s in pipeline(given, top_k=None)}
     assert row.outputs == pytest.approx(logit(scores["yes"]), abs=1e-5)
+    empty = {"text": "[MASK] " * 3, "text_pair": "[UNK] " * 6}
+    scores = {s["label"]: s["score"] for s in pipeline(empty, top_k=None)}
+    assert row.base_values == pytest.approx(logit(scores["yes"]), abs=1e-5)
     shaded = [s.split(">")[1] for s in row._repr_html_().split('<span title="')[1:]]
     assert shaded == [f"{word}</span" for word in " ".join(PAIR).split()]
 

@@ -2,18 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..._engines.base import Estimate, Layout, Paths
 from ..._engines.objective import Objective
 from ..._engines.quadrature import Integrand, Pullback
 from ..._model.library import WordEngine
 from ..._types import Array, Mask
-from ..torch.modules import batch_size, linearise, on_device, placement, run
+from ..torch.modules import (
+    batch_size,
+    gradient,
+    on_device,
+    on_host,
+    placement,
+    recording,
+    run,
+)
 from .network import Blend, TextNetwork, Tokens
 
 _TOKEN_SIZE = 128  # the cells of a table that take as much room as a token
@@ -56,20 +64,33 @@ class TokenEngine(WordEngine):
             return 1  # a decoder then refuses more
         return batch_size(self.network.module, _TOKEN_SIZE * sum(self.lengths))
 
-    def linearise(self, points: Array) -> tuple[Array, Pullback]:
-        network, inputs = self.network, partial(self._tensor, points)
-        picked, pullback = linearise(network.module, self._forward, inputs)
-        return network.head(picked), lambda w: pullback(network.pull_back(picked, w))
-
-    def real_scores(self, points: Array) -> Array:
-        real = replace(self, blend=self.network.by_masking)
+    def scores(self, points: Any, layout: Layout | None = None) -> Array:
         picked = run(
             self.network.module,
-            lambda rows: real._forward(self._tensor(points[rows])),
+            lambda rows: self._forward(self._tensor(points[rows])),
             len(points),
             self.batch_size(points.shape[1]),
         )
-        return self.network.head(picked)
+        return self.network.head(picked).astype(np.float64)
+
+    def real_scores(self, points: Array) -> Array:
+        return replace(self, blend=self.network.by_masking).scores(points)
+
+    def estimate(self, paths: Paths) -> Estimate:
+        # Once for all batches: it takes about as long as a step of a small model.
+        with recording(self.network.module):
+            return super().estimate(paths)
+
+    def linearise(self, points: Array) -> tuple[Array, Pullback]:
+        """Only while ``recording``."""
+        inputs = self._tensor(points).requires_grad_()
+        picked = on_host(outputs := self._forward(inputs))
+
+        def pullback(slopes: Array) -> Array:
+            weights = self._tensor(self.network.pull_back(picked, slopes))
+            return on_host(gradient(outputs, inputs, weights, strict=False))
+
+        return self.network.head(picked), pullback
 
     def _integrand(self, starts: Array, ends: Array, objective: Objective) -> Integrand:
         # All paths are said to start at 0, but each keeps its own text throughout.

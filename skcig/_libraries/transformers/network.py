@@ -21,22 +21,27 @@ class Tokens:
     """A network's input for texts of one length.
 
     ``owners`` has the word that each token is a piece of; -1 for any that is not the
-    text's, such as a special token or a prompt's.
+    text's, such as a special token or a prompt's. ``masked`` are the codes with
+    every word absent.
     """
 
     features: Mapping[str, Any]
     owners: Tensor
+    masked: Tensor
 
     @classmethod
     def stacked(cls, parts: Sequence["Tokens"], device: Any) -> "Tokens":
         features = dict(parts[0].features)
         for name in parts[0]._tensors:
             features[name] = torch.cat([p.features[name] for p in parts]).to(device)
-        return cls(features, torch.cat([p.owners for p in parts]).to(device))
+        owners = torch.cat([part.owners for part in parts]).to(device)
+        return cls(features, owners, torch.cat([p.masked for p in parts]).to(device))
 
     def take(self, texts: Tensor) -> "Tokens":
         taken = {name: self.features[name][texts] for name in self._tensors}
-        return Tokens({**self.features, **taken}, self.owners[texts])
+        return Tokens(
+            {**self.features, **taken}, self.owners[texts], self.masked[texts]
+        )
 
     @property
     def _tensors(self) -> list[str]:
@@ -69,11 +74,15 @@ class TextNetwork(Library):
         return self.model.tokenizer
 
     @cached_property
-    def mask(self) -> Any:
-        """The token that stands for an absent one, or None."""
+    def masks(self) -> tuple[Any, Any]:
+        """The token that stands for an absent one, on each side of a pair; or None.
+
+        The two differ if they can. A reranker takes equal sides for a perfect match.
+        """
         kinds = "mask_token_id", "unk_token_id", "pad_token_id"
-        ids = (getattr(self.tokenizer, kind) for kind in kinds)
-        return next((i for i in ids if i is not None), None)
+        ids = [getattr(self.tokenizer, kind) for kind in kinds]
+        first = next((i for i in ids if i is not None), None)
+        return first, first if ids[1] is None else ids[1]
 
     def forward(self, features: dict[str, Any]) -> Any:
         """The module's output for a batch of the tokenizer's results."""
@@ -93,7 +102,7 @@ class TextNetwork(Library):
 
     def by_masking(self, tokens: Tokens, shares: Tensor) -> Tensor:
         """The network as it is, for shares that are 0 or 1."""
-        return self._with_ids(tokens, tokens.ids.masked_fill(shares == 0, self.mask))
+        return self._with_ids(tokens, tokens.ids.where(shares > 0, tokens.masked))
 
     def by_lookups(self, tokens: Tokens, shares: Tensor) -> Tensor:
         """Blend the vectors that are looked up in the table of tokens.
@@ -103,13 +112,15 @@ class TextNetwork(Library):
         """
         words = self.transformer.get_input_embeddings().weight
         places = 1 + torch.arange(shares.numel(), device=shares.device).view_as(shares)
+        # Place 0 is that of any other code, which is wholly present.
         by_place = torch.cat([shares.new_ones(1), shares.ravel()])
+        masks = torch.cat([tokens.masked.new_zeros(1), tokens.masked.ravel()])
 
         def blend(codes: Tensor, table: Tensor, look_up: Callable[[Any], Any]) -> Any:
             present = look_up(codes.long() % _PLACE)
             if table is not words:
                 return present
-            absent = look_up(codes.new_full((1,), self.mask))
+            absent = look_up(masks[codes // _PLACE])
             own = by_place[codes // _PLACE].to(present.dtype)
             return torch.lerp(absent, present, own[..., None])
 
@@ -125,8 +136,7 @@ class TextNetwork(Library):
         shares = torch.where(is_word, shares, mean[:, None])
 
         def masked(value: Any) -> Any:
-            is_ids = value is tokens.ids
-            return value.masked_fill(is_word, self.mask) if is_ids else value
+            return tokens.masked if value is tokens.ids else value
 
         def blend(block: Any, args: Any, kwargs: Any, present: Any) -> Any:
             shape = getattr(present, "shape", ())[:2]

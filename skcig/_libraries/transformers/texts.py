@@ -18,7 +18,7 @@ import torch
 from ..._model.library import Library, Text, Words, sides_of
 from ..._types import Array
 from ..batches import gist
-from ..torch.modules import predicting, to_numpy
+from ..torch.modules import predicting, recording, to_numpy
 from .engine import TokenEngine
 from .network import Blend, TextNetwork, Tokens
 from .outputs import eps_of
@@ -50,7 +50,7 @@ class TextModel(TextNetwork):
                 f"The tokenizer of this {type(self.model).__name__} cannot tell which "
                 "word a token belongs to. Use a transformer, with use_fast=True."
             )
-        if self.mask is None:
+        if self.masks[0] is None:
             raise ValueError(
                 "The tokenizer has no mask, unknown or padding token to put in place "
                 "of a word. Set tokenizer.mask_token to one that means nothing."
@@ -61,7 +61,7 @@ class TextModel(TextNetwork):
         sides, run = sides_of(text), self._run(text)
         spans, places = _split_words(sides, run.whole)
         inputs = [
-            Tokens(own, torch.tensor([self._owners(sides, own, spans, places)]))
+            self._tokens(own, self._owners(sides, own, spans, places))
             for own in run.inputs
         ]
         first = int(self._prompt_length > 0)  # whose pieces a prompt cannot change
@@ -86,7 +86,7 @@ class TextModel(TextNetwork):
     def mask_digest(self) -> str:
         parts = json.loads(self.tokenizer.backend_tokenizer.to_str())
         del parts["truncation"], parts["padding"]  # those of its latest call
-        settings = json.dumps([self.mask, parts], sort_keys=True)
+        settings = json.dumps([self.masks, parts], sort_keys=True)
         return hashlib.sha256(settings.encode()).hexdigest()[:16]
 
     def _run(self, text: Text) -> _Run:
@@ -125,6 +125,13 @@ class TextModel(TextNetwork):
                 raise self._hides_words(sides)
         return owners
 
+    def _tokens(self, features: Any, owners: list[int]) -> Tokens:
+        masked = [
+            code if owner < 0 else self.masks[side]
+            for owner, (side, _, code) in zip(owners, _pieces(features))
+        ]
+        return Tokens(features, torch.tensor([owners]), torch.tensor([masked]))
+
     def _hides_words(self, sides: tuple[str, ...]) -> ValueError:
         return ValueError(
             f"This {type(self.model).__name__} does not give its network the words of "
@@ -147,17 +154,17 @@ class TextModel(TextNetwork):
     def _blend(self) -> Blend:
         """By the embedding block, if the mask's vectors do not give the masked text."""
         owners = [-1 if side is None else 0 for side, *_ in _pieces(self._probe)]
-        engine = TokenEngine(
-            self, self.by_lookups, [Tokens(self._probe, torch.tensor([owners]))]
-        )
+        engine = TokenEngine(self, self.by_lookups, [self._tokens(self._probe, owners)])
         engine, start = engine.joined([engine]), np.zeros((1, 2))
-        blended, pullback = engine.linearise(start)
         try:  # a quantised layer fails only on the way back
-            weights = np.random.default_rng(0).normal(size=blended.shape)
-            fault = "" if pullback(weights).any() else "it is 0"
+            with recording(self.module):
+                scores, pullback = engine.linearise(start)
+                slopes = pullback(np.random.default_rng(0).normal(size=scores.shape))
+            fault = "" if slopes.any() else "it is 0"
         except RuntimeError as error:
             fault = gist(error)
-        is_masked = np.allclose(blended, engine.real_scores(start), 1e-4, 1e-5)
+        real = engine.real_scores(start)
+        is_masked = np.allclose(engine.scores(start), real, 1e-4, 1e-5)
         if not is_masked and hasattr(self.transformer.base_model, "embeddings"):
             return self.by_block
         if fault:

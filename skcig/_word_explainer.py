@@ -51,8 +51,8 @@ class WordExplainer(PathExplainer):
         check_is_fitted(self)
         if not self._schema.is_documents:
             return super().for_model(estimator)
-        twin = self._unfitted_twin(estimator).fit([])  # each text is its own baseline
-        if twin._model.library.mask_digest != self._model.library.mask_digest:
+        twin, digest = self._unfitted_twin(estimator), self._model.library.mask_digest
+        if not twin._takes_texts() or twin.fit([])._model.library.mask_digest != digest:
             raise ValueError(
                 "The other model has another tokenizer or mask token, so it cannot "
                 "start from the same baselines. Give it an explainer of its own."

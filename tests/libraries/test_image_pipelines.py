@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import transformers
@@ -94,6 +95,18 @@ def test_a_reference_of_images(pipeline):
     assert row.values.sum() == pytest.approx(row.outputs - row.base_values, abs=1e-4)
 
 
+def test_models_that_normalise_otherwise_share_their_blurred_baselines(pipeline):
+    explainer, other = (
+        IGExplainer(pipeline, baseline="blur", target="cat"),
+        image_pipeline(),
+    )
+    other.image_processor.image_mean = [0.5] * 3
+    images = pd.Series(IMAGES[:2]).to_numpy()
+    ours = explainer.fit(images).explain(images)
+    theirs = explainer.for_model(other).explain(images)
+    assert_allclose((theirs - ours).values, theirs.values - ours.values)
+
+
 class Flipped(transformers.ImageClassificationPipeline):
     def __call__(self, image, **options):
         return super().__call__(image.rotate(180), **options)
@@ -102,6 +115,8 @@ class Flipped(transformers.ImageClassificationPipeline):
 def test_refusals_say_what_to_do(pipeline, explainer):
     with pytest.raises(ValueError, match="from 0 to 1"):
         explainer.explain(pipeline.preprocess(IMAGES[0])["pixel_values"] - 1)
+    with pytest.raises(ValueError, match=r"pass \[image\]"):
+        IGExplainer(pipeline).fit(IMAGES[0])
     with pytest.raises(ValueError, match="Flipped has a __call__ of its own"):
         IGExplainer(image_pipeline(Flipped)).fit(IMAGES)
     unresized = image_pipeline()

@@ -90,7 +90,7 @@ def test_each_word_of_a_pair_gets_its_credit_and_names_its_side():
     assert_within(row.values, exact)
     scores = {s["label"]: s["score"] for s in pipeline(given, top_k=None)}
     assert row.outputs == pytest.approx(logit(scores["yes"]), abs=1e-5)
-    empty = {"text": "[MASK] " * 3, "text_pair": "[UNK] " * 6}
+    empty = {"text": "[MASK] " * 3, "text_pair": "unheard " * 6}
     scores = {s["label"]: s["score"] for s in pipeline(empty, top_k=None)}
     assert row.base_values == pytest.approx(logit(scores["yes"]), abs=1e-5)
     shaded = [s.split(">")[1] for s in row._repr_html_().split('<span title="')[1:]]

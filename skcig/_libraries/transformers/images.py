@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import transformers
 from torch import Tensor, nn
 
@@ -42,9 +41,9 @@ class OfPixels(nn.Module):
 class Images(Library):
     def as_numbers(self, X: Any) -> Any:
         """Images go through the pipeline's preprocessing. Floats have been."""
-        is_one = not isinstance(X, list | tuple | pd.Series) and np.ndim(X) < 4
-        if "float" in str(getattr(X, "dtype", "")):
+        if _is_floats(X):
             return self._checked(X)
+        is_one = not isinstance(X, list | tuple) and np.ndim(X) not in (1, 4)
         rows = [self._pixels(image) for image in ([X] if is_one else X)]
         if len(shapes := {row.shape for row in rows}) > 1:
             raise ValueError(
@@ -60,7 +59,9 @@ class Images(Library):
                 f"A {type(self.model).__name__} has a __call__ of its own, which "
                 "cannot be given pixels. Explain a plain pipeline of the same model."
             )
-        return self
+        if np.ndim(X) != 4:
+            raise ValueError("fit takes a list of images. For one, pass [image].")
+        return super().opened(X)
 
     def predictor(self, X: Any) -> Predictor:
         logits, module = self._torch.network(X), self.model.model
@@ -73,10 +74,13 @@ class Images(Library):
         return True
 
     def _pixels(self, image: Any) -> Array:
-        if "float" in str(getattr(image, "dtype", "")):
+        if _is_floats(image):
             return np.asarray(self._checked(image))
         (seen,) = to_numpy(self.model.preprocess(image)["pixel_values"])
-        return (seen * self._module.std + self._module.mean).astype(np.float32)
+        pixels = seen * self._module.std + self._module.mean
+        # Without the rounding of that round trip, any model's table is the same.
+        levels = np.round(255 * pixels) / 255
+        return np.where(abs(pixels - levels) < 1e-6, levels, pixels).astype(np.float32)
 
     def _checked(self, X: Any) -> Any:
         """Pixels that were normalised already would be so twice, in silence."""
@@ -115,3 +119,8 @@ class Images(Library):
     @cached_property
     def _torch(self) -> Torch:
         return Torch(self._module)
+
+
+def _is_floats(X: Any) -> bool:
+    """Whether it is an array or a tensor of them."""
+    return "float" in str(getattr(X, "dtype", ""))

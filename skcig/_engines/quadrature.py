@@ -4,9 +4,9 @@ Each path is refined on its own evidence, so it gets the same nodes in any batch
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -18,8 +18,6 @@ from .objective import Objective
 
 #: Maps weights on the scores, (n, K), to the weighted sum's gradients, (n, p).
 Pullback: TypeAlias = Callable[[Array], Array]
-#: Maps scores, (n, K), to an objective's gradients with respect to them, (n, K).
-Slope: TypeAlias = Callable[[Array], Array]
 
 _MAX_DEPTH = 30
 _MAX_PANELS = 512  # of one path, at one depth
@@ -41,6 +39,24 @@ def _panel_rules(n_nodes: int) -> tuple[Array, Array]:
     (nodes, weights), degrees = _gauss_legendre(n_nodes), np.arange(n_nodes)
     series = legendre.legvander(2 * nodes - 1, n_nodes - 1) * (2 * degrees + 1)
     return nodes, series.T[[0, -2, -1]] * weights
+
+
+def slope_of(objective: Objective, scores: Array) -> Array:
+    """The gradient of the explained quantity with respect to the scores."""
+    if objective.is_linear:
+        return objective.contrast
+    # The link's own gradient may be a secant, good only to about 1e-8. Richardson's
+    # extrapolation does better, except beside a kink or the edge of the domain.
+    h = 2e-5 * np.maximum(np.abs(scores), 0.5)
+    with np.errstate(all="ignore"):
+        near = objective.mean_slope(scores - h, scores + h)
+        far = objective.mean_slope(scores - 2 * h, scores + 2 * h)
+        slope = (4 * near - far) / 3
+        rough = ~(np.abs(near - far) <= 1e-4 * np.abs(near)).all(axis=1)
+    if rough.any():
+        at = scores[rough]
+        slope[rough] = objective.take(np.flatnonzero(rough)).mean_slope(at, at)
+    return slope
 
 
 class Sums(NamedTuple):
@@ -71,12 +87,8 @@ class BaseIntegrand(ABC):
         """The scores at one time on each path."""
 
     @abstractmethod
-    def sums(self, path: Indices, t: Array, rules: Array, slope: Slope) -> Sums:
-        """Apply three rules, (3, q), to the gradients at the q times ``t[i]``.
-
-        ``slope`` gets the scores at those times, flattened. With no link it returns
-        the contrast, and so need not be called.
-        """
+    def sums(self, path: Indices, t: Array, rules: Array, own: Objective) -> Sums:
+        """Apply three rules, (3, q), to the gradient of ``own[i]`` at ``t[i]``."""
 
     def end_scores(self) -> tuple[Array, Array]:
         """The scores at the start of every path, and at its end."""
@@ -86,24 +98,6 @@ class BaseIntegrand(ABC):
     def output(self, path: Indices, scores: Array) -> Array:
         """The explained quantity."""
         return self.objective.take(path)(scores)
-
-    def slope(self, path: Indices, scores: Array) -> Array:
-        """The gradient of the explained quantity with respect to the scores."""
-        objective = self.objective.take(path)
-        if objective.is_linear:
-            return objective.contrast
-        # The link's own gradient may be a secant, good only to about 1e-8. Richardson's
-        # extrapolation does better, except beside a kink or the edge of the domain.
-        h = 2e-5 * np.maximum(np.abs(scores), 0.5)
-        with np.errstate(all="ignore"):
-            near = objective.mean_slope(scores - h, scores + h)
-            far = objective.mean_slope(scores - 2 * h, scores + 2 * h)
-            slope = (4 * near - far) / 3
-            rough = ~(np.abs(near - far) <= 1e-4 * np.abs(near)).all(axis=1)
-        if rough.any():
-            at = scores[rough]
-            slope[rough] = objective.take(np.flatnonzero(rough)).mean_slope(at, at)
-        return slope
 
     def magnitude(self, scores: Array) -> Array:
         """For a score on each path, the size of the terms in the explained quantity."""
@@ -143,33 +137,40 @@ class Integrand(BaseIntegrand):
         parts = []
         for i in slices(len(path), self.batch_size):
             scores, pullback = self.at(path[i], t[i, None])
-            parts.append((scores, pullback(self.slope(path[i], scores))))
+            parts.append(
+                (scores, pullback(slope_of(self.objective.take(path[i]), scores)))
+            )
         scores, gradients = map(np.concatenate, zip(*parts))
         return scores, gradients
 
-    def sums(self, path: Indices, t: Array, rules: Array, slope: Slope) -> Sums:
-        scores, pullback = self.at(path, t)
-        sums = rules @ pullback(slope(scores)).reshape(*t.shape, -1)
+    def sums(self, path: Indices, t: Array, rules: Array, own: Objective) -> Sums:
+        sums = self.apply(path, t, rules, own)
         values = sums * self.steps[path, None]
         return Sums(sums[:, 0], values[:, 0].sum(axis=1), np.abs(values).sum(axis=2))
 
-    def weighted_sum(self, path: Indices, nodes: Array, weights: Array) -> Array:
-        """Apply one rule to the gradient along each of the given paths."""
-        total = np.zeros((len(path), self.steps.shape[1]))
-        for some in slices(len(nodes), self.batch_size):
-            n_nodes = len(nodes[some])
-            for i in slices(len(path), self.batch_size // n_nodes):
-                t = np.broadcast_to(nodes[some], (len(path[i]), n_nodes))
-                scores, pullback = self.at(path[i], t)
-                gradients = pullback(self.slope(path[i].repeat(n_nodes), scores))
-                total[i] += weights[some] @ gradients.reshape(*t.shape, -1)
+    def apply(self, path: Indices, t: Array, rules: Array, own: Objective) -> Array:
+        """Each rule's sum of the gradients of ``own[i]`` at the times ``t[i]``."""
+        total = np.zeros((len(path), len(rules), self.shape[1]))
+        for i, some, objective in self.batches(t, own):
+            scores, pullback = self.at(path[i], times := t[i, some])
+            gradients = pullback(slope_of(objective, scores))
+            total[i] += rules[:, some] @ gradients.reshape(*times.shape, -1)
         return total
+
+    def batches(
+        self, t: Array, own: Objective
+    ) -> Iterator[tuple[slice, slice, Objective]]:
+        """Some rows of ``t``, some of its columns, and the objective at each point."""
+        for i in slices(len(t), self.batch_size // t.shape[1]):
+            for some in slices(t.shape[1], self.batch_size):
+                yield i, some, own.take(np.r_[i].repeat(some.stop - some.start))
 
 
 def integrate_fixed(integrand: Integrand, n_nodes: int) -> Array:
     """The mean gradients by one Gauss-Legendre rule."""
-    path = np.arange(len(integrand.starts))
-    return integrand.weighted_sum(path, *_gauss_legendre(n_nodes))
+    path, (nodes, weights) = np.arange(integrand.shape[0]), _gauss_legendre(n_nodes)
+    t = np.broadcast_to(nodes, (len(path), n_nodes))
+    return integrand.apply(path, t, weights[None], integrand.objective)[:, 0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,21 +183,20 @@ class _Panels:
     last: Array
     width: float
 
-    def __getitem__(self, i: slice | Mask) -> "_Panels":
+    def __getitem__(self, i: Indices | Mask) -> "_Panels":
         return _Panels(
             self.path[i], self.start[i], self.first[i], self.last[i], self.width
         )
 
     def halved(self, integrand: BaseIntegrand) -> "_Panels":
+        """They stay in the order of their paths, as packed sequences need."""
         t = self.start + self.width / 2
         middle = integrand.scores(self.path, t)
-        return _Panels(
-            np.tile(self.path, 2),
-            np.concatenate([self.start, t]),
-            np.concatenate([self.first, middle]),
-            np.concatenate([middle, self.last]),
-            self.width / 2,
+        halves = (self.start, t), (self.first, middle), (middle, self.last)
+        start, first, last = (
+            np.stack(pair, axis=1).reshape(-1, *pair[0].shape[1:]) for pair in halves
         )
+        return _Panels(self.path.repeat(2), start, first, last, self.width / 2)
 
 
 def integrate_smooth(
@@ -221,10 +221,10 @@ def integrate_smooth(
     for depth in range(_MAX_DEPTH + 1):
         crowded = np.bincount(panels.path, minlength=n) >= _MAX_PANELS
         done = crowded[panels.path] | (depth == _MAX_DEPTH)
-        for i in slices(len(done), block):
+        for i, own in _blocks(integrand, panels, block):
             path = panels.path[i]
             integral, size, defect, tail = _integrate_panels(
-                integrand, panels[i], n_nodes
+                integrand, panels[i], own, n_nodes
             )
             np.maximum.at(largest, path, size)
             size = np.maximum(size, scale[path])
@@ -243,40 +243,41 @@ def integrate_smooth(
     return total
 
 
-def _integrate_panels(
-    integrand: BaseIntegrand, panels: _Panels, n_nodes: int
-) -> tuple[Array, Array, Array, Array]:
-    """Each panel's integral; and the size, defect and tail of its attributions."""
-    nodes, rules = _panel_rules(n_nodes)
-    t, rules = panels.start[:, None] + panels.width * nodes, panels.width * rules
-    parts = []
-    for i in slices(len(t), integrand.batch_size // n_nodes):
-        slope = partial(_slopes, integrand, panels[i], nodes)
-        parts.append(integrand.sums(panels.path[i], t[i], rules, slope))
-    integral, change, sizes = map(np.concatenate, zip(*parts))
-
-    first = integrand.output(panels.path, panels.first)
-    gap = integrand.output(panels.path, panels.last) - first
-    size = np.maximum(sizes[:, 0], np.abs(gap))
-    return integral, size, np.abs(change - gap), sizes[:, 1] + sizes[:, 2]
-
-
-def _slopes(
-    integrand: BaseIntegrand, panels: _Panels, nodes: Array, scores: Array
-) -> Array:
-    """The slopes at the nodes; the mean slope, on a narrow panel with straight scores.
+def _blocks(
+    integrand: BaseIntegrand, panels: _Panels, size: int
+) -> Iterator[tuple[Indices, Objective]]:
+    """Some panels, and their objective; on narrow and straight ones, its mean slope.
 
     What is unresolved there is the link, such as a quantile transform with its many
     kinks, and the mean slope integrates that exactly.
     """
-    slopes = integrand.slope(panels.path.repeat(len(nodes)), scores)
-    if panels.width > 2**-6 or integrand.objective.is_linear:
-        return slopes
-    shape = len(panels.path), len(nodes), -1
-    change = panels.last - panels.first
-    chord = panels.first[:, None] + nodes[:, None] * change[:, None]
-    bend = np.abs(scores.reshape(shape) - chord).max(axis=(1, 2))
-    straight = bend <= 0.01 * np.abs(change).max(axis=1)
-    mean = integrand.objective.take(panels.path).mean_slope(panels.first, panels.last)
-    bridged = np.where(straight[:, None, None], mean[:, None], slopes.reshape(shape))
-    return bridged.reshape(slopes.shape)
+    objective = integrand.objective.take(panels.path)
+    is_straight = np.zeros(len(panels.path), dtype=bool)
+    if panels.width <= 2**-6 and not objective.is_linear:
+        # Not in the middle, where scores that bend both ways cross their chord.
+        inner = integrand.scores(panels.path, panels.start + 0.3 * panels.width)
+        change = panels.last - panels.first
+        bend = np.abs(inner - panels.first - 0.3 * change).max(axis=1)
+        is_straight = bend <= 0.005 * np.abs(change).max(axis=1)
+    bent, straight = np.flatnonzero(~is_straight), np.flatnonzero(is_straight)
+    for some in slices(len(bent), size):
+        yield bent[some], objective.take(bent[some])
+    for some in slices(len(straight), size):
+        i = straight[some]
+        yield (
+            i,
+            Objective(objective.take(i).mean_slope(panels.first[i], panels.last[i])),
+        )
+
+
+def _integrate_panels(
+    integrand: BaseIntegrand, panels: _Panels, own: Objective, n_nodes: int
+) -> tuple[Array, Array, Array, Array]:
+    """Each panel's integral; and the size, defect and tail of its attributions."""
+    nodes, rules = _panel_rules(n_nodes)
+    t, rules = panels.start[:, None] + panels.width * nodes, panels.width * rules
+    integral, change, sizes = integrand.sums(panels.path, t, rules, own)
+    first = integrand.output(panels.path, panels.first)
+    gap = integrand.output(panels.path, panels.last) - first
+    size = np.maximum(sizes[:, 0], np.abs(gap))
+    return integral, size, np.abs(change - gap), sizes[:, 1] + sizes[:, 2]

@@ -66,7 +66,7 @@ class SmoothEngine(Engine):
             goal = self._goal(paths.weights[some], paths.layout, paths.tol)
             slopes, errors = self.within_goal(starts, ends, batch.objective, goal)
             values[rows] += goal.by_row(paths.layout.fold((ends - starts) * slopes))
-            variances[rows] += goal.by_row(errors, power=2)
+            variances[rows] += errors
         return Estimate(values, variances)
 
     def pairs(self, paths: Paths) -> Matrix:
@@ -104,7 +104,7 @@ class SmoothEngine(Engine):
     def within_goal(
         self, starts: Array, ends: Array, objective: Objective, goal: Goal
     ) -> tuple[Array, Array]:
-        """The same, roughly; and the variances of each path's attributions."""
+        """The same, roughly; and the variances of each row's attributions."""
         return integrate_by_halving(self._integrand(starts, ends, objective), goal)
 
     def _goal(self, weights: Array, layout: Layout, tol: float) -> Goal:

@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from .._types import Array, Indices, Mask
-from .base import Layout
+from .base import Layout, Paths
 from .quadrature import Integrand
 
 _FIRST_STEPS = 8
 _MOST_STEPS, _MOST_CELLS = 2048, 2**25  # of one path, and in all its gradients
-_NARROWEST = 2.0**-30
+_NARROWEST, _INSIDE = 2.0**-30, 2.0**-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,14 +41,22 @@ class Goal:
     incomplete: float
     rounding: float
 
+    def first_steps(self, usual: int) -> int:
+        """More for a small ``tol``, since a bump between two steps leaves no sign."""
+        return round(usual * float(np.clip(Paths.tol / self.tol, 1, 64)) ** 0.5)
+
     def by_row(self, values: Array, power: int = 1) -> Array:
         """The weighted sum of each row's paths; for variances, with ``power=2``."""
         grouped = values.reshape(-1, len(self.weights), *values.shape[1:])
         return np.einsum("rm...,m->r...", grouped, self.weights**power)
 
+    def noise(self, integrand: Integrand, ends: tuple[Array, Array]) -> Array:
+        """The rounding in each row's output, from the scores at its paths' ends."""
+        sizes = np.maximum(*map(integrand.magnitude, ends))
+        return self.rounding * self.by_row(sizes) + 1e-100
+
     def allowed(self, values: Array, noise: Array) -> tuple[Array, Array]:
-        """From each path's attributions, the error and residual allowed in each row."""
-        values, noise = self.by_row(values), self.by_row(noise) + 1e-100
+        """The error and the residual allowed in rows with these attributions."""
         sizes = np.abs(values)
         # The attributions of an image can travel far more than the total they make.
         total = np.maximum(np.abs(values.sum(axis=1)), sizes.max(axis=1))
@@ -69,11 +77,9 @@ class _Samples(NamedTuple):
 
     @classmethod
     def at(cls, integrand: Integrand, path: Indices, time: Array) -> "_Samples":
-        scores, gradients = integrand.gradients(path, time)
-        # A norm or a root has no gradient at a baseline of zeros. The knots then close
-        # in on that end, until its value no longer counts.
-        gradients[np.isin(time, (0, 1))[:, None] & ~np.isfinite(gradients)] = 0
-        return cls(path, time, scores, gradients)
+        # At an end itself, such as a blank image, a maximum may be tied or a norm 0.
+        inside = np.where(time == 0, _INSIDE, np.where(time == 1, 1 - _INSIDE, time))
+        return cls(path, time, *integrand.gradients(path, inside))
 
     def take(self, chosen: Mask) -> "_Samples":
         path, time, scores, gradients = self
@@ -89,12 +95,13 @@ class _Samples(NamedTuple):
 
 
 def integrate_by_halving(integrand: Integrand, goal: Goal) -> tuple[Array, Array]:
-    """Each path's mean gradient, and the variances of its attributions."""
+    """Each path's mean gradient, and the variances of each row's attributions."""
     (n, p), m = integrand.shape, len(goal.weights)
-    times = np.linspace(0, 1, _FIRST_STEPS + 1)
+    times = np.linspace(0, 1, goal.first_steps(_FIRST_STEPS) + 1)
     knots = _Samples.at(integrand, np.arange(n).repeat(len(times)), np.tile(times, n))
-    ends = knots.scores[knots.time == 0], knots.scores[knots.time == 1]
-    noise = goal.rounding * np.maximum(*map(integrand.magnitude, ends))
+    ends = integrand.end_scores()
+    knots.scores[knots.time == 0], knots.scores[knots.time == 1] = ends
+    noise = goal.noise(integrand, ends)
     most_steps = np.clip(_MOST_CELLS // p, 64, _MOST_STEPS)
     means, variances = np.empty((n, p)), np.empty((n, goal.layout.n_features))
     while len(knots.path):
@@ -110,7 +117,7 @@ def integrate_by_halving(integrand: Integrand, goal: Goal) -> tuple[Array, Array
         variances[paths] = np.add.reduceat(errors, firsts)
 
         values = goal.layout.fold(means[paths] * integrand.steps[paths])
-        error, residual = goal.allowed(values, noise[paths])
+        error, residual = goal.allowed(goal.by_row(values), noise[paths[::m] // m])
         shares = errors.sum(axis=1) * (weights / error[row]) ** 2
         is_poor = np.bincount(row, shares) > 1
         is_poor |= np.abs(np.bincount(row, defects)) > residual
@@ -122,7 +129,7 @@ def integrate_by_halving(integrand: Integrand, goal: Goal) -> tuple[Array, Array
         knots, shares, worst = knots.take(kept := worst > 0), shares[kept], worst[kept]
         if kept.any():
             knots = knots.halved(np.flatnonzero(shares >= worst / 4), integrand)
-    return means, variances
+    return means, goal.by_row(variances, power=2)
 
 
 def _intervals(

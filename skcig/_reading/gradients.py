@@ -47,7 +47,7 @@ def tolerance_for(eps: float) -> float:
 
 def differentiable(linearise: Linearise, rows: Array, eps: float) -> FrameworkEngine:
     """The engine for a function, once its gradient has been tried between flat rows."""
-    probe, (starts, ends) = _Probe(linearise, eps), _trial_paths(rows)
+    probe, (starts, ends) = _Probe(linearise, eps), trial_paths(rows)
     # Among all the columns, a small jump can hide behind the others' curves. So those
     # with no gradient also cross their range alone, or leave their only value.
     flat = ~probe.at(np.vstack([starts, ends])).gradients.any(axis=0)
@@ -66,12 +66,13 @@ def differentiable(linearise: Linearise, rows: Array, eps: float) -> FrameworkEn
 def has_kinks(linearise: Linearise, rows: Array, eps: float) -> bool:
     """Whether the gradient jumps between some of the rows, as after a ReLU.
 
-    A kink that is missed is still integrated to tolerance, by a slower rule.
+    A kink that is missed is still integrated to tolerance, by a slower rule. In half
+    precision, rounding alone makes it jump.
     """
-    return _Probe(linearise, eps).has_kinks(*_trial_paths(rows))
+    return eps > 1e-4 or _Probe(linearise, eps).has_kinks(*trial_paths(rows))
 
 
-def _trial_paths(rows: Array) -> tuple[Array, Array]:
+def trial_paths(rows: Array) -> tuple[Array, Array]:
     n = int(np.clip(_MOST_CELLS // rows.shape[1], 2, _MOST_PATHS))
     starts, ends = np.split(rows[np.linspace(0, len(rows) - 1, 2 * n).astype(int)], 2)
     is_still = (starts == ends).all(axis=1, keepdims=True)

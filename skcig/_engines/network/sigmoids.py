@@ -24,8 +24,8 @@ from ..lanes import (
     store,
     total,
 )
-from ..objective import Objective
-from ..quadrature import BaseIntegrand, Slope, Sums, integrate_smooth
+from ..objective import Objective, repeated
+from ..quadrature import BaseIntegrand, Sums, integrate_smooth, slope_of
 from .layers import TANH, Head, LevelPaths
 
 # Sums are complete to the engine's tolerance. That takes the fewest evaluations with
@@ -105,7 +105,19 @@ class _TanhIntegrand(BaseIntegrand):
         scores = self.network.scores
         return scores[self.pairs.start], scores[self.pairs.end]
 
-    def sums(self, path: Indices, t: Array, rules: Array, slope: Slope) -> Sums:
+    def sums(self, path: Indices, t: Array, rules: Array, own: Objective) -> Sums:
+        levels, start, end = self.pairs
+        integral = np.empty((len(path), levels.shape[1]))
+        totals = np.empty((len(path), 4))
+        for i in slices(len(path), self.batch_size // t.shape[1]):
+            first = self._first_layer(path[i], t[i], own.take(i))
+            _sum(levels, start, end, path[i], *first, rules, integral[i], totals[i])
+        return Sums(integral[:, : self.shape[1]], totals[:, 0], totals[:, 1:])
+
+    def _first_layer(
+        self, path: Indices, t: Array, own: Objective
+    ) -> tuple[Array, Array]:
+        """The gradients with respect to that layer's outputs, and the outputs."""
         layers, n = self.network.layers, t.size
         first, last = layers[0], layers[-1]
         _activate_first(*self.pairs, path, t, first.outputs)
@@ -113,20 +125,17 @@ class _TanhIntegrand(BaseIntegrand):
             _multiply(layer.outputs, layer.weights, later.outputs, n)
             _activate(later.outputs[:n], layer.offset)
 
-        if self.objective.is_linear and len(layers) > 1:
-            gradients = np.dot(self.objective.contrast[path], last.transposed)
+        if own.is_linear and len(layers) > 1:
+            gradients = np.dot(own.contrast, last.transposed)
         else:
-            slopes = slope(np.dot(last.outputs[:n], last.weights) + last.offset)
+            scores = np.dot(last.outputs[:n], last.weights) + last.offset
+            slopes = slope_of(own.take(repeated(*t.shape)), scores)
             gradients = np.dot(slopes, last.transposed, out=last.gradients[:n])
         for later, layer in pairwise(reversed(layers)):
             _pass_back(gradients, later.outputs[:n])
             _multiply(later.outputs, layer.transposed, layer.gradients, n)
             gradients = layer.gradients[:n]
-
-        integral = np.empty((len(path), first.outputs.shape[1]))
-        totals = np.empty((len(path), 4))
-        _sum(*self.pairs, path, gradients, first.outputs, rules, integral, totals)
-        return Sums(integral[:, : self.shape[1]], totals[:, 0], totals[:, 1:])
+        return gradients, first.outputs
 
 
 def _multiply(values: Array, matrix: Array, out: Array, n: int) -> None:

@@ -5,18 +5,16 @@ back. Under a link, which is NumPy's, so do each point's scores; its columns nev
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..._chunks import count_work, slices
+from ..._chunks import count_work
 from ..._engines.objective import Objective
-from ..._engines.quadrature import Integrand, Pullback, Slope, Sums
+from ..._engines.quadrature import Integrand, Pullback, slope_of
 from ..._engines.smooth import SmoothEngine
 from ..._types import Array, Indices
 from .modules import (
@@ -26,9 +24,7 @@ from .modules import (
     on_device,
     on_host,
     placement,
-    predicting,
     recording,
-    to_numpy,
 )
 
 
@@ -49,8 +45,9 @@ class AutogradEngine(SmoothEngine):
 
     @property
     def placement(self) -> tuple[Any, Any]:
-        """The device and dtype of the points."""
-        return placement(self.module)
+        """Where the points are. Not in half precision, whose long sums are noise."""
+        device, dtype = placement(self.module)
+        return device, torch.promote_types(dtype, torch.float32)
 
     @abstractmethod
     def forward(self, points: Tensor) -> Tensor:
@@ -59,11 +56,15 @@ class AutogradEngine(SmoothEngine):
     def batch_size(self, p: int) -> int:
         return batch_size(self.module, p)
 
-    def linearise(self, points: Array) -> tuple[Array, Pullback]:
-        inputs = partial(on_device, points, *self.placement)
-        return linearise(self.module, self.forward, inputs)
+    def tensor(self, array: Array) -> Tensor:
+        return on_device(array, *self.placement)
 
-    def _integrand(self, starts: Array, ends: Array, objective: Objective) -> Integrand:
+    def linearise(self, points: Array) -> tuple[Array, Pullback]:
+        return linearise(self.module, self.forward, partial(self.tensor, points))
+
+    def _integrand(
+        self, starts: Array, ends: Array, objective: Objective
+    ) -> "DeviceIntegrand":
         size = self.batch_size(starts.shape[1])
         steps = ends - starts
         return DeviceIntegrand(self._counted, starts, steps, objective, size, self)
@@ -75,71 +76,27 @@ class DeviceIntegrand(Integrand):
 
     engine: AutogradEngine
 
-    def scores(self, path: Indices, t: Array) -> Array:
-        return self._scores_at(path, t[:, None])
-
-    def sums(self, path: Indices, t: Array, rules: Array, slope: Slope) -> Sums:
-        def slopes(paths: slice, nodes: slice, scores: Array) -> Array:
-            return slope(scores) if whole is None else whole[paths, nodes]
-
-        whole = None
-        if t.size > self.batch_size and not self.objective.is_linear:
-            # The slope needs a whole panel, whose graphs would not fit in memory.
-            whole = slope(self._scores_at(path, t)).reshape(*t.shape, -1)
-        sums = to_numpy(self.apply(path, t, rules, slopes)).astype(np.float64)
-        values = sums * self.steps[path, None]
-        return Sums(sums[:, 0], values[:, 0].sum(axis=1), np.abs(values).sum(axis=2))
-
-    def weighted_sum(self, path: Indices, nodes: Array, weights: Array) -> Array:
-        def slopes(paths: slice, some: slice, scores: Array) -> Array:
-            return self.slope(path[paths].repeat(len(nodes[some])), scores)
-
-        t = np.broadcast_to(nodes, (len(path), len(nodes)))
-        return on_host(self.apply(path, t, weights[None], slopes))
-
-    def apply(
-        self,
-        path: Indices,
-        t: Array,
-        rules: Array,
-        slopes: Callable[[slice, slice, Array], Array],
-    ) -> Any:
-        """Each rule's sum of the gradients at times ``t[i]`` of each ``path[i]``.
-
-        Under a link, ``slopes`` is asked for those of some paths at some nodes.
-        """
+    def apply(self, path: Indices, t: Array, rules: Array, own: Objective) -> Array:
         with recording(self.engine.module):
-            contrast = self._tensor(self.objective.contrast[path])
-            weights = self._tensor(rules)
-            total = weights.new_zeros(len(path), len(rules), self.shape[1])
-            for i, some, points in self._batches(path, t):
-                n_nodes = some.stop - some.start
-                count_work(len(points))
-                outputs = self.engine.forward(points.requires_grad_())
-                if self.objective.is_linear:
-                    slope = contrast[i, None].expand(-1, n_nodes, -1)
-                else:
-                    slope = self._tensor(slopes(i, some, on_host(outputs)))
-                gradients = gradient(outputs, points, slope).to(total.dtype)
-                total[i] += weights[:, some] @ gradients.unflatten(0, (-1, n_nodes))
+            total = self.apply_on_device(path, t, rules, own)
+        return on_host(total).reshape(total.shape)
+
+    def apply_on_device(
+        self, path: Indices, t: Array, rules: Array, own: Objective
+    ) -> Tensor:
+        arrays = self.starts[path], self.steps[path], t, rules, own.contrast
+        starts, steps, times, weights, contrast = map(self.engine.tensor, arrays)
+        total = weights.new_zeros(len(path), len(rules), self.shape[1])
+        for i, some, objective in self.batches(t, own):
+            along = starts[i, None].addcmul(times[i, some, None], steps[i, None])
+            points = along.flatten(0, 1).requires_grad_()
+            count_work(len(points))
+            outputs = self.engine.forward(points)
+            if own.is_linear:
+                slopes = contrast[i, None].expand(-1, along.shape[1], -1)
+            else:
+                slopes = self.engine.tensor(slope_of(objective, on_host(outputs)))
+            total[i] += weights[:, some] @ gradient(outputs, points, slopes).view_as(
+                along
+            )
         return total
-
-    def _scores_at(self, path: Indices, t: Array) -> Array:
-        with predicting(self.engine.module):
-            parts = [self.engine.forward(x) for *_, x in self._batches(path, t)]
-        return on_host(torch.cat(parts))
-
-    def _batches(self, path: Indices, t: Array) -> Iterator[tuple[slice, slice, Any]]:
-        """Some paths, some of their nodes, and the points there, path after path."""
-        ends = self.starts[path, None], self.steps[path, None], t[:, :, None]
-        starts, steps, times = map(self._tensor, ends)
-        dtype = self.engine.placement[1]
-        for i in slices(len(path), self.batch_size // t.shape[1]):
-            for some in slices(t.shape[1], self.batch_size):
-                points = starts[i].addcmul(times[i, some], steps[i]).flatten(0, 1)
-                yield i, some, points.to(dtype)
-
-    def _tensor(self, array: Array) -> Any:
-        """In single precision at least, since long sums in half are mostly noise."""
-        device, dtype = self.engine.placement
-        return on_device(array, device, torch.promote_types(dtype, torch.float32))

@@ -1,17 +1,23 @@
 """Any PyTorch module or function of tensors, differentiated by autograd."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..._engines.objective import Objective
+from ..._engines.remeshing import integrate_by_segments
 from ..._engines.smooth import KINKED_TOLERANCE, SmoothEngine
-from ..._reading.gradients import has_kinks, tolerance_for
+from ..._engines.tolerance import Goal
+from ..._reading.gradients import has_kinks, tolerance_for, trial_paths
 from ..._types import Array
+from ..batches import INPUT_ERRORS
 from .autograd import AutogradEngine
 from .embeddings import Embedder
 from .modules import placement
+from .slopes import cut
 
 # A network of this size takes some tens of microseconds for each gradient.
 _LARGE = 10**5
@@ -23,26 +29,33 @@ class TorchEngine(AutogradEngine):
 
     embedder: Embedder
     precision: float = SmoothEngine.tolerance
-    has_kinks: bool = False
-    tolerance: float = SmoothEngine.tolerance
     rounding: float = SmoothEngine.rounding
+    has_kinks: bool = False
     is_expensive: bool = False
+    takes_mean_slopes: bool = False
 
     @classmethod
     def of(cls, embedder: Embedder, points: Array, eps: float) -> "TorchEngine":
         """The engine for a module that rounds to ``eps``, tried on some points."""
-        plain = cls(embedder)
-        kinked = has_kinks(plain.linearise, points, eps)
-        is_expensive = plain._size(points[:1]) > _LARGE
         precision = tolerance_for(eps)
         if _may_use_tf32(embedder.network.holder):
             precision = max(precision, KINKED_TOLERANCE)
-        tolerance = max(precision, KINKED_TOLERANCE * (kinked or is_expensive))
-        return cls(embedder, precision, kinked, tolerance, 16 * eps, is_expensive)
+        engine = cls(embedder, precision, 16 * eps)
+        if engine._size(points[:1]) > _LARGE:
+            engine = replace(engine, is_expensive=True)
+        else:
+            engine = replace(engine, has_kinks=has_kinks(engine.linearise, points, eps))
+        if engine.stops_at_tol and engine._gains_by_mean_slopes(points):
+            return replace(engine, has_kinks=True, takes_mean_slopes=True)
+        return engine
+
+    @property
+    def tolerance(self) -> float:  # type: ignore[override]
+        return max(self.precision, KINKED_TOLERANCE * self.stops_at_tol)
 
     @property
     def mismatch(self) -> float:
-        """Kinks loosen the integral, but must not hide a column that it leaves out."""
+        """A loose integral must not hide a column that the engine leaves out."""
         return self.precision
 
     @property
@@ -50,11 +63,26 @@ class TorchEngine(AutogradEngine):
         return self.embedder.network.holder
 
     @property
-    def placement(self) -> tuple[Any, Any]:
-        return placement(self.module)[0], self.embedder.network.dtype
+    def placement(self) -> tuple[torch.device, torch.dtype]:
+        """The embedder casts each input. A fixed id may not fit single precision."""
+        network, device = self.embedder.network, placement(self.module)[0]
+        if network.bundle.fixed and device.type != "mps":
+            return device, torch.float64
+        return device, torch.promote_types(network.dtype, torch.float32)
 
     def forward(self, points: Tensor) -> Tensor:
         return self.embedder.forward(points)
+
+    def within_goal(
+        self, starts: Array, ends: Array, objective: Objective, goal: Goal
+    ) -> tuple[Array, Array]:
+        if not self.takes_mean_slopes:
+            return super().within_goal(starts, ends, objective, goal)
+        integrand = self._integrand(starts, ends, objective)
+        # A closer first look misses less. The errors of many paths average out.
+        usual = (2 if self.is_expensive else 3) - (len(goal.weights) >= 4)
+        n_first = goal.first_steps(usual)
+        return integrate_by_segments(partial(cut, integrand), integrand, goal, n_first)
 
     def _size(self, point: Array) -> int:
         """How many weights and activations the gradient at one point goes through."""
@@ -67,6 +95,34 @@ class TorchEngine(AutogradEngine):
         with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
             self.linearise(point)
         return sum(sizes)
+
+    def _gains_by_mean_slopes(self, points: Array) -> bool:
+        """Whether short segments add up far better by them than by gradients.
+
+        They do not if the model's turns are mostly smooth, or hidden as in TorchScript,
+        or if it routes its rows by their values.
+        """
+        first, last = trial_paths(points)
+        t = np.array([3, 6]) / 10 if self.is_expensive else np.arange(10) / 10
+        starts = np.concatenate(first + t[:, None, None] * (last - first))
+        steps = np.tile((last - first) / 10, (len(t), 1))
+        n, n_scores = len(starts), self.linearise(starts[:1])[0].shape[1]
+        mix = np.random.default_rng(0).normal(size=(n, n_scores))
+        if (
+            n_scores > 1
+        ):  # as a centred logit does, leave out the turns of a log-softmax
+            mix -= mix.mean(axis=1, keepdims=True)
+        integrand = self._integrand(starts, starts + steps, Objective(mix))
+        before, after = map(integrand.objective, integrand.end_scores())
+        plain = integrand.gradients(np.arange(n), np.full(n, 0.5))[1]
+        try:
+            means = cut(integrand, np.arange(n), np.tile([0.0, 1.0], (n, 1))).means
+        except INPUT_ERRORS:  # as under vmap or checkpointing
+            return False
+        missed = np.linalg.norm(
+            np.vecdot([means, plain], steps) - (after - before), axis=1
+        )
+        return bool(missed[0] < missed[1] / 5)
 
 
 def _may_use_tf32(module: nn.Module) -> bool:

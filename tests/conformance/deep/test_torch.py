@@ -45,7 +45,7 @@ def smooth():
 
 @regressor("torch")
 def kinks():
-    return example(network(nn.Hardtanh(), 1), incomplete=0.01)
+    return example(network(nn.Hardtanh(), 1))
 
 
 @classifier("torch")

@@ -51,10 +51,10 @@ def test_a_rule_runs_on_a_device_that_cannot_be_read():
     embedder = _embedder(Network.find(module, MATRIX), MATRIX)
     points = embedder.transform(MATRIX[:4])
     module.to("meta")
-    engine = TorchEngine(embedder, 1e-9, False, 1e-9, 0)
-    integrand = engine._integrand(points[:2], points[2:], Objective(np.ones((2, 1))))
+    objective = Objective(np.ones((2, 1)))
+    integrand = TorchEngine(embedder)._integrand(points[:2], points[2:], objective)
     times = np.tile(np.linspace(0, 1, 5000), (2, 1))
-    sums = integrand.apply(np.arange(2), times, times[:1], pytest.fail)
+    sums = integrand.apply_on_device(np.arange(2), times, times[:1], objective)
     assert (sums.device.type, sums.shape) == ("meta", (2, 1, 14))
 
 

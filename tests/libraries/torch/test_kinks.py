@@ -1,0 +1,282 @@
+"""Networks with kinks or expensive gradients, against a plain, fine integral."""
+
+import numpy as np
+import pytest
+import torch
+from captum.attr import IntegratedGradients
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import PolynomialFeatures
+from skorch import NeuralNetRegressor
+from torch import nn
+from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
+from tqdm.auto import tqdm
+
+from skcig import IGExplainer
+from skcig._libraries.torch import autograd
+from tests.engines.smooth import assert_close
+
+rng = np.random.default_rng(0)
+IMAGES = rng.random((9, 1, 8, 8), dtype=np.float32)
+ROWS, BLACK = IMAGES[:8], 0 * IMAGES[:1]
+TABLE = rng.normal(size=(8, 5))
+INTO, OUT = torch.tensor(rng.normal(size=(5, 32))), torch.tensor(rng.normal(size=64))
+MORE = rng.normal(size=(24, 5))
+SLOPES = torch.tensor([0.3, -1.5], dtype=torch.float64)
+
+
+@pytest.fixture
+def cnn():
+    torch.manual_seed(0)
+    return nn.Sequential(
+        *(nn.Conv2d(1, 8, 3, padding=1), nn.ReLU(inplace=True), nn.MaxPool2d(2)),
+        *(nn.Conv2d(8, 8, 3, padding=1), nn.ReLU(), nn.Flatten(), nn.Linear(128, 1)),
+    )
+
+
+def fine_integral(function, rows, baselines, n_steps=1000):
+    """The midpoint rule, from each baseline in turn."""
+    t = (torch.arange(n_steps) + 0.5) / n_steps
+    t, values = t.reshape(-1, *[1] * (rows.ndim - 1)), np.zeros(rows.shape)
+    for i, row in enumerate(torch.tensor(rows)):
+        for baseline in torch.tensor(baselines):
+            points = (baseline + t * (row - baseline)).requires_grad_()
+            (slopes,) = torch.autograd.grad(function(points.clone()).sum(), points)
+            values[i] += (slopes.mean(dim=0) * (row - baseline)).numpy()
+    return values / len(baselines)
+
+
+def error_of(explanation, exact):
+    return np.linalg.norm(explanation.values - exact) / np.linalg.norm(exact)
+
+
+def assert_within_tol(explanation, exact, tol=0.02):
+    """And the errors that it reports are about right."""
+    error = error_of(explanation, exact)
+    assert error < 1.25 * tol
+    assert (
+        0.5 < np.linalg.norm(explanation.std_errors) / np.linalg.norm(exact) / error < 2
+    )
+
+
+def around(operation):
+    """A function of rows, in which the operation gets levels of shape (n, 2, 4, 4)."""
+
+    def function(x):
+        levels = operation((x @ INTO).reshape(-1, 2, 4, 4)).reshape(len(x), -1)
+        return levels @ OUT[: levels.shape[1]]
+
+    return function
+
+
+def through_a_view(z):
+    z.transpose(1, 3)[:, 1].relu_()
+    return z
+
+
+def ignoring_the_result(z):
+    F.leaky_relu(z, 0.2, True)
+    z = z + 1
+    z[:, 0].clamp_(max=0.5)
+    return z
+
+
+OPERATIONS = {
+    "relu": F.relu,
+    "relu_": torch.relu_,
+    "relu6": lambda z: nn.ReLU6(inplace=True)(3 * z),
+    "leaky_relu": nn.LeakyReLU(),
+    "prelu": lambda z: F.prelu(z, SLOPES),
+    "hardtanh": nn.Hardtanh(),
+    "hardsigmoid": nn.Hardsigmoid(inplace=True),
+    "threshold": nn.Threshold(0.5, 0.5, inplace=True),
+    "abs": lambda z: abs(z) + z.sub(1).abs_(),
+    "clamp": lambda z: z.clamp(min=-1) + z.clamp_max(1) + torch.clip(z, None, 0.2),
+    "clamp by tensors": lambda z: z[:, 0].clamp(z[:, 1], SLOPES[0]),
+    "maximum": lambda z: torch.maximum(z, z[:, :1]) + torch.min(z, SLOPES[0]),
+    "amax": lambda z: z.amax((2, 3)) + z.amin(dim=[-1, -2], keepdim=True)[..., 0, 0],
+    "max": lambda z: z.max(dim=2).values + torch.min(z, -1, True)[0][..., 0],
+    "max_pool1d": lambda z: F.max_pool1d(z.flatten(2), 3, 2, ceil_mode=True),
+    "max_pool2d": lambda z: nn.MaxPool2d(3, 2, 1)(z).relu_(),
+    "max_pool3d": lambda z: torch.max_pool3d(z[:, None], 2),
+    "adaptive": lambda z: nn.AdaptiveMaxPool2d(3)(z),
+    "masked": lambda z: z.masked_fill(torch.arange(4) > 1, -torch.inf).amax(3),
+    "views": through_a_view,
+    "in place": ignoring_the_result,
+    "rows second": lambda z: z.transpose(0, 2).relu().amax(0).transpose(0, 1),
+    "rows folded": lambda z: F.max_pool1d(z.reshape(-1, 8).relu(), 2),
+    "weights": lambda z: (z * (INTO[:4, :4].abs() - 0.5).relu()).relu(),
+}
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_a_known_kink_gives_complete_sums_and_each_column_its_credit(name):
+    function, rows, baseline = around(OPERATIONS[name]), TABLE[:4], TABLE[-1:]
+    explainer = IGExplainer(function, baseline=baseline, tol=0.0005)
+    explanation = explainer.fit(torch.tensor(TABLE)).explain(rows)
+    assert np.abs(explanation.residuals).max() < 1e-12
+    assert error_of(explanation, fine_integral(function, rows, baseline)) < 0.003
+
+
+def routed(z):
+    """As a mixture of experts does, it gives a kink only some of the rows."""
+    chosen, z = z[:, 0, 0, 0] > 0, z.clone()
+    z[chosen] += z[chosen].relu() * z[chosen][:, :1, :1, :1]
+    return z
+
+
+OTHERS = {
+    "hardswish": nn.Hardswish(inplace=True),
+    "smooth after": lambda z: (z.relu() / 4).tanh(),
+    "norm before": lambda z: F.layer_norm(z, [4, 4]).relu(),
+    "unknown": lambda z: torch.where(z > 0, z, 0).relu(),
+    "sorted": lambda z: z.sort().values.relu(),
+    "routed": routed,
+    "vmap": torch.vmap(torch.relu),
+    "checkpoint": lambda z: checkpoint(F.relu, z.tanh(), use_reentrant=False),
+}
+
+
+@pytest.mark.parametrize("name", OTHERS)
+def test_the_error_covers_any_other_operation(name):
+    function, rows, baseline = around(OTHERS[name]), MORE, TABLE[-1:]
+    explainer = IGExplainer(function, baseline=baseline).fit(torch.tensor(TABLE))
+    assert explainer.engine_ == "torch"
+    explanation = explainer.explain(rows)
+    assert_within_tol(explanation, fine_integral(function, rows, baseline))
+    assert_close(explainer.explain(rows[2:3]).values, explanation.values[2:3], 1e-12)
+
+
+def test_columns_that_stay_tied_for_a_maximum_share_its_credit():
+    explainer = IGExplainer(lambda x: x.amax(dim=1), baseline=np.array([[0.0, 0, 1]]))
+    values = explainer.fit(torch.tensor(TABLE[:, :3])).transform([[4.0, 4, 1]])
+    assert_close(values, [[1.5, 1.5, 0]], 1e-12)
+
+
+@pytest.mark.parametrize("n_baselines", [0, 1, 5], ids=["black", "real", "several"])
+def test_tol_chooses_the_error(n_baselines):
+    """A row's error comes of a few chance events, so it is judged over many."""
+    torch.manual_seed(0)
+    layers = [part for _ in range(4) for part in (nn.Linear(64, 64), nn.LeakyReLU())]
+    for layer in layers[::2]:
+        nn.init.kaiming_normal_(layer.weight)
+    module, sizes, costs = (
+        nn.Sequential(nn.Flatten(), *layers, nn.Linear(64, 1)),
+        [],
+        [],
+    )
+    rows = np.random.default_rng(1).random((24, 1, 8, 8), dtype=np.float32)
+    baselines = IMAGES[-n_baselines:] if n_baselines else BLACK
+    exact = fine_integral(module, rows, baselines, 2000 // len(baselines))
+    module.register_forward_hook(lambda _, __, output: sizes.append(len(output)))
+    for tol in 0.02, 0.005:
+        explainer = IGExplainer(module, baseline=baselines, tol=tol).fit(IMAGES)
+        sizes.clear()
+        explanation = explainer.explain(rows)
+        assert_within_tol(explanation, exact, tol)
+        assert np.abs(explanation.residuals).max() < 1e-5
+        costs.append(sum(sizes) / len(rows) / len(baselines))
+    assert costs[0] < min(50, costs[1])
+
+
+@pytest.mark.parametrize("batch_size", [1, 5, 20])
+def test_a_row_is_the_same_in_any_batch(cnn, monkeypatch, batch_size):
+    explainer = IGExplainer(cnn.double(), baseline=BLACK, tol=0.003).fit(IMAGES)
+    together = explainer.explain(ROWS)
+    monkeypatch.setattr(autograd, "batch_size", lambda *_: batch_size)
+    some = explainer.explain(ROWS[3:5])
+    assert_close(some.values, together.values[3:5], 1e-10)
+    assert_close(some.std_errors, together.std_errors[3:5], 1e-8)
+
+
+@pytest.mark.parametrize("head", [nn.Identity(), nn.LogSoftmax(dim=1)])
+def test_sums_are_complete_under_a_link(cnn, head):
+    cnn[-1] = nn.Linear(128, 3)
+    cnn[-1].weight.data *= 30
+    cnn.append(head).double()
+    explainer = IGExplainer(cnn, baseline=BLACK, output="probability", returns="logit")
+    explanation = explainer.fit(IMAGES).explain(ROWS[:4], target=1)
+    ends = ROWS[:4].astype(float), BLACK.astype(float)
+    exact = fine_integral(lambda x: cnn(x).softmax(1)[:, 1], *ends)
+    assert error_of(explanation, exact) < 0.02
+    assert np.abs(explanation.residuals).max() < 1e-10
+
+
+def test_a_tiny_move_in_single_precision_gets_the_gradient(cnn):
+    row = IMAGES[:1] + np.float32(1e-6) * IMAGES[1:2]
+    explanation = IGExplainer(cnn, baseline=IMAGES[:1]).fit(IMAGES).explain(row)
+    assert error_of(explanation, fine_integral(cnn, row, IMAGES[:1], 10)) < 1e-4
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision(cnn, dtype):
+    exact = fine_integral(lambda x: cnn.to(dtype)(x.to(dtype)), ROWS[:4], BLACK, 300)
+    explanation = IGExplainer(cnn, baseline=BLACK).fit(IMAGES).explain(ROWS[:4])
+    assert error_of(explanation, exact) < 0.025
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("n_steps", [None, 400])
+def test_a_fixed_input_reaches_the_model_unchanged(dtype, n_steps):
+    torch.manual_seed(0)
+
+    class Tagged(nn.Sequential):
+        def forward(self, x, tags):
+            seen.update(tags.tolist())
+            return super().forward(x)
+
+    module, seen = Tagged(nn.Linear(5, 8), nn.ReLU(), nn.Linear(8, 1)).to(dtype), set()
+    inputs = {"x": torch.tensor(TABLE), "tags": 2**25 + 1 + 2 * torch.arange(8)}
+    explainer = IGExplainer(module, fixed=["tags"], n_steps=n_steps).fit(inputs)
+    seen.clear()
+    explainer.explain(inputs)
+    assert seen == set(inputs["tags"].tolist())
+
+
+def test_a_large_smooth_network_stops_at_tol_and_a_small_one_does_not():
+    def peaked(width):
+        into = torch.tensor(np.random.default_rng(0).normal(size=(5, width)))
+        weights = into[0].roll(1) / width**0.5
+        return lambda x: (6 * (x @ into).tanh() @ weights).tanh() * (1 + x[:, 0] / 4)
+
+    rows, baseline = TABLE[:7], TABLE[-1:]
+    small, large = (
+        IGExplainer(peaked(width), baseline=baseline)
+        .fit(torch.tensor(TABLE))
+        .explain(rows)
+        for width in (10, 15_000)
+    )
+    assert small.std_errors is None
+    assert np.abs(small.residuals).max() < 1e-8
+    assert error_of(large, fine_integral(peaked(15_000), rows, baseline, 100)) < 0.025
+    assert large.std_errors.any()
+
+
+def test_behind_a_step_that_mixes_columns():
+    """Each segment of the bent path takes fewer steps than a whole path does."""
+    torch.manual_seed(0)
+    module = nn.Sequential(nn.Linear(3, 16), nn.LeakyReLU(), nn.Linear(16, 1))
+    X = 4 * IMAGES.reshape(-1, 2)[:40] - 2
+    products = PolynomialFeatures(interaction_only=True, include_bias=False).fit(X)
+    net = NeuralNetRegressor(module).initialize()
+    explainer = IGExplainer(make_pipeline(products, net), baseline=X[-1:]).fit(X)
+    exact = IntegratedGradients(
+        lambda x: module(torch.cat([x, x.prod(dim=1, keepdim=True)], dim=1))
+    ).attribute(torch.tensor(X[:8]), torch.tensor(X[-1:]), 0, n_steps=2000)
+    assert explainer.stages_["engine"].iloc[-1] == "torch"
+    assert_close(explainer.transform(X[:8]), exact.numpy(), 1e-2)
+
+
+@pytest.mark.parametrize("n_steps", [None, 400])
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_the_progress_bar_moves_within_a_row(cnn, monkeypatch, n_steps, n_jobs):
+    shown, rows = [], ROWS[:n_jobs]
+    monkeypatch.setattr(tqdm, "update", lambda bar, n: shown.append(bar.n))
+    explainer = IGExplainer(cnn, baseline=BLACK, n_steps=n_steps, n_jobs=n_jobs)
+    quiet = explainer.fit(IMAGES).transform(rows)
+    np.testing.assert_array_equal(
+        explainer.set_params(verbose=True).transform(rows), quiet
+    )
+    assert shown == sorted(shown)
+    assert any(0.2 < n < 0.8 for n in shown)
+    assert shown[-1] == len(rows)

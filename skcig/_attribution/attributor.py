@@ -97,13 +97,6 @@ class Attributor:
 
     def integrator(self, group: int, *, condense: bool = True) -> Integrator:
         """The route with the baselines of one group."""
-        if self.reference.own is not None and len(self.baselines.scores) > 1:
-            raise ValueError(
-                "This needs baselines that all rows share. Fit with fixed=None."
-            )
-        return self._integrator(group, condense)
-
-    def _integrator(self, group: int, condense: bool) -> Integrator:
         rows = np.flatnonzero(self.reference.groups == group)
         centres = self.reference.centres
         return Integrator.of(
@@ -116,7 +109,7 @@ class Attributor:
     @cached_property
     def integrators(self) -> list[Integrator]:
         groups = range(len(self.reference.neutral))
-        return [self._integrator(group, self.condenses) for group in groups]
+        return [self.integrator(group, condense=self.condenses) for group in groups]
 
     @cached_property
     def for_losses(self) -> "Attributor":

@@ -25,6 +25,9 @@ from .._types import Array, Indices, Table
 from .route import Route
 from .targets import Targets
 
+# What a regressor's output must be for its distance from y to mean something.
+_OUTCOMES = ("prediction", "survival time")
+
 
 @dataclass(frozen=True, eq=False)
 class Outcomes(Targets):
@@ -86,6 +89,11 @@ class Outcomes(Targets):
 
 def _check_loss(loss: str, readout: Readout) -> str:
     check_choice("loss", loss, ("auto", *LOSSES))
+    if isinstance(readout, Regression) and readout.noun not in _OUTCOMES:
+        raise ValueError(
+            f"A loss compares predictions with y, but the model gives a score on a "
+            f"scale of its own: its {readout.noun}. Leave y out, and call explain."
+        )
     if isinstance(readout, Regression) and readout.method == "predict":
         if loss == "log_loss":
             raise ValueError(

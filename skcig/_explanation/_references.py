@@ -62,9 +62,10 @@ def check_same(first: Tags, second: Tags) -> None:
             )
         if not share_groups([ours], [theirs]):
             raise ValueError(
-                "The rows are in different groups of context, or were explained versus "
-                "different classes, so their difference would blame features that did "
-                "not change. To compare groups, fit the explainer without context."
+                "The rows are in different groups of context, differ in what is fixed, "
+                "or were explained versus different classes, so their difference would "
+                "blame features that did not change. To compare groups, fit the "
+                "explainer without context."
             )
 
 

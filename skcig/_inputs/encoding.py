@@ -44,7 +44,7 @@ class Encoding:
     def learn(cls, schema: Schema, table: Table) -> "Encoding":
         """Encode the levels that ``table`` has, or that its dtypes declare."""
         levels = {}
-        for j, dtype in enumerate(dtypes_of(table)):
+        for j, dtype in enumerate([] if issparse(table) else dtypes_of(table)):
             if isinstance(dtype, pd.CategoricalDtype):
                 levels[j] = dtype.categories.astype(object)
             elif not is_numeric(dtype):

@@ -324,6 +324,8 @@ def declared_categorical(schema: Schema, table: Table, setting: Any) -> Mask:
         mask[[j for j, casts in schema.held.items() if "bool" in casts[0]]] = True
     elif setting is not None:
         mask[schema.positions(setting, parameter="categorical_features")] = True
+    if issparse(table):  # all its columns hold numbers, and they may be a million
+        return mask
     return mask | [
         not is_numeric(dtype) or (from_dtype and dtype.kind == "b")
         for dtype in dtypes_of(table)

@@ -54,19 +54,18 @@ def baseline_variance(explainer: Any, X: Any, *, target: Any = None) -> Any:
     rows = explainer._align(X, target=target)
     table, variance = rows.table, np.empty(rows.table.shape[0])
     explainer._check_model()
-    attributor, target = (
-        explainer._attributor,
-        explainer.target if target is None else target,
-    )
-    route = attributor.route
+    route, target = explainer._route, explainer.target if target is None else target
     targets = Targets.of(route, target, None, len(variance)).settled(route.model, table)
-    for code, group in members(attributor.reference.context.known_codes(table)).items():
-        integrator = attributor.integrator(code, condense=False)
-        for chunk in slices(len(group), min(route.chunk_size, 64)):
-            some = group[chunk]
-            located = route.locate(take_rows(table, some))
-            paths = integrator.paths(located, targets[some].objective(route.readout))
-            variance[some] = _variance(integrator, paths)
+    codes = explainer._reference.context.known_codes(table)
+    for attributor, alike in explainer._attributor.by_baselines(table):
+        own = attributor.route
+        for code, group in members(codes[alike]).items():
+            integrator = attributor.integrator(code, condense=False)
+            for chunk in slices(len(group), min(own.chunk_size, 64)):
+                some = alike[group[chunk]]
+                objective = targets[some].objective(own.readout)
+                paths = integrator.paths(own.locate(take_rows(table, some)), objective)
+                variance[some] = _variance(integrator, paths)
     return float(variance[0]) if rows.single else variance
 
 

@@ -134,6 +134,11 @@ class FixedColumns:
                 return -np.log(answers[:, 0])
             return (answers - outcome) ** 2
 
+        name = example.explanation.output_name
+        if name.startswith(("anomaly score", "risk score", "log hazard ratio")):
+            with pytest.raises(ValueError, match="scale of its own"):
+                example.explainer.explain_loss(example.rows, [outcome] * 3)
+            return
         explanation = example.explainer.explain_loss(example.rows, [outcome] * 3)
         answers = np.asarray(example.call(example.rows))
         kept = example.unclipped(example.rows)

@@ -269,3 +269,18 @@ def test_proportional_hazards(has_formula):
     results = model.fit()
     explanation = assert_walks(results, lambda X: X @ results.params, X, "linear")
     assert explanation.output_name == "log hazard ratio"
+
+
+def test_a_score_on_its_own_scale_has_no_loss():
+    forest = IsolationForest(n_estimators=3, random_state=0).fit(X)
+    with pytest.raises(ValueError, match="anomaly score"):
+        IGExplainer(forest).fit(X).explain_loss(X, forest.predict(X))
+
+
+def test_margins_under_different_links_are_not_compared():
+    logit, probit = (
+        sm.GLM(DATA["high"], X, sm.families.Binomial(link)).fit()
+        for link in (sm.families.links.Logit(), sm.families.links.Probit())
+    )
+    with pytest.raises(ValueError, match="different links"):
+        IGExplainer(logit, output="margin").fit(X).for_model(probit)

@@ -80,3 +80,10 @@ def test_agreement_needs_the_same_targets():
     with pytest.raises(ValueError, match="different classes"):
         agreement(ours, dfax.explain(X))
     assert agreement(ours, dfax.explain(X, target=ours.targets))["cosine"] > 0.9
+
+
+def test_a_fixed_column_adds_no_variance():
+    model = Ridge().fit(X, y)
+    explainer = IGExplainer(model, baseline="data", fixed=[0]).fit(X[:8])
+    expected = (model.coef_**2 * X[:8].var(axis=0))[1:].sum()
+    assert_allclose(baseline_variance(explainer, X[-3:]), expected)

@@ -157,6 +157,21 @@ class _FromRecords:
         )
 
 
+def check_records(X: Any, model: Any) -> None:
+    """A vectorizer of dicts tells NaN from an absent key, and a frame cannot."""
+    records = X if isinstance(X, list) else [X]
+    if not (records and isinstance(records[0], dict)):
+        return
+    if isinstance(Anatomy.of(model).first, _FromRecords):
+        gaps = {k for own in records for k, v in own.items() if pd.isna(v) is True}
+        if gaps:
+            raise ValueError(
+                f"The records hold None or NaN under {sorted(map(str, gaps))}, which "
+                "would be read as an absent key. Pass a frame, and start the Pipeline "
+                "with FunctionTransformer(lambda X: X.to_dict('records'))."
+            )
+
+
 def is_search(model: Any) -> bool:
     """Whether a model is a fitted search, whose base class is not public."""
     names = (cls.__name__ for cls in type(model).__mro__)

@@ -13,7 +13,7 @@ from .._inputs import Schema, as_table, dtypes_of, sample_rows, take_rows, unbat
 from .._inputs.spelling import text_levels, warn_of_misspellings
 from .._storage import id_columns, record, without_unused
 from .._types import Array, Mask, Table
-from .anatomy import run_steps
+from .anatomy import check_records, run_steps
 from .changes import stale_error
 from .library import library_of
 from .vectorizers import Vocabulary, anatomy_of, text_anatomy
@@ -150,6 +150,7 @@ class Features:
 
 def as_rows(X: Any, model: Any) -> Any:
     """The inputs in a DataLoader, and images as pixels; other X as they are."""
+    check_records(X, model)
     return unbatched(library_of(model).as_numbers(X), model)
 
 

@@ -130,6 +130,8 @@ def test_records_for_a_dict_vectorizer():
     explanation = CIGExplainer(model).fit(records).explain(records[:9])
     assert list(explanation.feature_names) == ["a", "kind"]
     assert_allclose(explanation.outputs, model.predict(records[:9]))
+    with pytest.raises(ValueError, match=r"None or NaN under \['a'\]"):
+        CIGExplainer(model).fit(records).explain({"a": np.nan, "kind": "k1"})
 
 
 @pytest.mark.parametrize("vectorizer", [DictVectorizer(), FeatureHasher(64)])

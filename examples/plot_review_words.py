@@ -27,6 +27,10 @@ explanation = IGExplainer(classifier).fit(reviews).explain(reviews)
 explanation[0]
 
 # %%
+# For a slide, the same as a figure:
+ax = plot.text(explanation[0])
+
+# %%
 # From the masked text to the review
 # ----------------------------------
 # The tokenizer cuts "unforgivable" into pieces, whose credit is added up.

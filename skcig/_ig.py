@@ -30,13 +30,13 @@ class IGExplainer(WordExplainer):
 
     Parameters
     ----------
-    estimator : estimator, booster, torch module, Hugging Face pipeline or callable
+    estimator : estimator, booster, network, Hugging Face model or callable
         The model. A fitted one is used as it is, and never changed. An unfitted one
         is cloned and trained in ``fit``.
     baseline : str or rows, default="auto"
         Where the paths start.
 
-        - "auto": "mask" for a Hugging Face pipeline, and "mean" for any other model;
+        - "auto": "mask" for a model of words, and "mean" for any other model;
         - "mask": each text with the mask token in place of all but its special tokens;
         - "zeros": a row of zeros, or the empty document;
         - "mean": each column's mean, or a discrete column's commonest level;
@@ -196,11 +196,11 @@ class IGExplainer(WordExplainer):
         check_columns("fixed", self.fixed)
         if self._takes_texts():
             if np.ravel(self.fixed).tolist() not in (["auto"], [None], []):
-                raise ValueError("For a Hugging Face pipeline, leave fixed at 'auto'.")
+                raise ValueError("For a model of words, leave fixed at 'auto'.")
             return self._fit_words(X)
         if self._baseline_is("mask"):
             raise ValueError(
-                "baseline='mask' needs a Hugging Face pipeline, whose tokenizer knows "
+                "baseline='mask' needs a pipeline of texts, whose tokenizer knows "
                 "the mask. For a module, pass a row of its tokens as the baseline."
             )
         if self.baseline is None or np.isscalar(self.baseline):

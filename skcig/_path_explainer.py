@@ -76,7 +76,7 @@ class PathExplainer(PathState):
         -------
         explanation : Explanation
             Its ``values`` add up to ``outputs - base_values``. The features of a
-            Hugging Face pipeline are the words of the texts.
+            model of words are the words of the texts.
         """
         rows = self._align(X, target=target, versus=versus)
         result, targets = self._attribute(rows.table, target, versus)

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from ._attribution.results import Attributions
-from ._attribution.route import Settings
+from ._attribution.settings import Settings
 from ._attribution.targets import Targets
 from ._attribution.words import attribute_texts, read_encoder, read_texts, read_words
 from ._explanation._references import Tags, tags_of

@@ -33,7 +33,7 @@ from .settings import Settings
 # baseline is one of many, whose errors average out, it needs only these.
 _STEPS_FOR_ONE_OF_MANY = 12
 _SPARSE_ROWS = 64
-_WORDS = "its steps are expensive, so quadrature stops at an error of about 1%"
+_WORDS = "its steps are expensive, so quadrature stops at tol"
 
 
 @dataclass(frozen=True, eq=False)

@@ -108,6 +108,13 @@ def in_order(ends: Any) -> Indices:
     return held[np.argsort(ends[held], kind="stable")]
 
 
+def as_series(row: Viewable) -> pd.Series:
+    """One text's attributions, by word and in order."""
+    order = in_order(row._word_ends)
+    words = [re.sub(r" \(\d+\)$", "", name) for name in row.feature_names[order]]
+    return pd.Series(row.values[order], words, dtype=float)
+
+
 def spelled(row: Viewable) -> list[tuple[int, int, float]]:
     """The start, end and attribution of each word of one text."""
     words = []

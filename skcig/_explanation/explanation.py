@@ -92,14 +92,12 @@ class Explanation(Viewable):
         ndarray, CSR matrix, DataFrame, Series, tuple, dict or list
             A tuple or dict of inputs gets one of arrays, and a frame gets a frame.
             A text that is explained word by word gets a Series of its words, in order,
-            and several texts a list of those.
+            and several texts a list of those. A word of a pair is named after its side.
         """
         if self._word_ends is not None:
             if not self._is_row:
                 return [row.as_input() for row in self]
-            words = _words.spelled(self)
-            index = [self.documents[start:end] for start, end, _ in words]
-            return pd.Series([value for *_, value in words], index, dtype=float)
+            return _words.as_series(self)
         if self._bundle is not None:
             if self._inputs is not self._bundle:
                 raise ValueError(

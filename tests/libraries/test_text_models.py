@@ -84,6 +84,7 @@ def test_each_word_of_a_pair_gets_its_credit_and_names_its_side():
     row = IGExplainer(pipeline).fit([given]).explain(given)
     assert row.feature_names[[1, 5]].tolist() == ["text: good", "text_pair: good"]
     assert row.as_input().to_numpy().tolist() == row.values.tolist()
+    assert row.as_input().index[[1, 5]].tolist() == ["text: good", "text_pair: good"]
     tokens = pipeline.tokenizer(*PAIR, return_tensors="pt")
     inputs = [(tokens, PAIR_WORDS)]
     exact = integral(pipeline.model, inputs, lambda o: o.logits.diff(), second=1)

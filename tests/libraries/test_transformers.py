@@ -232,7 +232,7 @@ def test_refusals_say_what_to_do(pipeline, explainer):
         CIGExplainer(pipeline).fit([TEXT])
     with pytest.raises(ValueError, match="baseline must be one of"):
         IGExplainer(pipeline, baseline="mean").fit([TEXT])
-    with pytest.raises(ValueError, match="needs a Hugging Face pipeline"):
+    with pytest.raises(ValueError, match="needs a pipeline of texts"):
         IGExplainer(np.sum, baseline="mask").fit(np.eye(2))
     for call in (
         lambda: explainer.transform([TEXT]),

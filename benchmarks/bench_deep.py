@@ -1,7 +1,8 @@
-"""Networks with kinks, at the default steps, against captum's default of 50.
+"""Networks with kinks, at the default tol, against captum's default of 50.
 
 Errors are against captum's own midpoint rule with many steps. resnet18's weights are
-downloaded from Hugging Face, and it takes some minutes.
+downloaded from Hugging Face, and it takes some minutes. It is also explained with a
+tol as large as captum's error.
 """
 
 import resource
@@ -52,7 +53,7 @@ def resnet():
     with torch.no_grad():
         target = int(module(torch.tensor(images[:1])).argmax())
     workload = "resnet18, one image of 224 pixels from a grey one"
-    yield from contest(workload, module, images[:1], 0 * images[:1], target, 400, 1)
+    yield from contest(workload, module, images[:1], 0 * images[:1], target, 800, 1, 0.05)
 
     workload = "resnet18, CIG"
     explainer = CIGExplainer(module, n_baselines=8, returns="logit")
@@ -61,12 +62,7 @@ def resnet():
     yield Result(workload, "explain one from 8 baselines", seconds)
 
 
-def contest(workload, module, rows, baseline, target, n_exact, repeat):
-    explainer = IGExplainer(
-        module, baseline=baseline, target=target, returns="logit", output="margin"
-    )
-    ours, seconds = timed(partial(explainer.fit(rows).explain, rows), repeat)
-    process_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+def contest(workload, module, rows, baseline, target, n_exact, repeat, *other_tols):
     # Batches as large as skcig's, since captum's default of one batch is slower.
     size = max(2**17 // rows[0].size, len(rows))
     captum = partial(
@@ -74,14 +70,21 @@ def contest(workload, module, rows, baseline, target, n_exact, repeat):
         *(torch.tensor(rows), torch.tensor(baseline), target),
         internal_batch_size=size,
     )
-    theirs, their_seconds = timed(captum, repeat)
     exact = captum(n_steps=n_exact, method="riemann_middle").detach().numpy()
-    error = relative_error(ours.values, exact)
-    reported = np.linalg.norm(ours.std_errors) / np.linalg.norm(exact)
-    note = f"reports {reported / error:.2f} x the error; process {process_mb:.0f} MB"
-    yield Result(workload, "skcig", seconds, error, note=note)
+    explainer = IGExplainer(
+        module, baseline=baseline, target=target, returns="logit", output="margin"
+    )
+    for tol in explainer.tol, *other_tols:
+        explainer.set_params(tol=tol).fit(rows)
+        ours, seconds = timed(partial(explainer.explain, rows), repeat)
+        process_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+        error = relative_error(ours.values, exact)
+        ratio = np.linalg.norm(ours.std_errors) / np.linalg.norm(exact) / error
+        note = f"reports {ratio:.2f} x the error; process {process_mb:.0f} MB"
+        yield Result(workload, f"skcig, tol={tol}", seconds, error, note=note)
+    theirs, seconds = timed(captum, repeat)
     error = relative_error(theirs.detach().numpy(), exact)
-    yield Result(workload, "captum, 50 steps", their_seconds, error)
+    yield Result(workload, "captum, 50 steps", seconds, error)
 
 
 def timed(call, repeat=1):

@@ -17,7 +17,7 @@ from .tolerance import Goal
 # from small perceptrons to resnet18.
 _ORDER = 1.6
 # As shares of the error allowed: that aimed at, and that which is worth another cut.
-_AIM, _TOO_MUCH = 0.85, 1.25
+_AIM, _TOO_MUCH = 0.75, 1.25
 _MOST_SEGMENTS = 512
 
 

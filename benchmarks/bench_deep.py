@@ -53,7 +53,9 @@ def resnet():
     with torch.no_grad():
         target = int(module(torch.tensor(images[:1])).argmax())
     workload = "resnet18, one image of 224 pixels from a grey one"
-    yield from contest(workload, module, images[:1], 0 * images[:1], target, 800, 1, 0.05)
+    yield from contest(
+        workload, module, images[:1], 0 * images[:1], target, 400, 1, 0.05
+    )
 
     workload = "resnet18, CIG"
     explainer = CIGExplainer(module, n_baselines=8, returns="logit")

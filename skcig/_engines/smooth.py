@@ -154,6 +154,7 @@ class GradientEngine(SmoothEngine):
     function: Callable[[Array], tuple[Array, Pullback]]
     has_kinks: bool
     tolerance: float
+    rounding: float = Engine.rounding
 
     def linearise(self, points: Array) -> tuple[Array, Pullback]:
         return self.function(points)

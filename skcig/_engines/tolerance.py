@@ -42,8 +42,12 @@ class Goal:
     rounding: float
 
     def first_steps(self, usual: int) -> int:
-        """More for a small ``tol``, since a bump between two steps leaves no sign."""
-        return round(usual * float(np.clip(Paths.tol / self.tol, 1, 64)) ** 0.5)
+        """More for a small ``tol``, since a bump between two steps leaves no sign.
+
+        Fewer for several paths, whose errors average out.
+        """
+        share = 1 if len(self.weights) < 4 else 0.5
+        return round(usual * share * np.clip(Paths.tol / self.tol, 1, 64) ** 0.5)
 
     def by_row(self, values: Array, power: int = 1) -> Array:
         """The weighted sum of each row's paths; for variances, with ``power=2``."""
@@ -159,5 +163,6 @@ def _intervals(
     scale = (widths**3 / 24) ** 2
     expected = np.bincount(path, scale * (totals + totals[after]))[path]
     found = np.bincount(path, defects**2)[path]
-    scale *= 1.5 * np.clip(found / (expected + 1e-200), 0.005, 9)
+    # These constants were fitted on transformers and on networks with kinks.
+    scale *= 2 * np.clip(found / (expected + 1e-200), 0.01, 9) ** 1.25
     return integrals, scale[:, None] * (squares + squares[after]), defects

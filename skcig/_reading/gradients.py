@@ -33,19 +33,12 @@ class JumpError(UnsupportedModelError):
         self.codes = codes
 
 
-@dataclass(frozen=True, eq=False)
-class FrameworkEngine(GradientEngine):
-    """One whose function may round more coarsely than its outputs' dtype shows."""
-
-    rounding: float = Engine.rounding
-
-
 def tolerance_for(eps: float) -> float:
     """How complete a smooth path can be made, at this machine epsilon."""
     return float(np.clip(1000 * eps, Engine.tolerance, 0.05))
 
 
-def differentiable(linearise: Linearise, rows: Array, eps: float) -> FrameworkEngine:
+def differentiable(linearise: Linearise, rows: Array, eps: float) -> GradientEngine:
     """The engine for a function, once its gradient has been tried between flat rows."""
     probe, (starts, ends) = _Probe(linearise, eps), trial_paths(rows)
     # Among all the columns, a small jump can hide behind the others' curves. So those
@@ -60,7 +53,7 @@ def differentiable(linearise: Linearise, rows: Array, eps: float) -> FrameworkEn
         raise JumpError(np.flatnonzero(flat & (rows == rows.round()).all(axis=0)))
     kinked = has_kinks(linearise, rows, eps)
     tolerance = max(tolerance_for(eps), KINKED_TOLERANCE * kinked)
-    return FrameworkEngine(linearise, kinked, tolerance, max(16 * eps, Engine.rounding))
+    return GradientEngine(linearise, kinked, tolerance, max(16 * eps, Engine.rounding))
 
 
 def has_kinks(linearise: Linearise, rows: Array, eps: float) -> bool:

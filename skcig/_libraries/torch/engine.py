@@ -8,15 +8,16 @@ import torch
 from torch import Tensor, nn
 
 from ..._engines.objective import Objective
+from ..._engines.quadrature import Pullback
 from ..._engines.remeshing import integrate_by_segments
 from ..._engines.smooth import KINKED_TOLERANCE, SmoothEngine
 from ..._engines.tolerance import Goal
 from ..._reading.gradients import has_kinks, tolerance_for, trial_paths
 from ..._types import Array
 from ..batches import INPUT_ERRORS
-from .autograd import AutogradEngine
+from .device import DeviceIntegrand
 from .embeddings import Embedder
-from .modules import placement
+from .modules import batch_size, linearise, on_device, placement
 from .slopes import cut
 
 # A network of this size takes some tens of microseconds for each gradient.
@@ -24,8 +25,11 @@ _LARGE = 10**5
 
 
 @dataclass(frozen=True, eq=False)
-class TorchEngine(AutogradEngine):
+class TorchEngine(SmoothEngine):
     """Runs the module itself, on its own device and in its own dtype."""
+
+    name = "torch"
+    takes_steps = True
 
     embedder: Embedder
     precision: float = SmoothEngine.tolerance
@@ -45,7 +49,8 @@ class TorchEngine(AutogradEngine):
             engine = replace(engine, is_expensive=True)
         else:
             engine = replace(engine, has_kinks=has_kinks(engine.linearise, points, eps))
-        if engine.stops_at_tol and engine._gains_by_mean_slopes(points):
+        may_gain = engine.stops_at_tol and not _is_compiled(engine.module)
+        if may_gain and engine._gains_by_mean_slopes(points):
             return replace(engine, has_kinks=True, takes_mean_slopes=True)
         return engine
 
@@ -62,16 +67,18 @@ class TorchEngine(AutogradEngine):
     def module(self) -> nn.Module:
         return self.embedder.network.holder
 
-    @property
-    def placement(self) -> tuple[torch.device, torch.dtype]:
-        """The embedder casts each input. A fixed id may not fit single precision."""
-        network, device = self.embedder.network, placement(self.module)[0]
-        if network.bundle.fixed and device.type != "mps":
-            return device, torch.float64
-        return device, torch.promote_types(network.dtype, torch.float32)
-
     def forward(self, points: Tensor) -> Tensor:
         return self.embedder.forward(points)
+
+    def linearise(self, points: Array) -> tuple[Array, Pullback]:
+        return linearise(self.module, self.forward, partial(self._tensor, points))
+
+    def batch_size(self, p: int) -> int:
+        return batch_size(self.module, p)
+
+    def n_pairs(self, p: int) -> int:
+        """By mean slopes a path holds little, so an image's can be judged together."""
+        return super().n_pairs(max(p // 32, 1) if self.takes_mean_slopes else p)
 
     def within_goal(
         self, starts: Array, ends: Array, objective: Objective, goal: Goal
@@ -79,10 +86,25 @@ class TorchEngine(AutogradEngine):
         if not self.takes_mean_slopes:
             return super().within_goal(starts, ends, objective, goal)
         integrand = self._integrand(starts, ends, objective)
-        # A closer first look misses less. The errors of many paths average out.
-        usual = (2 if self.is_expensive else 3) - (len(goal.weights) >= 4)
-        n_first = goal.first_steps(usual)
+        n_first = goal.first_steps(2 if self.is_expensive else 3)
         return integrate_by_segments(partial(cut, integrand), integrand, goal, n_first)
+
+    def _integrand(
+        self, starts: Array, ends: Array, objective: Objective
+    ) -> DeviceIntegrand:
+        return DeviceIntegrand(
+            **vars(super()._integrand(starts, ends, objective)),
+            module=self.module,
+            forward=self.forward,
+            tensor=self._tensor,
+        )
+
+    def _tensor(self, array: Array) -> Tensor:
+        """Wide enough for long sums and fixed ids. The embedder casts each input."""
+        network, device = self.embedder.network, placement(self.module)[0]
+        is_double = network.bundle.fixed and device.type != "mps"
+        least = torch.float64 if is_double else torch.float32
+        return on_device(array, device, torch.promote_types(network.dtype, least))
 
     def _size(self, point: Array) -> int:
         """How many weights and activations the gradient at one point goes through."""
@@ -123,6 +145,14 @@ class TorchEngine(AutogradEngine):
             np.vecdot([means, plain], steps) - (after - before), axis=1
         )
         return bool(missed[0] < missed[1] / 5)
+
+
+def _is_compiled(module: nn.Module) -> bool:
+    """If so, watching its operations would make torch compile it again and again."""
+    marks = "_orig_mod", "_compiled_call_impl"  # torch has no public ones
+    return any(
+        getattr(part, m, None) is not None for part in module.modules() for m in marks
+    )
 
 
 def _may_use_tf32(module: nn.Module) -> bool:

@@ -14,7 +14,7 @@ from torch import Tensor
 from ..._chunks import count_work, slices
 from ..._engines.remeshing import Mesh
 from ..._types import Array, Indices
-from .autograd import DeviceIntegrand
+from .device import DeviceIntegrand
 from .kinks import Kinks
 from .modules import on_host, recording
 
@@ -31,7 +31,7 @@ class _Pass(NamedTuple):
 def cut(integrand: DeviceIntegrand, path: Indices, edges: Array) -> Mesh:
     """The result for some paths, whose segments end at these times."""
     n_lanes, parts = integrand.batch_size, []
-    with recording(integrand.engine.module):
+    with recording(integrand.module):
         for i in slices(len(path), n_lanes):
             n_each = n_lanes // len(path[i])
             parts.append(_in_lanes(integrand, path[i], edges[i], n_each))
@@ -65,18 +65,18 @@ def _walk(
     def run(t: Tensor, *, is_middle: bool = False) -> _Pass:
         points = starts.addcmul(t, steps).requires_grad_(is_middle)
         with torch.set_grad_enabled(is_middle), Kinks() as kinks:
-            outputs = engine.forward(points)
+            outputs = integrand.forward(points)
         return _Pass(points, kinks, outputs, on_host(outputs))
 
     def mean_gradient(middle: _Pass, end: _Pass) -> Tensor:
         middle.kinks.toward(end.kinks)
-        slopes = engine.tensor(objective.mean_slope(middle.scores, end.scores))
+        slopes = integrand.tensor(objective.mean_slope(middle.scores, end.scores))
         total = (middle.outputs.reshape(slopes.shape) * slopes).sum()
         return torch.autograd.grad(total, middle.points, retain_graph=True)[0]
 
-    engine, objective = integrand.engine, integrand.objective.take(path)
+    objective = integrand.objective.take(path)
     arrays = integrand.starts[path], integrand.steps[path], edges.T[:, :, None]
-    starts, steps, times = map(engine.tensor, arrays)
+    starts, steps, times = map(integrand.tensor, arrays)
     total, before = torch.zeros_like(starts), run(times[0])
     turns, defects = np.empty((2, len(path), len(times) - 1))
     for k in slices(len(times) - 1, 1):

@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 from tqdm.auto import tqdm
 
 from skcig import IGExplainer
-from skcig._libraries.torch import autograd
+from skcig._libraries.torch import engine
 from tests.engines.smooth import assert_close
 
 rng = np.random.default_rng(0)
@@ -183,7 +183,7 @@ def test_tol_chooses_the_error(n_baselines):
 def test_a_row_is_the_same_in_any_batch(cnn, monkeypatch, batch_size):
     explainer = IGExplainer(cnn.double(), baseline=BLACK, tol=0.003).fit(IMAGES)
     together = explainer.explain(ROWS)
-    monkeypatch.setattr(autograd, "batch_size", lambda *_: batch_size)
+    monkeypatch.setattr(engine, "batch_size", lambda *_: batch_size)
     some = explainer.explain(ROWS[3:5])
     assert_close(some.values, together.values[3:5], 1e-10)
     assert_close(some.std_errors, together.std_errors[3:5], 1e-8)
@@ -231,6 +231,14 @@ def test_a_fixed_input_reaches_the_model_unchanged(dtype, n_steps):
     seen.clear()
     explainer.explain(inputs)
     assert seen == set(inputs["tags"].tolist())
+
+
+def test_a_compiled_module_is_not_watched(cnn):
+    compiled = torch.compile(cnn, backend="eager")
+    assert engine._is_compiled(nn.Sequential(compiled))
+    assert not engine._is_compiled(cnn)
+    cnn.compile(backend="eager")
+    assert engine._is_compiled(cnn)
 
 
 def test_a_large_smooth_network_stops_at_tol_and_a_small_one_does_not():

@@ -164,5 +164,5 @@ def _intervals(
     expected = np.bincount(path, scale * (totals + totals[after]))[path]
     found = np.bincount(path, defects**2)[path]
     # These constants were fitted on transformers and on networks with kinks.
-    scale *= 2 * np.clip(found / (expected + 1e-200), 0.01, 9) ** 1.25
+    scale *= 1.5 * np.clip(found / (expected + 1e-200), 0.01, 9) ** 1.25
     return integrals, scale[:, None] * (squares + squares[after]), defects

@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import logit
 from sklearn.decomposition import PCA
-from sklearn.ensemble import StackingRegressor
+from sklearn.ensemble import StackingRegressor, VotingClassifier
 from sklearn.impute import KNNImputer
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
-from sklearn.tree import DecisionTreeRegressor
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from skcig import IGExplainer
 from tests import oracles
@@ -100,6 +101,17 @@ def test_a_members_crossings_that_are_close_do_not_share_a_segment():
     stack.fit(corners, corners.any(axis=1).astype(float))
     explainer = IGExplainer(stack, baseline=[0, 0]).fit(corners)
     assert_allclose(explainer.transform([[1 / 0.3, 1 / 0.300005]]), [[1, 0]], atol=1e-6)
+
+
+def test_a_members_large_jumps_that_cancel_are_each_carried_through_the_link():
+    corners = np.array([[0, 0], [0, 2], [2, 0], [2, 2]] * 5, dtype=float)
+    members = [("tree", DecisionTreeClassifier()), ("line", LogisticRegression())]
+    vote = VotingClassifier(members, voting="soft", weights=[9, 1])
+    vote.fit(corners, corners[:, 0] != corners[:, 1])
+    explainer = IGExplainer(vote, baseline=[0, 0], output="logit").fit(corners)
+    jump = logit(0.95) - logit(0.05)
+    values = explainer.transform([[1 / 0.3, 1 / 0.3001]])
+    assert_allclose(values, [[jump, -jump]], rtol=1e-6)
 
 
 @pytest.mark.parametrize("question", ["explain", "explain_loss"])

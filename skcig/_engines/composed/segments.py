@@ -36,7 +36,7 @@ _BEND_DEPTH, _CHANGE_DEPTH = 14, 6
 _JUMP_DEPTH = 4
 _MOST_GROWTH = 32  # in a path's number of segments
 _NARROW = 2.0**-17  # half of a segment around a crossing, whose time is rounded
-_USUAL_CROSSINGS = 256
+_FEW_CROSSINGS = 128
 _CELLS = 2**18  # in the first knots of the paths that are worked on together
 _INHERITED = "tolerance rounding is_sampled takes_steps may_bend is_opaque"
 
@@ -121,24 +121,17 @@ def by_segments(engine: Engine, batch: PathBatch, effort: float) -> Array:
     # Each baseline has its own random numbers, whatever rows are explained with it.
     keys = derive(derive(np.zeros(1, np.uint64), paths.seed), np.arange(m))
     values = np.empty((len(batch.row), paths.layout.n_features))
-    # A member's jump can carry a rough link across a step, and the next one back again.
-    is_rough = roughness_of(engine, paths.objective) is Roughness.BOTH_JUMP
-    # Among classes, large jumps in one segment can cancel, and hide from refinement.
-    has_classes = paths.objective.contrast.shape[1] > 1
-    at_crossings = Cuts.COUPLING in cuts and (is_rough or has_classes)
-    n_knots = n_steps[batch.baseline].mean() + 3 + at_crossings * _USUAL_CROSSINGS
+    is_coupled = Cuts.COUPLING in cuts
+    n_knots = n_steps[batch.baseline].mean() + 3 + is_coupled * 2 * _FEW_CROSSINGS
     for pairs in slices(len(batch.row), int(_CELLS / (max(p, 16) * n_knots))):
         some = batch.take(pairs)
         starts, ends, baseline = dense(some.starts), dense(some.ends), some.baseline
         lines = Lines.between(starts, ends, paths.layout)
         objective = some.objective
         crossings = np.empty(0, np.intp), np.empty(0)
-        if at_crossings:
-            crossings = engine.crossings(Segments.between(starts, ends, paths.layout))
-        if at_crossings and not is_rough:  # where there are many, they are small
-            path, times = crossings
-            are_few = np.bincount(path)[path] <= _USUAL_CROSSINGS
-            crossings = path[are_few], times[are_few]
+        if is_coupled:
+            whole = Segments.between(starts, ends, paths.layout)
+            crossings = _crossings_that_matter(engine, whole, objective)
         steps, own_keys = n_steps[baseline], keys[baseline]
         knots, at = _first_knots(lines, steps, own_keys, bool(cuts), *crossings)
         if cuts:
@@ -150,6 +143,20 @@ def by_segments(engine: Engine, batch: PathBatch, effort: float) -> Array:
         credits = np.add.reduceat(credits, np.searchsorted(path, range(len(ends))))
         values[pairs] = paths.layout.fold(credits * some.weights[:, None])
     return values
+
+
+def _crossings_that_matter(
+    engine: Engine, paths: Segments, objective: Objective
+) -> tuple[Indices, Array]:
+    """The members' jumps that can carry the function of their scores far.
+
+    Two of those in one segment could cancel, and so hide from refinement. Many jumps
+    on a path are small ones, which matter only if that function jumps too.
+    """
+    path, times = engine.crossings(paths)
+    is_rough = roughness_of(engine, objective) is Roughness.BOTH_JUMP
+    matters = is_rough | (np.bincount(path)[path] <= _FEW_CROSSINGS)
+    return path[matters], times[matters]
 
 
 def _first_knots(

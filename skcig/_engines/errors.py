@@ -1,8 +1,8 @@
 """The mean of approximate paths, refined until it is good enough; and its error.
 
-Every path is integrated with twice the steps and other random numbers, again and again,
-until its row changes by little enough. If the user has set the steps, only one path in
-eight gets a second look, and that serves only to measure the error.
+Every path is integrated once. A sample of the paths then gets a *second look*, with far
+more steps and other random numbers, and what that changes stands for the error. A row
+whose error is above ``tol`` starts again with more steps, unless the user has set them.
 
 How much the paths change tells the noise, which averages out over the baselines. How
 far they change alike tells the bias, which does not.
@@ -10,7 +10,7 @@ far they change alike tells the bias, which does not.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import count, groupby
+from itertools import groupby
 from typing import TypeAlias
 
 import numpy as np
@@ -21,19 +21,12 @@ from .._types import Array, Indices, Mask, Matrix, issparse
 from .base import Estimate, PathBatch, Paths
 
 _SHARE_CHECKED, _FEWEST_CHECKED = 1 / 8, 4
-# Twice the steps remove half of a bias that falls as 1/n, and 3/4 if it falls as 1/n².
-_BIAS_PER_CHANGE = 1.5
+# The second look repeats a part of the error, and a sample tends to miss the worst path.
+_ERROR_PER_CHANGE = 1.2
 _CELLS = 2**19  # in the attributions of the paths that are held together
 
-# The effort that is usually enough for this error, and the most that is spent on it.
-_USUAL_TOL, _MOST_EFFORT = 0.02, 4
-# The error that remains after a doubling, as a share of the change that it made, by how
-# that change compares with the one before: a third if the error falls as 1/n², 0.6 for
-# noise that falls as 1/√n, and 0.7 for noise that does not fall.
-_FALLS, _REMAINS, _USUAL_FALL = (0.25, 0.7, 1), (0.4, 0.6, 0.7), 0.7
-_STALLED = 0.85
-# An error above this share of a row may fall too slowly for a doubling to show it.
-_LARGE = 0.04
+# At the usual tol a row starts with this effort, which is doubled at most so often.
+_USUAL_TOL, _FIRST_EFFORT, _MOST_DOUBLINGS = 0.02, 0.5, 3
 
 #: ``rule(batch, effort)`` is each path's attribution times its weight, of shape
 #: (n_paths, n_features), with ``effort`` times the usual steps. Above 1, a rule takes
@@ -58,7 +51,7 @@ def integrate(
             if is_exact or not paths.measures_error:
                 totals = [_by_row(rule(batch, 1), batch.row, rows)]
             else:
-                totals = (_checked if paths.n_steps else _refined)(rule, batch, rows)
+                totals = _refined(rule, batch, rows)
             sums = [a + b for a, b in zip(sums, totals)]
         parts.append(sums)
     return Estimate(*map(_stack, zip(*parts)))
@@ -72,12 +65,8 @@ def integrate_pairs(rule: Rule, pairs: Paths) -> Array:
 
 def usual_walks(n_steps: int | None, n_baselines: int) -> float:
     """The usual cost of :func:`integrate`, in walks along each path."""
-    return 1 + 2 * share_checked(n_baselines) if n_steps else 3.5
-
-
-def share_checked(n_baselines: int) -> float:
-    """The share of a row's paths that are integrated again, at most."""
-    return float(np.clip(_FEWEST_CHECKED / n_baselines, _SHARE_CHECKED, 1))
+    share, finer = _second_look_at(n_baselines)
+    return (1 + share * finer) * (1 if n_steps else 2)
 
 
 def squared_norms(values: Matrix) -> Array:
@@ -86,85 +75,56 @@ def squared_norms(values: Matrix) -> Array:
     return np.asarray(squares @ np.ones(values.shape[1]))
 
 
+def _second_look_at(n_baselines: int) -> tuple[float, float]:
+    """The share of a row's paths that get one, and with how many times the steps."""
+    share = float(np.clip(_FEWEST_CHECKED / n_baselines, _SHARE_CHECKED, 1))
+    return share, 4 if share < 0.5 else 2
+
+
 def _refined(rule: Rule, batch: PathBatch, rows: slice) -> list[Matrix]:
     """The rows' values, variances and biases, each with the effort that it needs."""
-    tol, n = batch.paths.tol, rows.stop - rows.start
-    effort = min(_USUAL_TOL / tol, 1) / 2
-    values, before = rule(batch, effort), np.zeros(n)
+    tol, first, most = batch.paths.tol, 1.0, 0
+    if batch.paths.n_steps is None:
+        first = _FIRST_EFFORT * min(_USUAL_TOL / tol, 1)
+        most = _MOST_DOUBLINGS + max(int(np.ceil(np.log2(_USUAL_TOL / tol))), 0)
     totals: list[Matrix] = [0] * 3
-    for look in count(1):
-        effort *= 2
-        finer = rule(_reseeded(batch, look), effort)
-        sums = _by_row(finer, batch.row, rows)
-        spread = [*_spread(finer - values, np.ones(len(batch.row)), batch, rows)]
-        change = _relative(sums, *spread)
-        fall = np.divide(change, before, out=np.full(n, _USUAL_FALL), where=before > 0)
-        remains = np.interp(fall, _FALLS, _REMAINS)
+    doublings = np.zeros(rows.stop - rows.start)  # that each row is thought to need
+    for k in range(most + 1):
+        is_due = doublings == k
+        if not is_due.any():
+            continue
+        due = _reseeded(batch, k).take(np.flatnonzero(is_due[batch.row - rows.start]))
+        values = rule(due, first * 2**k)
+        sums = _by_row(values, due.row, rows)
+        variances, biases = _second_look(rule, due, values, rows, first * 2**k)
 
-        is_poor = remains * change > tol
-        goes_on = (
-            is_poor & (fall < _STALLED) & (effort * tol < _MOST_EFFORT * _USUAL_TOL)
+        squared_errors = variances @ np.ones(sums.shape[1]) + squared_norms(biases)
+        excess = squared_errors / np.maximum(tol**2 * squared_norms(sums), 1e-200)
+        is_poor = (excess > 1) & (k < most)
+        # A doubling leaves half of the squared error at jumps, and far less elsewhere.
+        # Count on a third, and look again before going much further.
+        ahead = np.minimum(
+            np.ceil(np.log(excess[is_poor]) / np.log(3)), _MOST_DOUBLINGS
         )
-        is_large = is_poor & ~goes_on & (remains * change > _LARGE)
-        factors = ~goes_on * remains ** np.c_[[0, 2, 1]]
-        sums, *spread = map(_times, factors, (sums, *spread))
-        spread = _deepened(spread, is_large, rule, batch, finer, rows, effort)
-        totals = [a + b for a, b in zip(totals, [sums, *spread])]
-        if not goes_on.any():
-            break
-        kept = np.flatnonzero(goes_on[batch.row - rows.start])
-        batch, values, before = batch.take(kept), finer[kept], change
+        doublings[is_poor] = np.minimum(k + ahead, most)
+        found = sums, _ERROR_PER_CHANGE**2 * variances, _ERROR_PER_CHANGE * biases
+        totals = [a + _times(~is_poor, b) for a, b in zip(totals, found)]
     return totals
-
-
-def _checked(rule: Rule, batch: PathBatch, rows: slice) -> list[Matrix]:
-    """The rows' values, variances and biases, with the steps that the user has set."""
-    values = rule(batch, 1)
-    sums = _by_row(values, batch.row, rows)
-    variances, biases = _second_look(rule, batch, values, rows, 2)
-    spread = [variances, _BIAS_PER_CHANGE * biases]
-    is_large = _relative(sums, *spread) > _LARGE
-    return [sums, *_deepened(spread, is_large, rule, batch, values, rows, 1)]
-
-
-def _deepened(
-    spread: list[Matrix],
-    is_large: Mask,
-    rule: Rule,
-    batch: PathBatch,
-    values: Matrix,
-    rows: slice,
-    effort: float,
-) -> list[Matrix]:
-    """The variances and biases, raised where a far finer look finds more."""
-    if not is_large.any():
-        return spread
-    i = np.flatnonzero(is_large[batch.row - rows.start])
-    effort = 2 * max(effort, 1 / share_checked(len(batch.paths.weights)))
-    deep = _second_look(rule, batch.take(i), values[i], rows, effort)
-    # It takes only some paths, and so may miss an error that sits in one.
-    is_larger = _norms(*deep) > _norms(*spread)
-    return [_times(~is_larger, a) + _times(is_larger, b) for a, b in zip(spread, deep)]
 
 
 def _second_look(
     rule: Rule, batch: PathBatch, values: Matrix, rows: slice, effort: float
 ) -> tuple[Matrix, Matrix]:
-    """The variances and biases of the changes when some paths get this effort."""
-    chosen, chances = _sample(batch, values, len(np.unique(batch.row)))
+    """The variance and the bias in what a finer look changes of each row."""
+    share, finer = _second_look_at(len(batch.paths.weights))
+    chosen, chances = _sample(batch, values, share)
     changes, some = values[chosen], batch.take(chosen)
     if len(chosen):
-        changes = changes - rule(_reseeded(some, 100), effort)
-    return _spread(changes, chances, some, rows)
-
-
-def _norms(variances: Matrix, biases: Matrix) -> Array:
-    """Of each row's errors."""
-    return np.sqrt(variances @ np.ones(biases.shape[1]) + squared_norms(biases))
-
-
-def _relative(sums: Matrix, variances: Matrix, biases: Matrix) -> Array:
-    return _norms(variances, biases) / np.sqrt(np.maximum(squared_norms(sums), 1e-200))
+        changes = changes - rule(_reseeded(some, 100), finer * effort)
+    scaled = _times(1 / chances, changes)  # a path stands for 1 / chance of them
+    terms = scaled * changes, scaled, scaled**2, scaled**4
+    variances, *powers = (_by_row(term, some.row, rows) for term in terms)
+    return variances, _biases(*powers)
 
 
 def _reseeded(batch: PathBatch, look: int) -> PathBatch:
@@ -172,25 +132,14 @@ def _reseeded(batch: PathBatch, look: int) -> PathBatch:
     return replace(batch, paths=replace(batch.paths, seed=seed))
 
 
-def _spread(
-    changes: Matrix, chances: Array, batch: PathBatch, rows: slice
-) -> tuple[Matrix, Matrix]:
-    """The variance and the bias in each row's changes. A path stands for 1 / chance."""
-    scaled = _times(1 / chances, changes)
-    terms = scaled * changes, scaled, scaled**2, scaled**4
-    variances, *powers = (_by_row(term, batch.row, rows) for term in terms)
-    return variances, _biases(*powers)
-
-
-def _sample(batch: PathBatch, values: Matrix, n_rows: int) -> tuple[Indices, Array]:
+def _sample(batch: PathBatch, values: Matrix, share: float) -> tuple[Indices, Array]:
     """The paths to check, and the chance that each had, by systematic sampling.
 
     Large paths are likelier. One that grazes a jump has huge and opposite shares,
     and can hold most of its row's error.
     """
-    weights = batch.weights.reshape(n_rows, -1)
-    share = share_checked(len(batch.paths.weights))
-    sizes = squared_norms(values).reshape(n_rows, -1) / weights
+    weights = batch.weights.reshape(len(np.unique(batch.row)), -1)
+    sizes = squared_norms(values).reshape(weights.shape) / weights
     # A path that seems flat may have stepped over a bump, so it keeps a chance.
     sizes = 0.8 * _normalised(sizes) + 0.2 * _normalised(weights)
     chances = np.minimum(share * sizes.shape[1] * _normalised(sizes), 1)

@@ -191,7 +191,7 @@ def test_baselines_may_be_taken_a_few_at_a_time(monkeypatch):
     assert_within_a_factor_of_two(in_parts, by_swaps(BASELINES, WEIGHTS))
 
 
-def test_the_check_of_given_steps_costs_about_a_quarter_more_calls():
+def test_the_check_of_given_steps_costs_about_half_more_calls():
     sizes = []
 
     def counted(X):
@@ -206,7 +206,7 @@ def test_the_check_of_given_steps_costs_about_a_quarter_more_calls():
     sizes.clear()
     values, alone = values_of(route.part.engine, paths), sum(sizes)
     assert_array_equal(route.part.engine.estimate(paths).values, values)
-    assert alone < sum(sizes) - alone < 1.3 * alone
+    assert alone < sum(sizes) - alone < 1.55 * alone
 
 
 @may_warn
@@ -282,12 +282,13 @@ def test_a_residual_is_judged_against_its_own_row():
         def forward(self, X):
             return (X**3).sum(dim=1)
 
-    # One node finds 3/4 of each cube. That is little beside the other rows' outputs.
+    # One node finds 3/4 of each cube, so it errs by a third of what it finds. That is
+    # little beside the other rows' outputs.
     data = np.vstack([np.ones(4), 3 * X])
     explainer = IGExplainer(Cubes(), baseline=np.zeros(4), n_steps=1).fit(data)
     assert not explainer.stages_["exact"].all()
     with (
-        pytest.warns(UserWarning, match=f"{LARGE} 33%"),
+        pytest.warns(UserWarning, match=f"{LARGE} 40%"),
         pytest.warns(UserWarning, match="largest residual is 1. Raise n_steps"),
     ):
         explainer.explain(data[0])

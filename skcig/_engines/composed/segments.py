@@ -22,13 +22,13 @@ from ..objective import Objective
 # The paths' errors are nearly independent, so a baseline of weight w gets
 # _STEPS * sqrt(w) segments to start with: 12, if it is one of 64.
 _STEPS, _FEWEST_STEPS = 96, 6
-# Fewer segments than this are halved for the same bends, so they tell nothing new.
+# With more segments than this, the limits on bends are tighter too.
 _USUAL_STEPS = 12
 # A segment is bent if its middle is off its chord by more than both of these: a share
 # of the chord, and a share of a typical value. There is a pair for each roughness. A
 # split that the path only grazes has shares without bound, so jumps need the turning
 # points found; and under a rough link, the order of all the crossings matters too.
-_BENDS = (0.06, 2e-2), (0.06, 1e-5), (0.005, 1e-5)
+_BENDS = (0.06, 2e-2), (0.02, 3e-6), (0.005, 1e-5)
 # How often a segment may be halved: for a bend, such as a ratio near a denominator
 # of 0, and for a change, which at a jump never shrinks.
 _BEND_DEPTH, _CHANGE_DEPTH = 14, 6
@@ -36,7 +36,7 @@ _BEND_DEPTH, _CHANGE_DEPTH = 14, 6
 _JUMP_DEPTH = 4
 _MOST_GROWTH = 32  # in a path's number of segments
 _NARROW = 2.0**-17  # half of a segment around a crossing, whose time is rounded
-_FEW_CROSSINGS = 128
+_FEW_CROSSINGS = 8  # for each step
 _CELLS = 2**18  # in the first knots of the paths that are worked on together
 _INHERITED = "tolerance rounding is_sampled takes_steps may_bend is_opaque"
 
@@ -114,25 +114,22 @@ def by_segments(engine: Engine, batch: PathBatch, effort: float) -> Array:
     cuts = engine.cuts(paths.objective)
     n_steps = np.maximum(np.round(_STEPS * np.sqrt(paths.weights)), _FEWEST_STEPS)
     n_steps = np.full(m, paths.n_steps or n_steps if cuts else 1)
-    if effort > 1 and paths.n_steps:
-        n_steps = np.maximum(n_steps, _USUAL_STEPS if cuts else 2)
     slack = np.minimum(_USUAL_STEPS / n_steps, 1) / effort  # in the limits on bends
     n_steps = np.ceil(effort * n_steps).astype(np.intp)
     # Each baseline has its own random numbers, whatever rows are explained with it.
     keys = derive(derive(np.zeros(1, np.uint64), paths.seed), np.arange(m))
     values = np.empty((len(batch.row), paths.layout.n_features))
     is_coupled = Cuts.COUPLING in cuts
-    n_knots = n_steps[batch.baseline].mean() + 3 + is_coupled * 2 * _FEW_CROSSINGS
+    n_knots = n_steps[batch.baseline].mean() * (1 + is_coupled * 4 * _FEW_CROSSINGS) + 3
     for pairs in slices(len(batch.row), int(_CELLS / (max(p, 16) * n_knots))):
         some = batch.take(pairs)
         starts, ends, baseline = dense(some.starts), dense(some.ends), some.baseline
         lines = Lines.between(starts, ends, paths.layout)
-        objective = some.objective
+        objective, steps, own_keys = some.objective, n_steps[baseline], keys[baseline]
         crossings = np.empty(0, np.intp), np.empty(0)
         if is_coupled:
             whole = Segments.between(starts, ends, paths.layout)
-            crossings = _crossings_that_matter(engine, whole, objective)
-        steps, own_keys = n_steps[baseline], keys[baseline]
+            crossings = _crossings_that_matter(engine, whole, steps, objective)
         knots, at = _first_knots(lines, steps, own_keys, bool(cuts), *crossings)
         if cuts:
             knots = _refined(
@@ -146,16 +143,17 @@ def by_segments(engine: Engine, batch: PathBatch, effort: float) -> Array:
 
 
 def _crossings_that_matter(
-    engine: Engine, paths: Segments, objective: Objective
+    engine: Engine, paths: Segments, n_steps: Indices, objective: Objective
 ) -> tuple[Indices, Array]:
     """The members' jumps that can carry the function of their scores far.
 
     Two of those in one segment could cancel, and so hide from refinement. Many jumps
-    on a path are small ones, which matter only if that function jumps too.
+    on a path are small ones, which matter only if that function jumps too. A finer
+    look takes more of them, and so finds out if they do.
     """
     path, times = engine.crossings(paths)
     is_rough = roughness_of(engine, objective) is Roughness.BOTH_JUMP
-    matters = is_rough | (np.bincount(path)[path] <= _FEW_CROSSINGS)
+    matters = is_rough | (np.bincount(path)[path] <= _FEW_CROSSINGS * n_steps[path])
     return path[matters], times[matters]
 
 

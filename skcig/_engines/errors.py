@@ -21,7 +21,7 @@ from .._types import Array, Indices, Mask, Matrix, issparse
 from .base import Estimate, PathBatch, Paths
 
 _SHARE_CHECKED, _FEWEST_CHECKED = 1 / 8, 4
-# The second look repeats a part of the error, and a sample tends to miss the worst path.
+# The second look repeats some of the error, and a sample tends to miss the worst path.
 _ERROR_PER_CHANGE = 1.2
 _CELLS = 2**19  # in the attributions of the paths that are held together
 
@@ -35,11 +35,17 @@ Rule: TypeAlias = Callable[[PathBatch, float], Matrix]
 
 
 def integrate(
-    rule: Rule, paths: Paths, *, is_exact: bool = False, keeps_sparse: bool = False
+    rule: Rule,
+    paths: Paths,
+    *,
+    is_exact: bool = False,
+    keeps_sparse: bool = False,
+    screens: bool = False,
 ) -> Estimate:
     """Sum each row's paths; and unless the rule is exact, estimate the sums' errors.
 
-    A rule that ``keeps_sparse`` rows sparse can be given more of them at once.
+    A rule that ``keeps_sparse`` rows sparse can be given more of them at once. One that
+    ``screens`` also takes each path in one step, to see which deserve the second look.
     """
     d = paths.layout.n_features
     width = paths.width if keeps_sparse and issparse(paths.rows) else d
@@ -51,7 +57,7 @@ def integrate(
             if is_exact or not paths.measures_error:
                 totals = [_by_row(rule(batch, 1), batch.row, rows)]
             else:
-                totals = _refined(rule, batch, rows)
+                totals = _refined(rule, batch, rows, screens)
             sums = [a + b for a, b in zip(sums, totals)]
         parts.append(sums)
     return Estimate(*map(_stack, zip(*parts)))
@@ -69,6 +75,12 @@ def usual_walks(n_steps: int | None, n_baselines: int) -> float:
     return (1 + share * finer) * (1 if n_steps else 2)
 
 
+def excess_over(tol: float, estimate: Estimate) -> Array:
+    """Each row's squared error, as a multiple of what ``tol`` allows."""
+    allowed = np.maximum(tol**2 * squared_norms(estimate.values), 1e-200)
+    return squared_norms(estimate.std_errors) / allowed
+
+
 def squared_norms(values: Matrix) -> Array:
     """Of each row."""
     squares = values.power(2) if issparse(values) else values**2
@@ -81,67 +93,71 @@ def _second_look_at(n_baselines: int) -> tuple[float, float]:
     return share, 4 if share < 0.5 else 2
 
 
-def _refined(rule: Rule, batch: PathBatch, rows: slice) -> list[Matrix]:
+def _refined(rule: Rule, batch: PathBatch, rows: slice, screens: bool) -> list[Matrix]:
     """The rows' values, variances and biases, each with the effort that it needs."""
     tol, first, most = batch.paths.tol, 1.0, 0
     if batch.paths.n_steps is None:
         first = _FIRST_EFFORT * min(_USUAL_TOL / tol, 1)
         most = _MOST_DOUBLINGS + max(int(np.ceil(np.log2(_USUAL_TOL / tol))), 0)
+    share, finer = _second_look_at(len(batch.paths.weights))
+    crude = None
+    if screens and share < 1:
+        crude = rule(_reseeded(batch, 200, n_steps=1), 1)
     totals: list[Matrix] = [0] * 3
     doublings = np.zeros(rows.stop - rows.start)  # that each row is thought to need
     for k in range(most + 1):
-        is_due = doublings == k
-        if not is_due.any():
+        i = np.flatnonzero(doublings[batch.row - rows.start] == k)
+        if not len(i):
             continue
-        due = _reseeded(batch, k).take(np.flatnonzero(is_due[batch.row - rows.start]))
-        values = rule(due, first * 2**k)
-        sums = _by_row(values, due.row, rows)
-        variances, biases = _second_look(rule, due, values, rows, first * 2**k)
+        due, effort = _reseeded(batch.take(i), k), first * 2**k
+        values = rule(due, effort)
+        signs = [values] if crude is None else [values, values - crude[i]]
+        chosen, chances = _sample(due, signs, share)
+        changes, some = values[chosen], due.take(chosen)
+        if len(chosen):
+            changes = changes - rule(_reseeded(some, 100), finer * effort)
+        spread = _spread(_ERROR_PER_CHANGE * changes, chances, some, rows)
+        found = _by_row(values, due.row, rows), *spread
 
-        squared_errors = variances @ np.ones(sums.shape[1]) + squared_norms(biases)
-        excess = squared_errors / np.maximum(tol**2 * squared_norms(sums), 1e-200)
+        excess = excess_over(tol, Estimate(*found))
         is_poor = (excess > 1) & (k < most)
         # A doubling leaves half of the squared error at jumps, and far less elsewhere.
         # Count on a third, and look again before going much further.
-        ahead = np.minimum(
-            np.ceil(np.log(excess[is_poor]) / np.log(3)), _MOST_DOUBLINGS
-        )
-        doublings[is_poor] = np.minimum(k + ahead, most)
-        found = sums, _ERROR_PER_CHANGE**2 * variances, _ERROR_PER_CHANGE * biases
+        ahead = np.ceil(np.log(excess[is_poor]) / np.log(3))
+        doublings[is_poor] = np.minimum(k + np.minimum(ahead, _MOST_DOUBLINGS), most)
         totals = [a + _times(~is_poor, b) for a, b in zip(totals, found)]
     return totals
 
 
-def _second_look(
-    rule: Rule, batch: PathBatch, values: Matrix, rows: slice, effort: float
+def _spread(
+    changes: Matrix, chances: Array, batch: PathBatch, rows: slice
 ) -> tuple[Matrix, Matrix]:
-    """The variance and the bias in what a finer look changes of each row."""
-    share, finer = _second_look_at(len(batch.paths.weights))
-    chosen, chances = _sample(batch, values, share)
-    changes, some = values[chosen], batch.take(chosen)
-    if len(chosen):
-        changes = changes - rule(_reseeded(some, 100), finer * effort)
-    scaled = _times(1 / chances, changes)  # a path stands for 1 / chance of them
+    """The variance and the bias in each row's changes. A path stands for 1 / chance."""
+    scaled = _times(1 / chances, changes)
     terms = scaled * changes, scaled, scaled**2, scaled**4
-    variances, *powers = (_by_row(term, some.row, rows) for term in terms)
+    variances, *powers = (_by_row(term, batch.row, rows) for term in terms)
     return variances, _biases(*powers)
 
 
-def _reseeded(batch: PathBatch, look: int) -> PathBatch:
-    seed = batch.paths.seed + look * 2**32
-    return replace(batch, paths=replace(batch.paths, seed=seed))
+def _reseeded(batch: PathBatch, look: int, n_steps: int | None = None) -> PathBatch:
+    paths = batch.paths
+    seed, n_steps = paths.seed + look * 2**32, n_steps or paths.n_steps
+    return replace(batch, paths=replace(paths, seed=seed, n_steps=n_steps))
 
 
-def _sample(batch: PathBatch, values: Matrix, share: float) -> tuple[Indices, Array]:
+def _sample(
+    batch: PathBatch, signs: list[Matrix], share: float
+) -> tuple[Indices, Array]:
     """The paths to check, and the chance that each had, by systematic sampling.
 
-    Large paths are likelier. One that grazes a jump has huge and opposite shares,
-    and can hold most of its row's error.
+    A path is likelier where one of the ``signs`` of error is large. One that grazes a
+    jump has huge and opposite shares, and can hold most of its row's error.
     """
     weights = batch.weights.reshape(len(np.unique(batch.row)), -1)
-    sizes = squared_norms(values).reshape(weights.shape) / weights
+    squares = (squared_norms(sign).reshape(weights.shape) / weights for sign in signs)
+    sizes = np.mean([_normalised(each) for each in squares], axis=0)
     # A path that seems flat may have stepped over a bump, so it keeps a chance.
-    sizes = 0.8 * _normalised(sizes) + 0.2 * _normalised(weights)
+    sizes = 0.8 * sizes + 0.2 * _normalised(weights)
     chances = np.minimum(share * sizes.shape[1] * _normalised(sizes), 1)
     if share == 1:
         chances[:] = 1

@@ -68,6 +68,14 @@ class Lines:
         points[arrived] = self.end.take(line[arrived], axis=0)
         return points
 
+    def stretch(self, line: Indices, at: Array, early: float, late: float) -> "Lines":
+        """Parts of some lines, without flips, at these times from the points ``at``."""
+        origin, velocity = at[line], self.velocity[line]
+        start, end = origin + early * velocity, origin + late * velocity
+        flips = np.zeros(origin.shape, dtype=bool)
+        columns = None if self.columns is None else self.columns[line]
+        return Lines(start, end, (late - early) * velocity, flips, columns, self.layout)
+
     def owners(self, line: Indices, column: Indices) -> Indices:
         """The feature behind one column of each of the given lines."""
         if self.columns is not None:

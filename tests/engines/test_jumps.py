@@ -78,6 +78,37 @@ def test_the_black_box_reports_its_error_on_a_flag_from_lone_baselines():
     assert_within_a_factor_of_two(explainer.explain_change(before, after), exact)
 
 
+@pytest.mark.parametrize("other", [1, -1])
+@pytest.mark.parametrize("at_start", [True, False])
+def test_the_black_box_shares_a_flag_on_which_its_paths_start_or_end(at_start, other):
+    """Every path has the same fault, so that no number of them would show it."""
+    ties, row = X[:64] * [0, 0, 1, 1], np.array([[3, other, 2, 2]])
+    rows, baselines = (row, ties) if at_start else (ties[:1], row + ties)
+    exact = (2 if at_start else -2) * row * [1, -1, 0, 0] / (3 - other)
+
+    explainer = IGExplainer(
+        lambda X: 2.0 * (X[:, 0] > X[:, 1]), baseline=baselines, n_steps=4
+    )
+    explanations = [
+        explainer.set_params(random_state=seed).fit(X[:20] - 2).explain(rows)
+        for seed in range(20)
+    ]
+    assert_allclose(explanations[0].residuals, 0, atol=1e-12)
+    errors = np.array([e.values - exact for e in explanations])
+    assert np.linalg.norm(errors.mean(axis=0)) < 0.05 * np.linalg.norm(exact)
+    reported = np.linalg.norm([e.std_errors for e in explanations])
+    assert reported > np.linalg.norm(errors) / 2
+
+
+def test_a_black_box_may_refuse_points_past_the_ends():
+    def model(X):
+        assert (X >= 0).all()
+        return 2.0 * (X[:, 0] > X[:, 1])
+
+    explainer = IGExplainer(model, baseline=np.zeros(4)).fit(X)
+    assert_allclose(explainer.transform([[3, 1, 0, 0]]).sum(), 2)
+
+
 def test_a_change_of_neighbours_in_an_imputer():
     data, known = X[:70].copy(), [0, 2, 3]
     data[60:, 1] = np.nan

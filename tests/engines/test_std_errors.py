@@ -80,6 +80,17 @@ def test_a_smooth_function_from_uneven_baselines(m, n_steps):
     assert_within_a_factor_of_two(explainer.explain(ROWS), exact)
 
 
+@may_warn
+def test_an_error_that_sits_in_two_paths_is_found_in_every_row():
+    def model(X):
+        return X[:, 2] + 0.3 * np.sin(30 * X[:, 0] * X[:, 1]) * (X[:, 3] > 5)
+
+    data = X.copy()
+    data[-64:-62, 3] = 20
+    explanation = explain(model, data, n_steps=4)
+    assert (explanation.std_errors[:, :2] > 1e-6).all()
+
+
 def test_nearest_neighbours_warn_once_a_call():
     explainer = IGExplainer(NEIGHBOURS, baseline=BASELINES, n_steps=8, n_jobs=2).fit(X)
     for call in (explainer.transform, explainer.explain):
@@ -206,7 +217,7 @@ def test_the_check_of_given_steps_costs_about_half_more_calls():
     sizes.clear()
     values, alone = values_of(route.part.engine, paths), sum(sizes)
     assert_array_equal(route.part.engine.estimate(paths).values, values)
-    assert alone < sum(sizes) - alone < 1.55 * alone
+    assert alone < sum(sizes) - alone < 1.6 * alone
 
 
 @may_warn

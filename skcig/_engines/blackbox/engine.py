@@ -14,14 +14,15 @@ from scipy import sparse
 
 from ..._chunks import slices
 from ..._types import Array, Indices, Matrix, issparse
-from ..base import Engine, Estimate, Layout, PathBatch, Paths, Segments, differs
+from ..base import Engine, Estimate, Layout, PathBatch, Paths, Segments
 from ..draws import Keys, derive, uniform
 from ..errors import integrate, integrate_pairs
 from ..lines import Lines, ramps
 from ..objective import Objective
 from .calls import ModelOnLines
-from .shapley import Players, count_coalitions, share
-from .steps import EXACT_ALONE, EXACT_MIXED, Steps, Trips
+from .ends import corrections
+from .shapley import Credits, Players, count_coalitions, staircase
+from .steps import EXACT_ALONE, EXACT_MIXED, Trips
 
 #: About how many numbers describe the steps that are worked on together.
 CHUNK_CELLS = 2**19
@@ -113,12 +114,12 @@ class BlackBoxEngine(Engine):
                 keys = segments.keys[i]
                 shifts = uniform(keys) - 0.5
                 trips = Trips(objective.take(i), n_steps, False, keys, shifts)
-                line, feature, values = self._credit(lines, trips)
+                line, feature, values = staircase(self._on(lines), trips)
                 np.add.at(credits, (i[line], feature), values)
         return layout.slopes_of(credits, segments.moves)
 
     def estimate(self, paths: Paths) -> Estimate:
-        return integrate(self._by_steps, paths, keeps_sparse=True)
+        return integrate(self._by_steps, paths, keeps_sparse=True, screens=True)
 
     def pairs(self, paths: Paths) -> Matrix:
         return integrate_pairs(self._by_steps, paths)
@@ -145,19 +146,18 @@ class BlackBoxEngine(Engine):
         pairs, trips = plan.trips_from(batch.baseline)
         shape = len(rows), paths.layout.n_features
 
-        def credits() -> Iterator[tuple[Indices, Indices, Array]]:
+        def credits() -> Iterator[Credits]:
             for some in slices(len(trips), _chunk_size(paths, plan.n_steps[trips])):
                 pair, trip = pairs[some], trips[some]
+                model = self._on(_lines(paths, plan, rows[pair], trip))
                 objective = paths.objective.take(rows[pair])
-                n_steps, draws = (
-                    plan.n_steps[trip],
-                    (plan.keys[trip], plan.shifts[trip]),
-                )
-                line, feature, values = self._credit(
-                    _lines(paths, plan, rows[pair], trip),
-                    Trips(objective, n_steps, is_adaptive, *draws),
-                )
-                yield pair[line], feature, values * plan.weights[trip][line]
+                draws = plan.keys[trip], plan.shifts[trip]
+                own = Trips(objective, plan.n_steps[trip], is_adaptive, *draws)
+                found = staircase(model, own)
+                for line, feature, values in (found, *corrections(model, own, found)):
+                    yield Credits(
+                        pair[line], feature, values * plan.weights[trip[line]]
+                    )
 
         if issparse(paths.rows):
             return _sparse_sum(credits(), shape)
@@ -166,12 +166,8 @@ class BlackBoxEngine(Engine):
             np.add.at(total.ravel(), pair * shape[1] + feature, values)
         return total
 
-    def _credit(self, lines: Lines, trips: Trips) -> tuple[Indices, Indices, Array]:
-        """The line, the feature and the size of each share."""
-        model = ModelOnLines(partial(self.scores, layout=lines.layout), lines)
-        steps = Steps.of(model, trips)
-        players = Players.of(differs(steps.start, steps.end), steps.line, lines)
-        return steps.line[players.step], players.feature, share(model, steps, players)
+    def _on(self, lines: Lines) -> ModelOnLines:
+        return ModelOnLines(partial(self.scores, layout=lines.layout), lines)
 
 
 def _lines(paths: Paths, plan: Plan, row: Indices, trip: Indices) -> Lines:
@@ -192,7 +188,7 @@ def _count_calls(lines: Lines, n_steps: Indices) -> Array:
         np.maximum(np.where(alone, 2 * n_steps, n_steps // 2), 2),
         np.where(alone, EXACT_ALONE, EXACT_MIXED),
     )
-    return n_steps * step + flips + 1
+    return n_steps * step + flips + 1 + 4 * ((gliding > 1) & (n_steps > 1))
 
 
 def _chunk_size(paths: Paths, n_steps: Indices) -> int:
@@ -203,10 +199,8 @@ def _chunk_size(paths: Paths, n_steps: Indices) -> int:
     return int(CHUNK_CELLS / ((2 * n_steps.mean() + 3) * per_step + coalitions))
 
 
-def _sparse_sum(
-    credits: Iterator[tuple[Indices, Indices, Array]], shape: tuple[int, int]
-) -> Matrix:
-    """Add up credits that come in the order of their rows."""
+def _sparse_sum(credits: Iterator[Credits], shape: tuple[int, int]) -> Matrix:
+    """Add up the credits of each line."""
     parts = [sparse.coo_array(shape)]
     for row, feature, values in credits:
         parts.append(sparse.coo_array((values, (row, feature)), shape=shape))

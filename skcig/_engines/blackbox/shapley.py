@@ -9,16 +9,26 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import comb
 
 from ..._chunks import slices
 from ..._types import Array, Indices, Mask
+from ..base import differs
 from ..draws import derive, permutations
 from ..lines import Lines, ramps
 from .calls import ModelOnLines, Request
-from .steps import Steps
+from .steps import Steps, Trips
+
+
+class Credits(NamedTuple):
+    """Shares of the change along some lines. A feature may have several on a line."""
+
+    line: Indices
+    feature: Indices
+    values: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,8 +157,10 @@ def count_coalitions(n_players: Indices, n_walks: Indices, n_exact: Indices) -> 
     )
 
 
-def share(model: ModelOnLines, steps: Steps, players: Players) -> Array:
-    """Each player's part of its step's change."""
+def staircase(model: ModelOnLines, trips: Trips) -> Credits:
+    """Cut the lines into steps, and give each player its part of its step's change."""
+    steps = Steps.of(model, trips)
+    players = Players.of(differs(steps.start, steps.end), steps.line, model.lines)
     exact = is_enumerated(players.count, steps.n_walks, steps.n_exact)
     tables = [
         kind(steps, np.flatnonzero(chosen & (players.count == q)), int(q))
@@ -161,4 +173,4 @@ def share(model: ModelOnLines, steps: Steps, players: Players) -> Array:
     for games in tables:
         listed = players.first[games.step, None] + np.arange(games.q)
         np.add.at(shares, listed.ravel(), games.shares().ravel())
-    return shares
+    return Credits(steps.line[players.step], players.feature, shares)

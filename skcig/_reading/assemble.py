@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from sklearn.base import is_classifier
+from sklearn.preprocessing import FunctionTransformer
 
 from .._engines.base import Cuts, Engine, Member, UnsupportedModelError
 from .._engines.blackbox import BlackBoxEngine
@@ -94,15 +95,10 @@ class Assembler:
             case pieces.Sum():
                 return self._sum(piece, X, name)
             case pieces.Passthrough():
-                block = Block.of(_as_array(X)).after(
-                    [_AS_ARRAY], Lineage.of(range(_narrow(X)))
-                )
-                return Part(
-                    steps.PassthroughEngine(),
-                    Space((block,)),
-                    np.arange(width(X)),
-                    "composed",
-                )
+                columns = np.arange(_narrow(X))
+                space = Space((Block.of(_as_array(X)),))
+                part = Part(steps.PassthroughEngine(), space, columns, "composed")
+                return _on_array(part, X)
         engine = piece if isinstance(piece, Engine) else engine_of(piece, width(X))
         block = Block.of(X, interpolates=engine.has_gradient)
         part = Part.of(engine, block, 0)
@@ -164,6 +160,8 @@ class Assembler:
             stages = stages_of(shown[:1], "segments", reason)
             first = Part(step, Space((block,)), step.sources, "composed", stages)
             part = first.then(later, Z, np.asarray(step.mixes), Cuts.BENDS)
+            if _is_quicker_whole(tail[0], later):
+                part = replace(part, engine=compose.trying_black_box(part.engine))
         else:
             engine = LinearEngine(dense(affine.matrix), affine.offset)
             first = Part.of(
@@ -284,9 +282,7 @@ class Assembler:
             part = part.after(
                 [Columnwise(lambda A: A[:, columns])], Lineage.of(columns)
             )
-        if isinstance(X, np.ndarray) or issparse(X):
-            return part
-        return part.after([_AS_ARRAY], Lineage.of(range(width(X))))
+        return _on_array(part, X)
 
     def _sum(self, piece: pieces.Sum, X: Any, name: str) -> Part:
         parts = [
@@ -346,8 +342,28 @@ def _named(members: Any, parent: str, prefix: str) -> list[tuple[str, Any]]:
     return [(join(parent, prefix and f"{prefix}{i}"), m) for i, m in enumerate(members)]
 
 
+def _on_array(part: Part, X: Any) -> Part:
+    """A part that takes an array, for an input that may be a frame."""
+    if isinstance(X, np.ndarray) or issparse(X):
+        return part
+    return part.after([_AS_ARRAY], Lineage.of(range(width(X))))
+
+
 def _interpolates(part: Part) -> bool:
     return all(block.interpolates for block in part.space.blocks)
+
+
+def _is_quicker_whole(step: Any, later: Part) -> bool:
+    """Whether to call a mixing step together with the linear model after it.
+
+    A library's step mixes all its inputs, into outputs that may be many. Segments move
+    the inputs in turn as the black box does, and follow every output besides. A step of
+    the user's own tends to mix only a few, and may hold flags, which segments find.
+    """
+    is_linear = later.engine.unlinked()[0].is_affine
+    has_bins = later.space.lineage.kinds.any()
+    is_own = not is_trusted(step) or isinstance(step, FunctionTransformer)
+    return is_linear and not has_bins and not is_own
 
 
 def _precision(X: Any) -> float:

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from .._inputs import own_copy
+from .._engines.base import Layout
+from .._engines.blackbox import BlackBoxEngine
+from .._inputs import Encoding, own_copy
 from .._inputs.classes import class_positions
 from .._model import pieces
 from .._model.anatomy import Anatomy, run_steps
@@ -16,8 +18,9 @@ from .._model.library import Library, library_of
 from .._model.outputs import as_scores
 from .._model.pipelines import encoded_columns
 from .._model.space import Block
-from .._types import Indices, Mask
+from .._types import Array, Indices, Mask, Matrix
 from .checking import Final
+from .mixing import between_rows
 from .parts import Part, Stage, kind_of
 
 
@@ -74,4 +77,13 @@ def _black_box(
     interpolates = interpolates and not encoded.any()
     block = Block.of(X, np.flatnonzero(encoded), interpolates=interpolates)
     n_scores = as_scores(function(X), np.shape(X)[0]).shape[1]
-    return Part.black_box(function, block, n_scores, **fields)
+
+    def scores(points: Matrix, layout: Layout) -> Array:
+        X = Encoding(block.encoding.schema, layout.levels).decode(points, layout.flips)
+        with between_rows():
+            scores = as_scores(function(X), points.shape[0]).astype(np.float64)
+            if not np.isfinite(scores).all():
+                raise ValueError("it returned NaN or infinity")
+        return scores
+
+    return Part.of(BlackBoxEngine(scores), block, n_scores, **fields)

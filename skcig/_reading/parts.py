@@ -1,6 +1,6 @@
 """A part of a model once it has been read: an engine, its columns, and its stages."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +14,6 @@ from .._engines.composed.steps import MIXED, Step
 from .._engines.links import ScoreLink
 from .._inputs import Encoding, dense
 from .._model.columnwise import Lineage
-from .._model.outputs import as_scores
 from .._model.pipelines import width
 from .._model.space import Block, Space, StepCache
 from .._types import Array, Indices, Mask, Matrix
@@ -88,22 +87,6 @@ class Part:
         return cls(
             engine, Space((block,)), np.full(n_scores, MIXED), engine.name, **fields
         )
-
-    @classmethod
-    def black_box(
-        cls, function: Callable[[Any], Any], block: Block, n_scores: int, **fields: Any
-    ) -> "Part":
-        def scores(points: Matrix, layout: Layout) -> Array:
-            X = Encoding(block.encoding.schema, layout.levels).decode(
-                points, layout.flips
-            )
-            with between_rows():
-                scores = as_scores(function(X), points.shape[0]).astype(np.float64)
-                if not np.isfinite(scores).all():
-                    raise ValueError("it returned NaN or infinity")
-            return scores
-
-        return cls.of(BlackBoxEngine(scores), block, n_scores, **fields)
 
     @classmethod
     def beside(cls, parts: Sequence["Part"]) -> "Part":
@@ -182,6 +165,9 @@ class Part:
         """An engine that runs the column-wise steps too, as the path no longer can."""
         if self.is_direct:
             return self.engine
+        if not any(block.steps for block in self.space.blocks):  # each is the input
+            whole = Member(self.engine, self.space.lineage.owners, self.n_scores)
+            return compose.beside([whole], len(encoding.schema.names))
 
         def transform(points: Array, layout: Layout, *_: Any) -> tuple[Array, Levels]:
             X = Encoding(encoding.schema, layout.levels).decode(points, layout.flips)

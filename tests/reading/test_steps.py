@@ -25,6 +25,7 @@ from sklearn.preprocessing import (
 )
 
 from skcig import IGExplainer
+from skcig._reading import assemble
 from tests.composed import through_a_step
 from tests.oracles import shapley, staircase
 from tests.reading.data import FRAME, TWO, X, booster, encoded, error, explain, y
@@ -116,10 +117,21 @@ def test_smooth_models_after_a_mixing_step_agree_with_a_fine_staircase(step, fin
     assert error(values[0], expected) < (0.015 if data is X else 0.1)
 
 
+def test_a_linear_model_is_called_together_with_a_librarys_step(
+    monkeypatch,
+):
+    model = make_pipeline(encoded(Nystroem(random_state=0)), Ridge()).fit(FRAME, y)
+    explainer, values = explain(model, FRAME)
+    assert explainer.engine_ == "composed"
+    assert_allclose(values, explain(model, FRAME, engine="blackbox")[1], atol=1e-9)
+    monkeypatch.setattr(assemble, "_is_quicker_whole", lambda *_: False)
+    assert 0 < error(values, explain(model, FRAME)[1]) < 0.005
+
+
 def test_a_ratio_that_stands_still_credits_both_its_sides():
     ratio = FunctionTransformer(lambda X: np.column_stack([X[:, 0] / X[:, 1], X[:, 2]]))
     model = make_pipeline(ratio, StandardScaler(), Ridge()).fit(X, y)
-    explainer = IGExplainer(model, baseline=[1, 1, 1, 1]).fit(X)
+    explainer = IGExplainer(model, baseline=[1, 1, 1, 1], n_steps=96).fit(X)
     credit = np.log(3) * model[-1].coef_[0] / model[1].scale_[0]
     assert error(explainer.explain([3, 3, 1, 1]).values, [credit, -credit, 0, 0]) < 1e-4
 

@@ -7,7 +7,7 @@ from one engine's scores. Anything else is cut into segments.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import or_
 
@@ -100,6 +100,13 @@ def _fused(members: Sequence[Member], p: int) -> ChainEngine | None:
         reduce(or_, (chain.joint.cuts for chain in chains)),
     )
     return ChainEngine(BesideEngine(tuple(firsts)), joint, second)
+
+
+def trying_black_box(engine: Engine) -> Engine:
+    """A chain that is called as a black box wherever that is accurate enough."""
+    inner, link = engine.unlinked()
+    assert isinstance(inner, ChainEngine)
+    return linked(replace(inner, tries_black_box=True), link)
 
 
 def chain(first: Engine, joint: Joint, second: Engine) -> Engine:

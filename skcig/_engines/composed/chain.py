@@ -7,8 +7,19 @@ import numpy as np
 from ..._chunks import rows_per_chunk, slices
 from ..._inputs import dense
 from ..._types import Array, Indices, Mask, Matrix
-from ..base import Cuts, Engine, Layout, Levels, Mergeable, Segments, as_mergeable
+from ..base import (
+    Cuts,
+    Engine,
+    Estimate,
+    Layout,
+    Levels,
+    Mergeable,
+    Paths,
+    Segments,
+    as_mergeable,
+)
 from ..blackbox import BlackBoxEngine
+from ..errors import excess_over
 from ..lines import Lines
 from ..objective import Objective, repeated
 from .beside import PLAIN, takes_quadrature
@@ -45,11 +56,16 @@ class Joint:
 
 @dataclass(frozen=True, eq=False)
 class ChainEngine(Composed, Mergeable):
-    """One stage and then another, joined by the chain rule on each segment."""
+    """One stage and then another, joined by the chain rule on each segment.
+
+    If it ``tries_black_box``, only the rows which that leaves outside ``tol`` go by
+    segments.
+    """
 
     first: Engine
     joint: Joint
     second: Engine
+    tries_black_box: bool = False
 
     def __post_init__(self) -> None:
         self._inherit(self.first, self.second)
@@ -63,6 +79,17 @@ class ChainEngine(Composed, Mergeable):
         return np.vstack(
             [self.second.scores(*self._forward(points[i], layout)) for i in parts]
         )
+
+    def estimate(self, paths: Paths) -> Estimate:
+        if not self.tries_black_box or not paths.measures_error:
+            return super().estimate(paths)
+        paths = replace(paths, rows=dense(paths.rows), baselines=dense(paths.baselines))
+        estimate = BlackBoxEngine(self.scores).estimate(paths)
+        if len(poor := np.flatnonzero(excess_over(paths.tol, estimate) > 1)):
+            better = super().estimate(paths.of_rows(poor))
+            for name, table in vars(estimate).items():
+                table[poor] = getattr(better, name)
+        return estimate
 
     def slopes(self, segments: Segments, objective: Objective) -> Array:
         middle = np.flatnonzero(segments.middle)

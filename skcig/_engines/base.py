@@ -63,14 +63,14 @@ class Layout:
         return cls(np.arange(p), p, np.zeros(p, dtype=bool))
 
     def take(self, columns: Indices) -> "Layout":
-        """The layout of some of the columns."""
-        position = {j: k for k, j in enumerate(columns.tolist())}
+        """The layout of some of the columns, which may repeat."""
+        chosen = list(enumerate(columns.tolist())) if self.levels else []
         return Layout(
             self.owners[columns],
             self.n_features,
             self.flips[columns],
-            {position[j]: v for j, v in self.levels.items() if j in position},
-            tuple(position[j] for j in self.mixed if j in position),
+            {k: self.levels[j] for k, j in chosen if j in self.levels},
+            tuple(np.flatnonzero(np.isin(columns, self.mixed)).tolist()),
         )
 
     def fold(self, values: Matrix) -> Matrix:
@@ -438,6 +438,10 @@ class Member:
     engine: Engine
     columns: Indices
     n_scores: int
+
+    def fold(self, values: Array, p: int) -> Array:
+        """Sum values for its columns into the p of a point. It may take one twice."""
+        return Layout(self.columns, p, np.zeros(len(self.columns), bool)).fold(values)
 
     def select(self, points: Matrix) -> Matrix:
         if not np.array_equal(self.columns, np.arange(points.shape[1])):

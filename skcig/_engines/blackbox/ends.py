@@ -92,8 +92,8 @@ def _reshared(
         return staircase(replace(model, lines=lines), tiny)
 
     across, inside = walk(-1, 1), walk(min(inward, 0), max(inward, 0))
-    i, feature, values = map(np.concatenate, zip(across, inside))
-    values[len(across.values) :] *= -1
+    i, feature = np.r_[across.line, inside.line], np.r_[across.feature, inside.feature]
+    values = np.r_[across.values, -inside.values]
     # The change past the end is no part of the path. It is tiny, and is spread over the
     # credits, unless the model jumps there too.
     past, sizes = np.bincount(i, values)[i], np.bincount(i, np.abs(values))[i]

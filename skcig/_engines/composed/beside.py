@@ -180,10 +180,9 @@ class BesideEngine(Transformer):
         for member, term in zip(self.members, objective.terms(self._widths) or ()):
             chosen = np.flatnonzero(term.contrast.any(axis=1))
             if len(chosen):
-                own = _segments_of(member, segments)
-                slopes[chosen[:, None], member.columns] += member.engine.slopes(
-                    own.take(chosen), term.take(chosen)
-                )
+                own = _segments_of(member, segments).take(chosen)
+                found = member.engine.slopes(own, term.take(chosen))
+                slopes[chosen] += member.fold(found, slopes.shape[1])
         return slopes
 
     def magnitude(self, points: Matrix, layout: Layout) -> Array:

@@ -91,7 +91,7 @@ def _fused(members: Sequence[Member], p: int) -> ChainEngine | None:
         own = chain.joint.sources
         firsts.append(Member(chain.first, member.columns, width))
         sources.append(np.where(own == MIXED, MIXED, member.columns[own]))
-        mixes[member.columns] |= chain.joint.mixes
+        mixes[member.columns[chain.joint.mixes]] = True
     joint = Joint(
         np.concatenate(sources),
         np.concatenate([chain.joint.flips for chain in chains]),

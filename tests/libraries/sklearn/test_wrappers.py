@@ -441,6 +441,17 @@ def test_a_multi_label_classifier(model):
     assert_allclose(dfax.transform(X[:5]), alone.transform(X[:5]))
 
 
+def test_a_bagged_member_that_takes_a_column_twice_credits_it_with_both():
+    model = BaggingClassifier(network(), 2, bootstrap_features=True, random_state=0)
+    assert any(len(set(own)) < 4 for own in model.fit(X, TWO).estimators_features_)
+
+    def log_odds(X):
+        return np.diff(np.log(model.predict_proba(X)))[:, 0]
+
+    expected = staircase(log_odds, X[0], X[-8:], np.full(8, 1 / 8))
+    assert error(explain(model, n_rows=1)[1][0], expected) < 0.01
+
+
 def test_a_label_passed_down_a_chain_goes_to_the_features_that_changed_it():
     model = ClassifierChain(LogisticRegression()).fit(X, LABELS[:, [0, 0]])
     first, second = model.estimators_

@@ -27,6 +27,8 @@ _CELLS = 2**19  # in the attributions of the paths that are held together
 
 # At the usual tol a row starts with this effort, which is doubled at most so often.
 _USUAL_TOL, _FIRST_EFFORT, _MOST_DOUBLINGS = 0.02, 0.5, 3
+# An error above this share of a row may only begin to fall at many times the steps.
+_LARGE, _FAR_FINER = 0.1, 16
 
 #: ``rule(batch, effort)`` is each path's attribution times its weight, of shape
 #: (n_paths, n_features), with ``effort`` times the usual steps. Above 1, a rule takes
@@ -113,11 +115,15 @@ def _refined(rule: Rule, batch: PathBatch, rows: slice, screens: bool) -> list[M
         values = rule(due, effort)
         signs = [values] if crude is None else [values, values - crude[i]]
         chosen, chances = _sample(due, signs, share)
-        changes, some = values[chosen], due.take(chosen)
-        if len(chosen):
-            changes = changes - rule(_reseeded(some, 100), finer * effort)
-        spread = _spread(_ERROR_PER_CHANGE * changes, chances, some, rows)
-        found = _by_row(values, due.row, rows), *spread
+        some, sums = due.take(chosen), _by_row(values, due.row, rows)
+        spread = _second_look(rule, some, values[chosen], chances, rows, finer * effort)
+        is_large = excess_over(_LARGE, Estimate(sums, *spread)) > 1
+        if batch.paths.n_steps and is_large.any():  # no more steps will follow
+            j = np.flatnonzero(is_large[some.row - rows.start])
+            again = some.take(j), values[chosen[j]], chances[j]
+            deep = _second_look(rule, *again, rows, _FAR_FINER)
+            spread = [_times(~is_large, a) + b for a, b in zip(spread, deep)]
+        found = sums, *spread
 
         excess = excess_over(tol, Estimate(*found))
         is_poor = (excess > 1) & (k < most)
@@ -129,14 +135,21 @@ def _refined(rule: Rule, batch: PathBatch, rows: slice, screens: bool) -> list[M
     return totals
 
 
-def _spread(
-    changes: Matrix, chances: Array, batch: PathBatch, rows: slice
-) -> tuple[Matrix, Matrix]:
-    """The variance and the bias in each row's changes. A path stands for 1 / chance."""
-    scaled = _times(1 / chances, changes)
+def _second_look(
+    rule: Rule,
+    batch: PathBatch,
+    values: Matrix,
+    chances: Array,
+    rows: slice,
+    effort: float,
+) -> list[Matrix]:
+    """Each row's variance and bias, by how its sampled paths change at this effort."""
+    finer = rule(_reseeded(batch, 100), effort) if len(chances) else values
+    changes = _ERROR_PER_CHANGE * (values - finer)
+    scaled = _times(1 / chances, changes)  # a path stands for 1 / chance of them
     terms = scaled * changes, scaled, scaled**2, scaled**4
     variances, *powers = (_by_row(term, batch.row, rows) for term in terms)
-    return variances, _biases(*powers)
+    return [variances, _biases(*powers)]
 
 
 def _reseeded(batch: PathBatch, look: int, n_steps: int | None = None) -> PathBatch:

@@ -182,7 +182,7 @@ class BesideEngine(Transformer):
             if len(chosen):
                 own = _segments_of(member, segments).take(chosen)
                 found = member.engine.slopes(own, term.take(chosen))
-                slopes[chosen] += member.fold(found, slopes.shape[1])
+                slopes[chosen] += member.fold(found, segments.points.shape[1])
         return slopes
 
     def magnitude(self, points: Matrix, layout: Layout) -> Array:

@@ -74,6 +74,11 @@ def neutral_subset(weights: Array, gaps: Array) -> Support:
     If the rows with weight are all on one side, a spare row, whose weight is 0, takes
     the place of the lightest. If none can, the weights stay as they are.
     """
+    # Eq. 22 is far quicker, and the same as long as no weight changes by its own size.
+    mean = weights @ gaps
+    spread = weights @ (gaps - mean) ** 2
+    if spread > np.abs(mean * (gaps - mean)).max():
+        return full_support(weights * (1 - mean * (gaps - mean) / spread))
     refitted = project(weights, gaps[:, None])
     if refitted is None:
         prior, spare = weights.copy(), np.argmin(gaps * np.sign(weights @ gaps))

@@ -1,28 +1,21 @@
-"""What the kernels for fans and for segments are given, work in, and write to."""
+"""What the kernel for fans is given, and what it works in."""
 
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import float32, int16, uint64
 from numpy.typing import NDArray
-from scipy.special import beta
 
-from ..._types import Array, Indices, Mask
+from ..._types import Array, Mask
 from ..lanes import aligned_records, aligned_zeros, loader
 from .arrays import Forest, SharedSplits, record
-from .routing import inline
-
-#: The most paths in a block: a set of them is the bits of one integer.
-BLOCK = 64
-
-#: Offsets from the entries of a node's visits: to its exits, and to the next node's.
-EXITS, NEXT = uint64(BLOCK), uint64(2 * BLOCK)
+from .credits import shapley_shares
+from .routing import BLOCK, LANES, inline
 
 #: The most blocks of baselines in a fan. A set of them takes an integer for each.
 MOST_BLOCKS = 8
 _MOST_LANES = MOST_BLOCKS * BLOCK
-LANES, load = uint64(BLOCK), loader(BLOCK)
+load = loader(BLOCK)
 
 #: The nodes to sweep at once, which stay in the processor's cache from row to row.
 GROUP = 2**14
@@ -35,14 +28,6 @@ MOST_TURNS = uint64(63)
 # Accounts that lay a power of two apart would compete for the same lines of cache.
 _STAGGER = 8
 
-#: Where an event's key holds its time and its path.
-EVENT_TIME_SHIFT, EVENT_PATH_SHIFT = uint64(30), uint64(50)
-
-#: A node that is still to be visited, by which paths, and where their visits lie.
-WAITING = record(node="u8", depth="u8", paths="u8", offset="u8", crossed="u8")
-CREDIT = record(share="f8", player="u4", leaf="u4")
-_LATEST = record(bound="u8", event="u8")
-
 
 class Fan(NamedTuple):
     """The paths from m baselines to n rows, in the forest's d columns."""
@@ -54,7 +39,7 @@ class Fan(NamedTuple):
     #: The trees to go down.
     trees: Mask  # (n_trees,)
     contrast: Array  # (n, K)
-    #: Who gets the credit for each column, counting from 1.
+    #: Who gets the credit for each column.
     players: NDArray[uint64]  # (d,)
     #: The columns that jump, even between two numbers.
     flips: Mask  # (d,)
@@ -117,9 +102,8 @@ class Workspace(NamedTuple):
     #: of baselines that go left there. Later rows reuse it.
     seen: Mask  # (nodes,)
     lefts: NDArray[uint64]  # (nodes, w / BLOCK)
-    #: Room for the crossings that bound one visit.
-    keys: NDArray[uint64]  # (1 + depth,)
-    #: As in ``Scratch``.
+    #: Room for the forks that bound one visit, and their exact times.
+    bounds: NDArray[uint64]  # (1 + depth, 2)
     shares: Array
 
 
@@ -134,51 +118,6 @@ class Visits(NamedTuple):
     entries: Any
     exits: Any
     depth: uint64
-
-
-class SegmentBlocks(NamedTuple):
-    """N segments, in blocks of BLOCK, in the d columns that the forest uses."""
-
-    starts: Array  # (n_blocks, d, BLOCK)
-    ends: Array  # (n_blocks, d, BLOCK)
-    #: The set of a block's segments; and of those in which every column jumps.
-    lanes: NDArray[np.uint64]  # (n_blocks,)
-    middle: NDArray[np.uint64]  # (n_blocks,)
-    contrast: Array  # (N, K)
-    #: Who gets the credit for each column: in other segments, and in the middle ones.
-    players: NDArray[np.uint64]  # (2, d)
-    #: The columns that jump, even between two numbers; and when each does.
-    flips: Mask  # (d,)
-    jumps: Array  # (d,)
-
-
-class Scratch(NamedTuple):
-    """The working memory for segments."""
-
-    #: A stack of nodes.
-    waiting: NDArray[np.void]  # of WAITING
-    #: For each of them, the keys at which BLOCK paths enter, then those of the exits.
-    visits: NDArray[np.uint64]
-    #: A path is at one node of each depth at a time, and has two rows there.
-    ties: NDArray[np.uint64]  # (2 * BLOCK * depth, 3)
-    #: Entry (a, b) is the Shapley value of each of a players who must be present, when
-    #: b others must be absent.
-    shares: Array
-    #: The bound by which each path last left a leaf, and the event that records it.
-    latest: NDArray[np.void]  # (BLOCK,)
-
-
-class Events(NamedTuple):
-    """Credits that are kept apart, for a link to weigh each at its own time."""
-
-    #: From the high bits down: the path, as row * m + baseline; the time; and the
-    #: position in these arrays.
-    keys: NDArray[np.uint64]  # (capacity,)
-    #: The player gets that share, which may be negative, of the leaf's value. Where
-    #: leaves are single numbers, ``share`` is the amount and ``leaf`` its score.
-    credits: NDArray[np.void]  # of CREDIT
-    #: The number of events, including any for which there was no room.
-    size: NDArray[np.uint64]  # (1,)
 
 
 def in_lanes(columns: Array) -> Array:
@@ -203,8 +142,8 @@ def empty_workspace(forest: Forest, fan: Fan) -> Workspace:
         progress=np.zeros(1, _PROGRESS),
         seen=np.empty(n_nodes, np.bool_),
         lefts=np.empty((n_nodes, width // BLOCK), uint64),
-        keys=np.empty(n_forks, uint64),
-        shares=_shapley_shares(min(forest.depth, int(fan.players.max(initial=0)))),
+        bounds=np.empty((n_forks, 2), uint64),
+        shares=shapley_shares(min(forest.depth, d)),
     )
 
 
@@ -217,40 +156,3 @@ def n_blocks(fan: Fan) -> uint64:
 def start_of(account: uint64, work: Workspace) -> uint64:
     """Where an account starts among the credits."""
     return account * uint64(work.rates.shape[1] + _STAGGER)
-
-
-def in_blocks(points: Array, chosen: Indices) -> Array:
-    """The chosen points in blocks of columns; the last fills up its block."""
-    chosen = np.pad(chosen, (0, -len(chosen) % BLOCK), mode="edge")
-    return points[chosen.reshape(-1, BLOCK)].transpose(0, 2, 1).copy()
-
-
-def lanes_of(mask: Mask) -> NDArray[np.uint64]:
-    """A mask of the segments, as one set for each block."""
-    bits = np.packbits(np.pad(mask, (0, -len(mask) % BLOCK)), bitorder="little")
-    return bits.view("<u8")
-
-
-def empty_scratch(forest: Forest, n_players: int) -> Scratch:
-    depth = forest.depth
-    return Scratch(
-        waiting=np.empty(depth + 1, WAITING),
-        visits=np.empty(2 * BLOCK * (depth + 1), np.uint64),
-        ties=np.empty((2 * BLOCK * depth, 3), np.uint64),
-        shares=_shapley_shares(min(depth, n_players)),
-        latest=np.full(BLOCK, ~uint64(0), _LATEST),
-    )
-
-
-def empty_events(capacity: int) -> Events:
-    return Events(
-        keys=np.empty(capacity, np.uint64),
-        credits=np.empty(capacity, CREDIT),
-        size=np.zeros(1, np.uint64),
-    )
-
-
-@lru_cache(maxsize=8)
-def _shapley_shares(most: int) -> Array:
-    a, b = np.ogrid[: most + 2, : most + 2]
-    return beta(np.maximum(a, 1), b + 1)  # (a - 1)! b! / (a + b)!

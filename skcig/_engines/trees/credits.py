@@ -1,90 +1,74 @@
-"""Crossings as integer keys, and what a visit to a leaf owes to each player.
+"""When a path crosses a split, and who gets the credit for its steps between leaves.
 
-A key holds a time in its high bits, so that comparing keys compares times, and a
-*face* in its low bits. The face is the player that crosses then, counting from 1; or
-NOBODY; or, where there is a tie, TIED plus a row of the array ``ties``. That row is
-the head of a linked list: a player, the face of the others, and how many they all are.
-
-A visit credits the leaf's value to the player by which the path enters, and debits
-the one by which it leaves. Players who tie share that equally. If the path enters and
-leaves in one instant, the leaf counts only with all of the first players and none of
-the second, and each gets its Shapley value in that game.
+A *player* is a feature, or a column. One who crosses alone gets the whole step, and
+players who tie on the way to a leaf share the step equally. If the path enters and
+leaves a leaf in one instant, it only *touches* it. That leaf counts with all of the
+first players and none of the second, and each gets its Shapley value in that game. What
+it is worth there is its difference from a leaf in which the path stays, just before
+or just after that instant.
 """
+
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy import uint64
 from numpy.typing import NDArray
+from scipy.special import beta
 
 from ..._types import Array
-from .arrays import Forest
-from .buffers import EVENT_PATH_SHIFT, EVENT_TIME_SHIFT, EXITS, Events, Scratch
+from .arrays import Forest, record
 from .routing import inline
+
+#: Numba makes a float of the sum of an unsigned integer and a plain one.
+ZERO, ONE, TWO = uint64(0), uint64(1), uint64(2)
 
 # Times are counted in ticks, so that crossings tie whatever their rounding errors.
 # Every fraction with a denominator up to 16 is a whole number of ticks, and the
 # irrational offset keeps all other simple fractions off the edges between ticks.
 TICKS, FIRST_TICK = 720_720, 2
 _LAST_TICK = FIRST_TICK + TICKS + (2**0.5 - 1)
-
-TIME_SHIFT = uint64(32)
-FACE, TIED, NOBODY = uint64(2**32 - 1), uint64(2**31), uint64(0)
-#: Numba makes a float of the sum of an unsigned integer and a plain one.
-ZERO, ONE, TWO = uint64(0), uint64(1), uint64(2)
-
-#: Keys that are before and after every crossing, even one at t = 0 or t = 1.
-START, END = uint64(0), uint64(FIRST_TICK + TICKS + 2) << TIME_SHIFT
+#: The ticks before and after every crossing, even one at t = 0 or t = 1.
+START, END = ZERO, uint64(FIRST_TICK + TICKS + 2)
 #: The times of jumps that come before, and after, all other crossings.
 EARLY, LATE = -1 / TICKS, 1 + 1 / TICKS
-NO_KEY = ~uint64(0)
+
+#: Where an event's key holds its time and its path.
+TIME_SHIFT, PATH_SHIFT = uint64(30), uint64(50)
+_CREDIT = record(share="f8", player="u4", leaf="u4")
+
+
+class Events(NamedTuple):
+    """Credits that are kept apart, for a link to weigh each at its own time."""
+
+    #: From the high bits down: the path, as row * m + baseline; the time; and the
+    #: position in these arrays.
+    keys: NDArray[uint64]  # (capacity,)
+    #: The player gets that share, which may be negative, of the leaf's value. Where
+    #: leaves are single numbers, ``share`` is the amount and ``leaf`` its score.
+    credits: NDArray[np.void]  # of _CREDIT
+    #: The number of events, including any for which there was no room.
+    size: NDArray[uint64]  # (1,)
+
+
+def empty_events(capacity: int) -> Events:
+    keys, credits = np.empty(capacity, uint64), np.empty(capacity, _CREDIT)
+    return Events(keys, credits, np.zeros(1, uint64))
+
+
+@lru_cache(maxsize=8)
+def shapley_shares(most: int) -> Array:
+    """At (a, b), the share of each of a players who must be present, and b absent."""
+    a, b = np.ogrid[: most + 2, : most + 2]
+    return beta(np.maximum(a, 1), b + 1)  # (a - 1)! b! / (a + b)!
 
 
 @inline
-def crossing(
-    threshold: float, start: float, end: float, player: uint64, jump: float
-) -> uint64:
-    """The key of a threshold between ``start`` and ``end``; ``jump`` if any is NaN."""
+def crossing(threshold: float, start: float, end: float, jump: float) -> uint64:
+    """The tick of a threshold between ``start`` and ``end``; ``jump`` if any is NaN."""
     remaining = (threshold - end) * TICKS / (start - end)
     remaining = (1 - jump) * TICKS if np.isnan(remaining) else remaining
-    return uint64(np.int64(_LAST_TICK - remaining)) << TIME_SHIFT | player
-
-
-@inline
-def simultaneous(key: uint64, other: uint64) -> np.bool_:
-    return (key ^ other) <= FACE
-
-
-@inline
-def first_player(ties: NDArray[uint64], face: uint64) -> tuple[uint64, uint64]:
-    """The first player of a face, and the face of the others."""
-    if face < TIED:
-        return face, NOBODY
-    return ties[face - TIED, 0], ties[face - TIED, 1]
-
-
-@inline
-def count_players(ties: NDArray[uint64], key: uint64) -> uint64:
-    face = key & FACE
-    return ONE if face < TIED else ties[face - TIED, 2]
-
-
-@inline
-def includes(ties: NDArray[uint64], bound: uint64, key: uint64) -> bool:
-    """Whether the player of ``key`` already crosses at ``bound``, at the same time."""
-    face = bound & FACE if simultaneous(key, bound) else NOBODY
-    while face != NOBODY:
-        player, face = first_player(ties, face)
-        if player == (key & FACE):
-            return True
-    return False
-
-
-@inline
-def tie(ties: NDArray[uint64], slot: uint64, bound: uint64, key: uint64) -> uint64:
-    """``key``, with a list of its player and of any who cross with it at ``bound``."""
-    ties[slot, 0], ties[slot, 1], ties[slot, 2] = key & FACE, NOBODY, ONE
-    if simultaneous(key, bound):
-        ties[slot, 1], ties[slot, 2] = bound & FACE, ONE + count_players(ties, bound)
-    return (key & ~FACE) | (TIED + slot)
+    return uint64(np.int64(_LAST_TICK - remaining))
 
 
 @inline
@@ -98,86 +82,37 @@ def leaf_value(forest: Forest, leaf: uint64, contrast: Array) -> float:
 
 
 @inline
-def credit_visit(
-    scratch: Scratch, entry: uint64, exit: uint64, credit: float, totals: Array
-) -> None:
-    if (entry | exit) & TIED:
-        _credit(scratch.ties, entry, credit * _share(scratch, entry, exit), totals)
-        _credit(scratch.ties, exit, -credit * _share(scratch, exit, entry), totals)
-    else:
-        totals[entry & FACE] += credit
-        totals[exit & FACE] -= credit
-
-
-@inline
-def record_visit(
+def record_step(
     forest: Forest,
-    leaf: uint64,
-    scratch: Scratch,
-    visit: NDArray[uint64],
+    leaves: tuple[uint64, uint64],
     path: uint64,
-    lane: uint64,
-    events: Events,
-) -> None:
-    """A path's visits to a tree come in time order, so most enter as the last one left.
-
-    If a leaf is one number, the two then make one event.
-    """
-    entry, exit, size = visit[0], visit[EXITS], 1.0
-    is_number = forest.values.shape[1] == 1
-    if is_number:
-        size, leaf = forest.values[leaf, 0], uint64(forest.outputs[leaf])
-    share, latest = size * _share(scratch, entry, exit), scratch.latest[lane]
-    if is_number and entry == latest.bound and latest.event < len(events.keys):
-        events.credits[latest.event].share += share
-    else:
-        _record(scratch.ties, entry, path, leaf, share, events)
-    latest.bound, latest.event = NO_KEY if exit & TIED else exit, events.size[0]
-    _record(
-        scratch.ties, exit, path, leaf, -size * _share(scratch, exit, entry), events
-    )
-
-
-@inline
-def _share(scratch: Scratch, bound: uint64, opposite: uint64) -> float:
-    """The share of a leaf for each player at one bound of a visit."""
-    absent = uint64(0)
-    if simultaneous(bound, opposite):
-        absent = count_players(scratch.ties, opposite)
-    return scratch.shares[count_players(scratch.ties, bound), absent]
-
-
-@inline
-def _credit(ties: NDArray[uint64], bound: uint64, credit: float, totals: Array) -> None:
-    face = bound & FACE
-    while face != NOBODY:
-        player, face = first_player(ties, face)
-        totals[player] += credit
-
-
-@inline
-def _record(
-    ties: NDArray[uint64],
-    bound: uint64,
-    path: uint64,
-    leaf: uint64,
+    time: uint64,
+    player: uint64,
     share: float,
     events: Events,
 ) -> None:
-    face = bound & FACE
-    while face != NOBODY:
-        player, face = first_player(ties, face)
-        add_event((bound & ~FACE) | player, path, leaf, share, events)
+    """Record a player's share of the first leaf's difference from the second."""
+    leaf, other = leaves
+    if forest.values.shape[1] == 1:
+        share *= forest.values[leaf, 0] - forest.values[other, 0]
+        add_event(path, time, player, uint64(forest.outputs[leaf]), share, events)
+    else:
+        add_event(path, time, player, leaf, share, events)
+        add_event(path, time, player, other, -share, events)
 
 
 @inline
 def add_event(
-    key: uint64, path: uint64, leaf: uint64, share: float, events: Events
+    path: uint64,
+    time: uint64,
+    player: uint64,
+    leaf: uint64,
+    share: float,
+    events: Events,
 ) -> None:
-    """Append an event for the one player of ``key``."""
     e = events.size[0]
     events.size[0] = e + ONE
     if e < len(events.keys):
-        time = key >> TIME_SHIFT << EVENT_TIME_SHIFT
-        events.keys[e], credit = path << EVENT_PATH_SHIFT | time | e, events.credits[e]
-        credit.share, credit.player, credit.leaf = share, key & FACE, leaf
+        events.keys[e] = path << PATH_SHIFT | time << TIME_SHIFT | e
+        credit = events.credits[e]
+        credit.share, credit.player, credit.leaf = share, player, leaf

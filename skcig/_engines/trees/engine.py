@@ -25,22 +25,12 @@ from .arrays import (
     shared_splits,
     side_by_side,
 )
-from .buffers import (
-    BLOCK,
-    MOST_BLOCKS,
-    Fan,
-    SegmentBlocks,
-    empty_scratch,
-    empty_workspace,
-    in_blocks,
-    in_lanes,
-    lanes_of,
-)
+from .buffers import MOST_BLOCKS, Fan, empty_workspace, in_lanes
 from .credits import EARLY, LATE
 from .linked import crossing_times, sweep_linked, walk_pairs_linked
-from .pairs import walk_pairs
+from .pairs import Pairs, walk_pairs
 from .reading import Reading, Readings
-from .routing import add_leaves
+from .routing import BLOCK, add_leaves
 from .sweep import sweep
 
 #: The numbers, rows times used columns, to hold densely at once.
@@ -116,9 +106,10 @@ class TreeEngine(Engine, Mergeable):
         used, credits = np.unique(self.forest.columns), np.zeros(moves.shape)
         points = self._read(segments.points, layout)
         for some in self._chunks(len(moves)):
-            own, first = objective.take(some), segments.first[some]
+            own = objective.take(some)
             pairs = self._pairs(points, segments, some, own.contrast)
-            credits[some, used] = self._pair_totals(pairs, points, first, own)
+            follows = np.diff(segments.first[some], prepend=-2) == 1
+            credits[some, used] = self._pair_totals(pairs, follows, own)
         slopes = np.divide(credits, moves, out=np.zeros(moves.shape), where=moves != 0)
         # Of a feature's columns, only those that the trees use can have a slope.
         moves = moves[middle] * np.isin(range(moves.shape[1]), used)
@@ -128,8 +119,7 @@ class TreeEngine(Engine, Mergeable):
     def crossings(self, segments: Segments) -> tuple[Indices, Array]:
         points = self._read(segments.points, segments.layout)
         pairs = self._pairs(points, segments, slice(None), np.empty((0, 0)))
-        scratch = empty_scratch(self.forest, len(self.forest.columns))
-        return crossing_times(self.forest, pairs, scratch, len(segments.first))
+        return crossing_times(self.forest, pairs)
 
     def then(self, affine: Affine) -> "TreeEngine":
         return replace(self, forest=mixed(self.forest, affine.matrix, affine.offset))
@@ -163,11 +153,8 @@ class TreeEngine(Engine, Mergeable):
         """
         forest, objective = self.forest, paths.objective
         ends = self._read(paths.rows, paths.layout)
-        n_players = int(players.max(initial=0))
-        # Slot 0 takes the credit of a path's two ends, where no feature crosses.
-        totals = np.zeros(
-            (len(ends), len(paths.weights) if apart else 1, 1 + n_players)
-        )
+        n_kept = len(paths.weights) if apart else 1
+        totals = np.zeros((len(ends), n_kept, players.max(initial=-1) + 1))
         is_held = paths.layout.owners[forest.columns] == held[0]
         trees = np.ones(len(forest.roots), dtype=bool)
         if objective.is_linear and is_held.any():
@@ -194,25 +181,18 @@ class TreeEngine(Engine, Mergeable):
                 sweep_linked(forest, fan, own, objective, self._scores(starts))
             if apart:
                 totals[:, some] = own
-        return totals[:, :, 1:]
+        return totals
 
     def _add_as_segments(self, fan: Fan, objective: Objective, totals: Array) -> None:
         """What ``sweep`` does, more slowly, for a Numba that cannot compile it."""
-        n, starts = len(fan.rows), fan.starts.T.copy()
+        n, players = len(fan.rows), np.array([fan.players, fan.players])
+        none = np.zeros(n, dtype=bool)
         for i, weight in enumerate(fan.weights):
-            first = np.full(n, i)
-            pairs = SegmentBlocks(
-                starts=in_blocks(starts, first),
-                ends=in_blocks(fan.rows, np.arange(n)),
-                lanes=lanes_of(np.ones(n, dtype=bool)),
-                middle=lanes_of(np.zeros(n, dtype=bool)),
-                contrast=fan.contrast,
-                players=np.array([fan.players, fan.players]),
-                flips=fan.flips,
-                jumps=fan.jumps,
-            )
-            credits = self._pair_totals(pairs, starts, first, objective)
-            totals[:, i % totals.shape[1], 1:] += weight * credits
+            starts = np.tile(fan.starts[:, i], (n, 1))
+            rules = fan.contrast, players, fan.flips, fan.jumps
+            pairs = Pairs(starts, fan.rows, none, *rules)
+            credits = self._pair_totals(pairs, none, objective)
+            totals[:, i % totals.shape[1]] += weight * credits
 
     @cached_property
     def _shared(self) -> SharedSplits:
@@ -224,57 +204,36 @@ class TreeEngine(Engine, Mergeable):
 
     def _pairs(
         self, points: Array, segments: Segments, some: slice, contrast: Array
-    ) -> SegmentBlocks:
+    ) -> Pairs:
         """A column is its own player; in the middle, one column plays for its owner."""
         first = segments.first[some]
         used, own = np.unique(self.forest.columns, return_inverse=True)
         _, leaders, owner = np.unique(
             segments.layout.owners[used], return_index=True, return_inverse=True
         )
-        players = 1 + np.array([own, leaders[owner][own]])
-        return SegmentBlocks(
-            starts=in_blocks(points, first),
-            ends=in_blocks(points, first + 1),
-            lanes=lanes_of(np.ones(len(first), dtype=bool)),
-            middle=lanes_of(segments.middle[some]),
+        return Pairs(
+            starts=points[first],
+            ends=points[first + 1],
+            middle=segments.middle[some].copy(),
             contrast=np.array(contrast, np.float64, order="C"),
-            players=players.astype(np.uint64),
+            players=np.array([own, leaders[owner][own]], np.uint64),
             flips=self._flips(segments.layout),
             jumps=np.full(len(own), 0.5),
         )
 
-    def _pair_totals(
-        self, pairs: SegmentBlocks, points: Array, first: Indices, objective: Objective
-    ) -> Array:
-        """The credits on the segments that start at ``points[first]``."""
-        n_players = int(pairs.players.max(initial=0))
-        totals = np.zeros((len(first), 1 + n_players))
-        scratch = empty_scratch(self.forest, n_players)
-
-        def scores_at_starts(chosen: Indices) -> Array:
-            return self._scores(points[first[chosen]])
-
+    def _pair_totals(self, pairs: Pairs, follows: Mask, objective: Objective) -> Array:
+        """``follows`` marks the segments that start where the one before ends."""
+        forest = self.forest
+        totals = np.zeros((len(follows), len(np.unique(pairs.players))))
         if objective.is_linear:
-            walk_pairs(self.forest, pairs, scratch, totals, None)
+            walk_pairs(forest, pairs, totals, None)
         else:
-            follows = np.diff(first, prepend=-2) == 1
-            walk_pairs_linked(
-                self.forest,
-                pairs,
-                scratch,
-                totals,
-                objective,
-                scores_at_starts,
-                follows,
-            )
-        return totals[:, 1:]
+            walk_pairs_linked(forest, pairs, totals, objective, self._scores, follows)
+        return totals
 
     def _players(self, layout: Layout) -> tuple[Indices, Indices]:
-        """The owners of the used columns; and which each column's is, from 1."""
-        owners, players = np.unique(
-            layout.owners[self.forest.columns], return_inverse=True
-        )
-        return owners, players + 1
+        """The owners of the used columns, and which of them each column's is."""
+        return np.unique(layout.owners[self.forest.columns], return_inverse=True)
 
     def _flips(self, layout: Layout) -> Mask:
         columns = self.forest.columns

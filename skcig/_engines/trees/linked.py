@@ -12,32 +12,31 @@ from numpy import uint64
 from numpy.typing import NDArray
 
 from ..._chunks import check_abandoned
-from ..._types import Array, Indices
+from ..._types import Array, Indices, Mask
 from ..objective import Objective, repeated
 from .arrays import Forest, rounding_noise
-from .buffers import (
-    BLOCK,
-    EVENT_PATH_SHIFT,
-    EVENT_TIME_SHIFT,
+from .buffers import Fan, empty_workspace, in_lanes
+from .credits import (
+    FIRST_TICK,
+    ONE,
+    PATH_SHIFT,
+    TICKS,
+    TIME_SHIFT,
     Events,
-    Fan,
-    Scratch,
-    SegmentBlocks,
     empty_events,
-    empty_workspace,
-    in_lanes,
+    leaf_value,
 )
-from .credits import FIRST_TICK, NOBODY, ONE, TICKS, TIED, leaf_value
-from .pairs import walk_pairs
+from .pairs import Pairs, walk_pairs
 from .routing import kernel
 from .sweep import sweep
 
 #: The most events, and the most scores at their instants, to aim for in a chunk.
-CHUNK = 2**19
+CHUNK = 2**18
 MOST_CELLS = 2**22
 
-MOST_PATHS = 2 ** (64 - int(EVENT_PATH_SHIFT))
-POSITION = uint64(2 ** int(EVENT_TIME_SHIFT) - 1)
+MOST_PATHS = 2 ** (64 - int(PATH_SHIFT))
+POSITION = uint64(2 ** int(TIME_SHIFT) - 1)
+NOBODY, TIED = uint64(2**31), uint64(2**31 + 1)
 
 
 class _Instants(NamedTuple):
@@ -95,17 +94,17 @@ def sweep_linked(
 
     objective = objective.take(repeated(n, totals.shape[1]))
     flat = totals.reshape(-1, totals.shape[2])
-    _credit(forest, _record_all(forest, n * m, 1, record), locate, objective, flat)
+    recorded = _record_all(forest, n * m, 4.0 * forest.depth, record)
+    _credit(forest, recorded, locate, objective, flat)
 
 
 def walk_pairs_linked(
     forest: Forest,
-    pairs: SegmentBlocks,
-    scratch: Scratch,
+    pairs: Pairs,
     totals: Array,
     objective: Objective,
-    scores_at_starts: Callable[[Indices], Array],
-    follows: NDArray[np.bool_],
+    scores_at: Callable[[Array], Array],
+    follows: Mask,
 ) -> None:
     """Add the segments' credits to ``totals``.
 
@@ -114,59 +113,57 @@ def walk_pairs_linked(
 
     def locate(paths: Indices) -> _Chunk:
         is_first = np.append(True, ~follows[paths[1:]])
-        origins = scores_at_starts(paths[is_first])
+        origins = scores_at(pairs.starts[paths[is_first]])
         return _Chunk(np.cumsum(is_first) - 1, origins, paths, np.ones(len(paths)))
 
-    recorded = _record_pairs(forest, pairs, scratch, len(follows))
-    _credit(forest, recorded, locate, objective, totals)
+    _credit(forest, _record_pairs(forest, pairs), locate, objective, totals)
 
 
-def crossing_times(
-    forest: Forest, pairs: SegmentBlocks, scratch: Scratch, n_pairs: int
-) -> tuple[Indices, Array]:
+def crossing_times(forest: Forest, pairs: Pairs) -> tuple[Indices, Array]:
     """Each instant at which a segment crosses a split: the segment, and the time."""
     which, times = [], []
-    for paths, events in _record_pairs(forest, pairs, scratch, n_pairs):
-        instants = np.unique(events.keys[: events.size[0]] >> EVENT_TIME_SHIFT)
-        path, tick = np.divmod(instants, 1 << (EVENT_PATH_SHIFT - EVENT_TIME_SHIFT))
+    for paths, events in _record_pairs(forest, pairs):
+        instants = np.unique(events.keys[: events.size[0]] >> TIME_SHIFT)
+        path, tick = np.divmod(instants, 1 << (PATH_SHIFT - TIME_SHIFT))
         which.append(paths[path])
         times.append((tick - float(FIRST_TICK)) / TICKS)
     return np.concatenate(which), np.concatenate(times)
 
 
-def _record_pairs(
-    forest: Forest, pairs: SegmentBlocks, scratch: Scratch, n_pairs: int
-) -> Iterator[tuple[Indices, Events]]:
+def _record_pairs(forest: Forest, pairs: Pairs) -> Iterator[tuple[Indices, Events]]:
     def record(done: int, room: int, events: Events) -> int:
-        blocks = slice(done // BLOCK, (done + room) // BLOCK)
-        fields = ("starts", "ends", "lanes", "middle")
-        part = pairs._replace(**{name: getattr(pairs, name)[blocks] for name in fields})
-        walk_pairs(forest, part, scratch, np.empty((0, 0)), events)
-        return min(len(part.lanes) * BLOCK, n_pairs - done)
+        some, fields = slice(done, done + room), ("starts", "ends", "middle")
+        part = pairs._replace(**{name: getattr(pairs, name)[some] for name in fields})
+        walk_pairs(forest, part, np.empty((0, 0)), events)
+        return len(part.starts)
 
-    return _record_all(forest, n_pairs, BLOCK, record)
+    return _record_all(forest, len(pairs.starts), 1.0, record)
 
 
 def _record_all(
-    forest: Forest, n_paths: int, least: int, record: Callable[[int, int, Events], int]
+    forest: Forest,
+    n_paths: int,
+    guess: float,
+    record: Callable[[int, int, Events], int],
 ) -> Iterator[tuple[Indices, Events]]:
     """Record the paths in order, as many at a time as there is room for.
 
     How many events a path has is known only afterwards, so each chunk is sized by
-    the one before it, and is tried again if it overflows.
+    the one before it, and is tried again if it overflows. The first goes by ``guess``,
+    the events in one tree.
     """
     events = empty_events(max(min(CHUNK, MOST_CELLS // len(forest.intercept)), 1))
-    done, per_path = 0, 4.0 * len(forest.roots) * max(forest.depth, 1) / least
+    done, per_path = 0, max(guess * len(forest.roots), 1.0)
     while done < n_paths:
         check_abandoned()
-        room = int(np.clip(0.7 * len(events.keys) / per_path, least, MOST_PATHS))
+        room = int(np.clip(0.7 * len(events.keys) / per_path, 1, MOST_PATHS))
         events.size[0] = 0
         taken, count = record(done, room, events), int(events.size[0])
         per_path = max(count / taken, per_path / 4, 1.0)
         if count <= len(events.keys):
             yield np.arange(done, done + taken), events
             done += taken
-        elif taken <= least:
+        elif taken == 1:
             events = empty_events(2 * count)
 
 
@@ -223,15 +220,15 @@ def _list_instants(
     for e in range(events.size[0]):
         key = events.keys[e]
         event = events.credits[key & POSITION]
-        if key >> EVENT_PATH_SHIFT != path:
-            before, path, i = path, key >> EVENT_PATH_SHIFT, i + ONE
+        if key >> PATH_SHIFT != path:
+            before, path, i = path, key >> PATH_SHIFT, i + ONE
             goes_on = e > 0 and chunk.run[path] == chunk.run[before]
             start = now if goes_on else chunk.origins[chunk.run[path]]
             for k in range(n_scores):
                 scores[i, k] = now[k] = start[k]
             instants.players[i], instants.stops[i] = NOBODY, e
             instants.rows[i] = row = chunk.row[path]
-        is_new, instant = key >> EVENT_TIME_SHIFT != instant, key >> EVENT_TIME_SHIFT
+        is_new, instant = key >> TIME_SHIFT != instant, key >> TIME_SHIFT
         is_alone = is_new | (player == event.player)
         i, player = i + uint64(is_new), uint64(event.player) if is_alone else TIED
         instants.players[i], instants.stops[i], instants.rows[i] = player, e + ONE, row
@@ -243,7 +240,7 @@ def _list_instants(
                 now[output + k] += event.share * forest.values[event.leaf, k]
         if n_scores == 1:
             scores[i, 0] = now[0]
-        elif e == last or events.keys[e + ONE] >> EVENT_TIME_SHIFT != instant:
+        elif e == last or events.keys[e + ONE] >> TIME_SHIFT != instant:
             for k in range(n_scores):
                 scores[i, k] = now[k]
     # A probability of 0 or 1 must be exact, or its logit is all rounding.
@@ -269,7 +266,7 @@ def _credit_instants(
     for i in range(uint64(len(values))):
         player = instants.players[i]
         if player == NOBODY:
-            path = events.keys[instants.stops[i]] >> EVENT_PATH_SHIFT
+            path = events.keys[instants.stops[i]] >> PATH_SHIFT
             row, weight = uint64(chunk.row[path]), chunk.weights[path]
         elif player == TIED:
             for key in events.keys[instants.stops[i - ONE] : instants.stops[i]]:

@@ -11,6 +11,10 @@ from ..._types import Array
 from ..lanes import lowest_bit
 from .arrays import Forest
 
+#: The most paths in a block: a set of them is the bits of one integer.
+BLOCK = 64
+LANES = uint64(BLOCK)
+
 # The kernels allocate nothing, so they can do without Numba's reference counts,
 # which are atomic and would otherwise cost more than a split does.
 kernel = jit(_nrt=False)

@@ -2,9 +2,8 @@
 
 Most steps cross one split: the fork where the ways to the two leaves part. Crossings
 that tie, or whose rough times are too close to order, give themselves away by a short
-visit to some leaf. That visit and the one before it are timed exactly. A leaf that the
-path only touches, in a tie, counts by its difference from the next leaf in which the
-path stays, and is shared as ``credits`` describes.
+visit to some leaf. That visit and the one before it are timed exactly, and shared as
+``credits`` describes.
 """
 
 from typing import Any
@@ -16,11 +15,8 @@ from ..._types import Array
 from ..lanes import hot_loop, lowest_bit, rarely, spread, store
 from .arrays import Forest
 from .buffers import (
-    BLOCK,
-    LANES,
     MARGIN,
     MOST_TURNS,
-    Events,
     Fan,
     Visits,
     Workspace,
@@ -30,17 +26,17 @@ from .buffers import (
 )
 from .credits import (
     END,
-    FACE,
     ONE,
     START,
     TWO,
     ZERO,
+    Events,
     add_event,
     crossing,
     leaf_value,
-    simultaneous,
+    record_step,
 )
-from .routing import inline, pop
+from .routing import BLOCK, LANES, inline, pop
 
 
 @inline
@@ -95,7 +91,7 @@ def visit_leaf(
             n_near, n_far, stays = _settle(fan, i, visits, work)
             shares = -work.shares[n_far, n_near], work.shares[n_near, n_far]
             for k in range(n_near + n_far):
-                fork = work.forks[work.keys[k] & FACE]
+                fork = work.forks[work.bounds[k, 0]]
                 share = shares[1] if fork.is_near else shares[0]
                 if has_accounts:
                     step = value - progress.values[i]
@@ -108,22 +104,16 @@ def visit_leaf(
 
 
 @inline
-def _key(fork: Any, fan: Fan, i: uint64, face: uint64) -> uint64:
-    start = fan.starts[fork.column, i]
-    return crossing(fork.threshold, start, fork.end, face, fork.jump)
-
-
-@inline
 def _settle(
     fan: Fan, i: uint64, visits: Visits, work: Workspace
 ) -> tuple[uint64, uint64, bool]:
     """Time one path's visit to a leaf exactly, and find who shares the step there.
 
     Returns how many players bring the path in just as it leaves, how many take it out,
-    and whether it stays any time at all. ``work.keys`` then starts with a key for each
-    of those players, whose face is a fork.
+    and whether it stays any time at all. ``work.bounds`` then starts with a fork for
+    each of those players.
     """
-    keys, forks, children = work.keys, work.forks, work.children
+    bounds, forks, children = work.bounds, work.forks, work.children
     block, bit, n = i // LANES, i % LANES, ZERO
     # Only the forks that the path crosses at about the time of its exit can matter.
     earliest = visits.exits.times[i] - 3 * MARGIN
@@ -132,34 +122,33 @@ def _settle(
         # A path that may visit the far child has that fork's time in the near one.
         far, near = children[TWO * k], children[TWO * k + ONE]
         is_close = uint64(near.times[i] - earliest) <= window
-        keys[n] = k
+        bounds[n, 0] = k
         n += uint64(is_close) & far.paths[block] >> bit
 
     entry, exit = START, END
     for k in range(n):
-        fork = forks[keys[k]]
-        keys[k] = key = _key(fork, fan, i, keys[k])
-        is_near = -uint64(fork.is_near)
-        entry, exit = max(entry, key & is_near), min(exit, key | is_near)
-    stays = not simultaneous(entry, exit)
-    if stays and entry > exit:
+        fork = forks[bounds[k, 0]]
+        start, is_near = fan.starts[fork.column, i], -uint64(fork.is_near)
+        bounds[k, 1] = time = crossing(fork.threshold, start, fork.end, fork.jump)
+        entry, exit = max(entry, time & is_near), min(exit, time | is_near)
+    if entry > exit:
         return ZERO, ZERO, False
 
     n_tied = n_near = ZERO
     for k in range(n):
-        if not simultaneous(keys[k], exit):
+        if bounds[k, 1] != exit:
             continue
-        fork = forks[keys[k] & FACE]
+        fork = forks[bounds[k, 0]]
         for earlier in range(n_tied):
-            other = forks[keys[earlier] & FACE]
+            other = forks[bounds[earlier, 0]]
             if other.player == fork.player:
                 if other.is_near != fork.is_near:  # nobody is both present and absent
                     return ZERO, ZERO, False
                 break
         else:
-            keys[n_tied] = keys[k]
+            bounds[n_tied, 0] = bounds[k, 0]
             n_tied, n_near = n_tied + ONE, n_near + uint64(fork.is_near)
-    return n_near, n_tied - n_near, stays
+    return n_near, n_tied - n_near, bool(entry < exit)
 
 
 @inline
@@ -175,14 +164,9 @@ def _record(
     events: Events,
 ) -> None:
     """Record the fork's share of the difference between this leaf and the next."""
-    key = _key(fork, fan, i, uint64(fork.player))
-    path = row * uint64(len(fan.weights)) + i
-    if forest.values.shape[1] == 1:
-        step = forest.values[leaf, 0] - progress.values[i]
-        add_event(key, path, uint64(forest.outputs[leaf]), share * step, events)
-    else:
-        add_event(key, path, leaf, share, events)
-        add_event(key, path, progress.leaves[i], -share, events)
+    time = crossing(fork.threshold, fan.starts[fork.column, i], fork.end, fork.jump)
+    path, leaves = row * uint64(len(fan.weights)) + i, (leaf, progress.leaves[i])
+    record_step(forest, leaves, path, time, uint64(fork.player), share, events)
 
 
 @hot_loop
@@ -215,10 +199,8 @@ def record_accounts(
         if not work.is_used[account]:
             continue
         work.is_used[account] = False
-        node, output = (
-            forest.nodes[fan.shared.nodes[account]],
-            fan.shared.outputs[account],
-        )
+        node = forest.nodes[fan.shared.nodes[account]]
+        output = uint64(fan.shared.outputs[account])
         column, threshold = uint64(node.column), node.threshold
         credits, starts = work.credits[start_of(account, work) :], fan.starts[column]
         end = np.nan if fan.flips[column] else fan.rows[row, column]
@@ -228,7 +210,7 @@ def record_accounts(
             while crossed:
                 i, crossed = pop(crossed)
                 i += block * LANES
-                key = crossing(threshold, starts[i], end, player, jump)
+                time = crossing(threshold, starts[i], end, jump)
                 path = row * uint64(len(fan.weights)) + i
-                add_event(key, path, uint64(output), credits[i], events)
+                add_event(path, time, player, output, credits[i], events)
                 credits[i] = 0

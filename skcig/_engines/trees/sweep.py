@@ -22,10 +22,8 @@ from ..lanes import maximum, minimum, narrow, rarely, store, where
 from .arrays import Forest
 from .buffers import (
     GROUP,
-    LANES,
     MARGIN,
     MOST_TURNS,
-    Events,
     Fan,
     Visits,
     Workspace,
@@ -33,8 +31,8 @@ from .buffers import (
     n_blocks,
     start_of,
 )
-from .credits import ONE, TWO, ZERO
-from .routing import goes_left, inline, kernel, set_going_left
+from .credits import ONE, TWO, ZERO, Events
+from .routing import LANES, goes_left, inline, kernel, set_going_left
 from .steps import add_accounts, record_accounts, visit_leaf
 
 # Rough times run from _START to _START + _SPAN, well within a path's entry and exit.
@@ -52,7 +50,7 @@ def sweep(
     """Send the paths of the fan through the trees.
 
     If ``events`` is None, add the weighted credits to ``totals``, of shape
-    (n, 1, 1 + players), or (n, m, 1 + players) to keep the baselines apart.
+    (n, 1, players), or (n, m, players) to keep the baselines apart.
     Otherwise record them as events.
     """
     _start(fan, work)

@@ -16,7 +16,6 @@ from .._reference import (
     NeutralWeights,
     Support,
     auto_quantile,
-    kernel_weights,
     mass_support,
     near_weights,
     neutral_weights,
@@ -124,7 +123,7 @@ def plain_weights(
 ) -> Array:
     """The kernel's weights, without the projection that makes them neutral."""
     gaps = _kernel_gaps(population, readout, neutral)
-    return kernel_weights(gaps, population.frequencies, quantile)
+    return near_weights(gaps, population.frequencies, quantile).weights
 
 
 def _kernel_gaps(population: Population, readout: Readout, neutral: Array) -> Array:

@@ -4,9 +4,9 @@ Arrays come in and arrays go out; nothing here sees a model. A row's *gap* is it
 output minus the neutral value. Equation numbers are those of Hentschel (2026).
 """
 
-from .adaptive import SampledAttributions, adaptive_attributions
+from .adaptive import adaptive_attributions
 from .herding import LARGEST_HERD, Likeness, herded_support, herder
-from .kernel import auto_quantile, kernel_weights
+from .kernel import auto_quantile
 from .neutrality import (
     NeutralityWarning,
     NeutralWeights,
@@ -29,7 +29,6 @@ __all__ = [
     "Likeness",
     "NeutralWeights",
     "NeutralityWarning",
-    "SampledAttributions",
     "Support",
     "UnreachableError",
     "adaptive_attributions",
@@ -37,7 +36,6 @@ __all__ = [
     "full_support",
     "herded_support",
     "herder",
-    "kernel_weights",
     "mass_support",
     "near_weights",
     "neutral_subset",

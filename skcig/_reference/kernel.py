@@ -14,13 +14,6 @@ def auto_quantile(n: float) -> float:
     return 0.55 * max(n, 1.0) ** -0.2
 
 
-def kernel_weights(kernel_gaps: Array, frequencies: Array, quantile: float) -> Array:
-    """The weights of eq. 19, which are close to neutral but not exactly so."""
-    distances = np.linalg.norm(kernel_gaps, axis=1)
-    bandwidth = select_bandwidth(distances, frequencies, quantile)
-    return gaussian_weights(distances, frequencies, bandwidth)
-
-
 def select_bandwidth(distances: Array, frequencies: Array, quantile: float) -> float:
     """The quantile of the distances, as if each row were repeated by its frequency."""
     distances, weights = distances[frequencies > 0], frequencies[frequencies > 0]

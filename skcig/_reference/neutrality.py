@@ -129,7 +129,7 @@ def neutral_weights(
 def near_weights(
     kernel_gaps: Array, frequencies: Array, quantile: float
 ) -> NeutralWeights:
-    """The kernel's weights as they are, to be made neutral in one output at a time."""
+    """The weights of eq. 19, which are close to neutral but not exactly so."""
     distances, present = np.linalg.norm(kernel_gaps, axis=1), frequencies > 0
     sample = _Distances(distances[present], kernel_gaps[present], frequencies[present])
     bandwidth = select_bandwidth(sample.distances, sample.frequencies, quantile)

@@ -11,8 +11,8 @@ from skcig._reference import (
     auto_quantile,
     full_support,
     herded_support,
-    kernel_weights,
     mass_support,
+    near_weights,
     neutral_weights,
 )
 
@@ -98,7 +98,7 @@ def test_weights_equal_the_closed_form_when_none_is_negative():
     assert expected.min() > 0
 
     found = solve(gaps, 0.5)
-    assert_allclose(kernel_weights(gaps[:, None], np.ones(500), 0.5), prior)
+    assert_allclose(near_weights(gaps[:, None], np.ones(500), 0.5).weights, prior)
     assert_allclose(found.weights, expected)
     assert found.bandwidth == bandwidth
     assert found.effective_size == pytest.approx(1 / (expected @ expected))

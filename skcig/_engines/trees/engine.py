@@ -36,8 +36,8 @@ from .sweep import sweep
 #: The numbers, rows times used columns, to hold densely at once.
 CHUNK = 2**18
 # Rows times nodes in one call of a kernel, which Ctrl-C cannot end: about a second.
-_WORK = 2**24
-# Each shared split takes an account of 2 kB.
+_WORK = 2**23
+# Each shared split takes an account of up to 4 kB.
 _MOST_SHARED = 2**13
 
 
@@ -63,17 +63,14 @@ class TreeEngine(Engine, Mergeable):
     def estimate(self, paths: Paths) -> Estimate:
         layout, n = paths.layout, paths.rows.shape[0]
         owners, players = self._players(layout)
+        parts = (self._totals(paths.of_rows(i), players)[:, 0] for i in self._chunks(n))
         if issparse(paths.rows):
-            parts = [
-                sparse.csr_array(self._totals(paths.of_rows(rows), players)[:, 0])
-                for rows in self._chunks(n)
-            ]
-            used = sparse.vstack(parts, format="csr")
+            used = sparse.vstack([*map(sparse.csr_array, parts)], format="csr")
             entries = used.data, owners[used.indices], used.indptr
             return Estimate(sparse.csr_array(entries, (n, layout.n_features)))
         values = np.zeros((n, layout.n_features))
-        for rows in self._chunks(n):
-            values[rows, owners] = self._totals(paths.of_rows(rows), players)[:, 0]
+        for rows, part in zip(self._chunks(n), parts):
+            values[rows, owners] = part
         return Estimate(values)
 
     def per_path(self, paths: Paths) -> Array:
@@ -245,8 +242,7 @@ class TreeEngine(Engine, Mergeable):
         for some in slices(len(paths.weights), int(BLOCK * n_blocks)):
             starts = self._read(paths.baselines[some], paths.layout)
             # Neighbours in the busiest column go the same way, so more blocks are idle.
-            keys = starts[:, self._busiest].sum(axis=1)
-            order = np.argsort(keys, kind="stable")
+            order = np.argsort(starts[:, self._busiest].sum(axis=1), kind="stable")
             yield some.start + order, starts[order]
 
     @cached_property

@@ -31,7 +31,7 @@ from .routing import kernel
 from .sweep import sweep
 
 #: The most events, and the most scores at their instants, to aim for in a chunk.
-CHUNK = 2**18
+CHUNK = 2**19
 MOST_CELLS = 2**22
 
 MOST_PATHS = 2 ** (64 - int(PATH_SHIFT))

@@ -8,10 +8,12 @@ from skcig._reference import (
     features,
     herded_support,
     mass_support,
+    neutral_subset,
     neutral_weights,
     thin,
     thinned_size,
 )
+from skcig._reference.projection import project
 
 
 def reference(outputs, quantile=0.3):
@@ -65,6 +67,15 @@ def test_thinning_to_the_size_for_some_noise_adds_about_that(table, noise):
     added = np.bincount(thinned.rows, thinned.weights, len(weights)) - weights
     assert noise / 2 < added @ added < 2 * noise
     assert thinned_size(np.full(64, 1 / 64), noise) == 64
+
+
+@pytest.mark.parametrize("shift", [0.1, 1.0])
+def test_reweighting_for_a_class_is_the_projection(shift):
+    weights, gaps = np.full(200, 1 / 200), np.random.default_rng(0).normal(size=200)
+    found = neutral_subset(weights, gaps + shift)
+    expected = project(weights, gaps[:, None] + shift)
+    assert_allclose(np.bincount(found.rows, found.weights, 200), expected, atol=1e-14)
+    assert expected.all() == (shift < 1)
 
 
 def test_a_small_support_is_returned_whole(table):

@@ -122,6 +122,6 @@ def _difference(part: Part, final: Final, own: Array, real: Any) -> str:
         )
     return (
         f"the {part.name} engine's copy of the model differs from the model by up to "
-        f"{np.abs(own - real).max():.3g} on training rows: a setting, or a subclass, "
+        f"{np.abs(own - real).max():.3g} on the rows of fit: a setting, or a subclass, "
         "changes how it predicts"
     )

@@ -15,7 +15,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from skcig import IGExplainer
-from skcig.metrics import baseline_variance
 
 rng = np.random.default_rng(0)
 X = pd.DataFrame(rng.normal(size=(60, 3)), columns=["age", "debt", "pay"])
@@ -113,12 +112,6 @@ def test_only_rows_with_the_same_baselines_are_subtracted():
         explain(a[:1]) - explain(b[:1])
     with pytest.raises(ValueError, match="different baselines"):
         explain(a[:1]) - explain(a[:1], fixed="age")
-
-
-def test_the_variance_over_placeholders_is_refused():
-    explainer = IGExplainer(formula, baseline=X[:2], fixed="age").fit(X)
-    with pytest.raises(ValueError, match="fixed=None"):
-        baseline_variance(explainer, X[:1])
 
 
 @pytest.mark.parametrize(

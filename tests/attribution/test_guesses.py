@@ -147,7 +147,8 @@ class Capped(DecisionTreeRegressor):
 
 def test_a_subclass_that_differs_only_at_the_baseline():
     model = Capped(max_depth=2).fit(X3, X3[:, 0])
-    values = between(model, X3, [1.9, 1, 9], [1.9, 1, 1])
+    with pytest.warns(UserWarning, match="The black box is used"):
+        values = between(model, X3, [1.9, 1, 9], [1.9, 1, 1])
     assert_allclose(
         values, [0, 0, model.predict(np.array([[1.9, 1, 1]]))[0] / 2], atol=1e-9
     )

@@ -136,7 +136,8 @@ def warn_of_residuals(route: Route, result: Attributions) -> None:
     advice = "Pass engine='blackbox', which only calls the model."
     if part.engine.takes_steps:
         has_black_box = not route.model.library.takes_texts
-        advice = "Raise n_steps" + ", or pass engine='blackbox'" * has_black_box + "."
+        advice = "Raise n_steps" if route.settings.n_steps else "Lower tol"
+        advice += ", or pass engine='blackbox'" * has_black_box + "."
     elif part.engine.is_sampled or part.is_black_box:
         advice = (
             "The model's output for a row may depend on the other rows, on the index, "

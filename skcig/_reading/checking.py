@@ -22,7 +22,7 @@ from .parts import Part, Stage, kind_of
 # caught, and given to the black box, when they are explained.
 _MOST_MISSED = 0.05
 
-_KINKS = "its gradient jumps, so its paths are integrated in about 100 steps"
+_STOPS = "its gradient jumps or is expensive, so its paths are refined only to tol"
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,9 +82,9 @@ def checked(part: Part, final: Final, X: Any) -> Part:
     for option in options:
         missed = disagreements(option, points, layout, real, np.ptp(real)).mean()
         if missed <= (0 if is_leaf or altered else _MOST_MISSED):
-            has_kinks = is_leaf and getattr(part.engine, "has_kinks", False)
+            stops = is_leaf and getattr(part.engine, "stops_at_tol", False)
             takes_steps = is_leaf and part.engine.takes_steps
-            stage = final.stage(part.name, _KINKS * has_kinks, takes_steps=takes_steps)
+            stage = final.stage(part.name, _STOPS * stops, takes_steps=takes_steps)
             stages = (stage, *part.stages)
             return replace(option, stages=stages, is_guess=part.is_guess or altered)
     raise UnsupportedModelError(_difference(part, final, own, real))

@@ -29,7 +29,6 @@ MOVED = {
     (1, "vote"): "a vote was a black box, and now each member has its own path",
     (2, "vote"): "its tree's jumps shared segments with other changes",
     (3, "vote"): "its tree's jumps shared segments with other changes",
-    (4, "vote"): "its tree's jumps shared segments with other changes",
     (3, "ratings"): "a multinomial logit was a black box, and is now exact",
 }
 

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from .._inputs import Schema, as_table
+from .._inputs.labels import displaced
 from .._model.library import Library, is_altered
 from .._model.pieces import Chain, Columnwise, Description
 from .._model.predictor import Call, Predictor, last_column
@@ -45,7 +46,11 @@ class Booster(Library, ABC):
 
     def feature_names(self, schema: Schema) -> Sequence[str] | None:
         names = self.stored_names()
-        return None if are_made_up(names, self.name_prefix) else list(names)
+        # A frame whose labels are 0, 1, ... has them too, and perhaps in another order.
+        labels = list(map(str, getattr(schema.template, "columns", ())))
+        is_turned = set(names) <= set(labels) and displaced(names, labels)
+        is_nameless = are_made_up(names, self.name_prefix) and not is_turned
+        return None if is_nameless else list(names)
 
     def n_features(self) -> int | None:
         return getattr(self.model, "n_features_in_", None) or None

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, softmax
 from sklearn.linear_model import Ridge
 
+from skcig import IGExplainer
 from skcig._inputs import Schema
 from skcig._libraries.boosters import Booster
 from skcig._model.library import library_of
@@ -95,3 +96,17 @@ def test_a_subclass_is_a_booster_and_a_namesake_is_not():
     assert isinstance(library_of(Mine()), Booster)
     for other in (type("Booster", (), {})(), Ridge()):
         assert not isinstance(library_of(other), Booster)
+
+
+@pytest.mark.parametrize("library", ["xgboost", "catboost"])
+def test_integer_labels_in_another_order_are_matched(library):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 3)))
+    model = xgboost.XGBRegressor(n_estimators=5)
+    if library == "catboost":
+        model = catboost.CatBoostRegressor(5, depth=2, **QUIET)
+    model.fit(frame, 3 * frame[0] + frame[1])
+    expected = IGExplainer(model).fit(frame).transform(frame)
+    turned = frame[[2, 0, 1]]
+    explainer = IGExplainer(model).fit(turned)
+    assert explainer.engine_ == "trees"
+    assert_allclose(explainer.transform(turned), expected[:, [2, 0, 1]])

@@ -21,7 +21,7 @@ from .base import (
     Segments,
 )
 from .errors import integrate
-from .links import Affine, runs
+from .links import Affine, is_separable, runs
 from .objective import Objective, repeated
 
 # Under a rough link of several scores, which itself cuts each step into 16 pieces.
@@ -75,6 +75,7 @@ class LinearEngine(Engine, Mergeable):
 
     def cuts(self, objective: Objective) -> Cuts:
         is_exact = self.coef.shape[1] == 1 or objective.is_smooth
+        is_exact = is_exact or is_separable(objective.link)
         return Cuts.NONE if is_exact else Cuts.COUPLING
 
     @property

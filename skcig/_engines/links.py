@@ -348,6 +348,14 @@ def links_in(link: ScoreLink) -> tuple[ScoreLink, ...]:
     return link.links if isinstance(link, Series) else (link,)
 
 
+def is_separable(link: ScoreLink) -> bool:
+    """Whether it sums functions of one score each, so that their secants are exact."""
+    first, *rest = links_in(link) or [IDENTITY]
+    is_by_score = isinstance(first, Blocks) and set(first.widths) == {1}
+    is_by_score |= isinstance(first, Elementwise)
+    return is_by_score and all(isinstance(later, Affine) for later in rest)
+
+
 def series(*links: ScoreLink) -> ScoreLink:
     """The simplest link that applies these in turn."""
     flat: list[ScoreLink] = []

@@ -138,11 +138,26 @@ def test_linear_models_under_isotonic_curves():
     )
 
 
+def test_the_mean_of_isotonic_curves_is_exact():
+    model = CalibratedClassifierCV(LogisticRegression(), method="isotonic", cv=3)
+    moves, exact = ROWS[:, None] - BASELINES, 0
+    for fold in model.fit(X, TWO).calibrated_classifiers_:
+        coef, score = fold.estimator.coef_[0], fold.estimator.decision_function
+        ends, starts = (
+            fold.calibrators[0].predict(score(Z)) for Z in (ROWS, BASELINES)
+        )
+        secants = (ends[:, None] - starts) / (moves @ coef)
+        exact += (secants[..., None] * moves * coef).mean(axis=1) / 3
+    explanation = explain(model)
+    assert explanation.std_errors is None
+    assert_allclose(explanation.values, exact, atol=1e-12)
+
+
 def test_linear_models_have_the_same_errors_on_sparse_rows():
     data = np.where(X > 1.5, X, 0)
     model = CalibratedClassifierCV(LogisticRegression(), method="isotonic", cv=3)
-    full = explain(model.fit(data, TWO), data)
-    stored = explain(model, sparse.csr_array(data))
+    full = explain(model.fit(data, TWO), data, output="logit")
+    stored = explain(model, sparse.csr_array(data), output="logit")
     assert_allclose(stored.values.toarray(), full.values, atol=1e-9)
     assert_allclose(stored.std_errors.toarray(), full.std_errors, atol=1e-9)
 

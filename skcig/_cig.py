@@ -320,11 +320,15 @@ class CIGExplainer(PathExplainer):
         self, fit: Neutrality, n_references: int, units: Array | None
     ) -> Choice:
         herding = Herding(self._route, fit, n_references, self._is_by_class, units)
+        for_target = replace(herding, target=self._own_class)
         free = self._route.needs_only_the_mean and not self._schema.is_sparse
         if self.support == "mass":
-            return herding.measured(fit.heaviest(self.support_mass))
+            return for_target.measured(fit.heaviest(self.support_mass))
         if self.support == "auto" and not free:
-            return herding.herded(self.n_baselines)
+            choice = herding.herded(self.n_baselines)
+            # Of several classes, a rare one is served less well than the usual ones.
+            differs = self._own_class is not None and self._route.readout.n_scores > 2
+            return for_target.measured(choice.support) if differs else choice
         return herding.unmeasured(
             herding.full, np.nan if self.support == "adaptive" else 0.0
         )

@@ -82,6 +82,8 @@ class Herding:
     n_references: int = 1
     by_class: bool = False
     units: Array | None = None
+    #: The class to measure on. Never to choose by, or the support would depend on it.
+    target: int | None = None
     _yardsticks: dict[int, tuple[Array, float]] = field(
         default_factory=dict, init=False
     )
@@ -240,9 +242,10 @@ class Herding:
         baselines = replace(population.take(support.rows), frequencies=support.weights)
         route = self.route.with_categories_of(baselines.table)
         rows = route.locate(take_rows(population.table, self._probes[probes]))
-        # The explainer's own target would make the support depend on it.
         targets = np.arange(len(rows.scores)) % readout.n_scores
-        if isinstance(readout, Classification):
+        if self.target is not None:
+            targets = np.full(len(targets), self.target)
+        elif isinstance(readout, Classification):
             targets = readout.predicted(rows.scores.astype(np.float64))
         integrator = Integrator.of(route, baselines, centre=self.centre, condense=False)
         objective = readout.objective(targets, None)

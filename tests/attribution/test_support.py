@@ -144,3 +144,15 @@ def test_the_support_stops_at_tol():
     for tol in (0.005, 0.02, 0.08):
         values = CIGExplainer(model, tol=tol).fit(X).transform(rows)
         assert 0.4 < np.linalg.norm(values - full) / np.linalg.norm(full) / tol < 1.25
+
+
+def test_the_error_is_measured_on_the_class_that_is_explained():
+    X = np.random.default_rng(0).normal(size=(400, 4))
+    signal = X[:, 0] * X[:, 1] + X[:, 2]
+    y = np.digitize(signal, np.quantile(signal, [0.3, 0.6, 0.96]))
+    model = LGBMClassifier(n_estimators=20, num_leaves=6, verbose=-1).fit(X, y)
+    usual, rare = (CIGExplainer(model, target=k).fit(X) for k in (None, 3))
+    assert_allclose(rare.baselines_, usual.baselines_)
+    exact = CIGExplainer(model, target=3, support="full").fit(X).transform(X)
+    error = np.linalg.norm(rare.transform(X) - exact) / np.linalg.norm(exact)
+    assert rare.diagnostics_["support_error"].item() == pytest.approx(error, rel=0.25)

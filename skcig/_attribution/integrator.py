@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .._engines.base import Estimate, Paths
 from .._engines.objective import Objective
+from .._engines.paths import Estimate, Paths
 from .._inputs import dense
 from .._reference import adaptive_attributions, neutral_subset
 from .._storage import record

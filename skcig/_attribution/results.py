@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .._engines.base import Estimate
 from .._engines.errors import squared_norms
+from .._engines.paths import Estimate
 from .._inputs import dense
 from .._types import Array, Indices, Matrix, Table, issparse
 

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from .._chunks import rows_per_chunk, slices
-from .._engines.base import Cuts, Estimate, Layout, Paths
+from .._engines.base import Cuts
 from .._engines.composed.beside import Linked
 from .._engines.linear import LinearEngine
 from .._engines.objective import Objective
+from .._engines.paths import Estimate, Layout, Paths
 from .._inputs import dense, missing_columns, take_rows
 from .._inputs.mixing import stack_rows
 from .._model.fitted import FittedModel

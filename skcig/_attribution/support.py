@@ -12,8 +12,8 @@ import numpy as np
 from scipy import sparse
 
 from .._chunks import rows_per_chunk, slices
-from .._engines.base import Paths
 from .._engines.objective import Objective
+from .._engines.paths import Paths
 from .._inputs import dense, take_rows
 from .._model.readouts import Classification, Regression
 from .._reference import (

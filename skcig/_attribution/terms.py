@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .._engines.base import Estimate, Layout
+from .._engines.paths import Estimate, Layout
 from .._explanation._mixed import MixedTable
 from .._explanation._view import DATA
 from .._explanation._words import with_hashed_words

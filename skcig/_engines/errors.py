@@ -18,7 +18,7 @@ from scipy import sparse
 
 from .._inputs import dense
 from .._types import Array, Indices, Mask, Matrix, issparse
-from .base import Estimate, PathBatch, Paths
+from .paths import Estimate, PathBatch, Paths
 
 _SHARE_CHECKED, _FEWEST_CHECKED = 1 / 8, 4
 # The second look repeats some of the error, and a sample tends to miss the worst path.

@@ -9,20 +9,11 @@ from scipy import sparse
 from .._chunks import rows_per_chunk, slices
 from .._inputs import dense
 from .._types import Array, Matrix, issparse
-from .base import (
-    Cuts,
-    Engine,
-    Estimate,
-    Layout,
-    Member,
-    Mergeable,
-    PathBatch,
-    Paths,
-    Segments,
-)
+from .base import Cuts, Engine, Member, Mergeable
 from .errors import integrate
 from .links import Affine, is_separable, runs
 from .objective import Objective, repeated
+from .paths import Estimate, Layout, PathBatch, Paths, Segments
 
 # Under a rough link of several scores, which itself cuts each step into 16 pieces.
 _STEPS = 4

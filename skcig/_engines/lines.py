@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from .._types import Array, Indices, Mask, Matrix, Sparse, issparse
-from .base import Layout, differs
+from .paths import Layout, differs
 
 #: A feature that jumps this close to t = ½ is taken to jump together with the flips.
 WINDOW = 2.0**-13

@@ -9,9 +9,10 @@ import numpy as np
 from .._chunks import count_work, expect_work, slices
 from .._inputs import dense
 from .._types import Array, Matrix
-from .base import Engine, Estimate, Layout, PathBatch, Paths, Segments
+from .base import Engine
 from .errors import integrate, usual_walks
 from .objective import Objective
+from .paths import Estimate, Layout, PathBatch, Paths, Segments
 from .quadrature import Integrand, Pullback, integrate_fixed, integrate_smooth
 from .tolerance import Goal, integrate_by_halving
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._types import Array, Indices, Mask
-from .base import Layout, Paths
+from .paths import Layout, Paths
 from .quadrature import Integrand
 
 _FIRST_STEPS = 8

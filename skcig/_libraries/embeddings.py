@@ -15,8 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._chunks import rows_per_batch, slices
-from .._engines.base import Engine, Layout, UnsupportedModelError
+from .._engines.base import Engine, UnsupportedModelError
 from .._engines.links import runs
+from .._engines.paths import Layout
 from .._inputs import Bundle
 from .._model.columnwise import Lineage
 from .._model.pieces import Columnwise

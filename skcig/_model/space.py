@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .._engines.base import Layout, Levels
 from .._engines.links import runs
+from .._engines.paths import Layout, Levels
 from .._inputs import Encoding, as_table, dense
 from .._types import Mask, Matrix, issparse
 from .anatomy import run_steps

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from .._engines.base import Layout, UnsupportedModelError
+from .._engines.base import UnsupportedModelError
 from .._engines.links import Affine, Elementwise, Softmax
+from .._engines.paths import Layout
 from .._inputs import as_table, dtypes_of
 from .._model.library import Library, is_altered
 from .._model.outputs import as_scores

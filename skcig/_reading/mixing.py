@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .._engines.base import Layout, Levels, differs
 from .._engines.composed.steps import MIXED, Step, recoded
+from .._engines.paths import Layout, Levels, differs
 from .._inputs import Encoding, as_table, dense, own_copy, take_columns
 from .._types import Array, Indices, Mask
 

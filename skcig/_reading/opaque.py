@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from .._engines.base import Layout
 from .._engines.blackbox import BlackBoxEngine
+from .._engines.paths import Layout
 from .._inputs import Encoding, own_copy
 from .._inputs.classes import class_positions
 from .._model import pieces

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from .._engines.base import Cuts, Engine, Layout, Levels, Member
+from .._engines.base import Cuts, Engine, Member
 from .._engines.blackbox import BlackBoxEngine
 from .._engines.composed import build as compose
 from .._engines.composed.chain import Joint
 from .._engines.composed.steps import MIXED, Step
 from .._engines.links import ScoreLink
+from .._engines.paths import Layout, Levels
 from .._inputs import Encoding, dense
 from .._model.columnwise import Lineage
 from .._model.pipelines import width

@@ -8,7 +8,7 @@ from .._attribution.context import members
 from .._attribution.integrator import Integrator
 from .._attribution.targets import Targets
 from .._chunks import rows_per_chunk, slices
-from .._engines.base import Paths
+from .._engines.paths import Paths
 from .._inputs import take_rows
 from .._path_explainer import PathExplainer
 from .._types import Array

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from skcig._engines.base import Layout, Paths
 from skcig._engines.links import IDENTITY
 from skcig._engines.objective import Objective
+from skcig._engines.paths import Layout, Paths
 
 
 def uneven_weights(m):

@@ -14,10 +14,10 @@ from sklearn.ensemble import GradientBoostingRegressor
 from sklearn.tree import DecisionTreeRegressor
 
 from skcig import IGExplainer
-from skcig._engines.base import Layout, Paths
 from skcig._engines.blackbox import BlackBoxEngine, calls, engine
 from skcig._engines.links import IDENTITY, Elementwise, Softmax
 from skcig._engines.objective import Objective
+from skcig._engines.paths import Layout, Paths
 from tests import oracles
 from tests.engines.smooth import values_of
 

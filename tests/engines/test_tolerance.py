@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 from numpy.testing import assert_allclose
 
-from skcig._engines.base import Layout, Paths
 from skcig._engines.blackbox import BlackBoxEngine
 from skcig._engines.objective import Objective
+from skcig._engines.paths import Layout, Paths
 from tests.reading.data import X, error
 
 ROWS, BASELINES, WEIGHTS = X[:12], X[-16:], np.full(16, 1 / 16)

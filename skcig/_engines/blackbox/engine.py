@@ -14,11 +14,12 @@ from scipy import sparse
 
 from ..._chunks import slices
 from ..._types import Array, Indices, Matrix, issparse
-from ..base import Engine, Estimate, Layout, PathBatch, Paths, Segments
+from ..base import Engine
 from ..draws import Keys, derive, uniform
 from ..errors import integrate, integrate_pairs
 from ..lines import Lines, ramps
 from ..objective import Objective
+from ..paths import Estimate, Layout, PathBatch, Paths, Segments
 from .calls import ModelOnLines
 from .ends import corrections
 from .shapley import Credits, Players, count_coalitions, staircase

@@ -16,9 +16,9 @@ from scipy.special import comb
 
 from ..._chunks import slices
 from ..._types import Array, Indices, Mask
-from ..base import differs
 from ..draws import derive, permutations
 from ..lines import Lines, ramps
+from ..paths import differs
 from .calls import ModelOnLines, Request
 from .steps import Steps, Trips
 

@@ -9,19 +9,10 @@ import pandas as pd
 
 from ..._inputs import dense
 from ..._types import Array, Indices, Mask, Matrix
-from ..base import (
-    Cuts,
-    Engine,
-    Estimate,
-    Layout,
-    Levels,
-    Member,
-    Paths,
-    Segments,
-    as_mergeable,
-)
+from ..base import Cuts, Engine, Member, as_mergeable
 from ..links import ScoreLink, links_in, runs
 from ..objective import Objective
+from ..paths import Estimate, Layout, Levels, Paths, Segments
 from .segments import Composed, Roughness, bends_of, entangled_by, roughness_of
 from .steps import Transformer, transform
 

@@ -14,9 +14,10 @@ from operator import or_
 import numpy as np
 
 from ..._types import Array
-from ..base import Cuts, Engine, Layout, Member, Segments, as_mergeable
+from ..base import Cuts, Engine, Member, as_mergeable
 from ..links import IDENTITY, Affine, Blocks, ScoreLink, links_in, runs, series
 from ..objective import Objective
+from ..paths import Layout, Segments
 from .beside import BesideEngine, Linked
 from .chain import ChainEngine, Joint
 from .steps import MIXED

@@ -7,21 +7,12 @@ import numpy as np
 from ..._chunks import rows_per_chunk, slices
 from ..._inputs import dense
 from ..._types import Array, Indices, Mask, Matrix
-from ..base import (
-    Cuts,
-    Engine,
-    Estimate,
-    Layout,
-    Levels,
-    Mergeable,
-    Paths,
-    Segments,
-    as_mergeable,
-)
+from ..base import Cuts, Engine, Mergeable, as_mergeable
 from ..blackbox import BlackBoxEngine
 from ..errors import excess_over
 from ..lines import Lines
 from ..objective import Objective, repeated
+from ..paths import Estimate, Layout, Levels, Paths, Segments
 from .beside import PLAIN, takes_quadrature
 from .segments import Composed, Roughness, bends_of, entangled_by, roughness_of
 from .steps import MIXED, Transformer, transform

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..._types import Array, Indices, Mask
-from ..base import differs
+from ..paths import differs
 
 # The share of the path by which inputs are put ahead, to see how much sooner they jump.
 # The search reaches sinh(5) = 74 such leads each way, and is finest near 0.

@@ -13,11 +13,12 @@ import numpy as np
 from ..._chunks import slices
 from ..._inputs import dense
 from ..._types import Array, Indices, Mask, Matrix
-from ..base import Cuts, Engine, Estimate, Layout, PathBatch, Paths, Segments
+from ..base import Cuts, Engine
 from ..draws import Keys, derive, uniform
 from ..errors import integrate, integrate_pairs
 from ..lines import WINDOW, Knots, Lines
 from ..objective import Objective
+from ..paths import Estimate, Layout, PathBatch, Paths, Segments
 
 # The paths' errors are nearly independent, so a baseline of weight w gets
 # _STEPS * sqrt(w) segments to start with: 12, if it is one of 64.

@@ -15,9 +15,10 @@ import pandas as pd
 from ..._chunks import slices
 from ..._inputs import dense
 from ..._types import Array, Indices, Mask, Matrix
-from ..base import Engine, Estimate, Layout, Levels, Paths, Segments, differs
+from ..base import Engine
 from ..lines import Lines
 from ..objective import Objective
+from ..paths import Estimate, Layout, Levels, Paths, Segments, differs
 from .corners import Corners, orders_disagree
 from .segments import Composed, Roughness
 

@@ -13,9 +13,10 @@ from scipy import sparse
 from ..._chunks import slices
 from ..._inputs import dense
 from ..._types import Array, Matrix, Sparse, issparse
-from ..base import Estimate, Mergeable, Paths
+from ..base import Mergeable
 from ..links import Affine
 from ..objective import Objective
+from ..paths import Estimate, Paths
 from ..quadrature import Pullback
 from ..smooth import SmoothEngine
 from .integrals import in_pairs, to_rows

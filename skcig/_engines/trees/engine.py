@@ -9,12 +9,13 @@ from scipy import sparse
 
 from ..._chunks import slices
 from ..._types import Array, Indices, Mask, Matrix, Sparse, issparse
-from ..base import Engine, Estimate, Layout, Member, Mergeable, Paths, Segments
+from ..base import Engine, Member, Mergeable
 from ..composed.segments import by_segments
 from ..errors import integrate_pairs
 from ..lanes import has_lanes
 from ..links import Affine
 from ..objective import Objective
+from ..paths import Estimate, Layout, Paths, Segments
 from .arrays import (
     UNSHARED,
     Forest,

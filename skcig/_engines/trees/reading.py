@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ..._inputs import Schema
 from ..._types import Array, Indices, Mask, Matrix, issparse
-from ..base import Levels
+from ..paths import Levels
 
 #: Maps the values of a column, none of them missing, to the model's own codes.
 Coder = Callable[[NDArray[Any]], Any]

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 
 from ..._chunks import slices
-from ..._engines.base import Engine, Layout, UnsupportedModelError
+from ..._engines.base import Engine, UnsupportedModelError
+from ..._engines.paths import Layout
 from ..._reading.parts import Part
 from ..._types import Array, Mask
 from ..batches import INPUT_ERRORS, flat_rows, is_whole

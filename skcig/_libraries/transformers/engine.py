@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._engines.base import Estimate, Layout, Paths
 from ..._engines.objective import Objective
+from ..._engines.paths import Estimate, Layout, Paths
 from ..._engines.quadrature import Integrand, Pullback
 from ..._model.library import WordEngine
 from ..._types import Array, Mask

@@ -26,7 +26,7 @@ from treeig import TreeIG
 from xgboost import XGBRegressor
 
 from skcig import IGExplainer
-from skcig._engines.base import Layout
+from skcig._engines.paths import Layout
 from skcig._engines.trees import engine, linked
 from skcig._model.library import library_of
 from tests.oracles import shapley, staircase

@@ -45,23 +45,15 @@ class Response:
 
 @dataclass(frozen=True, eq=False)
 class Masking:
-    """What replaces a masked value, and how many features are masked at each step.
-
-    Attributes
-    ----------
-    response : Response
-    background : table or None
-        Each masked value is that feature's in a random one of these rows. With None
-        it is drawn from N(0, 1).
-    n_steps : int
-        The most steps from no features to all of them.
-    rng : Generator
-        Consumed row by row, so that the draws do not depend on chunking.
-    """
+    """What replaces a masked value, and how many features are masked at each step."""
 
     response: Response
+    #: Each masked value is that feature's in a random one of these rows. With None it
+    #: is drawn from N(0, 1).
     background: Table | None
+    #: The most steps from no features to all of them.
     n_steps: int
+    #: Consumed row by row, so that the draws do not depend on chunking.
     rng: np.random.Generator
 
     @property

@@ -32,39 +32,25 @@ _N_CHECKED_BASELINES = 512  # where a trusted library's link is all there is to 
 @record("reference")
 @dataclass(frozen=True, eq=False)
 class Reference:
-    """What is kept about the baselines, beside the explainer's public attributes.
-
-    Attributes
-    ----------
-    context : Context
-    groups : ndarray of shape (n_baselines,)
-        The group of the context that each baseline serves.
-    scores : ndarray of shape (n_baselines, K)
-    neutral : list of ndarray
-        Each group's neutral value, as it was asked for.
-    moved : list of bool
-        Whether it had to move.
-    sampling : Sampling or None
-    errors : ndarray of shape (n_groups, d) or None
-        The root mean square error that each group's support causes in each feature.
-    centres : ndarray of shape (n_groups, K) or None
-        If the supports are neutral in one class at a time, each group's neutral value
-        on the constrained scale.
-    units : ndarray of shape (K,) or None
-        For a regressor of several outputs, the spread of each. ``errors`` count these.
-    own : OwnBaselines or None
-        What of a baseline comes from the row, if anything does.
-    """
+    """What is kept about the baselines, beside the explainer's public attributes."""
 
     context: Context
-    groups: Indices
-    scores: Array
+    #: The group of the context that each baseline serves.
+    groups: Indices  # (n_baselines,)
+    scores: Array  # (n_baselines, K)
+    #: Each group's neutral value, as it was asked for.
     neutral: list[Array]
+    #: Whether it had to move.
     moved: list[bool]
     sampling: Sampling | None = None
-    errors: Array | None = None
-    centres: Array | None = None
-    units: Array | None = None
+    #: The root mean square error that each group's support causes in each feature.
+    errors: Array | None = None  # (n_groups, d)
+    #: If the supports are neutral in one class at a time, each group's neutral value on
+    #: the constrained scale.
+    centres: Array | None = None  # (n_groups, K)
+    #: For a regressor of several outputs, the spread of each. ``errors`` count these.
+    units: Array | None = None  # (K,)
+    #: What of a baseline comes from the row, if anything does.
     own: OwnBaselines | None = None
 
 

@@ -36,29 +36,20 @@ class Sampling:
 
 @dataclass(frozen=True, eq=False)
 class Integrator:
-    """A route, and a reference as its points.
-
-    Attributes
-    ----------
-    route : Route
-    baselines : Population
-        Whose frequencies are their weights.
-    points, weights
-        What the paths start from: the baselines, or else their mean.
-    mean_scores, largest_score
-        Of the baselines. Rounding is in proportion to the size of the largest.
-    centre : ndarray of shape (K,) or None
-        If the baselines are to be made neutral in one class at a time, the neutral
-        value on the constrained scale.
-    """
+    """A route, and a reference as its points."""
 
     route: Route
+    #: Whose frequencies are their weights.
     baselines: Population
+    #: What the paths start from: the baselines, or else their mean.
     points: Matrix
     weights: Array
+    #: Of the baselines. Rounding is in proportion to the size of the largest.
     mean_scores: Array
     largest_score: float
-    centre: Array | None = None
+    #: If the baselines are to be made neutral in one class at a time, the neutral value
+    #: on the constrained scale.
+    centre: Array | None = None  # (K,)
 
     @classmethod
     def of(

@@ -61,25 +61,16 @@ class Route:
     """Runs one reading of a model on tables. Nothing else calls its engine.
 
     It holds no state that a call changes.
-
-    Attributes
-    ----------
-    model : FittedModel
-    settings : Settings
-    readout : Readout
-    part : Part
-        The engine and its space, as the readers gave them.
-    layout : Layout
-        Of the points, whose owners are the table's columns.
-    spread : float
-        Of the scores of the sample.
     """
 
     model: FittedModel
     settings: Settings
     readout: Readout
+    #: The engine and its space, as the readers gave them.
     part: Part
+    #: Of the points, whose owners are the table's columns.
     layout: Layout
+    #: Of the scores of the sample.
     spread: float
 
     @classmethod

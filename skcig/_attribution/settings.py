@@ -10,37 +10,25 @@ from .._types import Mask, Table
 @record("settings")
 @dataclass(frozen=True, eq=False)
 class Settings:
-    """All that decides how a model is read, so that it is read alike after loading.
+    """All that decides how a model is read, so that it is read alike after loading."""
 
-    Attributes
-    ----------
-    categorical : ndarray of bool
-        The input columns that the user, or their dtype, makes discrete.
-    output, engine, n_steps, seed, tol
-        From the explainer's parameters.
-    smoothing : float
-        The share of the uniform distribution in the probabilities.
-    floors : sequence of float
-        Where probabilities are clipped, for each output; empty if they are not.
-    guesses : bool
-        See :class:`Assembler`.
-    counterexamples : table or None
-        Training rows that refuted a guess, and so join the sample.
-    was_read : bool
-        Whether ``fit`` found an engine, so that its loss after loading can be told.
-    expand : sequence of int
-        The text columns that are explained term by term.
-    """
-
+    #: The input columns that the user, or their dtype, makes discrete.
     categorical: Mask
+    #: From the explainer's parameters.
     output: str = "auto"
     engine: str = "auto"
     n_steps: int | None = None
     seed: int = 0
+    #: The share of the uniform distribution in the probabilities.
     smoothing: float = 0.0
+    #: Where probabilities are clipped, for each output; empty if they are not.
     floors: tuple[float, ...] = ()
+    #: See :class:`Assembler`.
     guesses: bool = True
+    #: Training rows that refuted a guess, and so join the sample.
     counterexamples: Table | None = None
+    #: Whether ``fit`` found an engine, so that its loss after loading can be told.
     was_read: bool = False
     tol: float = 0.02
+    #: The text columns that are explained term by term.
     expand: Sequence[int] = ()

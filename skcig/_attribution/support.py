@@ -49,23 +49,15 @@ _MANY_CLASSES = 20
 
 @dataclass(frozen=True, eq=False)
 class Choice:
-    """Baselines, among the rows of a :class:`Neutrality`.
+    """Baselines, among the rows of a :class:`Neutrality`."""
 
-    Attributes
-    ----------
-    support : Support
-        Spare rows have weight 0.
-    error : float
-        The distance from the full reference's attributions, as a share of their size.
-    feature_errors : ndarray of shape (d,)
-        Its root mean square for each feature.
-    doubt : float
-        The standard error of ``error``, as a share of it.
-    """
-
+    #: Spare rows have weight 0.
     support: Support
+    #: The distance from the full reference's attributions, as a share of their size.
     error: float
-    feature_errors: Array
+    #: Its root mean square for each feature.
+    feature_errors: Array  # (d,)
+    #: The standard error of ``error``, as a share of it.
     doubt: float = 0.0
 
 

@@ -26,20 +26,13 @@ _PREDICTED = -1
 
 @dataclass(frozen=True, eq=False)
 class Targets:
-    """What is explained for each row.
+    """What is explained for each row."""
 
-    Attributes
-    ----------
-    chosen : ndarray of shape (n,)
-        A position among the classes; for a classifier with several outputs, among the
-        classes of them all; or among a regressor's outputs.
-    rivals : ndarray of shape (n,) or None
-    output : int or None
-        For a classifier with several outputs, the one that is explained.
-    """
-
-    chosen: Indices
-    rivals: Indices | None = None
+    #: A position among the classes; for a classifier with several outputs, among the
+    #: classes of them all; or among a regressor's outputs.
+    chosen: Indices  # (n,)
+    rivals: Indices | None = None  # (n,)
+    #: For a classifier with several outputs, the one that is explained.
     output: int | None = None
 
     @classmethod

@@ -15,21 +15,14 @@ from .neutral import Neutrality, Population
 @record("training")
 @dataclass(frozen=True, eq=False)
 class TrainingOutputs:
-    """One number a row: its output, or with several its distance from neutral.
+    """One number a row: its output, or with several its distance from neutral."""
 
-    Attributes
-    ----------
-    position, frequency, group : ndarray of shape (n_rows,)
-    centres : ndarray of shape (n_groups,)
-        The position of each group's neutral value.
-    reached : list of ndarray
-        Those values, on the natural scale.
-    """
-
-    position: Array
-    frequency: Array
-    group: Indices
-    centres: Array
+    position: Array  # (n_rows,)
+    frequency: Array  # (n_rows,)
+    group: Indices  # (n_rows,)
+    #: The position of each group's neutral value.
+    centres: Array  # (n_groups,)
+    #: Those values, on the natural scale.
     reached: list[Array]
 
     @classmethod

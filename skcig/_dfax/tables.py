@@ -13,26 +13,17 @@ from .._types import Table
 @record("densities")
 @dataclass(frozen=True, eq=False)
 class Tables:
-    """The stored state of a fitted explainer.
+    """The stored state of a fitted explainer."""
 
-    Attributes
-    ----------
-    profile : dict
-        The tables, as ``Profile.to_state`` gives them.
-    background : table or None
-        Rows whose values ``score`` masks with.
-    checked : bool
-        Whether the classes have been checked since rows were last added.
-    mean : float or None
-        A regressor's mean prediction; None for a classifier.
-    output : int or None
-        The one that was tabulated, of a regressor with several outputs.
-    """
-
+    #: The tables, as ``Profile.to_state`` gives them.
     profile: dict[str, Any]
+    #: Rows whose values ``score`` masks with.
     background: Table | None = None
+    #: Whether the classes have been checked since rows were last added.
     checked: bool = False
+    #: A regressor's mean prediction; None for a classifier.
     mean: float | None = None
+    #: The one that was tabulated, of a regressor with several outputs.
     output: int | None = None
 
     def to_store(self, check_rows: Table) -> "Tables":

@@ -20,25 +20,16 @@ _NARROWEST, _INSIDE = 2.0**-30, 2.0**-12
 
 @dataclass(frozen=True, eq=False)
 class Goal:
-    """When the paths of an integrand are good enough. They come row after row.
+    """When the paths of an integrand are good enough. They come row after row."""
 
-    Attributes
-    ----------
-    weights : ndarray of shape (m,)
-        Those of each row's paths.
-    layout : Layout
-    tol : float
-        The error allowed in a row, as a share of its norm.
-    incomplete : float
-        The residual allowed in a row, as a share of its attributions' total size.
-    rounding : float
-        The model's own, as a share of its output.
-    """
-
-    weights: Array
+    #: Those of each row's paths.
+    weights: Array  # (m,)
     layout: Layout
+    #: The error allowed in a row, as a share of its norm.
     tol: float
+    #: The residual allowed in a row, as a share of its attributions' total size.
     incomplete: float
+    #: The model's own, as a share of its output.
     rounding: float
 
     def first_steps(self, usual: int) -> int:

@@ -32,20 +32,13 @@ def check_size(n_rows: int, n_features: int, n_lines: int) -> None:
 @record("lines")
 @dataclass(frozen=True, eq=False)
 class NamedLines:
-    """The matrices of n rows, or of a single row without that axis.
+    """The matrices of n rows, or of a single row without that axis."""
 
-    Attributes
-    ----------
-    named : ndarray of shape (k,)
-        The positions of the named features, in increasing order.
-    cells : ndarray of shape (n, k, d)
-        Their lines.
-    diagonal : ndarray of shape (n, d)
-    """
-
-    named: Indices
-    cells: Array
-    diagonal: Array
+    #: The positions of the named features, in increasing order.
+    named: Indices  # (k,)
+    #: Their lines.
+    cells: Array  # (n, k, d)
+    diagonal: Array  # (n, d)
 
     @classmethod
     def whole(cls, matrices: Array) -> "NamedLines":

@@ -24,25 +24,16 @@ _MASKS = ("attention_mask", "token_type_ids", "position_ids")
 @record("bundle")
 @dataclass(frozen=True, eq=False)
 class Bundle:
-    """The form of a tuple or dict of inputs, whose cells lie side by side in a table.
+    """The form of a tuple or dict of inputs, whose cells lie side by side."""
 
-    Attributes
-    ----------
-    keys : list or None
-        Those of a dict; None for a tuple.
-    shapes : list of tuple
-        The shape of one row of each input.
-    dtypes : list of str
-    fixed : sequence of int
-        The inputs that never move along a path, and so need no gradient.
-    padding : Padding or None
-        If one of those is an attention mask, the tokens that stay with it.
-    """
-
+    #: Those of a dict; None for a tuple.
     keys: list[Any] | None
+    #: The shape of one row of each input.
     shapes: list[tuple[int, ...]]
     dtypes: list[str]
+    #: The inputs that never move along a path, and so need no gradient.
     fixed: Sequence[int] = ()
+    #: If one of those is an attention mask, the tokens that stay with it.
     padding: Padding | None = None
 
     @classmethod

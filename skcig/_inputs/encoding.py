@@ -20,16 +20,11 @@ class Encoding:
     """Numbers stand for themselves, and any other value for its position in a list.
 
     A missing value is NaN in either kind of column.
-
-    Attributes
-    ----------
-    schema : Schema
-        The form of the tables that are encoded.
-    levels : dict of int to Index
-        For each column that does not hold numbers, the values seen so far.
     """
 
+    #: The form of the tables that are encoded.
     schema: Schema
+    #: For each column that does not hold numbers, the values seen so far.
     levels: Mapping[int, pd.Index]
 
     @classmethod

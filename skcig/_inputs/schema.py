@@ -34,38 +34,25 @@ from .tables import (
 @record("schema")
 @dataclass(frozen=True, eq=False)
 class Schema:
-    """The container, columns and dtypes of a table.
+    """The container, columns and dtypes of a table."""
 
-    Attributes
-    ----------
-    template : table
-        The table without its rows.
-    row_shape : tuple of int
-        The shape of one row: ``()`` for a document, several axes for an image.
-    polars : bool
-        Whether the data came as a polars frame, and so goes to the model as one.
-    none_columns : list
-        The text columns in which a missing value is None rather than NaN.
-    held : dict
-        For each column whose dtype was changed in reading, the casts that undo that.
-    needs_original_dtypes : bool
-        Whether the model needs them undone.
-    finite : bool
-        Whether infinity is refused. A step inside a model may make one.
-    bundle : Bundle or None
-        If X was a tuple or dict of inputs, how they lie in the table.
-    tensors : bool
-        Whether X came as a torch tensor.
-    """
-
+    #: The table without its rows.
     template: Any
+    #: The shape of one row: ``()`` for a document, several axes for an image.
     row_shape: tuple[int, ...]
+    #: Whether the data came as a polars frame, and so goes to the model as one.
     polars: bool = False
+    #: The text columns in which a missing value is None rather than NaN.
     none_columns: list[Any] = field(default_factory=list)
+    #: For each column whose dtype was changed in reading, the casts that undo that.
     held: dict[int, list[str]] = field(default_factory=dict)
+    #: Whether the model needs them undone.
     needs_original_dtypes: bool = False
+    #: Whether infinity is refused. A step inside a model may make one.
     finite: bool = True
+    #: If X was a tuple or dict of inputs, how they lie in the table.
     bundle: Bundle | None = None
+    #: Whether X came as a torch tensor.
     tensors: bool = False
 
     @classmethod

@@ -64,43 +64,28 @@ N = TypeVar("N", bound=Watched)
 
 @dataclass(frozen=True, eq=False)
 class Lookup:
-    """One call of an embedding, each of whose codes comes from one column.
+    """One call of an embedding, each of whose codes comes from one column."""
 
-    Attributes
-    ----------
-    axis : int
-        The axis of the codes along which the rows lie.
-    owners : ndarray
-        The column behind each of a row's codes.
-    size : int
-        The length of a vector.
-    """
-
+    #: The axis of the codes along which the rows lie.
     axis: int
+    #: The column behind each of a row's codes.
     owners: Indices
+    #: The length of a vector.
     size: int
 
 
 @dataclass(frozen=True, eq=False)
 class Embedding(Generic[N]):
-    """Turns rows into points, and gives a model the vectors of any point.
-
-    Attributes
-    ----------
-    network : Watched
-    lookups : dict of int to Lookup
-        By their place among the model's calls of embeddings.
-    free : ndarray
-        The columns that start a point, as they are. The vectors follow. Those of fixed
-        inputs are among them, so that each point brings its own mask or length.
-    anchor : ndarray of shape (p,)
-        A row whose values the model is given in the other columns.
-    """
+    """Turns rows into points, and gives a model the vectors of any point."""
 
     network: N
+    #: By their place among the model's calls of embeddings.
     lookups: dict[int, Lookup]
+    #: The columns that start a point, as they are. The vectors follow. Those of fixed
+    #: inputs are among them, so that each point brings its own mask or length.
     free: Indices
-    anchor: Array
+    #: A row whose values the model is given in the other columns.
+    anchor: Array  # (p,)
 
     @cached_property
     def owners(self) -> Indices:

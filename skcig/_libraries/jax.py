@@ -126,29 +126,20 @@ class Jax(Library):
 
 @dataclass(frozen=True, eq=False)
 class Traced:
-    """A network that JAX can trace, and so differentiate.
+    """A network that JAX can trace, and so differentiate."""
 
-    Attributes
-    ----------
-    function : callable
-        Of an array with rows of ``row_shape``, and then of the ``weights``.
-    call : callable
-        The real model's output for such an array.
-    bundle, integers, row_shape, dtype
-        The form of its input.
-    weights : callable
-        Gives the arguments that would else be copied into the code for each batch size.
-    lookups : callable or None
-        The context in which a hook gives the vectors of its embeddings, if it has any.
-    """
-
+    #: Of an array with rows of ``row_shape``, and then of the ``weights``.
     function: Callable[..., Any]
+    #: The real model's output for such an array.
     call: Callable[[Any], NDArray[Any]]
+    #: The form of its input.
     bundle: Bundle
     integers: Mask
     row_shape: tuple[int, ...]
     dtype: Any
+    #: Gives the arguments that would else be copied into the code for each batch size.
     weights: Callable[[], Sequence[Any]] = tuple
+    #: The context in which a hook gives the vectors of its embeddings, if it has any.
     lookups: Callable[[Hook], AbstractContextManager[Any]] | None = None
 
     def __call__(self, X: Any) -> NDArray[Any]:

@@ -21,48 +21,31 @@ from .vectorizers import Vocabulary, anatomy_of, text_anatomy
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Validated input.
+    """Validated input."""
 
-    Attributes
-    ----------
-    table : table
-        The 2-D table of features.
-    documents : ndarray or None
-        The raw texts.
-    single : bool
-        Whether the user passed one row rather than a table of one row.
-    names : ndarray or None
-        Those of the table's columns, where they depend on the rows, as words do.
-    given : object
-        The rows as the user passed them, for their labels.
-    """
-
+    #: The 2-D table of features.
     table: Table
+    #: The raw texts.
     documents: NDArray[np.object_] | None = None
+    #: Whether the user passed one row rather than a table of one row.
     single: bool = False
+    #: Those of the table's columns, where they depend on the rows, as words do.
     names: NDArray[np.object_] | None = None
+    #: The rows as the user passed them, for their labels.
     given: Any = None
 
 
 @record("features")
 @dataclass(frozen=True, eq=False)
 class Features:
-    """What ``fit`` learned of the table of features.
-
-    Attributes
-    ----------
-    schema : Schema
-    sample : table
-        Some of its rows, on which the model is inspected.
-    n_text_steps : int
-        How many of the model's steps turn documents into that table.
-    levels : dict of int to list of str
-        The texts seen in each column.
-    """
+    """What ``fit`` learned of the table of features."""
 
     schema: Schema
+    #: Some of its rows, on which the model is inspected.
     sample: Table
+    #: How many of the model's steps turn documents into that table.
     n_text_steps: int = 0
+    #: The texts seen in each column.
     levels: dict[int, list[str]] = field(default_factory=dict)
 
     @classmethod

@@ -107,23 +107,15 @@ class WordEngine(SmoothEngine):
 
 @dataclass(frozen=True, eq=False)
 class Words:
-    """One text, as a model of words reads it.
+    """One text, as a model of words reads it."""
 
-    Attributes
-    ----------
-    spans : ndarray of shape (n_words, 3)
-        Each word's side of a pair, and its start and end there, even if it is cut off.
-    engine : WordEngine
-    scores, outputs : ndarray of shape (1, K)
-        The real model's scores, and what the user's own call makes of them.
-    cut_at : int or None
-        The number of tokens that the model reads, if that is not all of them.
-    """
-
-    spans: Indices
+    #: Each word's side of a pair, and its start and end there, even if it is cut off.
+    spans: Indices  # (n_words, 3)
     engine: WordEngine
-    scores: Array
-    outputs: Array | None
+    #: The real model's scores, and what the user's own call makes of them.
+    scores: Array  # (1, K)
+    outputs: Array | None  # (1, K)
+    #: The number of tokens that the model reads, if that is not all of them.
     cut_at: int | None = None
 
 

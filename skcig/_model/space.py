@@ -22,25 +22,16 @@ AS_FLOAT = Columnwise(lambda X: as_table(X).astype(np.float64))
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """The columns that one member of a model is given, after its column-wise steps.
-
-    Attributes
-    ----------
-    steps : tuple
-    lineage : Lineage
-        From the input of the steps to these columns.
-    encoding : Encoding
-        The meaning of the numbers that stand for them.
-    encoded : ndarray of bool
-        Those that the member takes as categories, though they may hold numbers.
-    interpolates : bool
-        Whether the member has gradients, so that none of its columns flips.
-    """
+    """The columns that one member of a model is given, after its column-wise steps."""
 
     steps: tuple[Any, ...]
+    #: From the input of the steps to these columns.
     lineage: Lineage
+    #: The meaning of the numbers that stand for them.
     encoding: Encoding
+    #: Those that the member takes as categories, though they may hold numbers.
     encoded: Mask
+    #: Whether the member has gradients, so that none of its columns flips.
     interpolates: bool = False
 
     @classmethod

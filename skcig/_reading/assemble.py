@@ -61,19 +61,13 @@ _AS_ARRAY = Columnwise(_as_array)
 
 @dataclass(frozen=True)
 class Assembler:
-    """How to read one model.
+    """How to read one model."""
 
-    Attributes
-    ----------
-    engine : str
-        The explainer's parameter. Its readers come first; "blackbox" takes the model
-        as one, after its column-wise steps.
-    guesses : bool
-        Whether a step of an unknown class counts as column-wise, or affine, if it
-        looks so.
-    """
-
+    #: The explainer's parameter. Its readers come first; "blackbox" takes the model as
+    #: one, after its column-wise steps.
     engine: str = "auto"
+    #: Whether a step of an unknown class counts as column-wise, or affine, if it looks
+    #: so.
     guesses: bool = True
 
     def describe(self, piece: Any, X: Any, name: str) -> Part:

@@ -54,32 +54,20 @@ def stages_of(
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """An engine, on the points that ``space`` makes of the part's input.
-
-    Attributes
-    ----------
-    engine : Engine
-    space : Space
-    sources : ndarray of shape (n_scores,)
-        The column of a point that each score passes on, or MIXED.
-    name : str
-        For ``engine_``.
-    stages : tuple of Stage
-    is_guess : bool
-        Whether something in it was inferred, and must be checked on other rows.
-    can_be_certain : bool
-        Whether, as probabilities, its scores can be exactly 0 or 1.
-    precision : float
-        The machine epsilon of the least precise step that the engine stands in for.
-    """
+    """An engine, on the points that ``space`` makes of the part's input."""
 
     engine: Engine
     space: Space
-    sources: Indices
+    #: The column of a point that each score passes on, or MIXED.
+    sources: Indices  # (n_scores,)
+    #: For ``engine_``.
     name: str
     stages: tuple[Stage, ...] = ()
+    #: Whether something in it was inferred, and must be checked on other rows.
     is_guess: bool = False
+    #: Whether, as probabilities, its scores can be exactly 0 or 1.
     can_be_certain: bool = True
+    #: The machine epsilon of the least precise step that the engine stands in for.
     precision: float = 0.0
 
     @classmethod

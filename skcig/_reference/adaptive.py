@@ -24,23 +24,15 @@ BATCH_CELLS = 2**22
 
 @dataclass(frozen=True, eq=False)
 class SampledAttributions:
-    """Attributions, with the cost and the precision of each row.
+    """Attributions, with the cost and the precision of each row."""
 
-    Attributes
-    ----------
-    values : ndarray of shape (n, d)
-    std_errors : ndarray of shape (n, d)
-        0 for a row that took the full support.
-    n_draws : ndarray of shape (n,)
-        The sample size, or the size of the support for a row that took all of it.
-    n_paths : ndarray of shape (n,)
-        The paths integrated: a baseline that is drawn twice counts once.
-    """
-
-    values: Array
-    std_errors: Array
-    n_draws: Indices
-    n_paths: Indices
+    values: Array  # (n, d)
+    #: 0 for a row that took the full support.
+    std_errors: Array  # (n, d)
+    #: The sample size, or the size of the support for a row that took all of it.
+    n_draws: Indices  # (n,)
+    #: The paths integrated: a baseline that is drawn twice counts once.
+    n_paths: Indices  # (n,)
 
 
 def adaptive_attributions(

@@ -44,25 +44,17 @@ PENALTY = 1e4
 
 @dataclass(frozen=True, eq=False)
 class Likeness:
-    """What makes rows alike as baselines.
+    """What makes rows alike as baselines."""
 
-    Attributes
-    ----------
-    points : callable
-        Maps increasing positions to those rows' features: an array, which may hold
-        NaN, or a CSR matrix. It is never asked for more than a bounded sample.
-    coded : bool ndarray of shape (n_features,), default=None
-        The columns that hold category codes, which are compared by equality.
-    attributions : callable, default=None
-        Maps increasing positions to a vector for each row, whose weighted mean the
-        support should keep.
-    n_candidates : int
-        The most rows to choose a herd from.
-    """
-
+    #: Maps increasing positions to those rows' features: an array, which may hold NaN,
+    #: or a CSR matrix. It is never asked for more than a bounded sample.
     points: Callable[[Indices], Matrix]
-    coded: Mask | None = None
+    #: The columns that hold category codes, which are compared by equality.
+    coded: Mask | None = None  # (n_features,)
+    #: Maps increasing positions to a vector for each row, whose weighted mean the
+    #: support should keep.
     attributions: Callable[[Indices], Array] | None = None
+    #: The most rows to choose a herd from.
     n_candidates: int = MOST_CANDIDATES
 
 

@@ -38,26 +38,17 @@ class UnreachableError(ValueError):
 
 @dataclass(frozen=True, eq=False)
 class NeutralWeights:
-    """An exactly neutral distribution over the rows.
+    """An exactly neutral distribution over the rows."""
 
-    Attributes
-    ----------
-    weights : ndarray of shape (n,)
-        Non-negative, with sum 1.
-    bandwidth : float
-        The kernel's bandwidth, after any widening.
-    effective_size : float
-    locality : float
-        The weighted mean distance from neutral over the plain one.
-    moved : float
-        The fraction of the way that the neutral value went toward the mean output.
-        The weights neutralise ``gaps - moved * mean(gaps)``.
-    """
-
-    weights: Array
+    #: Non-negative, with sum 1.
+    weights: Array  # (n,)
+    #: The kernel's bandwidth, after any widening.
     bandwidth: float
     effective_size: float
+    #: The weighted mean distance from neutral over the plain one.
     locality: float
+    #: The fraction of the way that the neutral value went toward the mean output. The
+    #: weights neutralise ``gaps - moved * mean(gaps)``.
     moved: float = 0.0
 
 

@@ -11,18 +11,12 @@ from .projection import project
 
 @dataclass(frozen=True, eq=False)
 class Support:
-    """Baselines, as positions among the rows that were weighted.
+    """Baselines, as positions among the rows that were weighted."""
 
-    Attributes
-    ----------
-    rows : ndarray of shape (m,)
-        Increasing positions.
-    weights : ndarray of shape (m,)
-        Positive, with sum 1.
-    """
-
-    rows: Indices
-    weights: Array
+    #: Increasing positions.
+    rows: Indices  # (m,)
+    #: Positive, with sum 1.
+    weights: Array  # (m,)
 
     def subset(self, part: "Support") -> "Support":
         """``part``, whose positions count this support's rows, in the original ones."""

@@ -35,34 +35,22 @@ class OutputError(TypeError):
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """How to call a model that takes tensors. Called on an array, it returns one.
-
-    Attributes
-    ----------
-    model : module or callable
-    holder : module
-        All the modules that the model is known to run.
-    bundle : Bundle
-        Its inputs, of which there may be just one.
-    floats : torch.dtype
-        That of its floats.
-    dtypes : tuple of torch.dtype
-        That in which it takes each input.
-    spreads : bool
-        Whether each input is an argument, or their tuple or dict is the only one.
-    select : key, index, callable or None
-        The explainer's parameter.
-    before_link : bool
-        Whether the output is taken from before the model's last sigmoid or softmax.
-    """
+    """How to call a model that takes tensors. Called on an array, it returns one."""
 
     model: Any
+    #: All the modules that the model is known to run.
     holder: Any
+    #: Its inputs, of which there may be just one.
     bundle: Bundle
+    #: That of its floats.
     floats: Any
+    #: That in which it takes each input.
     dtypes: tuple[Any, ...]
+    #: Whether each input is an argument, or their tuple or dict is the only one.
     spreads: bool = True
+    #: The explainer's parameter.
     select: Any = None
+    #: Whether the output is taken from before the model's last sigmoid or softmax.
     before_link: bool = False
 
     @classmethod

@@ -29,25 +29,16 @@ _TOKEN_SIZE = 128  # the cells of a table that take as much room as a token
 
 @dataclass(frozen=True, eq=False)
 class TokenEngine(WordEngine):
-    """The vectors are linear in the words' shares, so the path is straight in both.
-
-    Attributes
-    ----------
-    network : TextNetwork
-    blend : callable
-    inputs : list of Tokens
-        The texts are one input of the network; in zero-shot, one for each label.
-    rounding : float
-    needed : ndarray of bool, or None
-        The scores that are explained. No other label's input is run.
-    """
+    """The vectors are linear in the words' shares, so the path is straight in both."""
 
     name = "torch"
 
     network: TextNetwork
     blend: Blend
+    #: The texts are one input of the network; in zero-shot, one for each label.
     inputs: Sequence[Tokens]
     rounding: float = 0.0
+    #: The scores that are explained. No other label's input is run.
     needed: Mask | None = None
 
     @property

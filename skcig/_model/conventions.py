@@ -6,10 +6,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.special import expit, softmax
 from sklearn.base import BaseEstimator, ClusterMixin, RegressorMixin, is_regressor
 
 from .._inputs import dense
+from .._inputs.labels import displaced
 from .predictor import Call, Predictor, last_column
 
 _ASSUMED_LOGITS = (
@@ -58,7 +60,8 @@ def predictor_of_function(
     precision: float = 0.0,
 ) -> Predictor:
     """``kind`` is what several columns are if they are not distributions, if known."""
-    output = np.asarray(function(X))
+    given = function(X)
+    output = np.asarray(given)
     if output.dtype.kind not in "biuf":
         return Predictor(classes=np.unique(output), label=function)
     n_columns = output.shape[1] if output.ndim > 1 else 1
@@ -81,12 +84,29 @@ def predictor_of_function(
     if returns == "value":
         return predictor(value=function)
     classes = np.arange(max(n_columns, 2))
+    if caveat := _numbering_caveat(function, given, classes):
+        predictor = partial(predictor, caveat=caveat)
     if returns == "logit":
         probability = partial(from_logits, function)
         return predictor(classes, probability=probability, margin=function)
     if n_columns == 1 or is_distribution:
         return predictor(classes, probability=function)
     return predictor(probability=function, outputs=(np.arange(2),) * n_columns)
+
+
+def _numbering_caveat(function: Call, output: Any, classes: Any) -> str:
+    """A function's classes are positions, which may be its model's other labels."""
+    owner = getattr(function, "__self__", None)
+    labels = list(getattr(output, "columns", getattr(owner, "classes_", ())))
+    if len(labels) != len(classes) or np.ndim(labels[0]):
+        return ""
+    if not (moved := displaced(classes.tolist(), labels)):
+        return ""
+    return (
+        f"A function's classes are the positions of its columns, so {moved[0]} stands "
+        f"for the label {labels[moved[0]]}. To name classes by their labels, pass the "
+        "model itself."
+    )
 
 
 def kind_of_method(function: Any) -> str | None:
@@ -124,16 +144,45 @@ def _of_classifier(model: Any, X: Any) -> Predictor:
     if several or (label and np.shape(label(X))[1:] not in ((), (1,))):
         return _of_several_labels(model, X, classes if several else None)
     if classes is None:
-        n_columns = np.asarray(model.predict_proba(X)).shape[1:]
-        classes, label = np.arange(max((*n_columns, 2))), None
+        shares = np.asarray(model.predict_proba(X))
+        classes = np.arange(max((*shares.shape[1:], 2)))
+        label = label and _as_positions(label, X, shares.reshape(len(shares), -1))
     if probability and len(classes) == 2:
         probability = partial(last_column, probability)
     margin = getattr(model, "decision_function", None)
-    if len(classes) > 2 and getattr(model, "decision_function_shape", "") == "ovo":
-        margin = None  # one value for each pair of classes, not for each class
+    if len(classes) > 2 and margin and _scores_pairs(model, X):
+        margin = None
     return Predictor(
         np.asarray(classes), probability=probability, margin=margin, label=label
     )
+
+
+def _as_positions(label: Call, X: Any, shares: Any) -> Call | None:
+    """The ``predict`` of a model that lists no classes, as positions among its columns.
+
+    It may have a threshold of its own. None if its labels cannot be placed.
+    """
+    labels = np.ravel(label(X))
+    seen = pd.unique(labels)
+    if shares.shape[1] <= 2 and len(seen) == 2:
+        second = max(seen, key=lambda own: shares[labels == own, -1].mean())
+        return lambda X: (np.ravel(label(X)) == second).astype(np.intp)
+    is_position = shares.shape[1] > 1 and (labels == shares.argmax(axis=1)).mean() > 0.5
+    return label if is_position else None
+
+
+def _scores_pairs(model: Any, X: Any) -> bool:
+    """Whether its decision values are of pairs of classes, as an SVC's can be."""
+    if getattr(model, "decision_function_shape", "") == "ovo":
+        return True
+    # A wrapper may hand them on, and three classes have as many pairs.
+    nested = model.get_params() if isinstance(model, BaseEstimator) else {}
+    if not any(k.endswith("_function_shape") and v == "ovo" for k, v in nested.items()):
+        return False
+    scores, classes = np.asarray(model.decision_function(X)), np.asarray(model.classes_)
+    if scores.shape[1] != len(classes):
+        return True
+    return bool((classes[scores.argmax(axis=1)] == model.predict(X)).mean() < 0.8)
 
 
 def _of_several_labels(model: Any, X: Any, classes: Any) -> Predictor:

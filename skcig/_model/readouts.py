@@ -182,7 +182,8 @@ class Decisions(Classification):
 
     @property
     def name(self) -> str:
-        return "decision value"
+        is_centred = self.n_classes > 2 and self.output != "margin"
+        return "centred " * is_centred + "decision value"
 
     def natural(self, scores: Array) -> Array:
         return scores

@@ -23,6 +23,7 @@ from sklearn.ensemble import (
 from sklearn.feature_selection import SelectKBest
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge, SGDClassifier
+from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import (
     KBinsDiscretizer,
@@ -291,3 +292,14 @@ def test_a_pickle_holds_the_graph_and_outlives_its_files(tmp_path):
     for other in (pickle.loads(stored), twin):
         assert other.estimator is other.estimator_
         assert_array_equal(other.explain(ARRAY[:20]).values, explanation.values)
+
+
+def test_a_class_that_is_never_predicted_keeps_its_label():
+    labels = np.where(np.arange(N) % 25, TWO + 1, 3)
+    model = GaussianNB(priors=[0.5, 0.4999, 0.0001]).fit(ARRAY, labels)
+    assert 3 not in model.predict(ARRAY)
+    graph = to_onnx(model, ARRAY[:1], options={"zipmap": False})
+    explainer = IGExplainer(
+        InferenceSession(graph.SerializeToString()), engine="blackbox"
+    )
+    assert explainer.fit(ARRAY).classes_.tolist() == [1, 2, 3]

@@ -40,6 +40,7 @@ _AFTER_CORE = {
     *("Abs", "Add", "Cast", "Div", "Mul", "Neg", "Normalizer", "ReduceSum", "Sub"),
     *("ZipMap", *_LINKS, *_REARRANGING),
 }
+_LABEL_TYPES = onnx.TensorProto.INT32, onnx.TensorProto.INT64, onnx.TensorProto.STRING
 _OWN_LINK = "post_transform"
 _MIXED = -1
 
@@ -79,11 +80,20 @@ class Graph:
         is_own = any(a.s != b"NONE" for a in self.core.attribute if a.name == _OWN_LINK)
         return is_own or any(n.op_type in _LINKS for n in self._after(self.margin))
 
-    @property
-    def classes(self) -> NDArray[Any]:
-        """The labels that the core lists, if it is a classifier."""
-        (labels,) = (v for k, v in _attributes(self.core).items() if "classlabels" in k)
-        return np.array([v.decode() if isinstance(v, bytes) else v for v in labels])
+    def label_lists(self) -> tuple[list[NDArray[Any]], list[NDArray[Any]]]:
+        """The classes of a lone classifier's node, and constants that may be some."""
+        nodes = [node for node in self._nodes if node.op_type in _CORES]
+        stated = [
+            np.array([label.decode() for label in each.strings] or each.ints)
+            for node in nodes
+            for each in node.attribute
+            if "classlabels" in each.name and len(nodes) == 1
+        ]
+        return stated, [
+            np.array(numpy_helper.to_array(tensor).tolist())
+            for tensor in self._model.graph.initializer
+            if tensor.data_type in _LABEL_TYPES and len(tensor.dims) == 1
+        ]
 
     def up_to(self, tensor: str, feed: Feed) -> InferenceSession:
         """The part of the graph that makes a tensor."""

@@ -28,6 +28,10 @@ if TYPE_CHECKING:
     from .graph import Graph
 
 _DTYPES = {"float": "float32", "double": "float64", "string": "object"}
+_UNMATCHED = (
+    "The session's labels could not be matched to its columns, so its classes are "
+    "numbered from 0. Give target a column's position."
+)
 _QUIET = RunOptions()
 _QUIET.log_severity_level = 4  # or it prints each error that it raises
 
@@ -121,11 +125,12 @@ class Session(Library):
         """The session as a classifier, if its labels are those of these scores."""
         outputs = [o for o in self.model.get_outputs() if o.name != self._output]
         names = [o.name for o in outputs if re.match(r"tensor\((u?int|str)", o.type)]
-        own, listed = scores(X), self._listed_classes(X)
+        own = scores(X)
         n_classes = max(own.shape[1], 2)
+        stated, constants = self._listed_classes(X)
         if not names:
-            is_listed = plain.probability and len(listed) == n_classes
-            return replace(plain, classes=listed) if is_listed else None
+            is_listed = plain.probability and len(stated) == n_classes
+            return replace(plain, classes=stated) if is_listed else None
         label = partial(last_column, partial(self._run, self.model, names[0]))
         if self.hints.returns == "auto" and (plain.value or plain.margin):
             plain = Predictor(margin=scores)  # decision values
@@ -133,18 +138,18 @@ class Session(Library):
         if own.shape[1] == 1:
             winners = (own[:, 0] > (0 if plain.margin else 0.5)).astype(np.intp)
 
-        for classes in (listed, np.unique(labels), np.arange(n_classes)):
-            if len(classes) != n_classes or not np.isin(labels, classes).all():
+        for classes in (stated, *constants, np.unique(labels), np.arange(n_classes)):
+            if len(classes) != n_classes or not set(labels) <= set(classes):
                 continue
             agreement = (classes[winners] == labels).mean()
             # ONNX's support vector machines have the other sign for two classes.
             is_reversed = n_classes == 2 and not plain.probability and agreement == 0
             # Beside probabilities, labels may have a threshold of their own.
-            is_stated = classes is listed and not plain.margin
+            is_stated = classes is stated and not plain.margin
             if agreement > 0.9 or is_reversed or is_stated:
                 break
         else:
-            return None
+            return replace(plain, caveat=_UNMATCHED) if plain.probability else None
         self._is_binary = n_classes == 2
         if self._is_binary and plain.margin:
             lead, sign = _one_score(scores, X), -1 if is_reversed else 1
@@ -153,13 +158,15 @@ class Session(Library):
             plain = replace(plain, probability=partial(last_column, plain.probability))
         return replace(plain, classes=classes, label=label)
 
-    def _listed_classes(self, X: Any) -> NDArray[Any]:
-        """The keys of a ZipMap's dicts, or the labels in the graph; or nothing."""
+    def _listed_classes(self, X: Any) -> tuple[NDArray[Any], list[NDArray[Any]]]:
+        """The classes, if a ZipMap or a node states them; and constants that may."""
         (output,) = self.model.run([self._output], self._first_batch(X)[0])
-        with suppress(Exception):
-            is_zipped = isinstance(output, list)
-            return np.array(list(output[0])) if is_zipped else self._graph.classes
-        return np.empty(0)
+        if isinstance(output, list):
+            return np.array(list(output[0])), []
+        with suppress(Exception):  # a graph that cannot be read can still be called
+            stated, constants = self._graph.label_lists()
+            return next(iter(stated), np.empty(0)), constants
+        return np.empty(0), []
 
     def _columns(self, X: Any) -> dict[str, Indices]:
         """For each input, the columns of X that it takes, in the shape of its rows."""

@@ -1,0 +1,58 @@
+"""Which class a column or a label stands for, where the model does not list them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.feature_selection import RFE
+from sklearn.linear_model import LogisticRegression
+from sklearn.svm import SVC, LinearSVC
+
+from skcig import CIGExplainer, DFAXExplainer, IGExplainer
+
+rng = np.random.default_rng(0)
+X = rng.normal(size=(120, 3))
+RATINGS = 1 + np.digitize(X[:, 0] + rng.normal(size=120) / 2, [-0.5, 0.5])
+RATER = LogisticRegression().fit(X, RATINGS)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        RATER.predict_proba,
+        lambda X: pd.DataFrame(RATER.predict_proba(X), columns=RATER.classes_),
+    ],
+)
+def test_a_position_that_is_another_columns_label_warns(function):
+    with pytest.warns(UserWarning, match="1 stands for the label 2"):
+        IGExplainer(function).fit(X)
+
+
+@pytest.mark.parametrize("labels", [(0, 1), ("refuse", "accept")])
+def test_the_threshold_of_a_model_that_lists_no_classes(labels):
+    inner = LogisticRegression().fit(X, RATINGS > 1)
+
+    class Wrapper:
+        predict_proba = staticmethod(inner.predict_proba)
+
+        def predict(self, X):
+            return np.take(labels, self.predict_proba(X)[:, 1] > 0.2)
+
+    explainer = CIGExplainer(Wrapper(), neutral="threshold").fit(X)
+    assert explainer.neutral_ == pytest.approx(0.2, abs=0.02)
+    is_second = Wrapper().predict(X) == labels[1]
+    assert_array_equal(DFAXExplainer(Wrapper()).fit(X).explain(X).targets, is_second)
+
+
+def test_scores_of_pairs_behind_a_wrapper_are_not_taken_for_classes():
+    pairs = SVC(kernel="linear", decision_function_shape="ovo")
+    with pytest.raises(ValueError, match="a value for each class"):
+        IGExplainer(RFE(pairs, n_features_to_select=2).fit(X, RATINGS)).fit(X)
+
+
+def test_a_centred_decision_value_says_so():
+    model = LinearSVC().fit(X, RATINGS)
+    centred = IGExplainer(model).fit(X).explain(X, target=2)
+    scores = model.decision_function(X)
+    assert centred.output_name == "centred decision value"
+    assert_allclose(centred.outputs, scores[:, 1] - scores.mean(axis=1))

@@ -91,8 +91,9 @@ def _check_loss(loss: str, readout: Readout) -> str:
     check_choice("loss", loss, ("auto", *LOSSES))
     if isinstance(readout, Regression) and readout.noun not in _OUTCOMES:
         raise ValueError(
-            f"A loss compares predictions with y, but the model gives a score on a "
-            f"scale of its own: its {readout.noun}. Leave y out, and call explain."
+            "A loss compares predictions with y, but the model's output is on a scale "
+            f"of its own: the {readout.noun}. Leave y out, and call explain; or if "
+            "that is a probability, pass returns='probability'."
         )
     if isinstance(readout, Regression) and readout.method == "predict":
         if loss == "log_loss":

@@ -52,9 +52,6 @@ class Booster(Library, ABC):
         is_nameless = are_made_up(names, self.name_prefix) and not is_turned
         return None if is_nameless else list(names)
 
-    def n_features(self) -> int | None:
-        return getattr(self.model, "n_features_in_", None) or None
-
     def needs_array(self, schema: Schema) -> bool:
         # It reads the codes of categories, which an array would lose.
         dtypes = schema.template.dtypes

@@ -39,6 +39,9 @@ class LightGBM(Booster):
         takes_codes = not schema.is_frame and self.booster.pandas_categorical
         return None if takes_codes else super().feature_names(schema)
 
+    def n_features(self) -> int | None:
+        return len(self.stored_names())
+
     def needs_array(self, schema: Schema) -> bool:
         # It rounds an array of integers to single precision, and a frame to double.
         has_integers = any(dtype.kind in "iu" for dtype in schema.template.dtypes)

@@ -20,7 +20,8 @@ from .._model.pieces import Chain, Description, Linear, Link
 from .._model.predictor import Predictor
 from .._types import Array
 
-_LINEAR = "RegressionModel", "RLM", "MixedLM", "GLM", "DiscreteModel", "PHReg"
+_LINKED = "GLM", "DiscreteModel", "BetaModel"
+_LINEAR = "RegressionModel", "RLM", "MixedLM", "PHReg", *_LINKED
 _LEVEL = re.compile(r".*\[(.*)\]")
 _WITHOUT_OFFSET = (
     "The model was trained with an offset or an exposure, and is explained without it. "
@@ -74,7 +75,7 @@ class Statsmodels(Library):
         returns, is_multinomial = self.hints.returns, self._is("MultinomialModel")
         if returns == "auto" and self._is("BinaryModel"):
             returns = "probability"
-        has_margin = self._takes("which") and self._is("GLM", "DiscreteModel")
+        has_margin = self._takes("which") and self._is(*_LINKED)
         if not has_margin or returns == "logit":
             predictor = super().predictor(X)
         else:
@@ -85,6 +86,8 @@ class Statsmodels(Library):
         labels, classes = self.class_labels(), predictor.classes
         if labels is not None and classes is not None and len(labels) == len(classes):
             predictor = replace(predictor, classes=labels)
+        elif labels is not None and self._is("GLM"):  # which is seldom the one expected
+            predictor = replace(predictor, noun=f"chance of {labels.tolist()[-1]!r}")
         caveat = self._order_caveat(X) or self._offset_caveat() or predictor.caveat
         return replace(predictor, caveat=caveat)
 

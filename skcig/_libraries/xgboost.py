@@ -49,6 +49,9 @@ class XGBoost(Booster):
     def stored_names(self) -> Sequence[str]:
         return self.booster.feature_names or []
 
+    def n_features(self) -> int | None:
+        return self.booster.num_features()
+
     @cached_property
     def calls(self) -> Predictor:
         model, is_native = self.model, self.model is self.booster
@@ -63,7 +66,8 @@ class XGBoost(Booster):
         else:
             classes = None
         if classes is None or int(shape["num_target"]) > 1:
-            return Predictor(value=output, margin=margin)
+            noun = "hazard ratio" if objective == "survival:cox" else "prediction"
+            return Predictor(value=output, margin=margin, noun=noun)
         if objective in ("binary:logitraw", "binary:hinge"):
             return classifier(classes, None, margin)
         if objective == "multi:softmax":  # The booster itself answers with labels.
@@ -123,11 +127,12 @@ class XGBoost(Booster):
             # A subclass's `predict` may take none of these.
             options = {"output_margin": True, **offset} if output_margin else {}
             return model.predict(X, **options)
-        if self._learner["gradient_booster"]["name"] == "gblinear":  # never in place
-            matrix = xgboost.DMatrix(X, **offset)
+        # In place, gblinear cannot predict, and dart adds an offset for each tree.
+        if offset or self._learner["gradient_booster"]["name"] == "gblinear":
+            matrix = xgboost.DMatrix(X, enable_categorical=True, **offset)
             return model.predict(matrix, output_margin=output_margin)
         kind = "margin" if output_margin else "value"
-        return model.inplace_predict(X, predict_type=kind, **offset)
+        return model.inplace_predict(X, predict_type=kind)
 
 
 def _load(booster: Any, objective: str) -> tuple[Forest, list["_SortedSearch"]]:

@@ -110,3 +110,22 @@ def test_integer_labels_in_another_order_are_matched(library):
     explainer = IGExplainer(model).fit(turned)
     assert explainer.engine_ == "trees"
     assert_allclose(explainer.transform(turned), expected[:, [2, 0, 1]])
+
+
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [
+        (
+            xgboost.XGBRegressor(n_estimators=2, objective="survival:cox"),
+            "hazard ratio",
+        ),
+        (
+            catboost.CatBoostRegressor(2, loss_function="Cox", **QUIET),
+            "log hazard ratio",
+        ),
+    ],
+)
+def test_a_hazard_is_no_prediction_of_the_time(model, name):
+    explainer = IGExplainer(model.fit(X, np.exp(X["a"]))).fit(X)
+    with pytest.raises(ValueError, match=f"the {name}"):
+        explainer.explain_loss(X, np.exp(X["a"]))

@@ -14,6 +14,7 @@ from sklearn.ensemble import IsolationForest
 from sklearn.linear_model import SGDOneClassSVM
 from sklearn.svm import OneClassSVM
 from statsmodels.miscmodels.ordinal_model import OrderedModel
+from statsmodels.othermod.betareg import BetaModel
 
 from skcig import CIGExplainer, IGExplainer
 from tests.conformance.walk import straight, walk
@@ -284,3 +285,19 @@ def test_margins_under_different_links_are_not_compared():
     )
     with pytest.raises(ValueError, match="different links"):
         IGExplainer(logit, output="margin").fit(X).for_model(probit)
+
+
+def test_the_chance_of_a_first_level_is_named_and_has_no_squared_error():
+    data = DATA.assign(high=DATA["high"] > 0)
+    results = smf.glm("high ~ a + b + c", data, family=sm.families.Binomial()).fit()
+    explainer = IGExplainer(results).fit(X)
+    assert explainer.explain(X[:1]).output_name == "chance of False"
+    with pytest.raises(ValueError, match="returns='probability'"):
+        explainer.explain_loss(X, data["high"])
+
+
+def test_the_margin_of_a_beta_regression():
+    rows = sm.add_constant(X)
+    results = BetaModel(DATA["cost"] / (DATA["cost"] + 2), rows).fit(disp=0)
+    values = IGExplainer(results, output="margin").fit_transform(rows)
+    assert_allclose(values, (rows - rows.mean()) * results.params[:4], atol=1e-12)

@@ -233,3 +233,22 @@ def test_a_glm_gets_its_columns_by_name_and_never_the_offset():
     with pytest.warns(UserWarning, match="trained with an offset"):
         explanation = IGExplainer(model).fit(turned).explain(turned)
     assert_allclose(explanation.outputs, model.predict(sm.add_constant(OWN)))
+
+
+@pytest.mark.parametrize("library", ["dart", "xgboost", "lightgbm"])
+def test_a_native_booster_that_was_trained_on_an_array(library):
+    own = OWN.to_numpy()
+    if library == "lightgbm":
+        data = lightgbm.Dataset(own, COUNTS, init_score=OFFSET)
+        model = lightgbm.train({"objective": "poisson", "verbose": -1}, data, 4)
+        expected = model.predict(own) * np.exp(OFFSET)
+    else:
+        data = xgboost.DMatrix(own, COUNTS, base_margin=OFFSET)
+        booster = "dart" if library == "dart" else "gbtree"
+        model = xgboost.train(
+            {"objective": "count:poisson", "booster": booster}, data, 4
+        )
+        expected = model.predict(data)
+    rows = FRAME.to_numpy()
+    explainer = IGExplainer(model, offset=1).fit(rows)
+    assert_allclose(explainer.explain(rows[:5]).outputs, expected[:5], rtol=1e-5)

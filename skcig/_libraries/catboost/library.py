@@ -34,7 +34,8 @@ class CatBoost(Booster):
 
     def n_features(self) -> int | None:
         # A refit leaves `n_features_in_` stale.
-        return super().n_features() and len(self.model.feature_names_)
+        was_told = getattr(self.model, "n_features_in_", None)
+        return len(self.model.feature_names_) if was_told else None
 
     def needs_array(self, schema: Schema) -> bool:
         return self.n_features() is not None  # it reads levels, and never their codes
@@ -56,7 +57,8 @@ class CatBoost(Booster):
             return classifier(model.classes_[seen], probability, margin)
         if loss.startswith(("Logloss", "CrossEntropy")):
             return classifier(np.arange(2), probability, margin)
-        return Predictor(value=model.predict, margin=margin)
+        noun = "log hazard ratio" if loss == "Cox" else "prediction"
+        return Predictor(value=model.predict, margin=margin, noun=noun)
 
     def threshold(self, output: int | None = None) -> tuple[float, bool]:
         return self.model.get_probability_threshold(), True

@@ -8,6 +8,7 @@ import pandas as pd
 
 from .._inputs.labels import check_paired, plain_labels
 from .._types import issparse
+from .._warnings import warn
 from . import _cells, _labels, _references, _scales, _summary, _words
 from ._mixed import MixedTable
 from ._view import ERRORS, PER_CELL, PER_ROW, TOTALS, E, Viewable
@@ -104,9 +105,21 @@ def subtract(a: E, b: E) -> E:
     first, second = _matched(a, b)
     _references.check_same(first._reference, second._reference)
     difference = _sum(first, multiply(second, -1), independent=True, like=(a, b))
+    if _references.mix_groups(first._reference):
+        _warn_of_another_mix(difference)
     return difference._with(
         output_name=_scales.DIFFERENCE + (a.output_name or "output")
     )
+
+
+def _warn_of_another_mix(difference: Viewable) -> None:
+    shift = np.abs(difference.base_values).sum()
+    if shift > 0.1 * abs(difference.values).sum():
+        warn(
+            f"The base values differ by {shift:.3g}, which no feature is given. If the "
+            "two sets of rows mix the groups of context, or the fixed values, in other "
+            "proportions, compare them with an explainer that has neither."
+        )
 
 
 def _matched(a: E, b: E) -> tuple[E, E]:

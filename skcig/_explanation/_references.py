@@ -42,6 +42,12 @@ def are_unrelated(first: Tags, second: Tags) -> bool:
     return _digests(*set(first)).isdisjoint(_digests(*set(second)))
 
 
+def mix_groups(tags: Tags) -> bool:
+    """Whether a row is the mean of several groups of one explainer."""
+    distinct = () if tags is None else set(tags)
+    return any(len(_split(tag)) > len(_digests(tag)) for tag in distinct)
+
+
 def share_groups(first: Any, second: Any) -> bool:
     """Whether the means of two sets of rows compare. One may lack some small group."""
     ours, theirs = (_split(*set(() if t is None else t)) for t in (first, second))

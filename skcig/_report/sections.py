@@ -53,6 +53,7 @@ def subject(explainer: Any, explanation: Explanation) -> Section:
         "is_moved": not np.allclose(asked, reached, rtol=1e-3),
         "neutral": n if isinstance(n := getattr(explainer, "neutral", 0), str) else "",
         "baseline": baseline if isinstance(baseline, str) else "",
+        "fixed": getattr(explainer, "fixed_", []),
         "context": [] if context is None else np.ravel(context).tolist(),
         "base": level(explanation, explanation.base_values),
     }

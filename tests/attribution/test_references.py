@@ -175,3 +175,11 @@ def test_a_second_model_of_text_weights_its_terms_alike(other):
     assert explainer.for_model(same).explain(texts).shape == (4, 4)
     with pytest.raises(ValueError, match="same terms and weights"):
         explainer.for_model(second)
+
+
+def test_means_that_mix_the_groups_differently_warn():
+    rows = X.assign(high=X["x0"] > 0)
+    explanation = CIGExplainer(BOTH, context="high").fit(rows).explain(rows)
+    most, few = (explanation.mean(np.where(rows["high"], w, 1)) for w in (8, 1 / 8))
+    with pytest.warns(UserWarning, match="in other proportions"):
+        most - few

@@ -304,3 +304,8 @@ def test_groups_with_references_of_their_own_are_not_subtracted():
     bases = pd.Series(explainer.explain(rows).base_values, X.index).groupby(is_high)
     shift = bases.mean().diff().iloc[-1]
     assert number(lines["Different starting points"]) == pytest.approx(shift, rel=0.01)
+
+
+def test_a_fixed_feature_is_not_called_useless():
+    frame = Report(IGExplainer(pay, fixed="age").fit(X), X)._repr_html_()
+    assert "only held fixed" in frame and "keeps the row" in frame

@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 from sklearn import config_context
 from sklearn.base import BaseEstimator, TransformerMixin
@@ -49,8 +48,10 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
     def feature_importances_(self) -> Array:
         """The mean absolute attribution over the training rows that ``fit`` kept."""
         self._check_has_columns()
-        parts = self._values_by_output(self._features.sample)
-        return np.mean([np.ravel(abs(values).mean(axis=0)) for values in parts], axis=0)
+        sample, weights = self._features.sample, self._features.weights
+        weights = np.ones(sample.shape[0]) if weights is None else weights
+        parts = [np.ravel(weights @ abs(v)) for v in self._values_by_output(sample)]
+        return np.mean(parts, axis=0) / weights.sum()
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
         """Get the names of the attributions: the input columns, or their terms.
@@ -169,8 +170,8 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         self, X: Any, y: Any, table: Table, weights: Array | None, calling: Calling
     ) -> None:
         """Find out how the model must be called."""
-        if isinstance(y, pd.DataFrame) and y.shape[1] > 1:
-            calling = replace(calling, y_names=y.columns.tolist())
+        if len(y_names := list(getattr(y, "columns", ()))) > 1:
+            calling = replace(calling, y_names=y_names)
         rows = sample_rows(table, weights)
         with _without_encoders(self._features.sample):
             self._model = FittedModel.fit(
@@ -178,7 +179,7 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
             )
         self._model.keep_answers()
         self._calling = self._model.calling
-        if self._model.lacks_names:
+        if self._model.lacking_names is not None:
             warn(
                 "X does not have valid feature names, but the model was fitted with "
                 "feature names. Check that X holds the model's own columns, in its "
@@ -226,6 +227,9 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
     def _align(self, X: Any, **by_row: Any) -> Rows:
         """Read one row or many forgivingly, matching columns by name."""
         self._check_has_columns()
+        names = None if self.estimator_ is None else self._model.lacking_names
+        if names is not None and set(names) <= set(getattr(X, "columns", ())):
+            X = X[list(names)]  # fit saw an array, but the model knows their order
         return self._paired(self._features.align(X, self.estimator_), X, **by_row)
 
     @staticmethod

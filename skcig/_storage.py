@@ -90,14 +90,8 @@ def pack_rows(fields: dict[str, Any]) -> Any:
 
 def without_other_ids(frame: pd.DataFrame) -> pd.DataFrame:
     """The frame, whose long lists of categories are cut to those that occur."""
-    ids = id_columns(frame)
+    ids = [j for j, dtype in enumerate(frame.dtypes) if _lists_ids(dtype)]
     return without_unused(frame, ids) if ids else frame
-
-
-def id_columns(table: Any) -> list[int]:
-    """The columns whose dtypes list so many levels that they may be ids."""
-    dtypes = table.dtypes if isinstance(table, pd.DataFrame) else ()
-    return [j for j, dtype in enumerate(dtypes) if _lists_ids(dtype)]
 
 
 def _lists_ids(dtype: Any) -> bool:

@@ -44,6 +44,8 @@ def cast(
             f"Column {name!r} held durations in fit, but holds numbers now. Convert it "
             "with pd.to_timedelta, and give their unit."
         )
+    if dtype.kind == column.dtype.kind == "m":
+        return in_unit(column, dtype)
     if pd.api.types.is_string_dtype(dtype):
         # An object column may have held anything, such as integers too long for floats.
         if is_numeric(column.dtype) and not has_long_integers:
@@ -93,7 +95,13 @@ def _to_times(column: pd.Series, dtype: Any, name: str) -> pd.Series:
         ) from error
     if zone is not None and times.dt.tz is None:  # all are missing
         return times.dt.tz_localize(zone)
-    return times.astype(dtype)
+    return in_unit(times, dtype)
+
+
+def in_unit(times: pd.Series, dtype: Any) -> pd.Series:
+    """Dates or durations in this dtype, unless its unit is too coarse for them."""
+    converted = times.astype(dtype)
+    return converted if ((converted == times) | times.isna()).all() else times
 
 
 def to_numbers(column: pd.Series, name: str) -> pd.Series:

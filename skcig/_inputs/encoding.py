@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from .._types import Array, Indices, Mask, Matrix, Table, issparse
-from .dtypes import narrowed
+from .dtypes import in_unit, narrowed
 from .schema import Schema
 from .tables import columns_of, dtypes_of, is_numeric
 
@@ -117,7 +117,10 @@ class Encoding:
             return pd.Categorical.from_codes(
                 _codes(matrix[:, j]), dtype=dtype, validate=False
             )
-        levels = pd.Series(self._lookup(j), dtype=dtype)
+        if dtype.kind in "mM" and len(self.levels[j]):
+            levels = in_unit(pd.Series([*self.levels[j], pd.NaT]), dtype)
+        else:
+            levels = pd.Series(self._lookup(j), dtype=dtype)
         return levels.take(_codes(matrix[:, j])).reset_index(drop=True)
 
     def _lookup(self, j: int) -> NDArray[np.object_]:

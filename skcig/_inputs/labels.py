@@ -8,11 +8,13 @@ this would pair the wrong things.
 from numbers import Integral
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
 from .._types import Mask
 from .._warnings import warn
+from .tables import as_table
 
 
 def labels_of(rows: Any) -> pd.Index | None:
@@ -111,8 +113,13 @@ def by_name(names: Any, given: Any, name: str) -> Any:
 
     Anything else is returned as it is, as is everything if ``names`` is None.
     """
+    if names is not None and nw.dependencies.is_polars_dataframe(given):
+        given = as_table(given)
     if names is None or not isinstance(given, pd.Series | pd.DataFrame):
         return given
+    places = {label: j for j, label in enumerate(given.axes[-1])}  # where 1 equals 1.0
+    if len(places) == len(given.axes[-1]) and places.keys() >= set(names):
+        return given.take([places[own] for own in names], axis=given.ndim - 1)
     ours, theirs = (pd.Index(list(map(str, each))) for each in (names, given.axes[-1]))
     if ours.equals(theirs):
         return given

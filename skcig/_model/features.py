@@ -11,7 +11,7 @@ from sklearn import config_context
 
 from .._inputs import Schema, as_table, dtypes_of, sample_rows, take_rows, unbatched
 from .._inputs.spelling import text_levels, warn_of_misspellings
-from .._storage import id_columns, record, without_unused
+from .._storage import record, without_unused
 from .._types import Array, Mask, Table
 from .anatomy import check_records, run_steps
 from .changes import stale_error
@@ -47,6 +47,8 @@ class Features:
     n_text_steps: int = 0
     #: The texts seen in each column.
     levels: dict[int, list[str]] = field(default_factory=dict)
+    #: Those of the sample's rows, unless they are all equal.
+    weights: Array | None = None
 
     @classmethod
     def learn(
@@ -57,11 +59,13 @@ class Features:
         if schema.is_documents:
             anatomy, n_steps = text_anatomy(model, table[:1])
             schema, table = Schema.learn(_vectorize(anatomy.steps[:n_steps], table))
-        sample = take_rows(table, sample_rows(table, weights)).copy()
+        rows = sample_rows(table, weights)
+        sample = take_rows(table, rows).copy()
+        own = weights[rows] if weights is not None and np.ptp(weights[rows]) else None
         counted = table
         if weights is not None and not weights.all():
             counted = take_rows(table, np.flatnonzero(weights))
-        return cls(schema, sample, n_steps, text_levels(counted)), table
+        return cls(schema, sample, n_steps, text_levels(counted), own), table
 
     def without_levels(self, columns: Mask) -> "Features":
         """For these columns, it knows only the levels that the sample shows anyway."""
@@ -69,20 +73,20 @@ class Features:
         levels = {
             j: shown.get(j, []) if columns[j] else v for j, v in self.levels.items()
         }
-        long = [j for j in id_columns(self.sample) if columns[j]]
-        if not long:
+        unread = [j for j in _with_categories(self.sample) if columns[j]]
+        if not unread:
             return replace(self, levels=levels)
-        sample = without_unused(self.sample, long)
+        sample = without_unused(self.sample, unread)
         schema = replace(self.schema, template=take_rows(sample, slice(0)).copy())
-        return Features(schema, sample, self.n_text_steps, levels)
+        return replace(self, schema=schema, sample=sample, levels=levels)
 
     def trimmed(self, table: Table) -> Table:
         """A copy of some rows to store, whose dtypes list no more than the sample's."""
         if not isinstance(table, pd.DataFrame):
             return table.copy()
         own, kept = dtypes_of(table), dtypes_of(self.sample)
-        long = [j for j in id_columns(table) if own[j] != kept[j]]
-        return without_unused(table, long)
+        unread = [j for j in _with_categories(table) if own[j] != kept[j]]
+        return without_unused(table, unread)
 
     @classmethod
     def of_texts(cls, *, pairs: bool) -> "Features":
@@ -135,6 +139,11 @@ def as_rows(X: Any, model: Any) -> Any:
     """The inputs in a DataLoader, and images as pixels; other X as they are."""
     check_records(X, model)
     return unbatched(library_of(model).as_numbers(X), model)
+
+
+def _with_categories(table: Table) -> list[int]:
+    dtypes = table.dtypes if isinstance(table, pd.DataFrame) else ()
+    return [j for j, own in enumerate(dtypes) if isinstance(own, pd.CategoricalDtype)]
 
 
 def _has_no_rows(X: Any) -> bool:

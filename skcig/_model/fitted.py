@@ -76,8 +76,8 @@ class FittedModel:
         With their names, as ``set_params`` spells them; ``name`` is the final model's.
     columns : ndarray
         The positions of the table's columns that the model takes, in its order.
-    lacks_names : bool
-        Whether the model was trained on named columns, and X has none.
+    lacking_names : sequence or None
+        The names that the model was trained on, if X has none.
     is_custom : bool
         Whether the final model has methods of the user's own, which may do anything.
     classes, output_classes, precision, integers, caveat
@@ -126,7 +126,7 @@ class FittedModel:
         self.library, self.schema, self.sample = library, feed.schema, sample
         self.steps = list(zip(anatomy.names, anatomy.steps))
         self.name, self.columns = anatomy.names[-1], feed.columns
-        self.lacks_names = feed.names is not None
+        self.lacking_names = feed.names
         final = anatomy.final
         self.is_custom = hasattr(final, "predict") and not is_trusted(final)
         self.classes, self.output_classes = predictor.classes, predictor.outputs
@@ -368,7 +368,7 @@ class FittedModel:
     def _agrees_with(self, own: Any) -> bool:
         ours = self._sample_answers
         is_as_held = not (self.schema.held or self.schema.polars or self._feed.as_array)
-        if own is None or is_as_held or self.lacks_names:
+        if own is None or is_as_held or self.lacking_names is not None:
             return True
         try:
             with self._feed.configured(), warnings.catch_warnings():

@@ -75,8 +75,11 @@ def _layers(response: Response, targets: NDArray[Any], n: int) -> Indices | int 
 
 def _in_order(values: Matrix, names: pd.Index | None, schema: Schema) -> Matrix:
     """Put named attributions in the order of the table's columns."""
-    if not schema.is_frame or names is None:
+    if names is None:
         return values
+    if not schema.is_frame:
+        is_all = set(names) == set(schema.names)
+        return values[:, names.get_indexer(schema.names)] if is_all else values
     # Columns that are labelled 0, 1, ... are known as x0, x1, ... too.
     for columns in (list(schema.names), list(map(str, schema.template.columns))):
         if set(names) == set(columns):

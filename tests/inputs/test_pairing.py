@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.linear_model import LinearRegression, LogisticRegression
@@ -95,3 +96,49 @@ def test_a_missing_column_is_named_with_its_near_match():
     for call in (EXPLAINER.explain, CIGExplainer(MODEL).fit):
         with pytest.raises(ValueError, match="It has ' Income' for 'income'"):
             call(misspelt)
+
+
+def test_the_outcomes_of_a_polars_frame_are_matched_by_name():
+    outcomes = pl.DataFrame({"u": X["age"], "v": -X["debt"]})
+    explainer = IGExplainer(LinearRegression(), target=0).fit(X, outcomes)
+    assert_allclose(
+        explainer.explain_loss(X, outcomes[["v", "u"]]).outputs, 0, atol=1e-9
+    )
+
+
+def test_labels_match_the_classes_by_value():
+    model = LogisticRegression().fit(X, 1.0 * (y > 0))
+    neutral = pd.Series([0.6, 0.4], index=[1, 0])
+    assert CIGExplainer(model, neutral=neutral).fit(X).neutral_ == pytest.approx(0.6)
+
+
+def test_a_frame_follows_the_models_names_though_fit_saw_an_array():
+    with pytest.warns(UserWarning, match="valid feature names"):
+        explainer = IGExplainer(MODEL).fit(X.to_numpy())
+    assert_allclose(explainer.explain(X.iloc[:, ::-1]).values, EXPLAINER.transform(X))
+
+
+def test_the_made_up_names_of_an_array_count_too():
+    model = LogisticRegression().fit(rows := X.to_numpy(), y)
+    explanation = IGExplainer(model).fit(rows).explain(rows)
+    turned = explanation[["x2", "x0", "x1"]]
+    scores = [metrics.deletion_score(model, rows, e) for e in (explanation, turned)]
+    assert scores[0] == scores[1]
+
+
+def test_importances_count_the_weights():
+    weights = np.where(X["income"] > 1, 4, 1)
+    weighted = IGExplainer(MODEL).fit(X, sample_weight=weights)
+    repeated = IGExplainer(MODEL).fit(X.loc[X.index.repeat(weights)])
+    assert_allclose(weighted.feature_importances_, repeated.feature_importances_)
+
+
+@pytest.mark.parametrize("origin", [pd.Timestamp("2020"), pd.Timedelta(0)])
+def test_times_keep_a_finer_unit_than_that_of_fit(origin):
+    def seconds(rows):
+        return (rows["time"] - origin).dt.total_seconds()
+
+    times = (origin + pd.to_timedelta(range(9), unit="s")).as_unit("s")
+    explainer = IGExplainer(seconds).fit(pd.DataFrame({"time": times}))
+    later = pd.DataFrame({"time": times + pd.Timedelta("900ms")})
+    assert_allclose(explainer.explain(later).outputs, seconds(later))

@@ -74,3 +74,11 @@ def test_a_result_holds_only_the_ids_of_its_own_rows():
     for explain in explainer.explain, explainer.explain_interactions:
         assert ids_in(explain(frame[:9])[:2]) == {0, 1}
     assert ids_in(explainer.explain_change(frame[:1], frame[:1])) == {0}
+
+
+def test_few_ids_that_the_model_ignores_are_left_out_too():
+    rows = pd.DataFrame({"a": np.arange(40.0)})
+    rows["id"] = pd.Categorical([f"secret{i}x" for i in range(40)])
+    explainer = CIGExplainer(lambda X: X["a"]).fit(rows, sample_weight=rows["a"] < 20)
+    stored = repr(explainer.__getstate__())
+    assert "secret19x" in stored and "secret20x" not in stored

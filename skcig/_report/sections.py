@@ -191,11 +191,9 @@ def level(explanation: Explanation, outputs: Any, scale: float | None = None) ->
 
 def percent(share: float) -> str:
     """Write a share, without rounding a small one to 0% or a large one to 100%."""
-    if not 0.001 <= share <= 0.999 and share not in (0, 1):
+    if 0 < share < 0.001 or 0.999 < share < 1:
         return "under 0.1%" if share < 0.5 else "over 99.9%"
-    return (
-        f"{share:.0%}" if 0.0995 <= share <= 0.99 or share in (0, 1) else f"{share:.1%}"
-    )
+    return f"{share:.1%}" if 0 < share < 0.0995 or 0.99 < share < 1 else f"{share:.0%}"
 
 
 def is_by_class(explanation: Explanation) -> bool:

@@ -22,4 +22,4 @@ def native():
     def call(X):
         return model.predict(xgboost.DMatrix(X))
 
-    return Example(model, call=call, margin=lambda X: np.log(call(X)))
+    return Example(model, call=call, margin=lambda X: np.log(call(X)), negligible=1e-6)

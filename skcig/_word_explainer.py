@@ -37,6 +37,9 @@ class WordExplainer(PathExplainer):
         check_is_fitted(self)
         if not self._schema.is_documents:
             return super().explain(X, target=target, versus=versus)
+        sides = list(getattr(self, "feature_names_in_", ()))
+        if sides and set(sides) <= set(getattr(X, "columns", ())):
+            X = X[sides]
         rows, texts, words = read_words(self._model, X)
         rows = self._paired(rows, X, target=target, versus=versus)
         ends: Sparse = rows.table
@@ -75,6 +78,8 @@ class WordExplainer(PathExplainer):
             np.zeros(1, bool), self.output, n_steps=self.n_steps, tol=self.tol
         )
         read_texts(X, self._model.library)
+        if len(columns := list(getattr(X, "columns", ()))) == 2:  # the sides of pairs
+            self.feature_names_in_ = np.array(columns, dtype=object)
         if self._model.classes is not None:
             self.classes_ = self._model.classes
         if self.engine not in ("auto", self._route.part.name):

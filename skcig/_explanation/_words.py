@@ -54,6 +54,15 @@ class WordTable:
         ).sorted_indices()
 
 
+def without_other_words(explanation: E) -> E:
+    """Some texts, without the words of those that were explained with them."""
+    if explanation._word_ends is None or explanation._is_row:
+        return explanation
+    held = np.flatnonzero(np.ravel(explanation._word_ends.sum(axis=0)))
+    is_whole = len(held) == len(explanation.feature_names)
+    return explanation if is_whole else explanation._select_features(held)
+
+
 def with_features(table: E, names: np.ndarray) -> E:
     """Some texts with the words of others too, which they hold nowhere."""
     n, places = (

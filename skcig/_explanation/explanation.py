@@ -367,11 +367,12 @@ class Explanation(Viewable):
         return f"<Explanation of {summary(self)}>"
 
     def _repr_html_(self) -> str:
-        return render(self)
+        return render(_words.without_other_words(self))
 
     def __getstate__(self) -> dict[str, Any]:
-        stored = {field.name: getattr(self, field.name) for field in fields(self)}
-        stored["_support_errors"] = _cells.compact(self._support_errors)
+        own = _words.without_other_words(self)
+        stored = {field.name: getattr(own, field.name) for field in fields(own)}
+        stored["_support_errors"] = _cells.compact(own._support_errors)
         return {"format": _storage.FORMAT, "fields": _storage.pack_rows(stored)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

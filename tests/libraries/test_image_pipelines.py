@@ -1,5 +1,6 @@
 """An image-classification pipeline, with a tiny model that is built here."""
 
+import copy
 import pickle
 
 import numpy as np
@@ -123,3 +124,12 @@ def test_refusals_say_what_to_do(pipeline, explainer):
     unresized.image_processor.do_resize = False
     with pytest.raises(ValueError, match="different shapes"):
         IGExplainer(unresized).fit(IMAGES)
+
+
+def test_black_is_zero_however_the_processor_scales(pipeline):
+    own = copy.copy(pipeline)
+    size = {"height": 4, "width": 4}
+    own.image_processor = transformers.EfficientNetImageProcessorPil(size=size)
+    explainer = IGExplainer(own, baseline="zeros").fit(IMAGES[:2])
+    black = explainer.explain(Image.new("RGB", (9, 9)))
+    assert not black.data.any() and not black.values.any()

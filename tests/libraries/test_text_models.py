@@ -308,3 +308,20 @@ def test_a_text_column_beside_others_is_still_one_feature(encoder):
     explanation = IGExplainer(model, baseline=X[:1]).fit(X).explain(X[1:2])
     assert explanation.feature_names.tolist() == ["note", "size"]
     assert_allclose(explanation.outputs, model.predict(X[1:2]), atol=1e-5)
+
+
+def test_the_columns_of_pairs_are_matched_to_those_of_fit():
+    frame = pd.DataFrame([PAIR], columns=["query", "passage"])
+    explainer = IGExplainer(text_pipeline()).fit(frame)
+    turned = explainer.explain(frame[["passage", "query"]])
+    assert turned[0].as_input().equals(explainer.explain(frame)[0].as_input())
+
+
+def test_a_selection_does_not_pass_on_the_other_texts_words():
+    explanation = (
+        IGExplainer(text_pipeline()).fit([]).explain(["good", "bad", "secret"])
+    )
+    some = explanation[:2]
+    assert b"secret" not in pickle.dumps(some) and "secret" not in some._repr_html_()
+    stored = pickle.loads(pickle.dumps(some))
+    assert stored[1].as_input().equals(explanation[1].as_input())

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import transformers
+from PIL import Image
 from torch import Tensor, nn
 
 from ..._model.library import Library
@@ -22,12 +23,11 @@ class OfPixels(nn.Module):
 
     def __init__(self, pipeline: Any) -> None:
         super().__init__()
-        self.network, processor = pipeline.model, pipeline.image_processor
-        normalises = getattr(processor, "do_normalize", False)
-        self.mean, self.std = (
-            np.reshape(getattr(processor, name) if normalises else plain, (-1, 1, 1))
-            for name, plain in (("image_mean", 0), ("image_std", 1))
-        )
+        # Processors scale in ways of their own, so see what becomes of two images.
+        black, white = (_plain_colour(pipeline, level) for level in (0, 255))
+        self.network = pipeline.model
+        self.std = 1 / np.where(white != black, white - black, 1)
+        self.mean = -black * self.std
         # The mode is the network's own: restoring this one's must not change it.
         self.training = self.network.training
 
@@ -84,10 +84,7 @@ class Images(Library):
 
     def _checked(self, X: Any) -> Any:
         """Pixels that were normalised already would be so twice, in silence."""
-        is_scaled = np.any(self._module.std != 1) and getattr(
-            self.model.image_processor, "do_rescale", False
-        )
-        if is_scaled and len(X) and not -0.02 <= X.min() <= X.max() <= 1.02:
+        if len(X) and not -0.02 <= X.min() <= X.max() <= 1.02:
             raise ValueError(
                 "Floats are taken for images as the model sees them, with channels "
                 "first and from 0 to 1, as in an explanation's data. Pass those, or "
@@ -119,6 +116,13 @@ class Images(Library):
     @cached_property
     def _torch(self) -> Torch:
         return Torch(self._module)
+
+
+def _plain_colour(pipeline: Any, level: int) -> Array:
+    """What the network is given for a grey of this level, in each channel."""
+    image = Image.new("RGB", (64, 64), (level,) * 3)
+    (seen,) = to_numpy(pipeline.preprocess(image)["pixel_values"])
+    return np.median(seen, axis=(1, 2), keepdims=True).astype(np.float64)
 
 
 def _is_floats(X: Any) -> bool:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from .._storage import record
 from .._types import Array, Indices, Mask, issparse
+from .._warnings import warn
 from .axes import cell_names
 from .padding import Padding
 from .tables import as_table, dense, is_numeric, is_tensor
@@ -215,12 +216,30 @@ def _inputs_of(batch: Any, model: Any) -> Any:
         return {key: batch[key] for key in batch if key in named} or numbers or batch
     if isinstance(batch, list | tuple):
         parts = [part for part in batch if not _is_text(part)] or batch
-        n_inputs = len(_parameters(model, required=True))
-        if n_inputs > 1 and is_tensor(parts[0]):
+        if is_tensor(parts[0]) and (n_inputs := _count_inputs(parts, model)) > 1:
             return parts[:n_inputs]
         first = parts[0]
         return _inputs_of(first, model) if isinstance(first, Mapping) else first
     return batch
+
+
+def _count_inputs(parts: Any, model: Any) -> int:
+    """How many leading items of a batch are the model's arguments, and not labels."""
+    names = _parameters(model, required=False)
+    n = max(len(_parameters(model, required=True)), 1)
+    while n < min(len(parts), len(names)):  # an item is left for an optional argument
+        shape = getattr(parts[n], "shape", ())
+        is_mask = "mask" in names[n] and shape[1:2] == parts[0].shape[1:2] != ()
+        if not (is_mask and names[n] == "attention_mask"):
+            if is_mask or len(parts) > n + 1:
+                warn(
+                    f"Item {n} of each batch is taken for a label, and left out. If it "
+                    f"is the model's {names[n]}, pass a tuple of tensors, or batches "
+                    "that are dicts."
+                )
+            break
+        n += 1
+    return n
 
 
 def _is_text(part: Any) -> bool:
@@ -264,4 +283,9 @@ def _numbers(part: Any, key: Any) -> NDArray[Any]:
     array = np.asarray(dense(as_table(part)))
     if not is_numeric(array.dtype):
         raise ValueError(f"X[{key!r}] must hold numbers. Encode it, or leave it out.")
+    if array.dtype.kind in "iu" and np.abs(array).max(initial=0) > 2**53:
+        raise ValueError(
+            f"X[{key!r}] holds integers above 2**53, which would lose digits. Number "
+            "the ids from 0, or hash them before the model."
+        )
     return array

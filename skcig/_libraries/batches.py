@@ -92,8 +92,8 @@ def integer_inputs(
     """
     integers = [i for i, dtype in enumerate(bundle.dtypes) if "float" not in dtype]
     for i in np.setdiff1d(integers, bundle.fixed):
-        if np.isin(rows[:, bundle.runs[i]], (0, 1)).all():  # a mask
-            continue
+        if len(bundle.runs) > 1 and np.isin(rows[:, bundle.runs[i]], (0, 1)).all():
+            continue  # a mask
         fewer = [j for j in integers if j != i]
         with suppress(Exception):  # they are codes
             if np.array_equal(outputs(fewer), outputs(integers)):

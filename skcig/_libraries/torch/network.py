@@ -65,7 +65,7 @@ class Network:
         )
         for holder in _holders(model):
             dtype = placement(holder)[1]
-            for spreads, dtypes in product(ways, _dtypes_to_try(bundle, rows, dtype)):
+            for spreads, dtypes in product(ways, _dtypes_to_try(bundle, X, dtype)):
                 network = cls(model, holder, inputs, dtype, dtypes, spreads, select)
                 try:
                     network._outputs(rows)
@@ -230,11 +230,13 @@ def _holders(model: Any) -> Iterator[nn.Module]:
             yield Group(modules, [torch.empty(0, device=device, dtype=dtype), *tensors])
 
 
-def _dtypes_to_try(
-    bundle: Bundle | None, rows: Array, floats: Any
-) -> list[tuple[Any, ...]]:
+def _dtypes_to_try(bundle: Bundle | None, X: Any, floats: Any) -> list[tuple[Any, ...]]:
     if bundle is None:
-        return [(floats,), (torch.int64,)] if is_whole(rows).all() else [(floats,)]
+        # Integers come first as they are: as floats, they may give other outputs.
+        are_integers = isinstance(X, np.ndarray) and X.dtype.kind in "biu"
+        given = [(getattr(torch, X.dtype.name),)] if are_integers else []
+        codes = [(torch.int64,)] if is_whole(flat_rows(X, slice(2))).all() else []
+        return [*given, (floats,), *codes]
     own = [floats if "float" in d else getattr(torch, d) for d in bundle.dtypes]
     return list(dict.fromkeys([tuple(own), (floats,) * len(own)]))
 

@@ -442,6 +442,7 @@ def test_whole_numbers_where_the_model_is_flat_are_not_taken_for_codes(engine, s
         lambda a, b: 1 - torch.relu(1 - (a + b))[:, 1],
         baseline=(torch.zeros(1, 3), torch.zeros(1, 3)),
         engine=engine,
+        tol=0.002,
     )
     values = explainer.fit(X).transform(row)
     assert_allclose(values, [[0, 4 / 11, 0, 0, 7 / 11, 0]], atol=2e-3)
@@ -454,3 +455,37 @@ def test_a_baseline_that_is_all_padding_is_named():
     explainer = IGExplainer(Calls(pooled, nn.Embedding(7, 1)), baseline="zeros")
     with pytest.raises(ValueError, match=r"masks 0 as padding.*pass as baseline"):
         explainer.fit(CODES + 1)
+
+
+def test_integers_reach_the_model_as_they_are():
+    """Single precision would round these ids, and scale these pixels twice."""
+    hashed = Calls(lambda x, table: table(x.long() % 7).sum((1, 2)), nn.Embedding(7, 1))
+    scaled = Calls(lambda x: (x / 255 if x.dtype == torch.uint8 else x).sum(dim=1))
+    codes = torch.tensor(CODES)
+    for model, X in (hashed, codes + 10**8), (scaled, codes.to(torch.uint8)):
+        engine = "auto" if model is hashed else "blackbox"
+        outputs = IGExplainer(model, engine=engine).fit(X).explain(X[:3]).outputs
+        assert_allclose(outputs, model(X[:3]).detach(), rtol=1e-5)
+    with pytest.raises(ValueError, match="would lose digits"):
+        IGExplainer(hashed).fit((codes + 2**60,))
+
+
+def test_a_loaders_mask_is_taken_or_warned_of():
+    def padded(input_ids=None, attention_mask=None):
+        return (input_ids * attention_mask).sum(dim=1)
+
+    def masked(x, mask=None):
+        return x.sum(dim=1)
+
+    x, mask = torch.tensor(NUMBERS), torch.tensor(CODES[:, :2] > 0)
+    loader = DataLoader(TensorDataset(x, mask, torch.arange(40)), 16)
+    explanation = IGExplainer(padded).fit(loader).explain(loader)
+    assert_allclose(explanation.outputs, padded(x, mask))
+    with pytest.warns(UserWarning, match="If it is the model's mask"):
+        IGExplainer(masked).fit(loader)
+
+
+def test_a_global_maximum_keeps_the_gradients_of_cells_that_seldom_win():
+    layers = nn.Conv1d(1, 4, 3), nn.AdaptiveMaxPool1d(1), nn.Flatten(), nn.Linear(4, 1)
+    explainer = IGExplainer(nn.Sequential(*layers), baseline="zeros")
+    assert explainer.fit(torch.rand(3, 1, 200)).stages_["engine"].tolist() == ["torch"]

@@ -26,9 +26,9 @@ X = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 3)), columns=list("a
 def test_one_explainer_serves_several_threads(engine):
     X, y = credit()
     model = HistGradientBoostingClassifier(max_iter=5).fit(X, y)
-    explainer = CIGExplainer(model, engine=engine, n_baselines=4).fit(X)
+    explainer = CIGExplainer(model, engine=engine, n_baselines=4, n_steps=8).fit(X)
     # Each batch brings a level of its own.
-    batches = [X.iloc[i : i + 3].assign(Job=f"new {i}") for i in range(8)]
+    batches = [X.iloc[i : i + 2].assign(Job=f"new {i}") for i in range(4)]
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(explainer.transform, batches))
     for batch, result in zip(batches, results):

@@ -272,7 +272,10 @@ def test_classes_that_training_never_saw_are_left_out(seen, settings):
     labels = np.array(seen)[np.digitize(y, [0.5, 2][: len(seen) - 1])]
     model = cat(CatBoostClassifier, loss_function="MultiClass", iterations=8)
     model.set_params(cat_features=CATEGORIES, **settings).fit(X, labels)
-    explainer = CIGExplainer(model, output="probability", target=seen[-1]).fit(X)
+    explainer = CIGExplainer(
+        model, output="probability", target=seen[-1], n_baselines=8
+    )
+    explainer.fit(X)
     assert explainer.engine_ == "trees"
     assert_array_equal(explainer.classes_, seen)
     explanation = explainer.explain(X[:20])

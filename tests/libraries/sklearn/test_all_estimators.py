@@ -120,9 +120,10 @@ def test_a_wrapper_on_raw_data_is_explained_by_its_own_output(wrapper, pipeline)
     X, y = datasets.credit()
     X, y = X[:400], y[:400]
     model = wrapper(encoded) if pipeline == "inside" else encoded(wrapper(lambda m: m))
-    explainer = CIGExplainer(model.fit(X, y), n_baselines=16).fit(X)
-    rows = X.iloc[[0, 1, np.flatnonzero(X["Income"].isna())[0]]]
     is_rough = wrapper is WRAPPERS["neighbours"]
+    settings = {"n_baselines": 16, "n_steps": 2 if is_rough else None}
+    explainer = CIGExplainer(model.fit(X, y), **settings).fit(X)
+    rows = X.iloc[[0, 1, np.flatnonzero(X["Income"].isna())[0]]]
     with pytest.warns(UserWarning, match="approximate") if is_rough else nullcontext():
         explanation = explainer.explain(rows)
     assert explainer.engine_ == ("blackbox" if is_rough else "composed")

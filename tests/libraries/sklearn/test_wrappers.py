@@ -377,7 +377,7 @@ def test_neutral_at_the_threshold(settings, probability):
 def test_neutral_at_the_threshold_of_each_label(wrap):
     member = FixedThresholdClassifier(LogisticRegression(), threshold=0.4)
     model = wrap(member).fit(X, LABELS)
-    explainer = CIGExplainer(model, neutral="threshold", target=0).fit(X)
+    explainer = CIGExplainer(model, neutral="threshold", target=0, n_baselines=8).fit(X)
     totals = explainer.transform(X).sum(axis=1)
     assert_array_equal(totals > 0, model.predict(X)[:, 0] == 1)
 

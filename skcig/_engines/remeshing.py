@@ -44,10 +44,13 @@ def integrate_by_segments(
     (n, p), m = integrand.shape, len(goal.weights)
     noise = goal.noise(integrand, integrand.end_scores())
     means, variances = np.empty((n, p)), np.empty((n // m, goal.layout.n_features))
+    # A stretch that seems quiet keeps a share, since a bump may hide in it. Where bumps
+    # matter most, the share is so large that the stretch is never cut more coarsely.
+    quiet = max(0.15, goal.least_steps / 32)
 
     def refine(path: Indices, coarse: Mesh, n_segments: int) -> None:
         """Cut all the paths of some rows anew, and go on with those that need it."""
-        fine = cut(path, _edges(coarse, n_segments))
+        fine = cut(path, _edges(coarse, n_segments, quiet))
         before, values = (
             goal.by_row(goal.layout.fold(own.means * integrand.steps[path]))
             for own in (coarse, fine)
@@ -81,12 +84,11 @@ def _errors(before: Array, values: Array, ratio: float) -> Array:
     return errors * (1 + 2 * np.minimum(change / (size + 1e-100), 1) ** 2)
 
 
-def _edges(coarse: Mesh, n_segments: int) -> Array:
+def _edges(coarse: Mesh, n_segments: int, quiet: float) -> Array:
     """Those of a finer cut, closer together where the coarse one erred more."""
     needs = (np.hypot(coarse.turns, coarse.defects) ** 1.1).cumsum(axis=1)
     needs = np.pad(needs / (needs[:, -1:] + 1e-100), [(0, 0), (1, 0)])
-    # A stretch that seems quiet keeps a share, since a bump may hide in it.
-    needs = np.nan_to_num(needs) + 0.15 * coarse.edges
+    needs = np.nan_to_num(needs) + quiet * coarse.edges
     even = np.linspace(0, 1, n_segments + 1)
     pairs = zip(needs, coarse.edges)
     return np.array([np.interp(even * need[-1], need, edges) for need, edges in pairs])

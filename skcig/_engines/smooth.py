@@ -14,7 +14,7 @@ from .errors import integrate, usual_walks
 from .objective import Objective
 from .paths import Estimate, Layout, PathBatch, Paths, Segments
 from .quadrature import Integrand, Pullback, integrate_fixed, integrate_smooth
-from .tolerance import Goal, integrate_by_halving
+from .tolerance import MANY_PATHS, Goal, integrate_by_halving
 
 #: How complete a row's attributions are, where refinement stops at ``tol``.
 KINKED_TOLERANCE = 5e-3
@@ -29,6 +29,8 @@ class SmoothEngine(Engine):
     has_kinks: bool = False
     #: Whether a gradient takes so long that an error below ``tol`` is not worth it.
     is_expensive: bool = False
+    #: So many steps of a path take too little time to be worth saving.
+    cheap_steps: int = 0
 
     @property
     def stops_at_tol(self) -> bool:
@@ -55,16 +57,22 @@ class SmoothEngine(Engine):
 
     def estimate(self, paths: Paths) -> Estimate:
         m, n_steps = len(paths.weights), paths.n_steps if self.takes_steps else None
-        expect_work(
-            m * (n_steps * usual_walks(n_steps, m) if n_steps else _USUAL_STEPS)
-        )
+        # With few paths and columns, a row's error comes of a few kinks, and may well
+        # be twice its estimate. With many, chance evens out.
+        p = paths.rows.shape[1]
+        is_strict = self.has_kinks and m < MANY_PATHS and p <= 1024
+        least_steps = self._least_steps(p) if is_strict else 1
+        usual = max(_USUAL_STEPS, 6 * least_steps)
+        expect_work(m * (n_steps * usual_walks(n_steps, m) if n_steps else usual))
         if n_steps or not self.stops_at_tol:
             # Adaptive rules judge their own error. A fixed one needs a second look.
             return integrate(self._by_nodes, paths, is_exact=not n_steps)
         values, variances = np.zeros((2, paths.rows.shape[0], paths.layout.n_features))
-        for rows, some, batch in paths.batches(self.n_pairs(paths.rows.shape[1])):
+        for rows, some, batch in paths.batches(self.n_pairs(p)):
             starts, ends = dense(batch.starts), dense(batch.ends)
             goal = self._goal(paths.weights[some], paths.layout, paths.tol)
+            if is_strict:
+                goal = replace(goal, tol=goal.tol / 2, least_steps=least_steps)
             slopes, errors = self.within_goal(starts, ends, batch.objective, goal)
             values[rows] += goal.by_row(paths.layout.fold((ends - starts) * slopes))
             variances[rows] += errors
@@ -106,10 +114,15 @@ class SmoothEngine(Engine):
         self, starts: Array, ends: Array, objective: Objective, goal: Goal
     ) -> tuple[Array, Array]:
         """The same, roughly; and the variances of each row's attributions."""
-        return integrate_by_halving(self._integrand(starts, ends, objective), goal)
+        integrand = self._integrand(starts, ends, objective)
+        return integrate_by_halving(integrand, goal, has_kinks=self.has_kinks)
 
     def _goal(self, weights: Array, layout: Layout, tol: float) -> Goal:
         return Goal(weights, layout, tol, self.tolerance, self.rounding)
+
+    def _least_steps(self, p: int) -> int:
+        """Among few columns, a bump between the first steps can be much of a row."""
+        return min(max(192 // p, self.cheap_steps), 39)
 
     def _each(
         self,

@@ -13,9 +13,11 @@ from .._types import Array, Indices, Mask
 from .paths import Layout, Paths
 from .quadrature import Integrand
 
+#: With so many paths to a row, their errors average out.
+MANY_PATHS = 4
 _FIRST_STEPS = 8
 _MOST_STEPS, _MOST_CELLS = 2048, 2**25  # of one path, and in all its gradients
-_NARROWEST, _INSIDE = 2.0**-30, 2.0**-12
+_NARROWEST, _INSIDE = 2.0**-30, 2.0**-20
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,14 +33,17 @@ class Goal:
     incomplete: float
     #: The model's own, as a share of its output.
     rounding: float
+    #: The fewest steps that a path may start with.
+    least_steps: int = 1
 
     def first_steps(self, usual: int) -> int:
         """More for a small ``tol``, since a bump between two steps leaves no sign.
 
         Fewer for several paths, whose errors average out.
         """
-        share = 1 if len(self.weights) < 4 else 0.5
-        return round(usual * share * np.clip(Paths.tol / self.tol, 1, 64) ** 0.5)
+        share = 1 if len(self.weights) < MANY_PATHS else 0.5
+        steps = usual * share * np.clip(Paths.tol / self.tol, 1, 64) ** 0.5
+        return max(round(steps), self.least_steps)
 
     def by_row(self, values: Array, power: int = 1) -> Array:
         """The weighted sum of each row's paths; for variances, with ``power=2``."""
@@ -89,7 +94,9 @@ class _Samples(NamedTuple):
         )
 
 
-def integrate_by_halving(integrand: Integrand, goal: Goal) -> tuple[Array, Array]:
+def integrate_by_halving(
+    integrand: Integrand, goal: Goal, *, has_kinks: bool
+) -> tuple[Array, Array]:
     """Each path's mean gradient, and the variances of each row's attributions."""
     (n, p), m = integrand.shape, len(goal.weights)
     times = np.linspace(0, 1, goal.first_steps(_FIRST_STEPS) + 1)
@@ -106,7 +113,9 @@ def integrate_by_halving(integrand: Integrand, goal: Goal) -> tuple[Array, Array
         row //= m
         # Each knot stands for the interval after it. The last of a path has none.
         widths = np.maximum(np.diff(knots.time, append=0), 0)
-        integrals, errors, defects = _intervals(knots, widths, integrand, goal.layout)
+        integrals, errors, defects = _intervals(
+            knots, widths, integrand, goal.layout, has_kinks
+        )
         defects *= weights * (widths > _NARROWEST)  # what is left there is a jump
         means[paths] = np.add.reduceat(integrals, firsts)
         variances[paths] = np.add.reduceat(errors, firsts)
@@ -128,7 +137,11 @@ def integrate_by_halving(integrand: Integrand, goal: Goal) -> tuple[Array, Array
 
 
 def _intervals(
-    knots: _Samples, widths: Array, integrand: Integrand, layout: Layout
+    knots: _Samples,
+    widths: Array,
+    integrand: Integrand,
+    layout: Layout,
+    has_kinks: bool,
 ) -> tuple[Array, Array, Array]:
     """From each knot to the next: the integral, its variances, and its defect.
 
@@ -142,18 +155,37 @@ def _intervals(
     inner = index + (time == 0) - (time == 1)  # the ends take their neighbours'
     curvatures = 2 * (rates[inner] - rates[inner - 1]) / (h[inner] + h[inner - 1])
     integrals = h / 2 * (gradients + gradients[after])
-    integrals -= h**3 / 24 * (curvatures + curvatures[after])
+    # The geometric mean of both knots' curvatures. The plain one is far too large
+    # beside a kink, and where the gradient falls as 1 / t, as after a normalisation.
+    bends = layout.fold(curvatures * steps)
+    sizes = np.linalg.norm(bends, axis=1, keepdims=True) + 1e-100
+    # The root of a mere rounding error would not be small.
+    share = 1 / (1 + np.clip(sizes[after] / sizes, 1e-4, 1e4) ** 0.5)
+    integrals -= h**3 / 12 * (curvatures + share * (curvatures[after] - curvatures))
     outputs = integrand.output(path, scores)
     defects = np.vecdot(integrals, steps) - (outputs[after] - outputs)
 
     # The correction shows where the error is, but not its size: they are alike where
     # the gradient jumps, and the error is far less where it is smooth. The total of
-    # the attributions tells which, since its true error is the defect.
-    bends = layout.fold(curvatures * steps)
+    # the attributions tells which, since its true error is the defect. A
+    # normalisation keeps jumps out of that total, so known kinks get no such benefit.
     squares, totals = bends**2, bends.sum(axis=1) ** 2
     scale = (widths**3 / 24) ** 2
     expected = np.bincount(path, scale * (totals + totals[after]))[path]
     found = np.bincount(path, defects**2)[path]
     # These constants were fitted on transformers and on networks with kinks.
-    scale *= 1.5 * np.clip(found / (expected + 1e-200), 0.01, 9) ** 1.25
-    return integrals, scale[:, None] * (squares + squares[after]), defects
+    least = 1 if has_kinks else 0.01
+    scale *= 1.5 * np.clip(found / (expected + 1e-200), least, 9) ** 1.25
+    variances = scale[:, None] * (squares + squares[after])
+
+    # A gradient that doubles as the way to an end is halved may go on so for long, and
+    # fall again before the end. Then the last interval's integral is only a guess.
+    for end, inward in (0, 1), (1, -1):
+        i = np.flatnonzero(time == end)
+        near, far = (
+            np.linalg.norm(layout.fold(gradients[i + k * inward] * steps[i]), axis=1)
+            for k in (1, 2)
+        )
+        doubt = np.clip(near / (far + 1e-100) - 1, 0, 1)[:, None] ** 2 / 2
+        variances[i - end] += (doubt * layout.fold(integrals[i - end] * steps[i])) ** 2
+    return integrals, variances, defects

@@ -36,6 +36,7 @@ class TorchEngine(SmoothEngine):
     rounding: float = SmoothEngine.rounding
     has_kinks: bool = False
     is_expensive: bool = False
+    cheap_steps: int = 0
     takes_mean_slopes: bool = False
 
     @classmethod
@@ -45,13 +46,16 @@ class TorchEngine(SmoothEngine):
         if _may_use_tf32(embedder.network.holder):
             precision = max(precision, KINKED_TOLERANCE)
         engine = cls(embedder, precision, 16 * eps)
-        if engine._size(points[:1]) > _LARGE:
+        size = engine._size(points[:1])
+        engine = replace(engine, cheap_steps=_LARGE // (2 * size + 1))
+        if size > _LARGE:
             engine = replace(engine, is_expensive=True)
         else:
             engine = replace(engine, has_kinks=has_kinks(engine.linearise, points, eps))
         may_gain = engine.stops_at_tol and not _is_compiled(engine.module)
         if may_gain and engine._gains_by_mean_slopes(points):
-            return replace(engine, has_kinks=True, takes_mean_slopes=True)
+            is_straight = engine._is_piecewise_linear(points)
+            return replace(engine, has_kinks=True, takes_mean_slopes=is_straight)
         return engine
 
     @property
@@ -128,23 +132,34 @@ class TorchEngine(SmoothEngine):
         t = np.array([3, 6]) / 10 if self.is_expensive else np.arange(10) / 10
         starts = np.concatenate(first + t[:, None, None] * (last - first))
         steps = np.tile((last - first) / 10, (len(t), 1))
-        n, n_scores = len(starts), self.linearise(starts[:1])[0].shape[1]
-        mix = np.random.default_rng(0).normal(size=(n, n_scores))
-        if (
-            n_scores > 1
-        ):  # as a centred logit does, leave out the turns of a log-softmax
-            mix -= mix.mean(axis=1, keepdims=True)
-        integrand = self._integrand(starts, starts + steps, Objective(mix))
-        before, after = map(integrand.objective, integrand.end_scores())
-        plain = integrand.gradients(np.arange(n), np.full(n, 0.5))[1]
         try:
-            means = cut(integrand, np.arange(n), np.tile([0.0, 1.0], (n, 1))).means
+            by_slopes, by_gradients = self._missed(starts, starts + steps)[:2]
         except INPUT_ERRORS:  # as under vmap or checkpointing
             return False
-        missed = np.linalg.norm(
-            np.vecdot([means, plain], steps) - (after - before), axis=1
-        )
-        return bool(missed[0] < missed[1] / 5)
+        return bool(by_slopes < by_gradients / 5)
+
+    def _is_piecewise_linear(self, points: Array) -> bool:
+        """Whether mean slopes add up even with a whole path as one segment.
+
+        They show nothing of a smooth operation's turns, so one as steep as a
+        normalisation near zeros would make a large error that no cut reveals.
+        """
+        by_slopes, _, noise = self._missed(*trial_paths(points))
+        return bool(by_slopes <= noise)
+
+    def _missed(self, starts: Array, ends: Array) -> Array:
+        """What mean slopes and midpoint gradients miss of the change; and its noise."""
+        n, n_scores = len(starts), self.linearise(starts[:1])[0].shape[1]
+        mix = np.random.default_rng(0).normal(size=(n, n_scores))
+        if n_scores > 1:  # as a centred logit does, leave out a log-softmax's turns
+            mix -= mix.mean(axis=1, keepdims=True)
+        integrand = self._integrand(starts, ends, Objective(mix))
+        before, after = map(integrand.objective, integrand.end_scores())
+        plain = integrand.gradients(np.arange(n), np.full(n, 0.5))[1]
+        means = cut(integrand, np.arange(n), np.tile([0.0, 1.0], (n, 1))).means
+        missed = np.vecdot([means, plain], ends - starts) - (after - before)
+        noise = self.precision * np.abs(after - before) + self.rounding * np.abs(after)
+        return np.linalg.norm([*missed, noise], axis=1)
 
 
 def _is_compiled(module: nn.Module) -> bool:

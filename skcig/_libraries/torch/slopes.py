@@ -2,7 +2,8 @@
 
 The model runs at a segment's ends and at its middle. Two gradients are taken at the
 middle, one for each half. An operation that is no known kink gives its gradient there
-to both, which is the midpoint rule.
+to both, which is the midpoint rule. Nothing here shows that rule's error, so this is
+for models that are linear between their kinks.
 """
 
 from typing import NamedTuple

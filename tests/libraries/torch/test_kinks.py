@@ -34,15 +34,16 @@ def cnn():
     )
 
 
-def fine_integral(function, rows, baselines, n_steps=1000):
-    """The midpoint rule, from each baseline in turn."""
-    t = (torch.arange(n_steps) + 0.5) / n_steps
-    t, values = t.reshape(-1, *[1] * (rows.ndim - 1)), np.zeros(rows.shape)
+def fine_integral(function, rows, baselines, n_steps=1000, power=1):
+    """The midpoint rule, from each baseline in turn. A power crowds the first steps."""
+    edges = torch.linspace(0, 1, n_steps + 1).reshape(-1, *[1] * (rows.ndim - 1))
+    edges, values = edges**power, np.zeros(rows.shape)
+    t, widths = (edges[1:] + edges[:-1]) / 2, edges.diff(dim=0)
     for i, row in enumerate(torch.tensor(rows)):
         for baseline in torch.tensor(baselines):
             points = (baseline + t * (row - baseline)).requires_grad_()
             (slopes,) = torch.autograd.grad(function(points.clone()).sum(), points)
-            values[i] += (slopes.mean(dim=0) * (row - baseline)).numpy()
+            values[i] += ((widths * slopes).sum(dim=0) * (row - baseline)).numpy()
     return values / len(baselines)
 
 
@@ -147,6 +148,37 @@ def test_the_error_covers_any_other_operation(name):
     assert_close(explainer.explain(rows[2:3]).values, explanation.values[2:3], 1e-12)
 
 
+def assert_each_row_within_tol(explanation, exact):
+    for row, own in zip(explanation.values, exact):
+        assert np.linalg.norm(row - own) < 0.025 * np.linalg.norm(own)
+
+
+@pytest.mark.parametrize("scale", [1, 255])
+def test_a_normalisation_makes_nearly_all_happen_as_the_path_leaves_zeros(cnn, scale):
+    cnn.insert(1, nn.InstanceNorm2d(8))
+    explainer = IGExplainer(cnn, baseline=BLACK).fit(scale * IMAGES)
+    explanation = explainer.explain(scale * ROWS)
+    exact = fine_integral(cnn.double(), scale * ROWS.astype(float), BLACK, 500, power=5)
+    assert_each_row_within_tol(explanation, exact)
+    assert np.linalg.norm(explanation.std_errors) > (
+        np.linalg.norm(explanation.values - exact) / 2
+    )
+
+
+def test_narrow_bumps_among_few_columns():
+    torch.manual_seed(0)
+    head = nn.Sequential(nn.Linear(125, 16), nn.ReLU(), nn.Linear(16, 1)).double()
+
+    def hats(x):
+        distances = (4 * x[..., None] - torch.arange(-12, 13)).abs()
+        return head(8 * (1 - distances).relu().flatten(1))
+
+    explainer = IGExplainer(hats, baseline=TABLE[-1:] / 4).fit(torch.tensor(TABLE))
+    explanation = explainer.explain(MORE)
+    exact = fine_integral(hats, MORE, TABLE[-1:] / 4, 4000)
+    assert_each_row_within_tol(explanation, exact)
+
+
 def test_columns_that_stay_tied_for_a_maximum_share_its_credit():
     explainer = IGExplainer(lambda x: x.amax(dim=1), baseline=np.array([[0.0, 0, 1]]))
     values = explainer.fit(torch.tensor(TABLE[:, :3])).transform([[4.0, 4, 1]])
@@ -176,7 +208,7 @@ def test_tol_chooses_the_error(n_baselines):
         assert_within_tol(explanation, exact, tol)
         assert np.abs(explanation.residuals).max() < 1e-5
         costs.append(sum(sizes) / len(rows) / len(baselines))
-    assert costs[0] < min(50, costs[1])
+    assert costs[0] < min(100, costs[1])
 
 
 @pytest.mark.parametrize("batch_size", [1, 5, 20])

@@ -96,7 +96,9 @@ def integer_inputs(
             continue  # a mask
         fewer = [j for j in integers if j != i]
         with suppress(Exception):  # they are codes
-            if np.array_equal(outputs(fewer), outputs(integers)):
+            # Integers may be promoted to another precision than the floats have.
+            ours, own = outputs(fewer), outputs(integers)
+            if np.allclose(ours, own, rtol=1e-6, atol=1e-6 * np.ptp(own)):
                 integers = fewer
     return integers
 

@@ -466,6 +466,8 @@ def test_integers_reach_the_model_as_they_are():
         engine = "auto" if model is hashed else "blackbox"
         outputs = IGExplainer(model, engine=engine).fit(X).explain(X[:3]).outputs
         assert_allclose(outputs, model(X[:3]).detach(), rtol=1e-5)
+    counts = IGExplainer(lambda x: torch.tanh(x * 0.1).sum(dim=1)).fit(codes)
+    assert counts.engine_ == "torch"
     with pytest.raises(ValueError, match="would lose digits"):
         IGExplainer(hashed).fit((codes + 2**60,))
 

@@ -122,7 +122,7 @@ class SmoothEngine(Engine):
 
     def _least_steps(self, p: int) -> int:
         """Among few columns, a bump between the first steps can be much of a row."""
-        return min(max(192 // p, self.cheap_steps), 39)
+        return min(max(192 // p, self.cheap_steps), 48)
 
     def _each(
         self,

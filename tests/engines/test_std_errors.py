@@ -293,6 +293,14 @@ def test_a_module_with_kinks(module, m, n_steps):
     exact = explainer.explain(ROWS - 2)
     assert exact.std_errors is None
     explainer.set_params(engine="torch", n_steps=n_steps)
+    if m == 1 and n_steps is None:
+        # So small a network is cut finely, and errs too little to tell how much.
+        own = explainer.fit(X - 2).explain(ROWS - 2)
+        errors = np.linalg.norm(
+            [own.values - exact.values, own.std_errors], axis=(1, 2)
+        )
+        assert errors[0] < 2 * errors[1] < 2e-3 * np.linalg.norm(exact.values)
+        return
     assert_typically_within_a_factor_of_two(
         lambda seed: (
             explainer.set_params(random_state=seed).fit(X - 2).explain(ROWS - 2)

@@ -25,8 +25,8 @@ _SHARE_CHECKED, _FEWEST_CHECKED = 1 / 8, 4
 _ERROR_PER_CHANGE = 1.2
 _CELLS = 2**19  # in the attributions of the paths that are held together
 
-# At the usual tol a row starts with this effort, which is doubled at most so often.
-_USUAL_TOL, _FIRST_EFFORT, _MOST_DOUBLINGS = 0.02, 0.5, 3
+# At the usual tol, a row's first effort is doubled at most so often.
+_USUAL_TOL, _MOST_DOUBLINGS = 0.02, 3
 # An error above this share of a row may only begin to fall at many times the steps.
 _LARGE, _FAR_FINER = 0.1, 16
 
@@ -99,7 +99,8 @@ def _refined(rule: Rule, batch: PathBatch, rows: slice, screens: bool) -> list[M
     """The rows' values, variances and biases, each with the effort that it needs."""
     tol, first, most = batch.paths.tol, 1.0, 0
     if batch.paths.n_steps is None:
-        first = _FIRST_EFFORT * min(_USUAL_TOL / tol, 1)
+        # Without screening, a coarser start hides errors and saves no time.
+        first = (0.5 if screens else 1) * min(_USUAL_TOL / tol, 1)
         most = _MOST_DOUBLINGS + max(int(np.ceil(np.log2(_USUAL_TOL / tol))), 0)
     share, finer = _second_look_at(len(batch.paths.weights))
     crude = None

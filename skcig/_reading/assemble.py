@@ -23,11 +23,11 @@ from .._inputs import Encoding, Schema, as_table, dense, take_rows
 from .._model import pieces
 from .._model.affine import is_known_affine, probe_affine
 from .._model.anatomy import Anatomy, join, run_steps
-from .._model.columnwise import Lineage
+from .._model.columnwise import Lineage, takes_as_codes
 from .._model.library import is_trusted, open_model, registered
 from .._model.outputs import choose_readout
 from .._model.pieces import Columnwise
-from .._model.pipelines import split_steps, width
+from .._model.pipelines import encoded_columns, split_steps, width
 from .._model.readouts import Classification, Margins, Regression
 from .._model.space import Block, Space
 from .._types import Array, issparse
@@ -149,7 +149,13 @@ class Assembler:
         encoded = later.space.categories(width(Z))
         if affine is None:
             step = read_step(tail[0], X, Z)
-            block = Block.of(X, step.sources[encoded & (step.sources != steps.MIXED)])
+            codes = step.sources[encoded & (step.sources != steps.MIXED)]
+            if self.guesses:  # no later step is guessed at, so its codes are found here
+                found = takes_as_codes(partial(run_steps, tail[:1]), X)
+                if isinstance(last, Final):
+                    found |= encoded_columns(tail, last.library, X, True, native=True)
+                codes = np.union1d(codes, np.flatnonzero(found))
+            block = Block.of(X, codes)
             reason = "it mixes columns, which bends the path"
             stages = stages_of(shown[:1], "segments", reason)
             first = Part(step, Space((block,)), step.sources, "composed", stages)

@@ -11,6 +11,7 @@ from sklearn.ensemble import VotingRegressor
 from sklearn.linear_model import Ridge
 
 from skcig import IGExplainer, extend
+from skcig._engines.links import Rowwise, Softmax
 from skcig._model.library import REGISTRATIONS
 from skcig.extend import (
     Beside,
@@ -230,3 +231,10 @@ def test_a_reader_can_decline_with_a_reason():
     extend.register(Tariff, read, predict=Tariff.rate)
     with pytest.warns(UserWarning, match="black box is used, because its rates are"):
         assert IGExplainer(Tariff()).fit(X).engine_ == "blackbox"
+
+
+def test_a_smooth_function_of_several_scores_is_integrated_finely():
+    start, end = np.random.default_rng(0).normal(0, 2, (2, 5, 3))
+    link, contrast = Softmax(), np.tile([1.0, 0, 0], (5, 1))
+    slopes = Rowwise(link, is_smooth=True).mean_slope(start, end, contrast)
+    assert_allclose(slopes, link.mean_slope(start, end, contrast), atol=1e-6)

@@ -125,11 +125,17 @@ class Rowwise(ScoreLink):
 
     function: Callable[[Array], Array]
     is_smooth: bool = False
+    refines: bool = True
 
     def __call__(self, scores: Array) -> Array:
         return self.function(scores)
 
+    def unrefined(self) -> "Rowwise":
+        return replace(self, refines=False)
+
     def mean_slope(self, start: Array, end: Array, contrast: Array) -> Array:
+        if self.is_smooth and self.refines:  # one step would be complete, but rough
+            return Series((self,)).mean_slope(start, end, contrast)
         low, high, short = _widened(start, end)
         slope, columns = np.zeros(start.shape), range(start.shape[1])
 
@@ -293,7 +299,7 @@ class Series(ScoreLink):
         each link bends the segment that the next one sees, so the pieces are halved.
         """
         slope = self._product(start, end, contrast, 1)
-        if start.shape[1] == 1 or len(self.links) < 2 or not self.refines:
+        if start.shape[1] == 1 or not self.links or not self.refines:
             return slope
         most = _SMOOTH_PIECES if self.is_smooth else _ROUGH_PIECES
         slope, estimates = slope.copy(), [slope]
@@ -323,7 +329,7 @@ class Series(ScoreLink):
         if not self.links:
             return total + contrast
         links = self.links
-        if self.is_smooth and len(links) > 1:  # Romberg's rule mends their errors too
+        if self.is_smooth:  # Romberg's rule mends their errors too
             links = tuple(link.unrefined() for link in links)
         # Enough pieces at once to repay the links' calls, in bounded memory.
         batch = max(1, min(n, 2**16 // start.size))

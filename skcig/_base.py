@@ -220,6 +220,7 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         if self._features.n_text_steps:
             return self._features.align(Schema.of_documents().read(X), self.estimator_)
         table = self._schema.read(as_rows(X, self.estimator_))
+        self._check_sparse(table)
         validate_data(self, table, reset=False, skip_check_array=True)
         self._schema.check_labels(table)
         return Rows(self._features.checked(self._schema.conform(table, source=X)))
@@ -227,10 +228,16 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
     def _align(self, X: Any, **by_row: Any) -> Rows:
         """Read one row or many forgivingly, matching columns by name."""
         self._check_has_columns()
+        self._check_sparse(X)
         names = None if self.estimator_ is None else self._model.lacking_names
         if names is not None and set(names) <= set(getattr(X, "columns", ())):
             X = X[list(names)]  # fit saw an array, but the model knows their order
         return self._paired(self._features.align(X, self.estimator_), X, **by_row)
+
+    def _check_sparse(self, X: Any) -> None:
+        is_new = issparse(X) and X.ndim == 2 and not self._schema.is_sparse
+        if is_new and self.estimator_ is not None:
+            self._model.check_dense_form(X.tocsr())
 
     @staticmethod
     def _paired(rows: Rows, X: Any, **by_row: Any) -> Rows:

@@ -14,7 +14,7 @@ from ._attribution.change import attribute_change, check_pairs
 from ._attribution.choosing import stage_frame
 from ._attribution.gate import warn_of_errors, warn_of_residuals
 from ._attribution.halves import with_support_errors
-from ._attribution.loss import Outcomes
+from ._attribution.loss import Outcomes, check_output_name
 from ._attribution.results import Attributions, gather
 from ._attribution.targets import Targets
 from ._attribution.yardstick import held_out_score
@@ -141,6 +141,8 @@ class PathExplainer(PathState):
         if np.ndim(y) == 2 - rows.single and np.size(y) > rows.table.shape[0]:
             y = by_name(self._model.y_names, y, "y")  # it has several outputs
             y = [y] if rows.single else y
+        else:
+            check_output_name(self._model.y_names, y, target)
         outcomes = Outcomes.read(self._route, y, loss, target, rows.table.shape[0])
         outcomes.check(self._route, self._attributor.baselines.scores, rows.table)
         groups = self._groups(self._attributor.for_losses, rows.table)

@@ -87,6 +87,19 @@ class Outcomes(Targets):
         return LOSSES[self.loss]
 
 
+def check_output_name(names: Any, y: Any, target: Any) -> None:
+    """Refuse a lone column of outcomes that is named after another output."""
+    if names is None:
+        return
+    (name, *_) = getattr(y, "columns", [getattr(y, "name", None)])
+    index = target[0] if isinstance(target, tuple) else target
+    if name in names and np.ndim(index) == 0 and names.index(name) != index:
+        raise ValueError(
+            f"y is the outcome {name!r}, which is output {names.index(name)}, but "
+            f"target is {target!r}."
+        )
+
+
 def _check_loss(loss: str, readout: Readout) -> str:
     check_choice("loss", loss, ("auto", *LOSSES))
     if isinstance(readout, Regression) and readout.noun not in _OUTCOMES:

@@ -34,9 +34,9 @@ def as_table(X: Any) -> Table:
         return _clean_frame(frame)
     if hasattr(X, "collect") or hasattr(X, "npartitions"):
         raise TypeError("X is lazy. Call its collect or compute method first.")
-    if isinstance(X, Mapping) or (
-        isinstance(X, list) and X and isinstance(X[0], Mapping)
-    ):
+    first = X[0] if isinstance(X, list) and X else None
+    has_names = isinstance(first, Mapping | pd.Series) or hasattr(first, "_fields")
+    if isinstance(X, Mapping) or has_names:
         return _clean_frame(pd.DataFrame(X))
     if is_tensor(X):  # on any device, and perhaps of a dtype that NumPy lacks
         X = (X.float() if str(X.dtype).endswith("bfloat16") else X).detach().cpu()

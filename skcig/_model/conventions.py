@@ -84,7 +84,9 @@ def predictor_of_function(
     if returns == "value":
         return predictor(value=function)
     classes = np.arange(max(n_columns, 2))
-    if caveat := _numbering_caveat(function, given, classes):
+    owner = getattr(function, "__self__", None)
+    labels = list(getattr(given, "columns", getattr(owner, "classes_", ())))
+    if caveat := _numbering_caveat(labels, classes):
         predictor = partial(predictor, caveat=caveat)
     if returns == "logit":
         probability = partial(from_logits, function)
@@ -94,18 +96,16 @@ def predictor_of_function(
     return predictor(probability=function, outputs=(np.arange(2),) * n_columns)
 
 
-def _numbering_caveat(function: Call, output: Any, classes: Any) -> str:
-    """A function's classes are positions, which may be its model's other labels."""
-    owner = getattr(function, "__self__", None)
-    labels = list(getattr(output, "columns", getattr(owner, "classes_", ())))
+def _numbering_caveat(labels: list[Any], classes: Any) -> str:
+    """Classes that are not listed are positions, which may be others' labels."""
     if len(labels) != len(classes) or np.ndim(labels[0]):
         return ""
     if not (moved := displaced(classes.tolist(), labels)):
         return ""
     return (
-        f"A function's classes are the positions of its columns, so {moved[0]} stands "
-        f"for the label {labels[moved[0]]}. To name classes by their labels, pass the "
-        "model itself."
+        f"The classes are the positions of the model's columns, so {moved[0]} stands "
+        f"for the label {labels[moved[0]]}. To name them by their labels, pass a model "
+        "that has classes_."
     )
 
 
@@ -143,18 +143,20 @@ def _of_classifier(model: Any, X: Any) -> Predictor:
     several = isinstance(classes, list) and np.ndim(classes[0]) > 0
     if several or (label and np.shape(label(X))[1:] not in ((), (1,))):
         return _of_several_labels(model, X, classes if several else None)
+    caveat = ""
     if classes is None:
         shares = np.asarray(model.predict_proba(X))
         classes = np.arange(max((*shares.shape[1:], 2)))
+        seen = pd.Series(np.ravel(label(X)) if label else []).drop_duplicates()
+        caveat = _numbering_caveat(seen.sort_values().tolist(), classes)
         label = label and _as_positions(label, X, shares.reshape(len(shares), -1))
     if probability and len(classes) == 2:
         probability = partial(last_column, probability)
     margin = getattr(model, "decision_function", None)
     if len(classes) > 2 and margin and _scores_pairs(model, X):
         margin = None
-    return Predictor(
-        np.asarray(classes), probability=probability, margin=margin, label=label
-    )
+    own = Predictor(np.asarray(classes), probability=probability, margin=margin)
+    return replace(own, label=label, caveat=caveat)
 
 
 def _as_positions(label: Call, X: Any, shares: Any) -> Call | None:

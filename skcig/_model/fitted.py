@@ -18,7 +18,7 @@ from .._chunks import map_chunks, rows_per_chunk
 from .._inputs import Schema, dense, own_copy, sample_rows, take_rows, unbatched
 from .._inputs.classes import class_positions, output_positions
 from .._storage import record
-from .._types import Array, Indices, Mask, Table, issparse
+from .._types import Array, Indices, Mask, Sparse, Table, issparse
 from .._warnings import warn
 from .anatomy import Anatomy, run_steps
 from .changes import differ, stale_error, state_of
@@ -235,6 +235,19 @@ class FittedModel:
         except ValueError:
             return False
 
+    def check_dense_form(self, rows: Sparse) -> None:
+        """After a dense ``fit``, refuse sparse rows if absent does not mean 0."""
+        some = rows[:_N_PROBES]
+        try:
+            own, ours = map(self._answers, (some, some.toarray()))
+        except Exception:  # it takes no sparse rows, so they can only mean zeros
+            return
+        if differ(own, ours, self._sample_answers):
+            raise ValueError(
+                "The model tells an absent entry from a zero, and fit saw dense rows. "
+                "Fit the explainer on sparse rows, or pass X.toarray()."
+            )
+
     def keep_answers(self) -> None:
         """Get ready for :meth:`check_unchanged`."""
         self._check_repeatable(self._sample_answers)
@@ -327,6 +340,8 @@ class FittedModel:
             return labels if predictor.outputs else labels.ravel()
         output = self._columns(self._main_function, table)
         boundary = 0.5 if self.has_probabilities else 0.0
+        if (claim := self.threshold()) and claim[1] == self.has_probabilities:
+            boundary = claim[0]
         if predictor.outputs:
             return (output > boundary).astype(np.intp)
         assert self.classes is not None
@@ -370,6 +385,8 @@ class FittedModel:
         is_as_held = not (self.schema.held or self.schema.polars or self._feed.as_array)
         if own is None or is_as_held or self.lacking_names is not None:
             return True
+        if not self.calling.needs_original_dtypes and self._minds_floats():
+            return False
         try:
             with self._feed.configured(), warnings.catch_warnings():
                 warnings.filterwarnings("ignore", ".*feature names")
@@ -379,6 +396,19 @@ class FittedModel:
         except Exception:  # it cannot take the user's dtypes, so any answer will do
             return True
         return not differ(_comparable(theirs, len(ours)), ours, ours)
+
+    def _minds_floats(self) -> bool:
+        """Whether it tells 3 from 3.0, which is what a later null would make of it."""
+        if not self.schema.held:
+            return False
+        frame = pd.DataFrame(self.sample)
+        own = frame.dtypes.iloc[list(self.schema.held)]
+        whole = [name for name, dtype in own.items() if dtype.kind in "biu"]
+        try:
+            floats = self._answers(frame.astype(dict.fromkeys(whole, float)))
+        except Exception:  # then a null is refused, and does no harm in silence
+            return False
+        return differ(floats, self._sample_answers, self._sample_answers)
 
     def _check_repeatable(self, answers: NDArray[Any]) -> None:
         """A row must have one output, whenever it is asked for and in any company."""

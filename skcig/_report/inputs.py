@@ -71,7 +71,9 @@ def pooled_terms(explanation: Explanation) -> _grouping.Partition:
     sizes = explanation.importance().to_numpy() * is_common
     leading = _cells.largest(sizes, _MAX_TERMS)
     kept = np.union1d(leading[sizes[leading] > 0], data.others.columns).astype(np.intp)
-    groups = {names[j]: [j] for j in kept}
+    # A rare word may share a common one's hash, so such a term goes by its number.
+    shared = {k: v[0] for k, v in (explanation._hashed or {}).items() if len(v) > 2}
+    groups = {shared.get(names[j], names[j]): [j] for j in kept}
     if len(rest := np.setdiff1d(np.arange(len(names)), kept)):
         groups["(other terms)"] = rest.tolist()
     return list(groups), list(groups.values())

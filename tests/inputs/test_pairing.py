@@ -142,3 +142,16 @@ def test_times_keep_a_finer_unit_than_that_of_fit(origin):
     explainer = IGExplainer(seconds).fit(pd.DataFrame({"time": times}))
     later = pd.DataFrame({"time": times + pd.Timedelta("900ms")})
     assert_allclose(explainer.explain(later).outputs, seconds(later))
+
+
+def test_a_list_of_named_rows_is_matched_by_name():
+    turned = X.iloc[:2, ::-1]
+    for rows in [row for _, row in turned.iterrows()], list(turned.itertuples(False)):
+        assert_allclose(EXPLAINER.explain(rows).values, EXPLAINER.transform(X[:2]))
+
+
+def test_the_outcome_of_another_output_is_refused():
+    explainer = IGExplainer(LinearRegression(), target=0).fit(X, X[["age", "debt"]])
+    assert_allclose(explainer.explain_loss(X, X["age"]).outputs, 0, atol=1e-9)
+    with pytest.raises(ValueError, match="'debt', which is output 1"):
+        explainer.explain_loss(X, X[["debt"]])

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from scipy.special import expit, softmax
 from sklearn.linear_model import Ridge
 
@@ -129,3 +130,11 @@ def test_a_hazard_is_no_prediction_of_the_time(model, name):
     explainer = IGExplainer(model.fit(X, np.exp(X["a"]))).fit(X)
     with pytest.raises(ValueError, match=f"the {name}"):
         explainer.explain_loss(X, np.exp(X["a"]))
+
+
+def test_sparse_rows_after_a_dense_fit_are_refused_if_the_model_tells_them_apart():
+    cells = np.maximum(X.to_numpy(), 0) * [1, -1]
+    rows = sparse.csr_array(cells)
+    model = xgboost.XGBRegressor(n_estimators=3).fit(rows, cells[:, 1] == 0)
+    with pytest.raises(ValueError, match="absent entry"):
+        IGExplainer(model).fit(cells).explain(rows)

@@ -1,5 +1,7 @@
 """Which class a column or a label stands for, where the model does not list them."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -56,3 +58,10 @@ def test_a_centred_decision_value_says_so():
     scores = model.decision_function(X)
     assert centred.output_name == "centred decision value"
     assert_allclose(centred.outputs, scores[:, 1] - scores.mean(axis=1))
+
+
+def test_labels_that_are_other_columns_positions_warn():
+    inner = LogisticRegression().fit(X, RATINGS)
+    served = SimpleNamespace(predict=inner.predict, predict_proba=inner.predict_proba)
+    with pytest.warns(UserWarning, match="1 stands for the label 2"):
+        IGExplainer(served).fit(X)

@@ -181,3 +181,12 @@ def test_explain_after_a_step_that_remembers_no_columns():
     assert (list(frame.index), list(frame.columns)) == ([5, 6], ["a", "b"])
     for row in (X.iloc[5], X.iloc[5].to_dict()):
         assert_allclose(explain(pipeline, row).values, frame.iloc[0])
+
+
+def test_a_later_null_does_not_respell_the_other_rows():
+    data = X[["a"]].assign(code=pd.array(CODE, "Int64"))
+    is_one = FunctionTransformer(lambda X: X.assign(code=X["code"].astype(str) == "1"))
+    model = make_pipeline(is_one, Ridge()).fit(data, y + CODE)
+    rows = data[:9].assign(code=pd.array([None, *CODE[1:9]], "Int64"))
+    explanation = CIGExplainer(model).fit(data).explain(rows)
+    assert_allclose(explanation.outputs, model.predict(rows))

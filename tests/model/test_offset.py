@@ -252,3 +252,10 @@ def test_a_native_booster_that_was_trained_on_an_array(library):
     rows = FRAME.to_numpy()
     explainer = IGExplainer(model, offset=1).fit(rows)
     assert_allclose(explainer.explain(rows[:5]).outputs, expected[:5], rtol=1e-5)
+
+
+def test_a_threshold_holds_with_an_offset():
+    model = catboost.CatBoostClassifier(**CAT).fit(OWN, COUNTS > 4, baseline=OFFSET)
+    model.set_probability_threshold(0.3)
+    explainer = CIGExplainer(model, offset="exposure", neutral="threshold").fit(FRAME)
+    assert explainer.neutral_ == pytest.approx(0.3)

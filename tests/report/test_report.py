@@ -12,7 +12,7 @@ import pytest
 from scipy import sparse
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_iris
-from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import make_pipeline
@@ -309,3 +309,10 @@ def test_groups_with_references_of_their_own_are_not_subtracted():
 def test_a_fixed_feature_is_not_called_useless():
     frame = Report(IGExplainer(pay, fixed="age").fit(X), X)._repr_html_()
     assert "only held fixed" in frame and "keeps the row" in frame
+
+
+def test_a_rare_word_that_shares_a_hash_is_not_shown():
+    rows = X[["age"]].assign(note=[f"good film secret{i}x" for i in range(len(X))])
+    steps = make_column_transformer((HashingVectorizer(n_features=64), "note"))
+    explainer = IGExplainer(make_pipeline(steps, LinearRegression()), expand="note")
+    assert "secret" not in Report(explainer.fit(rows, X["age"]), rows)._repr_html_()

@@ -60,7 +60,9 @@ class CatBoost(Booster):
         noun = "log hazard ratio" if loss == "Cox" else "prediction"
         return Predictor(value=model.predict, margin=margin, noun=noun)
 
-    def threshold(self, output: int | None = None) -> tuple[float, bool]:
+    def threshold(self, output: int | None = None) -> tuple[float, bool] | None:
+        if not hasattr(self.model, "get_probability_threshold"):  # the base class
+            return None
         return self.model.get_probability_threshold(), True
 
     def trees(self, X: Any) -> Description:

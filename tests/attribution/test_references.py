@@ -140,7 +140,8 @@ def test_each_row_keeps_its_own_reference():
 def test_groups_of_context_have_references_of_their_own():
     frame = X.assign(group=X["x0"] > 0)
     explanation = CIGExplainer(BOTH, context="group").fit(frame).explain(frame)
-    assert (explanation[:200].mean() - explanation[200:].mean()).shape == (4,)
+    with pytest.warns(UserWarning, match="in other proportions"):
+        assert (explanation[:200].mean() - explanation[200:].mean()).shape == (4,)
     with pytest.raises(ValueError, match="different groups of context"):
         explanation[frame["group"]].mean() - explanation[~frame["group"]].mean()
 

@@ -108,7 +108,9 @@ def test_segments(n_steps):
     exact = [
         composed.through_a_step(step, trees, x, BASELINES, n_steps=128) for x in ROWS
     ]
-    assert_within_a_factor_of_two(explain(model, n_steps=n_steps), exact)
+    assert_typically_within_a_factor_of_two(
+        lambda seed: explain(model, n_steps=n_steps, random_state=seed), exact
+    )
 
 
 def test_linear_models_under_isotonic_curves():

@@ -140,16 +140,18 @@ def _of_classifier(model: Any, X: Any) -> Predictor:
     probability = getattr(model, "predict_proba", None)
     classes = getattr(model, "classes_", None)
     label = getattr(model, "predict", None)
-    several = isinstance(classes, list) and np.ndim(classes[0]) > 0
-    if several or (label and np.shape(label(X))[1:] not in ((), (1,))):
-        return _of_several_labels(model, X, classes if several else None)
+    if isinstance(classes, list) and np.ndim(classes[0]) > 0:
+        return _of_several_labels(model, X, classes)
+    labels = label(X) if label else []
+    if np.shape(labels)[1:] not in ((), (1,)):
+        return _of_several_labels(model, X, None)
     caveat = ""
     if classes is None:
         shares = np.asarray(model.predict_proba(X))
         classes = np.arange(max((*shares.shape[1:], 2)))
-        seen = pd.Series(np.ravel(label(X)) if label else []).drop_duplicates()
+        seen = pd.Series(np.ravel(labels)).drop_duplicates()
         caveat = _numbering_caveat(seen.sort_values().tolist(), classes)
-        label = label and _as_positions(label, X, shares.reshape(len(shares), -1))
+        label = label and _as_positions(label, labels, shares.reshape(len(shares), -1))
     if probability and len(classes) == 2:
         probability = partial(last_column, probability)
     margin = getattr(model, "decision_function", None)
@@ -159,12 +161,12 @@ def _of_classifier(model: Any, X: Any) -> Predictor:
     return replace(own, label=label, caveat=caveat)
 
 
-def _as_positions(label: Call, X: Any, shares: Any) -> Call | None:
+def _as_positions(label: Call, labels: Any, shares: Any) -> Call | None:
     """The ``predict`` of a model that lists no classes, as positions among its columns.
 
     It may have a threshold of its own. None if its labels cannot be placed.
     """
-    labels = np.ravel(label(X))
+    labels = np.ravel(labels)
     seen = pd.unique(labels)
     if shares.shape[1] <= 2 and len(seen) == 2:
         second = max(seen, key=lambda own: shares[labels == own, -1].mean())

@@ -18,10 +18,11 @@ from .._engines.paths import Estimate, Layout, Paths
 from .._inputs import dense, missing_columns, take_rows
 from .._inputs.mixing import stack_rows
 from .._model.fitted import FittedModel
-from .._model.library import Words, registered
+from .._model.library import registered
 from .._model.outputs import as_scores
 from .._model.readouts import Readout
 from .._model.space import Block, StepCache
+from .._model.texts import Words
 from .._reading.assemble import MOST_COLUMNS, Assembler
 from .._reading.checking import Final, disagreements
 from .._reading.parts import Part

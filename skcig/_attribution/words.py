@@ -15,7 +15,8 @@ from .._inputs import as_table
 from .._model.changes import stale_error
 from .._model.features import Rows
 from .._model.fitted import FittedModel
-from .._model.library import SIDES, Library, Text, Words, encoder_in
+from .._model.library import Library, encoder_in
+from .._model.texts import SIDES, Text, Words
 from .._types import Array, Indices, Mask, Sparse
 from .._warnings import warn
 from . import gate

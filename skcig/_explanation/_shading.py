@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._model.library import SIDES
+from .._model.texts import SIDES
 from . import _cells, _words
 from ._view import Viewable
 

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .._model.library import SIDES, Text, sides_of
+from .._model.texts import SIDES, Text, sides_of
 from .._types import Indices
 from . import _cells
 from ._view import PER_CELL, E, Viewable

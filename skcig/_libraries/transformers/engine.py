@@ -11,7 +11,7 @@ from torch import Tensor
 from ..._engines.objective import Objective
 from ..._engines.paths import Estimate, Layout, Paths
 from ..._engines.quadrature import Integrand, Pullback
-from ..._model.library import WordEngine
+from ..._model.texts import WordEngine
 from ..._types import Array, Mask
 from ..torch.modules import (
     batch_size,

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from ..._model.library import SIDES, Library, Text
+from ..._model.library import Library
 from ..._model.predictor import Predictor
+from ..._model.texts import SIDES, Text
 from ..._types import Array
 from .outputs import labels_in, predictor_of_labels
 from .texts import TextModel

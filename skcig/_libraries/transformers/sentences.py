@@ -13,10 +13,11 @@ import torch
 from torch import Tensor, nn
 
 from ..._model.anatomy import Anatomy, run_steps
-from ..._model.library import Library, Text, Words, package_of
+from ..._model.library import Library, package_of
 from ..._model.outputs import as_scores
 from ..._model.predictor import Call, Predictor
 from ..._model.readouts import Readout
+from ..._model.texts import Text, Words
 from ..._types import Array
 from .outputs import eps_of, labels_in, predictor_of_labels
 from .texts import TextModel

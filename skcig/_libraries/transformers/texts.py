@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from ..._model.library import Library, Text, Words, sides_of
+from ..._model.library import Library
+from ..._model.texts import Text, Words, sides_of
 from ..._types import Array
 from ..batches import gist
 from ..torch.modules import predicting, recording, to_numpy

@@ -92,6 +92,16 @@ def decode(values: Array, levels: NDArray[np.object_] | None, dtype: Any) -> Any
     return values.astype(bool) if dtype.kind == "b" and {*values} <= {0, 1} else values
 
 
+def from_origins(table: Table, origins: dict[int, int]) -> Table:
+    """Some columns of long integers as distances from an origin, with no digit lost."""
+    if not origins:
+        return table
+    frame = pd.DataFrame(table).copy(deep=False)
+    for j, origin in origins.items():
+        frame.isetitem(j, (frame.iloc[:, j].astype(object) - origin).astype(float))
+    return frame
+
+
 def encode(table: Table, levels: Levels) -> Matrix:
     """The points of a table. A level that training never saw gets the code -1."""
     if issparse(table):

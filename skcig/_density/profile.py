@@ -1,7 +1,7 @@
 """All that DFAX knows: how each feature is distributed within each class."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any
 
@@ -14,10 +14,19 @@ from .._inputs import dtypes_of, take_columns, take_rows
 from .._inputs.classes import class_positions, merge_classes
 from .._types import Array, Indices, Mask, Matrix, Table, issparse
 from .gaussian import Gaussian, GaussianDensity
-from .points import Levels, Sample, decode, encode, is_digest, learn_levels
+from .points import (
+    Levels,
+    Sample,
+    decode,
+    encode,
+    from_origins,
+    is_digest,
+    learn_levels,
+)
 from .sinne import Sinne, SinneDensity
 
 _GRID_SIZE = 128
+_LONG = 2**53  # from here on, floats skip some integers
 # The temporaries for this many cells stay in the processor's cache.
 _BLOCK_CELLS = 2**14
 # A regressor's two classes, as the sign of a prediction's deviation from the mean.
@@ -35,26 +44,33 @@ class Profile:
     #: The values behind the codes of each column of text, or of long ids.
     levels: Levels
     density: GaussianDensity | SinneDensity
+    #: What is taken off each continuous column of integers too long for floats.
+    origins: dict[int, int] = field(default_factory=dict)
 
     @classmethod
     def empty(cls, classes: NDArray[Any], discrete: Mask, table: Table) -> "Profile":
         """The profile of no rows, for tables like ``table``. Times are continuous."""
         kinds = np.array([dtype.kind for dtype in dtypes_of(table)])
-        # As floats, long ids would lose digits and match each other.
-        levels = {
-            j: np.empty(0, dtype=object)
-            for j in np.flatnonzero(discrete & np.isin(kinds, ["i", "u"])).tolist()
-            if np.abs(np.asarray(take_columns(table, j), float)).max() >= 2**53
-        }
+        # As floats, long integers would lose digits and match each other.
+        levels, origins = {}, {}
+        for j in [] if issparse(table) else np.flatnonzero(np.isin(kinds, ["i", "u"])):
+            column = np.asarray(take_columns(table, int(j)))
+            low, high = int(column.min()), int(column.max())
+            if max(-low, high) >= _LONG and discrete[j]:
+                levels[int(j)] = np.empty(0, dtype=object)
+            elif max(-low, high) >= _LONG > high - low:
+                origins[int(j)] = low
         density = GaussianDensity.empty(len(discrete), len(classes))
-        return cls(classes, discrete & ~np.isin(kinds, ["m", "M"]), levels, density)
+        discrete = discrete & ~np.isin(kinds, ["m", "M"])
+        return cls(classes, discrete, levels, density, origins)
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Profile":
         """Invert :meth:`to_state`."""
         kind = GaussianDensity if state["kernel"] == "gaussian" else SinneDensity
         density = kind(**state["density"])
-        return cls(state["classes"], state["discrete"], state["levels"], density)
+        shared = state["classes"], state["discrete"], state["levels"]
+        return cls(*shared, density, state.get("origins", {}))
 
     def to_state(self) -> dict[str, Any]:
         """Plain data. Its keys, and so the density's field names, are in pickles."""
@@ -64,6 +80,7 @@ class Profile:
             "classes": self.classes,
             "discrete": self.discrete,
             "levels": self.levels,
+            "origins": self.origins,
             "density": {f.name: getattr(density, f.name) for f in fields(density)},
         }
 
@@ -90,7 +107,7 @@ class Profile:
             known = class_positions(classes, self.classes, "y")
             earlier = self.density.with_classes(known, len(classes))
             density = kernel.fit(sample, self.discrete, earlier)
-        return Profile(classes, self.discrete, sample.levels, density)
+        return replace(self, classes=classes, levels=sample.levels, density=density)
 
     def of_regressor(
         self, kernel: Gaussian | Sinne, table: Table, deviations: Array, weights: Array
@@ -112,6 +129,7 @@ class Profile:
             kept = np.flatnonzero(weights)
             table, labels, weights = take_rows(table, kept), labels[kept], weights[kept]
         classes = merge_classes(self.classes, labels)
+        table = from_origins(table, self.origins)
         levels = learn_levels(table, self.levels)
         positions = class_positions(classes, labels, "y")
         return classes, Sample(table, levels, positions, weights, len(classes))
@@ -132,7 +150,7 @@ class Profile:
         counts, scores = self.density.counts, np.zeros(table.shape)
         if np.count_nonzero(counts) < 2:
             return scores
-        points, floor = encode(table, self.levels), 2 / counts.sum()
+        points, floor = self._points(table), 2 / counts.sum()
 
         def score(row: int, features: Indices, values: Array) -> Array:
             rival = None if rivals is None else rivals[row]
@@ -148,7 +166,7 @@ class Profile:
 
     def favoured(self, table: Table) -> Indices:
         """Each row's likeliest class, were its features independent (naive Bayes)."""
-        counts, points = self.density.counts, encode(table, self.levels)
+        counts, points = self.density.counts, self._points(table)
         floor = 1 / counts.sum()
 
         def log_density(k: int, features: Indices, values: Array) -> Array:
@@ -172,10 +190,14 @@ class Profile:
             even = numbers[0] + shares * (numbers[-1] - numbers[0])
             values = np.union1d(even, np.quantile(numbers, shares))
         own, other = self.density.means(np.full(len(values), j), values, target, None)
+        values = values + self.origins.get(j, 0)
         shown = pd.Series(decode(values, self.levels.get(j), dtypes_of(template)[j]))
         shown = shown if is_grid else shown.astype(object)
         curves = pd.DataFrame({"value": shown, "target": own, "others": other})
         return curves[~shown.map(is_digest).astype(bool)].reset_index(drop=True)
+
+    def _points(self, table: Table) -> Matrix:
+        return encode(from_origins(table, self.origins), self.levels)
 
 
 def _map_cells(

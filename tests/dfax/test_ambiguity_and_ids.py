@@ -78,3 +78,13 @@ def test_a_loaded_explainer_still_masks_with_the_models_own_categories():
     explainer = DFAXExplainer(model).fit(rows)
     loaded = pickle.loads(pickle.dumps(explainer))
     assert loaded.score(rows[:50]) == explainer.score(rows[:50]) > 0
+
+
+@pytest.mark.parametrize("kernel", ["gaussian", "sinne"])
+@pytest.mark.parametrize("dtype", [np.int64, np.uint64])
+def test_long_integers_score_as_their_distances_from_an_origin(kernel, dtype):
+    short = (5 * X[["a"]] + 30).astype(dtype)
+    long = short + dtype(2**60)
+    expected = DFAXExplainer(kernel=kernel).fit(short[:100], Y[:100]).transform(short)
+    stored = pickle.dumps(DFAXExplainer(kernel=kernel).fit(long[:100], Y[:100]))
+    assert_allclose(pickle.loads(stored).transform(long), expected, atol=1e-4)

@@ -22,10 +22,11 @@ _WOBBLE = 0.15
 _MOSTLY = 0.85
 
 
-def effect(explanation: Explanation, j: int) -> Section:
+def effect(explanation: Explanation, j: int, *, is_category: bool) -> Section:
     """A curve for a feature with many numbers, or else a bar for each of its values."""
     cells, values = _cells.column(explanation.data, j), explanation.values[:, j]
-    if _trend.is_number(cells) and cells.nunique() > _MAX_LEVELS // 2:
+    is_number = _trend.is_number(cells) and not is_category
+    if is_number and cells.nunique() > _MAX_LEVELS // 2:
         return _curve(cells, values, j)
     return _levels(cells, values)
 
@@ -39,7 +40,7 @@ def densities(explainer: Any, explanation: Explanation, j: int) -> Section:
         return {}
     lead, x = (curves["target"] - curves["others"]).to_numpy(), curves["value"]
     if is_curve := _trend.is_number(x):
-        x = _rounded(x)
+        x = _rounded(x, cells)
 
     def draw(ax: Axes) -> None:
         draw_densities(ax, curves, target, marked=None)
@@ -57,7 +58,7 @@ def _curve(cells: pd.Series, values: np.ndarray, j: int) -> Section:
     curve = _trend.trend(_trend.numbers(cells), values)
     if len(curve) < 2:
         return _levels(cells, values)
-    curve["x"], y = _rounded(curve["x"]), curve["value"]
+    curve["x"], y = _rounded(curve["x"], cells), curve["value"]
     span, scale = np.ptp(y), y.abs().max()
     falls, rises = (y.cummax() - y).max(), (y - y.cummin()).max()
     lacking = values[cells.isna().to_numpy()]
@@ -126,12 +127,13 @@ def _central(curves: pd.DataFrame, cells: pd.Series) -> pd.DataFrame:
     return curves[curves["value"].between(central.iloc[0], central.iloc[-1])]
 
 
-def _rounded(x: pd.Series) -> pd.Series:
-    """A median is some row's own value, so keep only the digits that a chart shows."""
+def _rounded(x: pd.Series, cells: pd.Series) -> pd.Series:
+    """A median is some row's own value, so round it, unless many rows share it."""
     span = x.max() - x.min()
     if x.dtype.kind == "M":
         return x.dt.round("D" if span > pd.Timedelta(days=30) else "min")
-    return x.round(2 - int(np.floor(np.log10(span or 1))))
+    is_shared = x.map(cells.value_counts()) >= _fewest_to_name(cells)
+    return x.where(is_shared, x.round(2 - int(np.floor(np.log10(span or 1)))))
 
 
 def _finish(ax: Axes, x: pd.Series, label: str) -> None:

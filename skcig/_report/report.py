@@ -206,7 +206,8 @@ class Report:
             if shown.base_values is None:
                 effect = effects.densities(self._explainer, shown, j)
             else:
-                effect = effects.effect(shown, j)
+                is_category = shown.feature_names[j] in self._explainer._categories
+                effect = effects.effect(shown, j, is_category=is_category)
             name, quantity = shown.feature_names[j], sections.in_plain_words(shown)
             target = shown.targets[0] if hasattr(self._explainer, "classes_") else None
             found.append(

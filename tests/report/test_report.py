@@ -316,3 +316,15 @@ def test_a_rare_word_that_shares_a_hash_is_not_shown():
     steps = make_column_transformer((HashingVectorizer(n_features=64), "note"))
     explainer = IGExplainer(make_pipeline(steps, LinearRegression()), expand="note")
     assert "secret" not in Report(explainer.fit(rows, X["age"]), rows)._repr_html_()
+
+
+@pytest.mark.parametrize("is_category", [False, True])
+def test_codes_are_named_in_full(is_category):
+    codes = pd.DataFrame({"code": np.repeat(10001 * np.arange(1, 7), 20)})
+    explainer = IGExplainer(
+        lambda X: np.sin(X["code"] / 10001),
+        categorical_features=["code"] * is_category or None,
+    )
+    text = read(explainer.fit(codes), codes).text("effects")
+    assert "20,002" in text and "50,005" in text
+    assert ("ranges from" in text) != is_category

@@ -4,7 +4,7 @@ import inspect
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -44,7 +44,7 @@ class Statsmodels(Library):
         return trained if has_all else None
 
     def n_features(self) -> int | None:
-        return len(self._matrix_columns()) or None
+        return None if self._second_table else len(self._matrix_columns()) or None
 
     def needs_array(self, schema: Schema) -> bool:
         return False
@@ -94,8 +94,8 @@ class Statsmodels(Library):
     def read(self, X: Any, engine: str) -> Description | None:
         if not self._is(*_LINEAR):
             return None
-        if self._is("GenericZeroInflated", "HurdleCountModel"):  # two predictors
-            return None
+        if self._is("GenericZeroInflated", "HurdleCountModel", "GLMGam"):
+            return None  # they have two predictors, or splines
         model, linear = self.model.model, self._linear_predictor(X)
         if self._is("MultinomialModel") or not self._is("BinaryModel", "GLM"):
             return linear
@@ -129,7 +129,32 @@ class Statsmodels(Library):
 
     def _predict(self, X: Any, **options: Any) -> Any:
         """Some count models would use the offsets of their training, unless told."""
-        return self.model.predict(X, **(self._no_offsets() | options))
+        options = self._no_offsets() | options
+        if self._second_table is None:
+            return self.model.predict(X, **options)
+        model, (keyword, second) = self.model.model, self._second_table
+        first = self._matrix_columns()[: getattr(model, "k_exog_linear", None)]
+        if hasattr(model, "formula") or hasattr(model, "formula_linear"):
+            first = list(getattr(X, "columns", ()))
+        if lacking := sorted({*first, *second} - set(getattr(X, "columns", ()))):
+            raise ValueError(
+                f"The model takes a second table, {keyword}, so its columns are picked "
+                f"by name, and X lacks {lacking}. Pass a frame with those, or a "
+                f"function that calls predict with {keyword}."
+            )
+        options[keyword] = X[second]
+        return self.model.predict(X[first] if first else None, **options)
+
+    @cached_property
+    def _second_table(self) -> tuple[str, list[str]] | None:
+        """The keyword under which ``predict`` takes more columns, and their names."""
+        if self._is("GLMGam"):
+            return "exog_smooth", list(self.model.model.smoother.variable_names)
+        if not self._is("GenericZeroInflated"):
+            return None
+        names = self.model.model.exog_names[: self.model.model.k_inflate]
+        names = [name.removeprefix("inflate_") for name in names]
+        return None if names == ["const"] else ("exog_infl", names)
 
     def _no_offsets(self) -> dict[str, float]:
         """The kinds of offset that it was trained with, and a value that adds 0."""
@@ -170,7 +195,7 @@ class Statsmodels(Library):
 
     def _trained_names(self) -> list[str]:
         """The columns of an array get made-up names, which X may have by chance."""
-        columns = self._matrix_columns()
+        columns = [] if self._second_table else self._matrix_columns()
         given = self.model.model.data.orig_exog if columns else None
         if isinstance(given, pd.DataFrame):
             return list(map(str, given.columns))
@@ -184,10 +209,9 @@ class Statsmodels(Library):
         if hasattr(model, "formula") or not hasattr(model, "exog"):
             return []
         names = list(map(str, model.exog_names or ()))
-        if model.exog is not None:
-            return names[: model.exog.shape[1]]
-        # After `remove_data`, the names may be left, among those of other parameters.
+        # After `remove_data`, only the names are left, among those of other parameters.
         n_columns = len(names) - getattr(model, "k_extra", 0)
+        n_columns = n_columns if model.exog is None else model.exog.shape[1]
         return [name for name in names if not name.startswith("inflate_")][:n_columns]
 
 

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 from sklearn.ensemble import IsolationForest
 from sklearn.linear_model import SGDOneClassSVM
 from sklearn.svm import OneClassSVM
+from statsmodels.gam.api import BSplines, GLMGam
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.othermod.betareg import BetaModel
 
@@ -301,3 +302,27 @@ def test_the_margin_of_a_beta_regression():
     results = BetaModel(DATA["cost"] / (DATA["cost"] + 2), rows).fit(disp=0)
     values = IGExplainer(results, output="margin").fit_transform(rows)
     assert_allclose(values, (rows - rows.mean()) * results.params[:4], atol=1e-12)
+
+
+@pytest.mark.parametrize("kind", ["formula", "matrix", "splines alone", "inflated"])
+def test_a_second_table_is_picked_by_name(kind):
+    splines, keyword = BSplines(X[["b"]], df=[4], degree=[2]), "exog_smooth"
+    if kind == "formula":
+        results = GLMGam.from_formula("y ~ a", DATA, smoother=splines).fit()
+    elif kind == "inflated":
+        model = sm.ZeroInflatedPoisson(COUNTS, X[["a"]], exog_infl=X[["b"]])
+        results, keyword = model.fit(disp=False), "exog_infl"
+    else:
+        results = GLMGam(COUNTS, X[["a"]] if kind == "matrix" else None, splines).fit()
+
+    def call(X):
+        first = None if kind == "splines alone" else X[["a"]]
+        return np.asarray(results.predict(first, **{keyword: X[["b"]]}))
+
+    turned = X[["c", "b", "a"]]
+    found = IGExplainer(results, baseline=turned[:1]).fit(turned).explain(turned[1:4])
+    expected = IGExplainer(call, baseline=turned[:1]).fit(turned).explain(turned[1:4])
+    assert_allclose(found.outputs, call(X[1:4]))
+    assert_allclose(found.values, expected.values, atol=1e-3)
+    with pytest.raises(ValueError, match=rf"{keyword}.*lacks \['b'\]"):
+        IGExplainer(results).fit(X[["a"]])

@@ -114,7 +114,8 @@ class FittedModel:
                 library = WithOffset(estimator, feed, calling.offset, sample)
                 anatomy = Anatomy((), library)
                 predictor = library.predictor_like(predictor)
-                feed = Feed(schema, np.arange(sample.shape[1]), None, False, setting)
+                whole = replace(schema, polars=own.polars)
+                feed = Feed(whole, np.arange(sample.shape[1]), None, False, setting)
         if anatomy.threshold_wrappers:
             wrapper = anatomy.labeller
             hides = predictor.hides_margin or not hasattr(wrapper, "decision_function")

@@ -4,6 +4,7 @@ import catboost
 import lightgbm
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
@@ -259,3 +260,14 @@ def test_a_threshold_holds_with_an_offset():
     model.set_probability_threshold(0.3)
     explainer = CIGExplainer(model, offset="exposure", neutral="threshold").fit(FRAME)
     assert explainer.neutral_ == pytest.approx(0.3)
+
+
+def test_polars_categories_reach_a_booster_that_needs_pandas():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"kind": pd.Categorical(rng.choice(["a", "b"], 100))})
+    offset = rng.normal(size=100)
+    model = lightgbm.LGBMRegressor(n_estimators=3, min_data_per_group=1, verbose=-1)
+    model.fit(X, offset + (X["kind"] == "a"), init_score=offset)
+    rows = pl.from_pandas(X.assign(offset=offset))
+    outputs = IGExplainer(model, offset="offset").fit(rows).explain(rows).outputs
+    assert_allclose(outputs, model.predict(X) + offset)

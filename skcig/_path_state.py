@@ -11,7 +11,6 @@ from sklearn.utils.validation import check_is_fitted
 from ._attribution.attributor import Attributor, Reference
 from ._attribution.choosing import ENGINES, choose_route, reopen_route
 from ._attribution.context import Context
-from ._attribution.halves import errors_of_twin
 from ._attribution.neutral import Population
 from ._attribution.route import Route
 from ._attribution.settings import Settings
@@ -95,14 +94,9 @@ class PathState(BaseExplainer):
             self._route, self._reference, twin._model, baselines.table
         )
         baselines = replace(baselines, scores=twin._route.scores(baselines.table))
-        reference = replace(self._reference, scores=baselines.scores)
+        reference = replace(self._reference, scores=baselines.scores, errors=None)
         twin._set_reference(baselines, reference)
         twin._adopt(self)
-        if reference.errors is not None and reference.errors.any():  # a support of CIG
-            errors, share = errors_of_twin(self._attributor, twin._attributor)
-            twin._reference = replace(twin._reference, errors=errors)
-            twin.diagnostics_.loc[errors.any(axis=1), "support_error"] = share
-            del twin._attributor  # it has the other model's errors
         return twin._finish_fit()
 
     def _fit_population(
@@ -197,6 +191,11 @@ class PathState(BaseExplainer):
     @property
     def _expansion(self) -> Expansion | None:
         return self._terms if isinstance(self._terms, Expansion) else None
+
+    @property
+    def _categories(self) -> list[str]:
+        """The columns whose values are levels, even if they are numbers."""
+        return list(self._schema.names[self._route.discrete])
 
     def _term_names(self) -> Any:
         return self._terms.names.copy() if self._terms else None

@@ -1,4 +1,4 @@
-"""How far the attributions of a loss, or another model, are from the full reference's.
+"""How far the attributions of a loss are from the full reference's.
 
 The baselines were chosen to give the full reference's attributions of the output. A
 loss weights the paths otherwise, and for a rare class a few of them can decide it. So
@@ -11,10 +11,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._chunks import rows_per_chunk
-from .._inputs import dense, spaced_rows, take_rows
-from .._model.readouts import Classification
-from .._types import Array, Table, issparse
+from .._inputs import dense, take_rows
+from .._types import Table, issparse
 from .._warnings import warn
 from .attributor import Attributor
 from .loss import Outcomes
@@ -22,7 +20,6 @@ from .results import Attributions
 from .targets import Targets
 
 _N_ROWS = 48  # of those being explained, on which the error is measured
-_N_TWIN_ROWS = 16  # of the training rows, for another model
 _WARN_ABOVE = 5  # times tol
 
 
@@ -65,37 +62,6 @@ def with_support_errors(
     if result.std_errors is not None:
         errors = np.hypot(errors, result.std_errors)
     return replace(result, std_errors=errors)
-
-
-def errors_of_twin(source: Attributor, twin: Attributor) -> tuple[Array, float]:
-    """``Reference.errors`` for another model, and their share of its attributions.
-
-    The whole is taken to beat its half by as much as it did for the first model.
-    """
-    route, reference, sample = twin.route, source.reference, twin.route.model.sample
-    assert reference.errors is not None
-    n_rows = _N_TWIN_ROWS if np.isfinite(route.cost + source.route.cost) else 3
-    n_rows = min(n_rows, rows_per_chunk(sample.shape[1]))
-    rows = spaced_rows(take_rows(sample, reference.context.codes(sample) >= 0), n_rows)
-    groups = reference.context.known_codes(rows)
-    chosen = np.arange(len(groups)) % route.readout.n_scores
-    if isinstance(route.readout, Classification):
-        chosen = route.readout.predicted(route.scores(rows))
-    units = 1 if reference.units is None else reference.units[chosen, None]
-    old, old_half, new, new_half = (
-        dense(attributor.attribute(rows, groups, Targets(chosen)).values) / units
-        for attributor in (source, _one_half(source), twin, _one_half(twin))
-    )
-    gain = np.linalg.norm(reference.errors[groups]) / (
-        np.linalg.norm(old_half - old) or 1
-    )
-    # A simple first model can be matched exactly. In general, the error of a herd of m
-    # is at best about 1/√m of a random sample's.
-    gain = np.maximum(gain, np.bincount(reference.groups)[groups, None] ** -0.5)
-    squares = (gain * (new_half - new)) ** 2
-    share = np.sqrt(squares.sum()) / (np.linalg.norm(new) or 1.0)
-    is_partial = reference.errors.any(axis=1, keepdims=True)
-    return is_partial * np.sqrt(squares.mean(axis=0)), float(share)
 
 
 def _one_half(attributor: Attributor) -> Attributor:

@@ -151,7 +151,8 @@ class PathExplainer(PathState):
         result = with_support_errors(
             self._attributor, rows.table, outcomes, result, aims_at_tol=aims_at_tol
         )
-        return self._explanation(rows, result, outcomes, None, _is_log=False)
+        scale: dict[str, Any] = {"_is_log": False, "_link_marks": None}
+        return self._explanation(rows, result, outcomes, None, **scale)
 
     def explain_interactions(
         self, X: Any, features: Any = None, *, target: Any = None, versus: Any = None
@@ -288,6 +289,7 @@ class PathExplainer(PathState):
         result = self._by_term(result)
         private = {
             "_is_log": self._route.readout.is_log_margin,
+            "_link_marks": self._route.readout.link_marks,
             "_reference": None if before else self._tags(rows.table, targets),
             "_before": before and self._schema.shaped(before.table.copy()),
             "_support_errors": self._schema.shaped(support_errors),

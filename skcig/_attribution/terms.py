@@ -1,8 +1,8 @@
 """Results whose features are terms, where the table's columns are not quite those."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,9 @@ import pandas as pd
 from scipy import sparse
 
 from .._engines.paths import Estimate, Layout
+from .._explanation import _hashing
 from .._explanation._mixed import MixedTable
 from .._explanation._view import DATA
-from .._explanation._words import with_hashed_words
 from .._explanation.explanation import Explanation
 from .._inputs import dense, take_columns, take_rows
 from .._model.features import Rows
@@ -44,8 +44,7 @@ class Documents:
                 errors = np.broadcast_to(self._summed(errors[:1]), explanation.shape)
             means = partial(_mean_by_owner, owners=self._owners, n_owners=n)
             explanation = explanation._map(means, DATA, _support_errors=errors)
-        texts = chain.from_iterable(own.documents for own in rows)  # type: ignore[misc]
-        return with_hashed_words(explanation, self._vocabulary.hashed(list(texts)))
+        return _named(explanation, [(self._vocabulary, own.documents) for own in rows])
 
     def _summed(self, values: Matrix) -> Matrix:
         return _sum_by_owner(values, self._owners, len(self.names))
@@ -105,11 +104,12 @@ class Expansion:
         if (errors := explanation._support_errors) is not None:
             errors = self._support_errors(errors, explanation.values)
         explanation = explanation._map(self._data, DATA, _support_errors=errors)
-        words: dict[str, list[str]] = {}
-        for j, vocabulary in self._vocabularies.items():
-            texts = [text for own in rows for text in take_columns(own.table, j)]
-            words |= vocabulary.hashed(texts)
-        return with_hashed_words(explanation, words)
+        columns = [
+            (vocabulary, take_columns(own.table, j))
+            for j, vocabulary in self._vocabularies.items()
+            for own in rows
+        ]
+        return _named(explanation, columns)
 
     def _support_errors(self, errors: Array, values: Sparse) -> Sparse:
         """Each column's error, divided among its terms in the manner of a norm."""
@@ -181,6 +181,20 @@ def terms_of(route: Route) -> Documents | Expansion | None:
     if features.n_text_steps:
         return Documents(features.terms(estimator), features.vocabulary(estimator))
     return None
+
+
+def _named(
+    explanation: Explanation, columns: Sequence[tuple[Vocabulary, Any]]
+) -> Explanation:
+    """Name any hashed terms after the words in some columns of texts."""
+    words: dict[str, list[str]] = {}
+    for vocabulary, texts in columns:
+        for number, own in vocabulary.hashed(texts).items():
+            words.setdefault(number, []).extend(own)
+    if not words:
+        return explanation
+    by_row = np.bitwise_or.reduce([own.words(texts) for own, texts in columns])
+    return _hashing.with_words(explanation._with(_hashed_words=by_row), words)
 
 
 def _errors(result: Attributions | Estimate) -> Array:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .._explanation._scales import check_same_link
 from .._inputs.mixing import stack_rows
 from .._model.features import Features
 from .._model.fitted import FittedModel
@@ -59,19 +60,8 @@ def route_like(
             f"The explainer is of the {route.readout.name}, but this model gives a "
             f"{other.readout.name}. Fit it with an output that both models have."
         )
-    if route.readout.name == "margin" and not _have_one_link(route, other):
-        raise ValueError(
-            "The two models have different links, so their margins are on different "
-            "scales. Fit the explainer with output='auto'."
-        )
+    check_same_link(route.readout.link_marks, other.readout.link_marks)
     return other
-
-
-def _have_one_link(route: Route, other: Route) -> bool:
-    margins = np.linspace(0.5, 2, 3 * route.readout.n_scores).reshape(3, -1)
-    if other.readout.n_scores != route.readout.n_scores:
-        return False
-    return np.allclose(route.readout.natural(margins), other.readout.natural(margins))
 
 
 def check_same_terms(features: Features, own: Any, other: Any) -> None:

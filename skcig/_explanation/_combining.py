@@ -9,12 +9,12 @@ import pandas as pd
 from .._inputs.labels import check_paired, plain_labels
 from .._types import issparse
 from .._warnings import warn
-from . import _cells, _labels, _references, _scales, _summary, _words
+from . import _cells, _hashing, _labels, _references, _scales, _summary, _words
 from ._mixed import MixedTable
 from ._view import ERRORS, PER_CELL, PER_ROW, TOTALS, E, Viewable
 
 _MAX_NAMED = 5
-_SHOWN = ("data", "_before", "documents", "_word_ends")
+_SHOWN = ("data", "_before", "documents", "_word_ends", "_hashed_words")
 
 
 def comparable(explanations: Mapping[str, E], *, exactly: bool = True) -> list[E]:
@@ -23,7 +23,7 @@ def comparable(explanations: Mapping[str, E], *, exactly: bool = True) -> list[E
     The keys name them in errors. Unless they must be of ``exactly`` one quantity, they
     need only share a unit, as the log-odds against two different classes do.
     """
-    renamed = _words.with_same_hashed_words(explanations.values())
+    renamed = _hashing.with_same_words(explanations.values())
     explanations = dict(zip(explanations, renamed))
     (name, first), *_ = explanations.items()
     for other, explanation in explanations.items():
@@ -70,6 +70,7 @@ def mean(explanation: E, sample_weight: Any) -> E:
     if len(table) == 0:
         raise ValueError("This Explanation has no rows, so it has no mean.")
     weights = _summary.row_weights(table, sample_weight)
+    table = _hashing.with_own_words(table, weights > 0)
     targets: Any = (
         [] if table.targets is None else np.asarray(table.targets)[weights > 0]
     )
@@ -103,6 +104,7 @@ def add(a: E, b: E) -> E:
 def subtract(a: E, b: E) -> E:
     """Subtract row from row, if both start from the same reference."""
     first, second = _matched(a, b)
+    _scales.check_same_link(first._link_marks, second._link_marks)
     _references.check_same(first._reference, second._reference)
     difference = _sum(first, multiply(second, -1), independent=True, like=(a, b))
     if _references.mix_groups(first._reference):

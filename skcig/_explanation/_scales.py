@@ -6,6 +6,9 @@ and before any " versus 'good'".
 
 import re
 
+import numpy as np
+
+from .._types import Array
 from ._view import Viewable
 
 DIFFERENCE = "difference in "
@@ -35,6 +38,23 @@ def is_one_sided(explanation: Viewable) -> bool:
     name = explanation.output_name or ""
     is_score = explanation.base_values is None
     return is_score and not name.startswith((DIFFERENCE, HIGH_SCORE))
+
+
+def check_same_link(ours: Array | None, theirs: Array | None) -> None:
+    """Refuse to compare margins that lead to different outputs."""
+    if ours is None or theirs is None:
+        return
+    if ours.shape != theirs.shape or not np.allclose(ours, theirs, equal_nan=True):
+        raise ValueError(
+            "The two models have different links, so their margins are on different "
+            "scales. Fit the explainer with output='auto'."
+        )
+
+
+def falls_as_output_rises(explanation: Viewable, output: int | None) -> bool:
+    """Tell whether it is of a regressor's margin under a link such as 1/x."""
+    marks = explanation._link_marks
+    return marks is not None and bool(marks[-1, output or 0] < marks[0, output or 0])
 
 
 def require_log(explanation: Viewable) -> None:

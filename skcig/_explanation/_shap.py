@@ -29,7 +29,7 @@ def to_shap(table: Viewable) -> Any:
         )
     data, display_data = (None, None) if table.data is None else _code(table.data)
     has_errors = table.std_errors is not None
-    return shap.Explanation(
+    converted = shap.Explanation(
         # Copies, because some of shap's plots write to what they are given.
         values=_cells.dense(table.values).copy(),
         base_values=_bases(table),
@@ -38,6 +38,9 @@ def to_shap(table: Viewable) -> Any:
         feature_names=list(table.feature_names),
         error_std=_cells.dense(table.std_errors).copy() if has_errors else None,
     )
+    if table.targets is not None:  # shap has no place for them, and the metrics ask
+        converted.targets = np.array(table.targets)
+    return converted
 
 
 def to_shap_images(table: Viewable, shape: tuple[int, ...]) -> Any:

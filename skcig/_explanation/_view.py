@@ -9,7 +9,7 @@ import pandas as pd
 
 from .._inputs import Bundle
 from .._inputs.labels import check_paired
-from .._types import issparse
+from .._types import Array, issparse
 from . import _cells
 from ._rows import BaseResult
 
@@ -17,7 +17,7 @@ ERRORS = ("std_errors", "_support_errors")
 TOTALS = ("base_values", "outputs", "residuals")
 DATA = ("data", "_before")
 PER_CELL = ("values", *ERRORS, *DATA, "_word_ends")
-PER_ROW = (*TOTALS, "targets", "documents", "_reference", "_regions")
+PER_ROW = (*TOTALS, "targets", "documents", "_reference", "_regions", "_hashed_words")
 
 E = TypeVar("E", bound="Viewable")
 
@@ -39,12 +39,16 @@ class Viewable(BaseResult):
     _support_errors: Any = None
     # Whether the output is a logarithm, which the name "margin" does not tell.
     _is_log: bool = False
+    # For a margin, the model's outputs at three rising ones, which tell links apart.
+    _link_marks: Array | None = None
     # How the features lie in a tuple or dict of inputs.
     _bundle: Bundle | None = None
     # Like `data`: if the features are single words, where each ends in its document.
     _word_ends: Any = None
     # For each hashed term that is named after words: its number, and then those words.
     _hashed: dict[str, list[str]] | None = None
+    # For each row, the words of its own text that went to those terms.
+    _hashed_words: Any = None
     # Whether a change is explained. Unlike `_before`, this outlasts a mean.
     _is_change: bool = False
     # For each row, a digest of its baselines and their weights; None if unknown.

@@ -6,7 +6,7 @@ a pair, its side comes first: ``"text: word"`` or ``"text_pair: word"``.
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -73,36 +73,6 @@ def with_features(table: E, names: np.ndarray) -> E:
     return table._map(
         lambda cells: sparse.csr_array(cells) @ widen, PER_CELL, feature_names=names
     )
-
-
-def with_hashed_words(table: E, words: Mapping[str, Collection[str]]) -> E:
-    """Name hashed terms after their words, given under the terms' numbers."""
-    if not words:
-        return table
-    old, names = table._hashed or {}, table.feature_names.copy()
-    new = {
-        number: number.rpartition("x")[0] + " | ".join(sorted(set(own)))
-        for number, own in sorted(words.items())
-    }
-    # There may be a million names, and few of them matter here.
-    found = pd.Series(names, dtype=object).isin([*old, *new, *new.values()])
-    numbers = [old[name][0] if name in old else name for name in names[found]]
-    taken = set(numbers)
-    for number, name in new.items():
-        new[number] += f" ({number})" * (name in taken)
-        taken.add(name)
-    names[found] = [new.get(number, number) for number in numbers]
-    hashed = {name: [number, *set(words[number])] for number, name in new.items()}
-    return table._with(feature_names=names, _hashed=hashed)
-
-
-def with_same_hashed_words(tables: Collection[E]) -> list[E]:
-    """Give each the words of all, so that a hashed term has one name in them."""
-    words: dict[str, list[str]] = {}
-    for table in tables:
-        for number, *own in (table._hashed or {}).values():
-            words.setdefault(number, []).extend(own)
-    return [with_hashed_words(table, words) for table in tables]
 
 
 def as_written(feature: str) -> str:

@@ -13,7 +13,16 @@ from .._inputs.axes import channel_axis
 from .._inputs.labels import by_name
 from .._inputs.tables import as_table, is_tensor
 from .._types import Array
-from . import _cells, _combining, _grouping, _ranking, _scales, _summary, _words
+from . import (
+    _cells,
+    _combining,
+    _grouping,
+    _hashing,
+    _ranking,
+    _scales,
+    _summary,
+    _words,
+)
 from ._html import render
 from ._labels import summary
 from ._mixed import MixedTable
@@ -370,7 +379,7 @@ class Explanation(Viewable):
         return render(_words.without_other_words(self))
 
     def __getstate__(self) -> dict[str, Any]:
-        own = _words.without_other_words(self)
+        own = _hashing.with_own_words(_words.without_other_words(self))
         stored = {field.name: getattr(own, field.name) for field in fields(own)}
         stored["_support_errors"] = _cells.compact(own._support_errors)
         return {"format": _storage.FORMAT, "fields": _storage.pack_rows(stored)}

@@ -12,7 +12,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import partial
+from functools import cached_property, partial
 from math import lcm
 from typing import Any
 
@@ -66,6 +66,18 @@ class Readout(ABC):
         """Whether what is explained is a margin, and a logarithm or a logit."""
         return False
 
+    @cached_property
+    def link_marks(self) -> Array | None:
+        """If a margin is explained, the outputs at three rising ones: its link."""
+        if self.name != "margin":
+            return None
+        with np.errstate(all="ignore"):
+            return self.natural(self._rising_margins)
+
+    @property
+    def _rising_margins(self) -> Array:
+        return np.linspace(0.5, 2, 3 * self.n_scores).reshape(3, -1)
+
     @abstractmethod
     def natural(self, scores: Array) -> Array: ...
 
@@ -117,10 +129,10 @@ class Regression(Readout):
 
     @property
     def is_log_margin(self) -> bool:
-        if self.output != "margin" or self.to_value is None:
-            return False
-        some = np.arange(3.0)[:, None].repeat(self.n_scores, axis=1)
-        return any(np.allclose(self.to_value(some), f(some)) for f in (np.exp, expit))
+        marks, margins = self.link_marks, self._rising_margins
+        return marks is not None and any(
+            np.allclose(marks, link(margins)) for link in (np.exp, expit)
+        )
 
     def natural(self, scores: Array) -> Array:
         return scores if self.to_value is None else self.to_value(scores)

@@ -47,16 +47,24 @@ class Vocabulary:
             terms = vectorizer.get_feature_names_out()
         return self.prefix + np.asarray(terms, dtype=object)
 
+    def words(self, texts: Any) -> NDArray[np.object_]:
+        """For each text, the set of its words that are hashed."""
+        analyzers = [each.build_analyzer() for each, _ in self._hashers.values()]
+        known = (text if isinstance(text, str | bytes) else "" for text in texts)
+        found = (
+            frozenset(str(word) for analyze in analyzers for word in analyze(text))
+            for text in known
+        )
+        return np.fromiter(found, dtype=object)
+
     def hashed(self, texts: Any) -> dict[str, list[str]]:
         """The words of some texts, under the names of the hashed terms they go to."""
         found: dict[str, list[str]] = {}
         for vectorizer, first in self._hashers.values():
-            analyze = vectorizer.build_analyzer()
-            known = (text for text in texts if isinstance(text, str | bytes))
-            if words := list({word for text in known for word in analyze(text)}):
+            if words := list(set().union(*Vocabulary([vectorizer]).words(texts))):
                 hasher = FeatureHasher(vectorizer.n_features, input_type="string")
                 for word, j in zip(words, hasher.transform([w] for w in words).indices):
-                    found.setdefault(f"{self.prefix}x{first + j}", []).append(str(word))
+                    found.setdefault(f"{self.prefix}x{first + j}", []).append(word)
         return found
 
     @cached_property

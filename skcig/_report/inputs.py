@@ -84,7 +84,7 @@ def with_terms_in_words(pooled: Explanation) -> Explanation:
     data = pooled.data
     frame = pd.DataFrame(np.where(dense(data.terms), "present", "absent"), data.index)
     frame[data.others.columns] = data.others
-    return pooled._with(data=frame, _hashed=None)
+    return pooled._with(data=frame, _hashed=None, _hashed_words=None)
 
 
 def paired(X: Any, table: Table, given: Any, name: str) -> pd.Series | pd.DataFrame:

@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from .._explanation._scales import LOSSES, unit
+from .._explanation._scales import LOSSES, falls_as_output_rises, unit
 from .._explanation.explanation import Explanation
 from .._inputs import Schema
 from .._inputs.classes import class_positions
@@ -104,10 +104,11 @@ def _against(explanation: Any, response: Response, targets: NDArray[Any]) -> Mas
                 f"The Explanation is of another output than target={output}. Explain "
                 "that one, or pass the index of its own as target."
             )
-        return targets < 0
+        is_ours = isinstance(explanation, Explanation)
+        return (targets < 0) ^ (is_ours and falls_as_output_rises(explanation, output))
     second = classes[1] if classes is not None and len(classes) == 2 else None
-    if explanation is not None and not isinstance(explanation, Explanation):
-        explained = second  # shap does not say which class it explains
+    if explanation is not None and not hasattr(explanation, "targets"):
+        explained = second  # shap's own results do not say which class they explain
     other = targets != (targets if explained is None else explained)
     if other.any() and second is None:
         raise ValueError(

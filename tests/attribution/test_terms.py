@@ -1,6 +1,7 @@
 """Text beside other columns, hashed terms, and vectorizers inside wrappers."""
 
 import pickle
+import re
 from itertools import permutations
 
 import matplotlib.pyplot as plt
@@ -248,3 +249,28 @@ def test_a_vectorizer_inside_a_wrapper_is_found(kind):
     model.fit(TEXTS, ~LABELS)
     with pytest.raises(ValueError, match=r"[Ff]it"):
         neutral.explain(TEXTS[:3])
+
+
+@pytest.mark.parametrize("expands", [False, True])
+def test_some_rows_keep_no_hashed_words_of_the_others(expands):
+    texts = [f"lovely secret{i}x" for i in range(len(X))]
+    hasher, rows = HashingVectorizer(n_features=8), X.assign(note=texts)
+    if expands:
+        explainer = IGExplainer(beside(hasher, Ridge()).fit(rows, Y), expand="note")
+    else:
+        explainer, rows = (
+            IGExplainer(make_pipeline(hasher, Ridge()).fit(texts, Y)),
+            texts,
+        )
+    every = explainer.fit(rows).explain(rows)
+    for some, own in [
+        (every[3], {3}),
+        (every[:2].mean(), {0, 1}),
+        (every.mean(np.arange(len(X)) == 5), {5}),
+        (Explanation.concat([every[1], every[2]]), {1, 2}),
+        (every[:1] + every[:1], {0}),
+        (every, set(range(len(X)))),
+    ]:
+        stored = pickle.dumps(some)
+        assert set(map(int, re.findall(rb"secret(\d+)x", stored))) == own
+        assert_array_equal(np.asarray(pickle.loads(stored)), np.asarray(some))

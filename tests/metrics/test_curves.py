@@ -181,7 +181,8 @@ def test_explanations_of_the_second_class_are_signed_for_the_predicted_one():
     explainer = DFAXExplainer(model).fit(X)
     expected = metrics.deletion_score(model, X[:60], explainer.transform(X[:60]))
     second = explainer.explain(X[:60], target=1)
-    for explanation in (second, second.to_shap()):
+    predicted = explainer.explain(X[:60])
+    for explanation in (second, second.to_shap()[:], predicted.to_shap()):
         found = metrics.deletion_score(model, X[:60], explanation)
         assert found == pytest.approx(expected)
 

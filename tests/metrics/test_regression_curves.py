@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.linear_model import LinearRegression
+from statsmodels.tools.sm_exceptions import DomainWarning
 
 from skcig import CIGExplainer, DFAXExplainer, IGExplainer, metrics
 
@@ -66,3 +68,17 @@ def test_the_scorer_is_insertion_less_deletion(explainer):
     score = metrics.make_fidelity_scorer(background=zeros)(fitted, X)
     assert score == pytest.approx(inserted - deleted)
     assert score > 1
+
+
+def test_a_margin_under_an_inverse_link_is_turned_round():
+    rows = sm.add_constant(X)
+    y = 1 / (linear(X) + np.sin(np.arange(len(X))))
+    with pytest.warns(DomainWarning):
+        gamma = sm.GLM(y, rows, family=sm.families.Gamma()).fit()
+    margin = IGExplainer(gamma, output="margin").fit(rows).explain(rows)
+    area = metrics.deletion_score(gamma, rows, margin)
+    assert area == metrics.deletion_score(gamma, rows, -margin.values)
+    assert area < metrics.deletion_score(gamma, rows, margin.values)
+    plain = IGExplainer(LinearRegression(), output="margin").fit(rows, linear(X))
+    with pytest.raises(ValueError, match="different links"):
+        margin - plain.explain(rows)

@@ -86,14 +86,6 @@ def test_a_model_of_another_quantity_is_refused(model, message):
         explainer.for_model(model)
 
 
-def test_the_support_error_of_another_model_is_not_known():
-    old, new = (LGBMRegressor(n_estimators=n, verbose=-1) for n in (2, 20))
-    y = X["x0"] * X["x1"]
-    twin = CIGExplainer(old.fit(X, y)).fit(X).for_model(new.fit(X, y))
-    assert twin.diagnostics_["support_error"].isna().all()
-    assert "not known" in Report(twin, X)._repr_html_()
-
-
 def test_texts_need_the_same_terms():
     texts, y = ["aa bb", "bb cc", "cc dd", "dd aa"], [0.0, 1.0, 2.0, 4.0]
     fitted = [make_pipeline(TfidfVectorizer(), Ridge(a)).fit(texts, y) for a in (1, 2)]
@@ -152,6 +144,19 @@ def test_groups_of_context_have_references_of_their_own():
         assert (explanation[:200].mean() - explanation[200:].mean()).shape == (4,)
     with pytest.raises(ValueError, match="different groups of context"):
         explanation[frame["group"]].mean() - explanation[~frame["group"]].mean()
+
+
+def test_the_report_of_a_second_model_gives_its_own_error(tmp_path):
+    first = LGBMRegressor(n_estimators=5, verbose=-1).fit(X, X["x0"])
+    for settings, error in (
+        ({"n_baselines": 8}, "not known"),
+        ({"support": "full"}, "none"),
+    ):
+        twin = CIGExplainer(first, **settings).fit(X).for_model(BOTH)
+        Report(twin, X[:40]).save(tmp_path / "twin.html")
+        page = (tmp_path / "twin.html").read_text("utf-8")
+        assert "chosen for another model" in page
+        assert f"Error of the effects</dt><dd>{error}" in page
 
 
 def test_a_second_model_has_its_outputs_in_the_same_order():

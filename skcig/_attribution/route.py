@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 from .._chunks import rows_per_chunk, slices
 from .._engines.base import Cuts
@@ -15,7 +14,7 @@ from .._engines.composed.beside import Linked
 from .._engines.linear import LinearEngine
 from .._engines.objective import Objective
 from .._engines.paths import Estimate, Layout, Paths
-from .._inputs import dense, missing_columns, take_rows
+from .._inputs import dense, take_rows
 from .._inputs.mixing import stack_rows
 from .._model.fitted import FittedModel
 from .._model.library import registered
@@ -27,7 +26,7 @@ from .._reading.assemble import MOST_COLUMNS, Assembler
 from .._reading.checking import Final, disagreements
 from .._reading.parts import Part
 from .._reading.registered import described_margin
-from .._types import Array, Indices, Mask, Matrix, Sparse, Table
+from .._types import Array, Indices, Mask, Matrix, Table
 from .results import Attributions, gather
 from .settings import Settings
 
@@ -95,7 +94,7 @@ class Route:
                 return cls(model, settings, readout, part, Layout.plain(1), 0.0)
             if not model.steps:
                 final = replace(final, discrete=settings.categorical[model.columns])
-            scores = _finite(readout.function(inputs.final), model, sample)
+            scores = _finite(readout.function(inputs.final), sample.shape[0])
             part = assembler.behind(model.steps, final, inputs.first)
             is_wide = part.space.is_sparse and part.space.width > MOST_COLUMNS
             if is_wide and _is_cut(part, readout):
@@ -216,10 +215,12 @@ class Route:
 
     def scores(self, table: Table) -> Array:
         """The real model's scores, for any number of rows."""
-        parts = [
-            _finite(self.model.call(self.readout.function, part), self.model, part)
-            for _, part in self.chunks(table)
-        ]
+        parts = []
+        for _, part in self.chunks(table):
+            with self.model.running(part) as inputs:
+                parts.append(
+                    _finite(self.readout.function(inputs.final), part.shape[0])
+                )
         return np.vstack(parts, dtype=np.float64)
 
     def points(self, table: Table) -> tuple[Matrix, Layout]:
@@ -231,7 +232,7 @@ class Route:
         """Points and scores together, running the column-wise steps only once."""
         readout, outputs = self.readout, None
         with self.model.running(table) as inputs:
-            scores = _finite(readout.function(inputs.final), self.model, table)
+            scores = _finite(readout.function(inputs.final), table.shape[0])
             if with_outputs and readout.own is not None and self._claims_link:
                 outputs = as_scores(readout.own(inputs.final), len(scores))
             return Points(*self._points(inputs, table), scores, outputs)
@@ -266,7 +267,7 @@ class Route:
             engine = Linked(*engine.unlinked())
         is_wide = self.chunk_size < self.sparse_chunk_size and paths.objective.is_linear
         if is_wide and isinstance(engine, LinearEngine):
-            return _on_stored_columns(engine, paths)
+            return engine.on_stored_columns(paths)
         with self.model.configured():
             return engine.estimate(paths)
 
@@ -347,17 +348,6 @@ class Route:
         return engine.is_sampled or bool(engine.cuts(paths.objective))
 
 
-def _on_stored_columns(engine: LinearEngine, paths: Paths) -> Estimate:
-    """Sparse values, from the columns that are other than 0 at either end."""
-    rows: Sparse = paths.rows
-    baselines: Sparse = paths.baselines
-    used = np.union1d(rows.indices, baselines.indices)
-    narrow = replace(paths, rows=rows[:, used], baselines=baselines[:, used])
-    narrow = replace(narrow, layout=Layout.plain(len(used)))
-    values = replace(engine, coef=engine.coef[used]).estimate(narrow).values
-    return Estimate(paths.layout.take(used).fold(sparse.csr_array(values)))
-
-
 def _with_described_margin(model: FittedModel, X: Any) -> FittedModel:
     """A registered regressor's margin is what comes before its last link."""
     final, predict = model.library.model, model.prediction_without_margin
@@ -390,14 +380,11 @@ def _as_one(part: Part) -> Part:
     )
 
 
-def _finite(output: Any, model: FittedModel, table: Table) -> NDArray[Any]:
-    scores = as_scores(output, table.shape[0])
-    bad = ~np.isfinite(scores).all(axis=1)
-    if bad.any():
-        missing = model.schema.names[missing_columns(table)].tolist()
-        hint = f" X has missing values in the columns {missing}." if missing else ""
+def _finite(output: Any, n_rows: int) -> NDArray[Any]:
+    scores = as_scores(output, n_rows)
+    if (bad := ~np.isfinite(scores).all(axis=1)).any():
         raise ValueError(
             f"The model returned NaN or infinity for {bad.sum()} of {len(bad)} "
-            f"rows, which cannot be explained.{hint}"
+            "rows, which cannot be explained."
         )
     return scores

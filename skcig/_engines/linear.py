@@ -8,7 +8,7 @@ from scipy import sparse
 
 from .._chunks import rows_per_chunk, slices
 from .._inputs import dense
-from .._types import Array, Matrix, issparse
+from .._types import Array, Matrix, Sparse, issparse
 from .base import Cuts, Engine, Member, Mergeable
 from .errors import integrate
 from .links import Affine, is_separable, runs
@@ -58,6 +58,16 @@ class LinearEngine(Engine, Mergeable):
             for rows in slices(n, rows_per_chunk(4 * n_scores * len(part.weights))):
                 values[rows] += self._through_link(part.of_rows(rows))
         return Estimate(paths.layout.fold(values))
+
+    def on_stored_columns(self, paths: Paths) -> Estimate:
+        """Sparse values, from the columns that are other than 0 at either end."""
+        rows: Sparse = paths.rows
+        baselines: Sparse = paths.baselines
+        used = np.union1d(rows.indices, baselines.indices)
+        narrow = replace(paths, rows=rows[:, used], baselines=baselines[:, used])
+        narrow = replace(narrow, layout=Layout.plain(len(used)))
+        values = replace(self, coef=self.coef[used]).estimate(narrow).values
+        return Estimate(paths.layout.take(used).fold(sparse.csr_array(values)))
 
     def effect_of(self, feature: int, paths: Paths) -> Array:
         if paths.objective.is_linear:

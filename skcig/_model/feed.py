@@ -94,8 +94,7 @@ class Feed:
                 yield
         except ValueError as error:
             missing = np.intersect1d(missing_columns(table), self.columns)
-            is_said = "missing values in the columns" in str(error)
-            if "NaN" not in str(error) or is_said or not missing.size:
+            if "NaN" not in str(error) or not missing.size:
                 raise
             raise ValueError(
                 f"{str(error).splitlines()[0]} X has missing values in the columns "

@@ -31,10 +31,14 @@ class Lines:
     @classmethod
     def between(cls, start: Matrix, end: Matrix, layout: Layout) -> "Lines":
         """The path from each row of ``start`` to the same row of ``end``."""
-        columns, discrete = None, layout.flips
+        columns = None
         if issparse(start):
             columns, start, end = _compact(start, end)
-            discrete = discrete[columns]
+        own = slice(None) if columns is None else columns
+        discrete = layout.flips[own]
+        if layout.sentinels is not None:
+            sentinels = layout.sentinels[own]
+            discrete = discrete | (start == sentinels) | (end == sentinels)
         with np.errstate(invalid="ignore"):
             gap = end - start
         is_gap = ~np.isfinite(gap)

@@ -29,13 +29,15 @@ class Layout:
     #: A feature that owns no column gets no credit.
     n_features: int
     #: The columns that jump at t = ½ rather than move gradually. Any other column does
-    #: too on a path where it is NaN at either end.
+    #: too on a path where it is missing at either end.
     flips: Mask  # (p,)
     #: These may grow from one batch of rows to the next; a code keeps its meaning.
     levels: Levels = field(default_factory=dict)
     #: The columns that are made of several features. One of these can stand still while
     #: its features move, and their credits then cancel but are not 0.
     mixed: tuple[int, ...] = ()
+    #: If any column has a number that stands for a missing value, each one's, or NaN.
+    sentinels: Array | None = None  # (p,)
 
     @classmethod
     def plain(cls, p: int) -> "Layout":
@@ -51,6 +53,7 @@ class Layout:
             self.flips[columns],
             {k: self.levels[j] for k, j in chosen if j in self.levels},
             tuple(np.flatnonzero(np.isin(columns, self.mixed)).tolist()),
+            None if self.sentinels is None else self.sentinels[columns],
         )
 
     def fold(self, values: Matrix) -> Matrix:

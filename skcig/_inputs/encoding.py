@@ -1,7 +1,7 @@
 """Tables as matrices of floats, and back."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,20 @@ from .._types import Array, Indices, Mask, Matrix, Table, issparse
 from .dtypes import in_unit, narrowed
 from .schema import Schema
 from .tables import columns_of, dtypes_of, is_numeric
+
+
+@dataclass(frozen=True, eq=False)
+class _Records(Schema):
+    """The schema of a list of dicts, which one step of a model hands to the next."""
+
+    #: The keys that some of the dicts lack. A table has NaN there.
+    optional: frozenset[Any] = frozenset()
+
+    def native(self, table: Table) -> Any:
+        return [
+            {k: v for k, v in record.items() if k not in self.optional or pd.notna(v)}
+            for record in super().native(table).to_dict("records")
+        ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +45,10 @@ class Encoding:
     def of(cls, X: Any, *, finite: bool = True) -> "Encoding":
         """The encoding of data like ``X``, which decodes to its own dtypes."""
         schema, table = Schema.learn(X, finite=finite)
+        if isinstance(X, list) and isinstance(X[0], dict):
+            optional = frozenset().union(*X) - frozenset(X[0]).intersection(*X)
+            own = {field.name: getattr(schema, field.name) for field in fields(schema)}
+            schema = _Records(**own, optional=optional)
         return cls.learn(
             replace(schema, needs_original_dtypes=bool(schema.held)), table
         )

@@ -66,6 +66,8 @@ def dense(table: Table) -> Any:
 
 def own_copy(X: Any) -> Any:
     """A copy for a model to have, since some write to their input."""
+    if isinstance(X, list) and X and isinstance(X[0], dict):
+        return [record.copy() for record in X]
     return X.copy() if hasattr(X, "copy") else X
 
 

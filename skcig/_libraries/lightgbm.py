@@ -97,6 +97,11 @@ class LightGBM(Booster):
             return after_coding(engine, own_codes, categorical)
         return engine
 
+    def sentinel(self) -> float:
+        text = self.booster.model_to_string(num_iteration=1)
+        settings = "[use_missing: 1]", "[zero_as_missing: 1]"
+        return 0.0 if all(setting in text for setting in settings) else np.nan
+
     def categories(self, X: Any) -> list[int]:
         text = self.booster.model_to_string(num_iteration=1)
         # A numeric column shows its [range], and a constant one "none".

@@ -92,7 +92,7 @@ class XGBoost(Booster):
 
         categorical, levels = self.categories(X), category_levels(X)
         by_frame = _frame_coder(stored, levels) if levels else None
-        marker = getattr(model, "missing", np.nan)
+        marker = self.sentinel()
         marked = [] if pd.isna(marker) else forest.columns.tolist()
         reading = Reading(
             np.float32,
@@ -112,6 +112,10 @@ class XGBoost(Booster):
             predictions = described(Linked(margins, link, keeps_name=True))
             return {"decision_function": described(margins), "predict": predictions}
         return described(margins)
+
+    def sentinel(self) -> float:
+        marker = getattr(self.model, "missing", None)
+        return np.nan if marker is None else float(marker)
 
     def categories(self, X: Any) -> list[int]:
         types = self.booster.feature_types or []

@@ -98,6 +98,11 @@ def _terms(n: int, places: Any, vectorizer: Any = None) -> NDArray[Any]:
     return terms
 
 
+def width(X: Any) -> int:
+    """The number of cells in a row. A step may hand on a list of dicts."""
+    return prod(np.shape(as_table(X) if isinstance(X, list) else X)[1:])
+
+
 def guess_lineage(step: Any, X: Any, output: Any) -> Lineage | None:
     """The lineage of any step that treats each column of ``X`` on its own; else None.
 
@@ -123,7 +128,7 @@ def guess_lineage(step: Any, X: Any, output: Any) -> Lineage | None:
     # An output that never changed fits any column. It goes by its name or position.
     owners = np.argmax(fits * (1 + _likeness(table, output)), axis=0)
     is_code = takes_as_codes(partial(run_steps, [step]), X)[owners]
-    kinds = _declared_kinds(step, schema, owners)
+    kinds = declared_kinds(step, X)[owners]
     return Lineage(
         owners, np.where(is_code & (kinds == Kind.VALUE), Kind.CATEGORY, kinds)
     )
@@ -134,9 +139,9 @@ def takes_as_codes(
 ) -> Mask:
     """The columns of whole numbers in which a function knows no value in between.
 
-    It then fails on such a value, or gives one answer for all that it does not know.
-    A threshold differs: there the answer stays as it was on one side. The columns that
-    are ``known`` to be discrete are not tried.
+    It then fails on such a value, gives one answer for all that it does not know, or
+    tells even 1.0 from 1, as a hash of the text does. A threshold differs: there the
+    answer stays as it was on one side. Columns ``known`` to be discrete are not tried.
     """
     table = as_table(X)
     found = np.zeros(prod(table.shape[1:]), dtype=bool)
@@ -162,6 +167,7 @@ def takes_as_codes(
             jumps = same_cells(above, below) & ~same_cells(above, own)
             is_found = len(columns) > 1 or jumps.any(axis=1).mean() > 0.5
             is_found &= len(columns) <= _MOST_ALONE or bool(jumps.any())
+            is_found = is_found or not same_cells(answer(columns, 0.0), own).all()
         except Exception:
             is_found = _fails(answer, columns, 0.01)  # below 0 may be out of bounds
         if is_found and len(columns) > 1:
@@ -192,15 +198,18 @@ def _likeness(table: Table, output: Table) -> Array:
     return np.array([np.char.startswith(outputs, str(c)) * len(str(c)) for c in table])
 
 
-def _declared_kinds(step: Any, schema: Schema, owners: Indices) -> Indices:
-    """Which outputs a step makes by encoding or binning, as its library tells."""
+def declared_kinds(step: Any, X: Any) -> Indices:
+    """Which columns of ``X`` a step encodes or bins, as its library tells."""
     chosen, kind = library_of(step).encodes()
+    if kind == Kind.VALUE:
+        return np.zeros(width(X), dtype=np.intp)
+    schema, _ = Schema.learn(X, finite=False)
     labels = schema.template.columns if schema.is_frame else range(len(schema.names))
     is_chosen = [
         chosen is None or label in chosen or name in chosen
         for label, name in zip(labels, schema.names)
     ]
-    return np.array(is_chosen)[owners] * np.intp(kind)
+    return np.array(is_chosen) * np.intp(kind)
 
 
 def known_lineage(step: Any, n_in: int, n_out: int) -> Lineage | None:

@@ -136,6 +136,10 @@ class Library:
         """For a step, the columns that it encodes or bins, or None for all; and how."""
         return (), Kind.VALUE
 
+    def sentinel(self) -> float:
+        """The number that the model or step reads as a missing value; else NaN."""
+        return np.nan
+
     def as_numbers(self, X: Any) -> Any:
         """The user's X; or, if the model itself reads it into arrays, those."""
         return X

@@ -3,7 +3,6 @@
 from collections import UserList
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -14,12 +13,14 @@ from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import FeatureUnion
 from sklearn.preprocessing import FunctionTransformer
 
+from .._engines.links import runs
 from .._inputs import Schema, as_table, columns_of, dense, take_columns
 from .._types import Indices, Mask, issparse
 from .affine import probe_affine
 from .anatomy import Anatomy, named_steps, run_steps
-from .columnwise import Lineage, guess_lineage, known_lineage
+from .columnwise import Lineage, declared_kinds, guess_lineage, known_lineage, width
 from .library import Library, is_plain, is_trusted, library_of
+from .pieces import Kind
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,8 +71,7 @@ def encoded_columns(
     if split.tail:
         mixed = run_steps(split.tail[:1], Z)
         found = encoded_columns(split.tail[1:], final, mixed, guesses, native=native)
-        if found.any():
-            later = _passed_through(Z, mixed, found)
+        later = passed_through(Z, mixed, found) | declared_codes(split.tail[:1], Z)
     else:
         later[list(final.categories(Z)) if native else []] = True
         for inner in map(Anatomy.of, final.members()):
@@ -80,9 +80,33 @@ def encoded_columns(
     return split.lineage.categories(later, width(X))
 
 
-def _passed_through(X: Any, output: Any, wanted: Mask) -> NDArray[Any]:
+def declared_codes(steps: Sequence[Any], X: Any) -> Mask:
+    """Mask of the columns of ``X`` that a step encodes, as its library tells."""
+    found = np.zeros(width(X), dtype=bool)
+    for step, Z in steps_with_inputs(steps, X):
+        is_encoded = declared_kinds(step, Z) == Kind.CATEGORY
+        found |= is_encoded if Z is X else passed_through(X, Z, is_encoded)
+    return found
+
+
+def steps_with_inputs(steps: Sequence[Any], X: Any) -> Iterator[tuple[Any, Any]]:
+    """Each of the steps, and each of those in their branches, with its own input."""
+    for i, step in enumerate(steps):
+        X = run_steps([steps[i - 1]], X) if i else X
+        yield step, X
+        if isinstance(step, _BranchHeads | _BranchTails):
+            branches = step.inputs(X)
+        elif is_plain(step, ColumnTransformer | FeatureUnion):
+            branches = [(own, _select(X, at)) for _, own, at in _parts(step, X)]
+        else:
+            continue
+        for branch in branches:
+            yield from steps_with_inputs(*branch)
+
+
+def passed_through(X: Any, output: Any, wanted: Mask) -> NDArray[Any]:
     """Mask of the columns of ``X`` that come out, by name or value, as ``wanted``."""
-    if issparse(X) or issparse(output):
+    if not wanted.any() or issparse(X) or issparse(output):
         return np.zeros(width(X), dtype=bool)
     kept = [c for c, keep in zip(columns_of(as_table(output)), wanted) if keep]
     names = {column.name for column in kept if isinstance(column.name, str)}
@@ -90,11 +114,6 @@ def _passed_through(X: Any, output: Any, wanted: Mask) -> NDArray[Any]:
     return np.array(
         [c.name in names or tuple(c) in values for c in columns_of(as_table(X))]
     )
-
-
-def width(X: Any) -> int:
-    """The number of cells in a row. A step may hand on a list of dicts."""
-    return prod(np.shape(as_table(X) if isinstance(X, list) else X)[1:])
 
 
 def _split_step(step: Any, X: Any, output: Any, n_owners: int, guesses: bool) -> Split:
@@ -150,6 +169,17 @@ def _split_branches(union: Any, X: Any, output: Any, guesses: bool) -> Split:
 
 
 def _branches(union: Any, X: Any, guesses: bool) -> Iterator[_Branch]:
+    for name, steps, columns in _parts(union, X):
+        yield _Branch(
+            columns,
+            positions=np.ravel(range(width(X)) if columns is None else columns),
+            split=split_steps(steps, _select(X, columns), guesses),
+            weight=(union.transformer_weights or {}).get(name, 1.0),
+        )
+
+
+def _parts(union: Any, X: Any) -> Iterator[tuple[str, list[Any], Any]]:
+    """The name, the steps and the columns of each branch that has outputs."""
     if isinstance(union, FeatureUnion):
         parts = [(name, step, None) for name, step in union.transformer_list]
     else:
@@ -160,13 +190,7 @@ def _branches(union: Any, X: Any, guesses: bool) -> Iterator[_Branch]:
         ]
     for name, step, columns in parts:
         if not (isinstance(step, str) and step == "drop"):
-            steps = [inner for _, inner in named_steps([(name, step)])]
-            yield _Branch(
-                columns,
-                positions=np.ravel(range(width(X)) if columns is None else columns),
-                split=split_steps(steps, _select(X, columns), guesses),
-                weight=(union.transformer_weights or {}).get(name, 1.0),
-            )
+            yield name, [inner for _, inner in named_steps([(name, step)])], columns
 
 
 def needed_columns(transformer: ColumnTransformer) -> set[str]:
@@ -207,6 +231,10 @@ class _BranchHeads:
 
     branches: list[_Branch]
 
+    def inputs(self, X: Any) -> list[tuple[Sequence[Any], Any]]:
+        """The steps of each branch, and what they are given."""
+        return [(b.split.head, _select(X, b.columns)) for b in self.branches]
+
     def transform(self, X: Any) -> pd.DataFrame:
         return _side_by_side([branch.head(X) for branch in self.branches])
 
@@ -219,14 +247,19 @@ class _BranchTails:
     schemas: list[Schema]
     output: Schema
 
+    def inputs(self, frame: pd.DataFrame) -> list[tuple[Sequence[Any], Any]]:
+        """The steps of each branch, and what they are given."""
+        places = runs([len(schema.names) for schema in self.schemas])
+        return [
+            (branch.split.tail, schema.native(schema.conform(frame.iloc[:, run])))
+            for branch, schema, run in zip(self.branches, self.schemas, places)
+        ]
+
     def transform(self, frame: pd.DataFrame) -> Any:
-        start, parts = 0, []
-        for branch, schema in zip(self.branches, self.schemas):
-            stop = start + len(schema.names)
-            part = schema.native(schema.conform(frame.iloc[:, start:stop]))
-            part = run_steps(branch.split.tail, part)
+        parts = []
+        for branch, inputs in zip(self.branches, self.inputs(frame)):
+            part = run_steps(*inputs)
             parts.append(part if branch.weight == 1 else part * branch.weight)
-            start = stop
         return self.output.native(self.output.conform(_side_by_side(parts)))
 
 

@@ -23,11 +23,11 @@ from .._inputs import Encoding, Schema, as_table, dense, take_rows
 from .._model import pieces
 from .._model.affine import is_known_affine, probe_affine
 from .._model.anatomy import Anatomy, join, run_steps
-from .._model.columnwise import Lineage, takes_as_codes
+from .._model.columnwise import Lineage, takes_as_codes, width
 from .._model.library import is_trusted, open_model, registered
 from .._model.outputs import choose_readout
 from .._model.pieces import Columnwise
-from .._model.pipelines import encoded_columns, split_steps, width
+from .._model.pipelines import declared_codes, encoded_columns, split_steps
 from .._model.readouts import Classification, Margins, Regression
 from .._model.space import Block, Space
 from .._types import Array, issparse
@@ -136,7 +136,7 @@ class Assembler:
             if not later.is_black_box:
                 reason = f"a step mixes over {MOST_COLUMNS:,} columns"
                 own = last.stage("blackbox", reason)
-            return opaque_model(
+            whole = opaque_model(
                 tail,
                 last,
                 X,
@@ -145,20 +145,20 @@ class Assembler:
                 stages=(*stages_of(shown, "blackbox", reason), own),
                 can_be_certain=later.can_be_certain,
             )
+            return whole.feeding(later, tail[:n], X, Z)
 
-        encoded = later.space.categories(width(Z))
         if affine is None:
             step = read_step(tail[0], X, Z)
-            codes = step.sources[encoded & (step.sources != steps.MIXED)]
+            codes = declared_codes(tail[:1], X)
             if self.guesses:  # no later step is guessed at, so its codes are found here
-                found = takes_as_codes(partial(run_steps, tail[:1]), X)
+                codes |= takes_as_codes(partial(run_steps, tail[:1]), X, codes)
                 if isinstance(last, Final):
-                    found |= encoded_columns(tail, last.library, X, True, native=True)
-                codes = np.union1d(codes, np.flatnonzero(found))
-            block = Block.of(X, codes)
+                    codes |= encoded_columns(tail, last.library, X, True, native=True)
+            block = Block.of(X, np.flatnonzero(codes))
             reason = "it mixes columns, which bends the path"
             stages = stages_of(shown[:1], "segments", reason)
             first = Part(step, Space((block,)), step.sources, "composed", stages)
+            first = first.feeding(later, tail[:1], X, Z)
             part = first.then(later, Z, np.asarray(step.mixes), Cuts.BENDS)
             if _is_quicker_whole(tail[0], later):
                 part = replace(part, engine=compose.trying_black_box(part.engine))
@@ -171,6 +171,7 @@ class Assembler:
                 stages=stages_of(shown[:n], "linear"),
                 is_guess=not all(map(is_known_affine, tail[:n])),
             )
+            first = first.feeding(later, tail[:n], X, Z)
             part = first.then(later, Z, np.ones(width(X), dtype=bool), Cuts.NONE)
             part = replace(part, name=later.name if later.is_direct else "composed")
         return replace(part, precision=max(part.precision, _precision(X)))
@@ -209,7 +210,7 @@ class Assembler:
             stage = final.stage("blackbox", reason, deserves_warning=bool(failure))
         else:
             return part
-        return opaque_model(
+        whole = opaque_model(
             (),
             final,
             X,
@@ -219,6 +220,10 @@ class Assembler:
             stages=(stage,),
             can_be_certain=part is None or part.can_be_certain,
         )
+        if part is None or final.library.is_smooth():
+            return whole
+        # The path must not depend on the engine, and the members know it best.
+        return whole.marked(part.space.categories(width(X)), part.space.sentinels(X))
 
     def _piece(self, final: Final, X: Any) -> Any:
         """The description of the wanted scores: the user's own, or the library's."""
@@ -274,6 +279,7 @@ class Assembler:
                 Member(part.engine, columns, part.n_scores),
             )
             block = Block.of(array, columns[own.encoded], interpolates=own.interpolates)
+            block.sentinels[columns] = own.sentinels
             if not block.steps:
                 engine = compose.beside([member], width(X))
                 part = replace(part, engine=engine, space=Space((block,)))
@@ -327,6 +333,7 @@ class Assembler:
         if later.engine.is_affine and not later.stages:  # it only places the scores
             later = replace(later, can_be_certain=part.can_be_certain)
         cuts = Cuts.NONE if part.engine.is_affine else Cuts.COUPLING
+        part = part.feeding(later, (), X, Z)
         return part.then(later, Z, np.ones(part.space.width, dtype=bool), cuts)
 
 

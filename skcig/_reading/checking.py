@@ -11,11 +11,11 @@ from .._engines.base import UnsupportedModelError
 from .._engines.links import Affine, Elementwise, Softmax
 from .._engines.paths import Layout
 from .._inputs import as_table, dtypes_of
+from .._model.columnwise import width
 from .._model.library import Library, is_altered
 from .._model.outputs import as_scores
 from .._model.pieces import Description
 from .._model.readouts import Readout
-from .._model.space import Space
 from .._types import Array, Mask, Matrix
 from .parts import Part, Stage, kind_of
 
@@ -64,11 +64,10 @@ def checked(part: Part, final: Final, X: Any) -> Part:
     }
     eps = max(np.finfo(real.dtype).eps, is_single * np.finfo(np.float32).eps)
     part = replace(part, precision=max(part.precision, float(eps)))
+    codes = np.zeros(width(X), dtype=bool)
     if is_leaf and part.is_direct and not part.engine.has_gradient:
-        (block,) = part.space.blocks
-        encoded = block.encoded.copy()
-        encoded[list(final.library.categories(X))] = True
-        part = replace(part, space=Space((replace(block, encoded=encoded),)))
+        codes[list(final.library.categories(X))] = True
+    part = part.marked(codes, np.full(width(X), final.library.sentinel()))
     points, layout = part.locate(X)
     own, options = part.engine.scores(points, layout), [part]
     if part.engine.is_affine:  # take the intercept from wherever the model keeps it

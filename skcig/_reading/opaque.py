@@ -1,6 +1,7 @@
 """Black boxes, for the parts of a model that can only be called."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,6 +18,7 @@ from .._model.columnwise import takes_as_codes
 from .._model.library import Library, library_of
 from .._model.outputs import as_scores
 from .._model.pipelines import encoded_columns
+from .._model.sentinels import sentinels_before, sentinels_of
 from .._model.space import Block
 from .._types import Array, Indices, Mask, Matrix
 from .checking import Final
@@ -76,6 +78,8 @@ def _black_box(
         encoded[codes] = True
     interpolates = interpolates and not encoded.any()
     block = Block.of(X, np.flatnonzero(encoded), interpolates=interpolates)
+    later = sentinels_of(library, run_steps(steps, X))
+    block = replace(block, sentinels=sentinels_before(steps, X, later))
     n_scores = as_scores(function(X), np.shape(X)[0]).shape[1]
 
     def scores(points: Matrix, layout: Layout) -> Array:

@@ -14,8 +14,9 @@ from .._engines.composed.steps import MIXED, Step
 from .._engines.links import ScoreLink
 from .._engines.paths import Layout, Levels
 from .._inputs import Encoding, dense
-from .._model.columnwise import Lineage
-from .._model.pipelines import width
+from .._model.columnwise import Lineage, width
+from .._model.pipelines import passed_through
+from .._model.sentinels import sentinels_before
 from .._model.space import Block, Space, StepCache
 from .._types import Array, Indices, Mask, Matrix
 from .mixing import between_rows
@@ -133,12 +134,34 @@ class Part:
         blocks = tuple(block.after(steps, lineage) for block in self.space.blocks)
         return replace(self, space=Space(blocks))
 
+    def marked(self, codes: Mask, sentinels: Array) -> "Part":
+        """The same part, if columns of its input are categories or have sentinels."""
+        blocks = tuple(block.marked(codes, sentinels) for block in self.space.blocks)
+        return replace(self, space=Space(blocks))
+
+    def feeding(self, later: "Part", steps: Sequence[Any], X: Any, Z: Any) -> "Part":
+        """Marked as ``later`` reads the columns of X that are handed on to it in Z.
+
+        ``steps`` make Z of X, unless this part's sources tell all.
+        """
+        encoded, found = later.space.categories(width(Z)), later.space.sentinels(Z)
+        codes, sentinels = np.zeros(width(X), dtype=bool), np.full(width(X), np.nan)
+        if steps:
+            codes = passed_through(X, Z, encoded)
+            sentinels = sentinels_before(steps, X, found)
+        copies = np.flatnonzero(self.sources != MIXED)
+        inputs = self.space.lineage.owners[self.sources[copies]]
+        codes[inputs[encoded[copies]]] = True
+        np.fmin.at(sentinels, inputs, found[copies])
+        return self.marked(codes, sentinels)
+
     def then(self, later: "Part", Z: Any, mixes: Mask, cuts: Cuts) -> "Part":
         """This part followed by another, to which it hands ``Z`` for the sample."""
         encoding = Encoding.of(Z, finite=False)
         flips = later.space.categories(self.n_scores)
         flips[list(encoding.levels)] = True
-        joint = Joint(self.sources, flips, _spreads(encoding, Z), mixes, cuts)
+        sentinels, spreads = later.space.sentinels(Z), _spreads(encoding, Z)
+        joint = Joint(self.sources, flips, sentinels, spreads, mixes, cuts)
         return Part(
             compose.chain(self.engine, joint, later._on_input(encoding)),
             self.space,
@@ -169,8 +192,10 @@ class Part:
             replace(block, interpolates=False) for block in self.space.blocks
         )
         layout = Space(blocks).layout(nothing)
+        sentinels = np.concatenate([block.sentinels for block in blocks])
+        spreads = np.ones(self.space.width)
         joint = Joint(
-            layout.owners, layout.flips, np.ones(self.space.width), nothing, Cuts.BENDS
+            layout.owners, layout.flips, sentinels, spreads, nothing, Cuts.BENDS
         )
         return compose.chain(Step(transform, layout.owners), joint, self.engine)
 

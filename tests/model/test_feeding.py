@@ -134,11 +134,32 @@ def test_records_for_a_dict_vectorizer():
         CIGExplainer(model).fit(records).explain({"a": np.nan, "kind": "k1"})
 
 
-@pytest.mark.parametrize("vectorizer", [DictVectorizer(), FeatureHasher(64)])
-def test_a_step_that_hands_on_records(vectorizer):
+def squared(records):
+    for record in records:
+        record["a"] **= 2
+    return records
+
+
+def with_product(records):
+    return [
+        own | ({"b": own["a"] * len(own["kind"])} if own["a"] > 0 else {})
+        for own in records
+    ]
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [DictVectorizer()],
+        [FeatureHasher(64)],
+        [FunctionTransformer(squared), DictVectorizer()],
+        [FunctionTransformer(with_product), DictVectorizer()],
+    ],
+)
+def test_steps_that_hand_on_records(steps):
     data = X[["a"]].assign(a=X["a"].mask(CODE == 1), kind=[f"k{k % 2}" for k in CODE])
     to_records = FunctionTransformer(lambda X: X.to_dict("records"))
-    model = make_pipeline(to_records, vectorizer, SimpleImputer(), Ridge()).fit(data, y)
+    model = make_pipeline(to_records, *steps, SimpleImputer(), Ridge()).fit(data, y)
     explanation = IGExplainer(model, baseline=data[-1:]).fit(data).explain(data[:9])
     moved = model.predict(data[:9].assign(kind=data["kind"].iloc[-1]))
     assert_allclose(explanation.outputs, model.predict(data[:9]))

@@ -1,14 +1,20 @@
-"""Codes that are read as such only after a step that mixes columns."""
+"""Codes that are read as such only after a step, or a member, that mixes columns."""
+
+from zlib import crc32
 
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from category_encoders import TargetEncoder
-from lightgbm import LGBMRegressor
+from category_encoders import HashingEncoder, TargetEncoder
+from lightgbm import LGBMClassifier, LGBMRegressor
 from numpy.testing import assert_allclose
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import StackingRegressor
+from sklearn.linear_model import Ridge
+from sklearn.multioutput import ClassifierChain, RegressorChain
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 from sklearn.tree import DecisionTreeRegressor
 
 from skcig import IGExplainer
@@ -23,24 +29,89 @@ def ratio(X):
     return X.assign(ratio=X["b"] / X["c"])
 
 
+def total(X):
+    return X.assign(total=X["b"] + X["c"])
+
+
+def hashed(X):
+    bucket = (
+        (X["k"].astype(str) + X["b"].gt(1.5).astype(str)).map(str.encode).map(crc32)
+    )
+    return X[["a"]].assign(bucket=bucket % 8)
+
+
+def one_hot(column, model):
+    columns = make_column_transformer(
+        (OneHotEncoder(), [column]), remainder="passthrough"
+    )
+    return make_pipeline(columns, model)
+
+
+def trees(column, kind=LGBMRegressor):
+    small = {
+        "min_child_samples": 5,
+        "min_data_per_group": 5,
+        "n_jobs": 1,
+        "verbose": -1,
+    }
+    return kind(n_estimators=10, num_leaves=8, categorical_column=[column], **small)
+
+
+def stack(final):
+    return StackingRegressor([("ridge", Ridge())], final, cv=2, passthrough=True)
+
+
+def hashing(*columns):
+    return HashingEncoder(cols=list(columns), max_process=1)
+
+
 MODELS = {
+    "chain": lambda: RegressorChain(trees(3)).fit(X, np.c_[X["b"], X["c"], y]),
+    "chain of labels": lambda: ClassifierChain(trees(3, LGBMClassifier)).fit(
+        X, np.c_[X["b"] > 1.5, y > 3]
+    ),
+    "stack": lambda: (
+        stack(one_hot(4, DecisionTreeRegressor()))
+        .set_params(ridge__alpha=1e20)
+        .fit(X, y)
+    ),
+    "after a sum": lambda: make_pipeline(
+        FunctionTransformer(total), one_hot("k", DecisionTreeRegressor())
+    ).fit(X, y),
+    "own hash": lambda: make_pipeline(FunctionTransformer(hashed), Ridge()).fit(X, y),
+    "hashing": lambda: make_pipeline(hashing("k", "c"), Ridge()).fit(X, y),
+    "hashing in a branch": lambda: make_pipeline(
+        make_column_transformer(
+            (hashing("k", "c"), ["k", "c"]), remainder="passthrough"
+        ),
+        Ridge(),
+    ).fit(X, y),
     "encoder": lambda: make_pipeline(
         FunctionTransformer(ratio), TargetEncoder(cols=["k"]), DecisionTreeRegressor()
     ).fit(X, y),
     "dtype": lambda: make_pipeline(
         FunctionTransformer(lambda X: ratio(X).astype({"k": "category"})),
-        LGBMRegressor(n_estimators=20, min_child_samples=5, verbose=-1),
+        LGBMRegressor(n_estimators=20, min_child_samples=5, n_jobs=1, verbose=-1),
     ).fit(X, y),
     "formula": lambda: smf.ols("y ~ a + C(k) + I(b / c)", X.assign(y=y)).fit(),
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*categorical_.* in param")
+@pytest.mark.parametrize("engine", ["auto", "blackbox"])
 @pytest.mark.parametrize("make", MODELS.values(), ids=MODELS)
-def test_they_flip_halfway(make):
+def test_they_flip_halfway(make, engine):
     model = make()
     rows = pd.DataFrame(
         {"a": [1.1, 1.5, 1.5, 1.9], "b": 1.3, "c": 1.5, "k": [1, 1, 3, 3]}
     )
-    first, jump, last = np.diff(model.predict(rows))
-    values = IGExplainer(model, baseline=rows[:1]).fit(X).transform(rows[3:])
+    outputs, settings = getattr(model, "predict_proba", model.predict)(rows), {}
+    if outputs.ndim == 2:
+        settings = {"target": outputs.shape[1] - 1}
+        outputs = outputs[:, -1]
+    if isinstance(model, ClassifierChain):
+        settings["output"] = "probability"
+    first, jump, last = np.diff(outputs)
+    explainer = IGExplainer(model, baseline=rows[:1], engine=engine, **settings)
+    values = explainer.fit(X).transform(rows[3:])
     assert_allclose(values[0], [first + last, 0, 0, jump], atol=1e-6)

@@ -96,6 +96,7 @@ def _fused(members: Sequence[Member], p: int) -> ChainEngine | None:
     joint = Joint(
         np.concatenate(sources),
         np.concatenate([chain.joint.flips for chain in chains]),
+        np.concatenate([chain.joint.sentinels for chain in chains]),
         np.concatenate([chain.joint.spreads for chain in chains]),
         mixes,
         reduce(or_, (chain.joint.cuts for chain in chains)),

@@ -26,6 +26,8 @@ class Joint:
     sources: Indices  # (q,)
     #: Those that are discrete.
     flips: Mask  # (q,)
+    #: The number that stands for a missing value in each, or NaN.
+    sentinels: Array  # (q,)
     #: The size of a typical difference in each.
     spreads: Array  # (q,)
     #: The stage's inputs that reach a mixed column.
@@ -42,7 +44,10 @@ class Joint:
         )
         flips = self.flips | (~is_mixed & before.flips[self.sources])
         mixed = np.flatnonzero(is_mixed | np.isin(self.sources, before.mixed))
-        return Layout(owners, len(features), flips, levels, tuple(mixed.tolist()))
+        sentinels = None if np.isnan(self.sentinels).all() else self.sentinels
+        return Layout(
+            owners, len(features), flips, levels, tuple(mixed.tolist()), sentinels
+        )
 
 
 @dataclass(frozen=True, eq=False)

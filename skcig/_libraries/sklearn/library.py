@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -121,6 +122,10 @@ class ScikitLearn(Library):
         if isinstance(self.model, OneHotEncoder | OrdinalEncoder | TargetEncoder):
             return None, Kind.CATEGORY
         return super().encodes()
+
+    def sentinel(self) -> float:
+        marker = getattr(self.model, "missing_values", None)  # as the imputers call it
+        return float(marker) if isinstance(marker, Real) else np.nan
 
     def predictor(self, X: Any) -> Predictor:
         model, predictor = self.model, super().predictor(X)

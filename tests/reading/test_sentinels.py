@@ -1,0 +1,108 @@
+"""A number that a model declares as missing is explained as NaN would be."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import BaggingRegressor, StackingRegressor
+from sklearn.impute import KNNImputer, SimpleImputer
+from sklearn.linear_model import Ridge
+from sklearn.multioutput import RegressorChain
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, PolynomialFeatures
+from sklearn.tree import DecisionTreeRegressor
+from xgboost import XGBRegressor
+
+from skcig import IGExplainer
+from tests.reading.data import booster
+
+rng = np.random.default_rng(0)
+X = pd.DataFrame(rng.uniform(1, 2, (150, 4)), columns=["a", "b", "c", "gappy"])
+y = (X["a"] - 1.5) * np.where(X["gappy"] < 1.3, 9, -X["gappy"]) + X["b"] / X["c"]
+X["gappy"] = X["gappy"].mask(X["gappy"] < 1.3)
+
+
+def after_ratio(*steps):
+    ratio = FunctionTransformer(lambda X: X.assign(ratio=X["b"] / X["c"]))
+    return make_pipeline(ratio, *steps)
+
+
+def xgboost(missing):
+    return XGBRegressor(n_estimators=8, max_depth=3, missing=missing, n_jobs=1)
+
+
+def tree():
+    return DecisionTreeRegressor(max_depth=5, random_state=0)
+
+
+def of_gappy(step):
+    return make_column_transformer((step, ["gappy", "a"]), remainder="passthrough")
+
+
+MODELS = {
+    "XGBoost alone": xgboost,
+    "XGBoost": lambda v: after_ratio(xgboost(v)),
+    "LightGBM": lambda v: after_ratio(booster(regressor=True, zero_as_missing=v == 0)),
+    "imputer": lambda v: after_ratio(of_gappy(SimpleImputer(missing_values=v)), tree()),
+    "neighbours": lambda v: make_pipeline(
+        of_gappy(KNNImputer(missing_values=v, n_neighbors=100)), tree()
+    ),
+    "own step": lambda v: make_pipeline(
+        FunctionTransformer(lambda X: X.replace(v, np.nan).assign(r=X["b"] / X["c"])),
+        tree(),
+    ),
+    "stack": lambda v: StackingRegressor(
+        [("trees", xgboost(v))],
+        make_pipeline(SimpleImputer(missing_values=v), PolynomialFeatures(), Ridge()),
+        cv=2,
+        passthrough=True,
+    ),
+    "bag": lambda v: BaggingRegressor(xgboost(v), 2, max_features=4, random_state=0),
+    "chain": lambda v: RegressorChain(xgboost(v)),
+}
+
+
+def explained(make, missing, engine, is_chain):
+    """From a baseline that lacks the value to a row that has it, and back."""
+    data = X.fillna(missing)
+    model = make(missing).fit(data, np.c_[X["b"], y] if is_chain else y)
+    rows = data.iloc[:2].assign(a=[1.1, 1.9], gappy=[missing, 1.8])
+    explainer = IGExplainer(model, engine=engine, target=1 if is_chain else None)
+    return explainer.fit(data).explain_change(rows, rows[::-1].set_axis(rows.index))
+
+
+@pytest.mark.parametrize("engine", ["auto", "blackbox"])
+@pytest.mark.parametrize("name", MODELS)
+def test_the_credits_are_those_for_nan(name, engine):
+    sentinel = 0 if name == "LightGBM" else -999
+    other = 9 if name == "chain" else np.nan  # a chain refuses NaN
+    got, expected = (
+        explained(MODELS[name], missing, engine, name == "chain")
+        for missing in (sentinel, other)
+    )
+    assert_allclose(got.outputs, expected.outputs, rtol=1e-6)
+    assert_allclose(got.values, expected.values, atol=1e-3)
+
+
+def test_a_bound_method_has_the_sentinel_of_its_model():
+    data = X.fillna(-999)
+    model = xgboost(-999).fit(data, y)
+    rows = data.iloc[[0] * 4].assign(
+        a=[1.1, 1.5, 1.5, 1.9], gappy=[-999] * 2 + [1.8] * 2
+    )
+    first, jump, last = np.diff(model.predict(rows))
+    explainer = IGExplainer(model.predict, baseline=rows[:1]).fit(data)
+    assert_allclose(
+        explainer.transform(rows[3:])[0], [first + last, 0, 0, jump], atol=1e-5
+    )
+
+
+def test_the_same_number_glides_in_a_column_that_the_imputer_does_not_get():
+    data = X.fillna(0).assign(b=X["b"].mask(X["b"] < 1.2, 0))
+    product = FunctionTransformer(lambda X: X.assign(product=X["b"] * X["c"] ** 2))
+    model = make_pipeline(product, of_gappy(SimpleImputer(missing_values=0)), Ridge())
+    rows = data[:2].assign(a=1.5, b=[0, 1], c=[1, 2], gappy=1.5)
+    *_, b, c, bcc = model.fit(data, y)[-1].coef_
+    values = IGExplainer(model, baseline=rows[:1]).fit(data).transform(rows[1:])
+    assert_allclose(values[0], [0, b + bcc * 7 / 3, c + bcc * 5 / 3, 0], atol=1e-3)

@@ -19,7 +19,7 @@ from .objective import Objective
 #: Maps weights on the scores, (n, K), to the weighted sum's gradients, (n, p).
 Pullback: TypeAlias = Callable[[Array], Array]
 
-_MAX_DEPTH = 30
+_MAX_DEPTH = 64  # enough for a normalisation from zeros, whose `eps` may be 1e-12
 _MAX_PANELS = 512  # of one path, at one depth
 _BLOCK = 2**16  # numbers in the integrals of the panels that are judged together
 

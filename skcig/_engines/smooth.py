@@ -29,8 +29,6 @@ class SmoothEngine(Engine):
     has_kinks: bool = False
     #: Whether a gradient takes so long that an error below ``tol`` is not worth it.
     is_expensive: bool = False
-    #: So many steps of a path take too little time to be worth saving.
-    cheap_steps: int = 0
 
     @property
     def stops_at_tol(self) -> bool:
@@ -61,7 +59,8 @@ class SmoothEngine(Engine):
         # be twice its estimate. With many, chance evens out.
         p = paths.rows.shape[1]
         is_strict = self.has_kinks and m < MANY_PATHS and p <= 1024
-        least_steps = self._least_steps(p) if is_strict else 1
+        # Among few columns, a bump between the first steps can be much of a row.
+        least_steps = min(240 // p, 48) if is_strict else 1
         usual = max(_USUAL_STEPS, 6 * least_steps)
         expect_work(m * (n_steps * usual_walks(n_steps, m) if n_steps else usual))
         if n_steps or not self.stops_at_tol:
@@ -119,10 +118,6 @@ class SmoothEngine(Engine):
 
     def _goal(self, weights: Array, layout: Layout, tol: float) -> Goal:
         return Goal(weights, layout, tol, self.tolerance, self.rounding)
-
-    def _least_steps(self, p: int) -> int:
-        """Among few columns, a bump between the first steps can be much of a row."""
-        return min(max(192 // p, self.cheap_steps), 48)
 
     def _each(
         self,

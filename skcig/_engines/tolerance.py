@@ -17,7 +17,8 @@ from .quadrature import Integrand
 MANY_PATHS = 4
 _FIRST_STEPS = 8
 _MOST_STEPS, _MOST_CELLS = 2048, 2**25  # of one path, and in all its gradients
-_NARROWEST, _INSIDE = 2.0**-30, 2.0**-20
+# From zeros, torch's `normalize` does all that it does in the first 1e-12 of a path.
+_NARROWEST, _INSIDE = 2.0**-50, 2.0**-20
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,6 +178,10 @@ def _intervals(
     least = 1 if has_kinks else 0.01
     scale *= 1.5 * np.clip(found / (expected + 1e-200), least, 9) ** 1.25
     variances = scale[:, None] * (squares + squares[after])
+    if has_kinks:
+        # A jump against the trend can cancel its curvature, and leave no sign but the
+        # difference of the two gradients.
+        variances = variances / 2 + layout.fold(h**2 * rates * steps) ** 2 / 32
 
     # A gradient that doubles as the way to an end is halved may go on so for long, and
     # fall again before the end. Then the last interval's integral is only a guess.

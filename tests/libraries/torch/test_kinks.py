@@ -165,6 +165,43 @@ def test_a_normalisation_makes_nearly_all_happen_as_the_path_leaves_zeros(cnn, s
     )
 
 
+@pytest.mark.parametrize("norm", [nn.LayerNorm(6), F.normalize], ids=["layer", "unit"])
+def test_kinks_behind_a_normalisation_hide_in_no_row(norm):
+    """From zeros, the gradient falls as 1 / t, and a jump can cancel that curve."""
+    torch.manual_seed(0)
+    head = nn.Sequential(nn.Linear(6, 16), nn.ReLU(), nn.Linear(16, 1))
+    rows = 2 * torch.randn(300 if isinstance(norm, nn.Module) else 20, 6)
+
+    def function(x):
+        return head(2 * norm(x))
+
+    explanation = IGExplainer(function, baseline="zeros").fit(rows).explain(rows)
+    rows = rows.numpy()
+    exact = fine_integral(function, rows, 0 * rows[:1], 3000, power=8)
+    assert_each_row_within_tol(explanation, exact)
+    errors = np.linalg.norm(explanation.values - exact, axis=1)
+    reported = np.linalg.norm(explanation.std_errors, axis=1)
+    assert (errors < 2 * reported).all() and reported.mean() < 3 * errors.mean()
+
+
+def test_a_smooth_network_behind_a_unit_vector_adds_up_from_zeros():
+    def function(x):
+        return (F.normalize(x) @ INTO).tanh() @ OUT[:32]
+
+    explainer = IGExplainer(function, baseline="zeros").fit(torch.tensor(TABLE))
+    exact = fine_integral(function, TABLE, 0 * TABLE[:1], 3000, power=8)
+    assert error_of(explainer.explain(TABLE), exact) < 1e-3
+
+
+def test_fit_runs_a_large_network_a_few_times(cnn):
+    image, sizes = np.random.default_rng(0).random((1, 1, 96, 96), np.float32), []
+    cnn[-2] = nn.Sequential(nn.AdaptiveAvgPool2d(4), nn.Flatten())
+    cnn.register_forward_hook(lambda _, __, output: sizes.append(len(output)))
+    explainer = IGExplainer(cnn, baseline="zeros").fit(image)
+    assert sum(sizes) < 30
+    assert np.abs(explainer.explain(image).residuals) < 1e-5
+
+
 def test_narrow_bumps_among_few_columns():
     torch.manual_seed(0)
     head = nn.Sequential(nn.Linear(125, 16), nn.ReLU(), nn.Linear(16, 1)).double()

@@ -66,7 +66,7 @@ def has_kinks(linearise: Linearise, rows: Array, eps: float) -> bool:
 
 
 def trial_paths(rows: Array) -> tuple[Array, Array]:
-    n = int(np.clip(_MOST_CELLS // rows.shape[1], 2, _MOST_PATHS))
+    n = min(max(_MOST_CELLS // rows.shape[1], 2), _MOST_PATHS, len(rows))
     starts, ends = np.split(rows[np.linspace(0, len(rows) - 1, 2 * n).astype(int)], 2)
     is_still = (starts == ends).all(axis=1, keepdims=True)
     return starts, np.where(is_still, starts / 2, ends)

@@ -1,5 +1,6 @@
 """Any PyTorch module or function of tensors, differentiated by autograd."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -7,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..._engines.base import UnsupportedModelError
 from ..._engines.objective import Objective
 from ..._engines.quadrature import Pullback
 from ..._engines.remeshing import integrate_by_segments
@@ -17,7 +19,7 @@ from ..._types import Array
 from ..batches import INPUT_ERRORS
 from .device import DeviceIntegrand
 from .embeddings import Embedder
-from .modules import batch_size, linearise, on_device, placement
+from .modules import batch_size, linearise, on_device, placement, recording
 from .slopes import cut
 
 # A network of this size takes some tens of microseconds for each gradient.
@@ -36,7 +38,6 @@ class TorchEngine(SmoothEngine):
     rounding: float = SmoothEngine.rounding
     has_kinks: bool = False
     is_expensive: bool = False
-    cheap_steps: int = 0
     takes_mean_slopes: bool = False
 
     @classmethod
@@ -46,16 +47,14 @@ class TorchEngine(SmoothEngine):
         if _may_use_tf32(embedder.network.holder):
             precision = max(precision, KINKED_TOLERANCE)
         engine = cls(embedder, precision, 16 * eps)
-        size = engine._size(points[:1])
-        engine = replace(engine, cheap_steps=_LARGE // (2 * size + 1))
+        size, n_scores = engine._trial(points[:1])
         if size > _LARGE:
             engine = replace(engine, is_expensive=True)
         else:
             engine = replace(engine, has_kinks=has_kinks(engine.linearise, points, eps))
-        may_gain = engine.stops_at_tol and not _is_compiled(engine.module)
-        if may_gain and engine._gains_by_mean_slopes(points):
-            is_straight = engine._is_piecewise_linear(points)
-            return replace(engine, has_kinks=True, takes_mean_slopes=is_straight)
+        if engine.stops_at_tol and not _is_compiled(engine.module):
+            with suppress(*INPUT_ERRORS):  # as under vmap or checkpointing
+                return engine._with_its_kinks(*trial_paths(points), n_scores)
         return engine
 
     @property
@@ -110,56 +109,62 @@ class TorchEngine(SmoothEngine):
         least = torch.float64 if is_double else torch.float32
         return on_device(array, device, torch.promote_types(network.dtype, least))
 
-    def _size(self, point: Array) -> int:
-        """How many weights and activations the gradient at one point goes through."""
+    def _trial(self, point: Array) -> tuple[int, int]:
+        """How many weights and activations one gradient goes through; and K.
+
+        An output that autograd cannot trace back to the input at all is refused.
+        """
         sizes = []
 
         def note(tensor: Tensor) -> Tensor:
             sizes.append(tensor.numel())
             return tensor.detach()
 
-        with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-            self.linearise(point)
-        return sum(sizes)
+        with recording(self.module):
+            with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+                outputs = self.forward(inputs := self._tensor(point).requires_grad_())
+            # A quantised layer fails only on the way back.
+            if outputs.requires_grad:
+                (slopes,) = torch.autograd.grad(
+                    outputs.sum(), inputs, allow_unused=True
+                )
+                if slopes is not None:
+                    return sum(sizes), outputs.numel()
+        raise UnsupportedModelError("the module's output has no gradient in its input")
 
-    def _gains_by_mean_slopes(self, points: Array) -> bool:
-        """Whether short segments add up far better by them than by gradients.
-
-        They do not if the model's turns are mostly smooth, or hidden as in TorchScript,
-        or if it routes its rows by their values.
-        """
-        first, last = trial_paths(points)
-        t = np.array([3, 6]) / 10 if self.is_expensive else np.arange(10) / 10
-        starts = np.concatenate(first + t[:, None, None] * (last - first))
-        steps = np.tile((last - first) / 10, (len(t), 1))
-        try:
-            by_slopes, by_gradients = self._missed(starts, starts + steps)[:2]
-        except INPUT_ERRORS:  # as under vmap or checkpointing
-            return False
-        return bool(by_slopes < by_gradients / 5)
-
-    def _is_piecewise_linear(self, points: Array) -> bool:
-        """Whether mean slopes add up even with a whole path as one segment.
+    def _with_its_kinks(
+        self, starts: Array, ends: Array, n_scores: int
+    ) -> "TorchEngine":
+        """Take mean slopes if they add up even with a whole path as one segment.
 
         They show nothing of a smooth operation's turns, so one as steep as a
-        normalisation near zeros would make a large error that no cut reveals.
+        normalisation near zeros would make a large error that no cut reveals. Nor do
+        they add up if the kinks are hidden, or if rows are routed by their values.
         """
-        by_slopes, _, noise = self._missed(*trial_paths(points))
-        return bool(by_slopes <= noise)
+        by_slopes, by_gradients, noise = self._missed(starts, ends, n_scores)
+        if by_slopes <= noise < by_gradients:
+            return replace(self, has_kinks=True, takes_mean_slopes=True)
+        if self.has_kinks or np.isclose(by_slopes, by_gradients, rtol=1e-2, atol=0):
+            return self
+        # Whether kinks make most of the error of short steps.
+        steps = np.tile((ends - starts) / 10, (2, 1))
+        firsts = np.vstack([starts + t * (ends - starts) for t in (0.3, 0.6)])
+        by_slopes, by_gradients, _ = self._missed(firsts, firsts + steps, n_scores)
+        return replace(self, has_kinks=bool(by_slopes < by_gradients / 5))
 
-    def _missed(self, starts: Array, ends: Array) -> Array:
+    def _missed(self, starts: Array, ends: Array, n_scores: int) -> Array:
         """What mean slopes and midpoint gradients miss of the change; and its noise."""
-        n, n_scores = len(starts), self.linearise(starts[:1])[0].shape[1]
+        path = np.arange(n := len(starts))
         mix = np.random.default_rng(0).normal(size=(n, n_scores))
         if n_scores > 1:  # as a centred logit does, leave out a log-softmax's turns
             mix -= mix.mean(axis=1, keepdims=True)
         integrand = self._integrand(starts, ends, Objective(mix))
-        before, after = map(integrand.objective, integrand.end_scores())
-        plain = integrand.gradients(np.arange(n), np.full(n, 0.5))[1]
-        means = cut(integrand, np.arange(n), np.tile([0.0, 1.0], (n, 1))).means
-        missed = np.vecdot([means, plain], ends - starts) - (after - before)
-        noise = self.precision * np.abs(after - before) + self.rounding * np.abs(after)
-        return np.linalg.norm([*missed, noise], axis=1)
+        scores, plain = integrand.gradients(path, np.full(n, 0.5))
+        mesh = cut(integrand, path, np.tile([0.0, 1.0], (n, 1)))
+        totals = np.vecdot([mesh.means, plain], ends - starts)
+        gap, height = totals[0] - mesh.defects[:, 0], integrand.objective(scores)
+        noise = self.precision * np.abs(gap) + self.rounding * np.abs(height)
+        return np.linalg.norm([*(totals - gap), noise], axis=1)
 
 
 def _is_compiled(module: nn.Module) -> bool:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 
 from ..._chunks import slices
 from ..._engines.base import Engine, UnsupportedModelError
@@ -16,7 +15,6 @@ from ..batches import INPUT_ERRORS, flat_rows, is_whole
 from ..embeddings import find_lookups, other_rows
 from .embeddings import Embedder
 from .engine import TorchEngine
-from .modules import recording
 from .network import Network
 
 # A column counts as having no gradient if it has none on the sample, nor at this many
@@ -29,7 +27,6 @@ def read_network(network: Network, X: Any) -> Engine | Part:
     try:
         embedder = _embedder(network, X)
         points = embedder.transform(flat_rows(X))
-        _check_gradient(TorchEngine(embedder), points[:1])
         if network.bundle.fixed:  # kinks are sought between points, which these share
             some = points[np.linspace(0, len(points) - 1, _N_PROBES).astype(int)]
             points = np.where(embedder.moves, np.vstack([some, some / 2]), some[0])
@@ -105,16 +102,3 @@ def _has_gradient(embedder: Embedder, points: Array) -> Mask:
         # Equal weights would give probabilities, whose sum is 1, no gradient.
         found |= (pullback(rng.normal(size=scores.shape)) != 0).any(axis=0)
     return found
-
-
-def _check_gradient(engine: TorchEngine, point: Array) -> None:
-    """Refuse an output that autograd cannot trace back to the input at all."""
-    with recording(engine.module):
-        inputs = engine.embedder.network.tensor(point.repeat(2, axis=0))
-        total = engine.forward(inputs.requires_grad_()).sum()
-        # A quantised layer fails only on the way back.
-        if total.requires_grad:
-            (slopes,) = torch.autograd.grad(total, inputs, allow_unused=True)
-            if slopes is not None:
-                return
-    raise UnsupportedModelError("the module's output has no gradient in its input")

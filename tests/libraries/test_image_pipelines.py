@@ -133,3 +133,21 @@ def test_black_is_zero_however_the_processor_scales(pipeline):
     explainer = IGExplainer(own, baseline="zeros").fit(IMAGES[:2])
     black = explainer.explain(Image.new("RGB", (9, 9)))
     assert not black.data.any() and not black.values.any()
+
+
+def test_red_stays_red_when_the_processor_swaps_the_channels(pipeline):
+    own, size = copy.copy(pipeline), {"height": 4, "width": 4}
+    own.image_processor = transformers.MobileViTImageProcessorPil(
+        size={"shortest_edge": 4}, crop_size=size
+    )
+    image = IMAGES[0].resize((4, 4))
+    row = IGExplainer(own, baseline="zeros").fit([image]).explain(image, target="cat")
+    assert_allclose(row.data, np.asarray(image).transpose(2, 0, 1) / 255, atol=1e-6)
+
+    def centred(pixels):
+        logits = own.model(pixels).logits
+        return logits[:, 1] - logits.mean(dim=1)
+
+    pixels = own.preprocess(image)["pixel_values"]
+    exact = IntegratedGradients(centred).attribute(pixels, n_steps=200)[0].flip(0)
+    assert np.linalg.norm(row.values - exact.numpy()) <= 0.01 * exact.norm()

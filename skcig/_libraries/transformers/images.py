@@ -23,15 +23,21 @@ class OfPixels(nn.Module):
 
     def __init__(self, pipeline: Any) -> None:
         super().__init__()
-        # Processors scale in ways of their own, so see what becomes of two images.
-        black, white = (_plain_colour(pipeline, level) for level in (0, 255))
+        # Processors scale and order colours in ways of their own, so try three.
+        black, white, orange = (
+            _plain_colour(pipeline, name) for name in ("black", "white", "orange")
+        )
         self.network = pipeline.model
         self.std = 1 / np.where(white != black, white - black, 1)
         self.mean = -black * self.std
+        #: The network's channels for red, green and blue: orange has less of each.
+        levels = (orange * self.std + self.mean).round(2).ravel()
+        self.channels = np.argsort(-levels, kind="stable")
         # The mode is the network's own: restoring this one's must not change it.
         self.training = self.network.training
 
     def normalised(self, pixels: Tensor) -> Tensor:
+        pixels = pixels[:, np.argsort(self.channels).tolist()]
         return (pixels - pixels.new_tensor(self.mean)) / pixels.new_tensor(self.std)
 
     def forward(self, pixels: Tensor) -> Tensor:
@@ -77,7 +83,7 @@ class Images(Library):
         if _is_floats(image):
             return np.asarray(self._checked(image))
         (seen,) = to_numpy(self.model.preprocess(image)["pixel_values"])
-        pixels = seen * self._module.std + self._module.mean
+        pixels = (seen * self._module.std + self._module.mean)[self._module.channels]
         # Without the rounding of that round trip, any model's table is the same.
         levels = np.round(255 * pixels) / 255
         return np.where(abs(pixels - levels) < 1e-6, levels, pixels).astype(np.float32)
@@ -118,9 +124,9 @@ class Images(Library):
         return Torch(self._module)
 
 
-def _plain_colour(pipeline: Any, level: int) -> Array:
-    """What the network is given for a grey of this level, in each channel."""
-    image = Image.new("RGB", (64, 64), (level,) * 3)
+def _plain_colour(pipeline: Any, colour: str) -> Array:
+    """What the network is given for an image of one colour, in each channel."""
+    image = Image.new("RGB", (64, 64), colour)
     (seen,) = to_numpy(pipeline.preprocess(image)["pixel_values"])
     return np.median(seen, axis=(1, 2), keepdims=True).astype(np.float64)
 

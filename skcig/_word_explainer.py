@@ -90,8 +90,14 @@ class WordExplainer(PathExplainer):
 
     def _takes_texts(self) -> bool:
         model = self.estimator
-        is_encoded = is_fitted(model) and encoder_in(model) is not None
-        return is_encoded or library_of(model).takes_texts
+        if encoder_in(model) is None:
+            return library_of(model).takes_texts
+        if not is_fitted(model):
+            raise ValueError(
+                "The Pipeline is not fitted, and the explainer does not train one that "
+                "has a sentence encoder. Call its own fit(texts, y) first."
+            )
+        return True
 
     @cached_property
     def _model(self) -> FittedModel:

@@ -19,7 +19,7 @@ from . import _cells
 from ._view import PER_CELL, E, Viewable
 
 # No word holds a space, so neither of these can be a part of one.
-_NOTES = re.compile(rf"^({'|'.join(SIDES)}): | \(\d+\)$")
+_SIDE, _USE = re.compile(f"^({'|'.join(SIDES)}): "), re.compile(r" \(\d+\)$")
 
 
 class WordTable:
@@ -77,7 +77,7 @@ def with_features(table: E, names: np.ndarray) -> E:
 
 def as_written(feature: str) -> str:
     """The word itself, without its side or the count of its uses."""
-    return _NOTES.sub("", feature)
+    return _SIDE.sub("", _USE.sub("", feature))
 
 
 def in_order(ends: Any) -> Indices:
@@ -87,10 +87,10 @@ def in_order(ends: Any) -> Indices:
     return held[np.argsort(ends[held], kind="stable")]
 
 
-def as_series(row: Viewable) -> pd.Series:
+def by_word(row: Viewable) -> pd.Series:
     """One text's attributions, by word and in order."""
     order = in_order(row._word_ends)
-    words = [re.sub(r" \(\d+\)$", "", name) for name in row.feature_names[order]]
+    words = [_USE.sub("", name) for name in row.feature_names[order]]
     return pd.Series(row.values[order], words, dtype=float)
 
 

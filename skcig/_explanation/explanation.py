@@ -106,7 +106,7 @@ class Explanation(Viewable):
         if self._word_ends is not None:
             if not self._is_row:
                 return [row.as_input() for row in self]
-            return _words.as_series(self)
+            return _words.by_word(self)
         if self._bundle is not None:
             if self._inputs is not self._bundle:
                 raise ValueError(

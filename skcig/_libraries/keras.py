@@ -35,6 +35,7 @@ from .batches import (
     refusal,
 )
 from .embeddings import Hook
+from .threads import for_this_thread
 
 _BACKEND = keras.backend.backend()  # a process has only one
 if _BACKEND == "torch":
@@ -309,16 +310,15 @@ def _lookups(hook: Hook) -> Iterator[None]:
 
     Other threads, and the model itself, see no change.
     """
-    cls, thread = keras.layers.Embedding, threading.get_ident()
+    cls = keras.layers.Embedding
 
     def call(layer: Any, inputs: Any) -> Any:
-        if threading.get_ident() != thread:
-            return own(layer, inputs)
         vectors = hook(inputs, layer.embeddings, partial(own, layer))
         return keras.ops.cast(vectors, layer.compute_dtype)
 
     with _tracing_lock:
-        own, cls.call = cls.call, call
+        own = cls.call
+        cls.call = for_this_thread(call, otherwise=own)
         try:
             yield
         finally:

@@ -279,10 +279,12 @@ def test_an_encoder_whose_words_cannot_be_followed_is_refused_by_name(encoder):
 
     model = behind(encoder.encode)
     calibrated = CalibratedClassifierCV(FrozenEstimator(model), cv=2).fit(TEXTS, LABELS)
+    unfitted = make_pipeline(FunctionTransformer(encoder.encode), LogisticRegression())
     censored = behind(lambda X: encoder.encode([x.replace("bad", "a") for x in X]))
     for explainer, message in [
         (CIGExplainer(model), "to a SentenceTransformer"),
         (DFAXExplainer(model), "to a SentenceTransformer"),
+        (IGExplainer(unfitted), r"not fitted.* Call its own fit\(texts, y\)"),
         (IGExplainer(calibrated), "to a SentenceTransformer"),
         (IGExplainer(behind(pooled)), "to a BertModel"),
         (IGExplainer(behind(lambda X: encoder.encode(X) ** 3)), "changes its vectors"),

@@ -1,6 +1,5 @@
 """Running a text model's network on words that are only partly there."""
 
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +10,7 @@ from torch import Tensor
 
 from ..._model.library import Library
 from ..._types import Array
+from ..threads import for_this_thread
 from ..torch.hooks import Lookups
 
 _PLACE = 2**32  # more than any token's code
@@ -130,7 +130,7 @@ class TextNetwork(Library):
 
     def by_block(self, tokens: Tokens, shares: Tensor) -> Tensor:
         """Blend what leaves the embedding block, which in ESM singles out the mask."""
-        is_word, thread = tokens.owners >= 0, threading.get_ident()
+        is_word = tokens.owners >= 0
         # What masking does to the special tokens is shared among all the pieces.
         mean = (shares * is_word).sum(dim=1) / is_word.sum(dim=1).clamp(min=1)
         shares = torch.where(is_word, shares, mean[:, None])
@@ -138,9 +138,9 @@ class TextNetwork(Library):
         def masked(value: Any) -> Any:
             return tokens.masked if value is tokens.ids else value
 
+        @for_this_thread
         def blend(block: Any, args: Any, kwargs: Any, present: Any) -> Any:
-            shape = getattr(present, "shape", ())[:2]
-            if threading.get_ident() != thread or shape != shares.shape:
+            if getattr(present, "shape", ())[:2] != shares.shape:
                 return present
             kwargs = {name: masked(value) for name, value in kwargs.items()}
             absent = block.forward(*map(masked, args), **kwargs)

@@ -1,7 +1,6 @@
 """The models of sentence-transformers: a CrossEncoder, or an encoder before a head."""
 
 import copy
-import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
@@ -19,6 +18,7 @@ from ..._model.predictor import Call, Predictor
 from ..._model.readouts import Readout
 from ..._model.texts import Text, Words
 from ..._types import Array
+from ..threads import for_this_thread
 from .outputs import eps_of, labels_in, predictor_of_labels
 from .texts import TextModel
 
@@ -41,12 +41,8 @@ class _Sentences(TextModel):
 
     def _watched(self, function: Call, X: Any) -> tuple[list[Any], Any]:
         """The module's inputs during a call, before it adds to them; and the result."""
-        seen, thread = [], threading.get_ident()
-
-        def note(module: Any, args: Any) -> None:
-            if threading.get_ident() == thread:
-                seen.append(copy.copy(args[0]))
-
+        seen = []
+        note = for_this_thread(lambda _, args: seen.append(copy.copy(args[0])))
         with self.module.register_forward_pre_hook(note):
             return seen, as_scores(function(X), 1)
 
@@ -101,11 +97,11 @@ class Encoder(_Sentences):
     @classmethod
     def find(cls, model: Any) -> "Encoder | None":
         """Give the steps of a Pipeline a text, and see whether one encodes it."""
-        steps, X = Anatomy.of(model).steps, _PROBE
         found: list[Any] = []
-        if steps and hasattr(steps[0], "n_features_in_"):  # it takes a table
-            return None
         with suppress(Exception), _overhearing(found.append):
+            steps, X = Anatomy.of(model).steps, _PROBE
+            if steps and hasattr(steps[0], "n_features_in_"):  # it takes a table
+                return None
             for n, step in enumerate(steps, start=1):
                 X = run_steps([step], X)
                 if found and _is_whole_model(found[0]):
@@ -205,13 +201,11 @@ def _overhearing(listen: Callable[[Any], None]) -> AbstractContextManager[Any]:
 
     That finds one wherever it is kept: in a bound method, a lambda or a user's class.
     """
-    thread = threading.get_ident()
 
+    @for_this_thread
     def hook(module: Any, args: Any) -> None:
         reads_tokens = getattr(module, "main_input_name", None) == "input_ids"
-        if threading.get_ident() == thread and (
-            reads_tokens or _is_whole_model(module)
-        ):
+        if reads_tokens or _is_whole_model(module):
             listen(module)
 
     return torch.nn.modules.module.register_module_forward_pre_hook(hook)

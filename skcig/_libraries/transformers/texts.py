@@ -19,6 +19,7 @@ from ..._model.library import Library
 from ..._model.texts import Text, Words, sides_of
 from ..._types import Array
 from ..batches import gist
+from ..threads import for_this_thread
 from ..torch.modules import predicting, recording, to_numpy
 from .engine import TokenEngine
 from .network import Blend, TextNetwork, Tokens
@@ -91,11 +92,11 @@ class TextModel(TextNetwork):
         return hashlib.sha256(settings.encode()).hexdigest()[:16]
 
     def _run(self, text: Text) -> _Run:
-        picked, thread = [], threading.get_ident()
+        picked = []
 
+        @for_this_thread
         def note(module: Any, args: Any, output: Any) -> None:
-            if threading.get_ident() == thread:
-                picked.append(to_numpy(self.pick(output)).copy())
+            picked.append(to_numpy(self.pick(output)).copy())
 
         with _tokenizer_lock, predicting(self.module):
             whole = self.tokenizer(*sides_of(text), truncation=False, verbose=False)

@@ -12,8 +12,6 @@ from ..objective import Objective
 from ..quadrature import Integrand, integrate_smooth
 from .layers import RELU, Head
 
-_NARROW = 24  # units a layer; with fewer, compiled vector code would be mostly padding
-
 #: Maps the positions of the paths' starts and ends in a table of first-layer levels,
 #: and the paths' objective, to their mean gradients with respect to the levels.
 Integral: TypeAlias = Callable[[Indices, Indices, Objective], Array]
@@ -68,18 +66,13 @@ def _between(head: Head, levels: Array) -> Integral:
         return lambda start, end, objective: objective.mean_slope(
             levels[start], levels[end]
         )
-    if head.activation == RELU:
-        if not _has_lanes():
-            return partial(_piecewise, head, levels)
-        from .walk import Walk
-
-        return Walk(head, levels)
-    width = np.mean([len(layer.matrix) for layer in head.layers])
-    if width < _NARROW or not _has_lanes():
+    if head.activation != RELU:
         return partial(_smooth, head, levels)
-    from .sigmoids import SigmoidNetwork
+    if not _has_lanes():
+        return partial(_piecewise, head, levels)
+    from .walk import Walk
 
-    return SigmoidNetwork(head, levels)
+    return Walk(head, levels)
 
 
 def _has_lanes() -> bool:

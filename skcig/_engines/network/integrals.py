@@ -50,14 +50,9 @@ def _closed_form(
     head: Head, rows: Array, objective: Objective
 ) -> Callable[[Array], Array] | None:
     """From baselines that broadcast with the rows to the mean gradients, if known."""
-    depth = len(head.layers) if objective.is_linear else None
-    if depth == 1:
-        return partial(_one_layer, head, rows, objective.contrast @ head.transposed[0])
-    if depth == 2 and head.activation == RELU and _has_lanes():
-        from .two_layers import prepare
-
-        return prepare(head, rows, objective.contrast)
-    return None
+    if len(head.layers) != 1 or not objective.is_linear:
+        return None
+    return partial(_one_layer, head, rows, objective.contrast @ head.transposed[0])
 
 
 def _between(head: Head, levels: Array) -> Integral:
@@ -68,17 +63,13 @@ def _between(head: Head, levels: Array) -> Integral:
         )
     if head.activation != RELU:
         return partial(_smooth, head, levels)
-    if not _has_lanes():
+    from ..lanes import has_lanes  # late, as it imports Numba
+
+    if not has_lanes():
         return partial(_piecewise, head, levels)
     from .walk import Walk
 
     return Walk(head, levels)
-
-
-def _has_lanes() -> bool:
-    from ..lanes import has_lanes  # late, as it imports Numba
-
-    return has_lanes()
 
 
 def _one_layer(head: Head, rows: Array, gains: Array, baselines: Array) -> Array:

@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
-from ..._types import Array, Indices
+from ..._types import Array
 from ..links import Affine
 from ..quadrature import Pullback
 
@@ -71,11 +70,3 @@ class Head:
             return gradient
 
         return levels, pullback
-
-
-class LevelPaths(NamedTuple):
-    """Paths in the first layer, from ``levels[start[i]]`` to ``levels[end[i]]``."""
-
-    levels: Array
-    start: Indices
-    end: Indices

@@ -106,6 +106,8 @@ def integrate_by_halving(
     knots.scores[knots.time == 0], knots.scores[knots.time == 1] = ends
     noise = goal.noise(integrand, ends)
     most_steps = np.clip(_MOST_CELLS // p, 64, _MOST_STEPS)
+    # Even over many paths, a row's error from kinks can be half again its estimate.
+    enough = 0.5 if has_kinks and m >= MANY_PATHS else 1
     means, variances = np.empty((n, p)), np.empty((n, goal.layout.n_features))
     while len(knots.path):
         firsts = np.flatnonzero(knots.time == 0)
@@ -124,7 +126,7 @@ def integrate_by_halving(
         values = goal.layout.fold(means[paths] * integrand.steps[paths])
         error, residual = goal.allowed(goal.by_row(values), noise[paths[::m] // m])
         shares = errors.sum(axis=1) * (weights / error[row]) ** 2
-        is_poor = np.bincount(row, shares) > 1
+        is_poor = np.bincount(row, shares) > enough
         is_poor |= np.abs(np.bincount(row, defects)) > residual
         is_poor &= n_knots.reshape(-1, m).max(axis=1) <= most_steps
 
@@ -179,9 +181,12 @@ def _intervals(
     scale *= 1.5 * np.clip(found / (expected + 1e-200), least, 9) ** 1.25
     variances = scale[:, None] * (squares + squares[after])
     if has_kinks:
-        # A jump against the trend can cancel its curvature, and leave no sign but the
-        # difference of the two gradients.
-        variances = variances / 2 + layout.fold(h**2 * rates * steps) ** 2 / 32
+        # A jump can cancel the curvature of a trend, and so leave no sign in it. But
+        # it turns the gradient. Mere shrinking, as after a normalisation, counts less.
+        means, turns = (layout.fold(own * steps) for own in (integrals, h**2 * rates))
+        along = np.vecdot(turns, means) / (np.vecdot(means, means) + 1e-200)
+        turns -= 0.7 * along[:, None] * means
+        variances = variances / 3 + turns**2 / 12
 
     # A gradient that doubles as the way to an end is halved may go on so for long, and
     # fall again before the end. Then the last interval's integral is only a guess.

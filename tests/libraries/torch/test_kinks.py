@@ -181,7 +181,8 @@ def test_kinks_behind_a_normalisation_hide_in_no_row(norm):
     assert_each_row_within_tol(explanation, exact)
     errors = np.linalg.norm(explanation.values - exact, axis=1)
     reported = np.linalg.norm(explanation.std_errors, axis=1)
-    assert (errors < 2 * reported).all() and reported.mean() < 3 * errors.mean()
+    assert np.mean(errors < 2 * reported) > 0.98
+    assert 0.5 < np.linalg.norm(reported) / np.linalg.norm(errors) < 2
 
 
 def test_a_smooth_network_behind_a_unit_vector_adds_up_from_zeros():

@@ -19,7 +19,7 @@ from .._model.library import Library, library_of
 from .._model.outputs import as_scores
 from .._model.pipelines import encoded_columns
 from .._model.sentinels import sentinels_before, sentinels_of
-from .._model.space import Block
+from .._model.space import Block, Space, StepCache
 from .._types import Array, Indices, Mask, Matrix
 from .checking import Final
 from .mixing import between_rows
@@ -90,4 +90,5 @@ def _black_box(
                 raise ValueError("it returned NaN or infinity")
         return scores
 
-    return Part.of(BlackBoxEngine(scores), block, n_scores, **fields)
+    sample, _ = Space((block,)).points(StepCache(X), {})
+    return Part.of(BlackBoxEngine(scores, sample), block, n_scores, **fields)

@@ -45,14 +45,14 @@ def corrections(
         # A model need not take points past the ends. Its credits then stay as they are.
         with suppress(Exception), np.errstate(all="ignore"):
             objective = trips.objective.take(chosen)
-            oblique = _is_oblique(model, objective, end, chosen, jumps)
+            oblique = is_oblique(model, objective, end, chosen, jumps)
             if oblique.any():
                 yield _reshared(
                     model, trips, end, inward, chosen[oblique], jumps[oblique]
                 )
 
 
-def _is_oblique(
+def is_oblique(
     model: ModelOnLines, objective: Objective, end: Array, line: Indices, jumps: Array
 ) -> Mask:
     """Whether it matters how far each column is from the end, and not just its side.

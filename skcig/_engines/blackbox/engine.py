@@ -6,7 +6,7 @@ for any model, and they tend to the integrated gradients as the steps narrow.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -23,6 +23,7 @@ from ..paths import Estimate, Layout, PathBatch, Paths, Segments
 from .calls import ModelOnLines
 from .ends import corrections
 from .shapley import Credits, Players, count_coalitions, staircase
+from .splits import jumps_at_splits
 from .steps import EXACT_ALONE, EXACT_MIXED, Trips
 
 #: About how many numbers describe the steps that are worked on together.
@@ -34,6 +35,8 @@ _STEPS_FOR_FLIPS = 8
 _FEWEST_FINER_STEPS = 8
 # Few baselines take extra trips, about this many in all.
 _EXTRA_TRIPS = 3
+# Where steps are halved as needed, they must only be narrow enough to see most leaves.
+_MOST_STEPS_AT_SPLITS = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +50,7 @@ class Plan:
     shifts: Array
 
     @classmethod
-    def of(cls, paths: Paths, effort: float = 1) -> "Plan":
+    def of(cls, paths: Paths, effort: float = 1, has_splits: bool = False) -> "Plan":
         weights, n_steps = paths.weights, paths.n_steps
         if n_steps is None:
             # If the paths' errors are independent and fall as 1/steps, a given total
@@ -60,13 +63,18 @@ class Plan:
         # depend on where the knots fall, however close they are. So a large budget
         # is split between trips with different knots.
         n_trips = np.maximum((budget / 8) ** 0.25, 1).astype(np.intp)
+        if has_splits:  # halving does what more trips and more steps would
+            budget, n_trips = (
+                np.minimum(budget, _MOST_STEPS_AT_SPLITS),
+                np.ones_like(n_trips),
+            )
         n_each = np.ceil(effort * budget / n_trips).astype(np.intp)
-        if n_steps is None:
+        if n_steps is None and not has_splits:
             # The shares of such a jump come in halves. Two looks at a few trips could
             # agree by chance, unless they take several, and not equally many.
             extra = weights / weights.sum() * max(_EXTRA_TRIPS + np.log2(effort), 0)
             n_trips += extra.astype(np.intp)
-        elif effort > 1:
+        elif n_steps and effort > 1:
             n_each = np.maximum(n_each, _FEWEST_FINER_STEPS)
         baseline, trip = ramps(n_trips)
         keys = derive(derive(np.zeros(1, np.uint64), paths.seed), baseline)
@@ -92,8 +100,11 @@ class BlackBoxEngine(Engine):
     name = "blackbox"
 
     function: Callable[[Matrix, Layout], Array]
+    #: Some points, between which to see what kind of jumps the model has.
+    sample: Matrix | None = None
     shares_jumps: bool = True
     is_sampled: bool = True
+    _verdicts: dict[bytes, bool] = field(default_factory=dict)
 
     def scores(self, points: Matrix, layout: Layout) -> Array:
         return self.function(points, layout)
@@ -143,7 +154,8 @@ class BlackBoxEngine(Engine):
     def _by_steps(self, batch: PathBatch, effort: float) -> Matrix:
         """The black box's :class:`Rule`."""
         paths, rows, is_adaptive = batch.paths, batch.row, batch.paths.n_steps is None
-        plan = Plan.of(paths, effort)
+        has_splits = is_adaptive and self._has_splits(paths.layout)
+        plan = Plan.of(paths, effort, has_splits)
         pairs, trips = plan.trips_from(batch.baseline)
         shape = len(rows), paths.layout.n_features
 
@@ -153,7 +165,9 @@ class BlackBoxEngine(Engine):
                 model = self._on(_lines(paths, plan, rows[pair], trip))
                 objective = paths.objective.take(rows[pair])
                 draws = plan.keys[trip], plan.shifts[trip]
-                own = Trips(objective, plan.n_steps[trip], is_adaptive, *draws)
+                own = Trips(
+                    objective, plan.n_steps[trip], is_adaptive, *draws, has_splits
+                )
                 found = staircase(model, own)
                 for line, feature, values in (found, *corrections(model, own, found)):
                     yield Credits(
@@ -166,6 +180,17 @@ class BlackBoxEngine(Engine):
         for pair, feature, values in credits():
             np.add.at(total.ravel(), pair * shape[1] + feature, values)
         return total
+
+    def _has_splits(self, layout: Layout) -> bool:
+        """Found out once, but only here is it known which columns must not glide."""
+        key = layout.flips.tobytes()
+        if self.sample is not None and key not in self._verdicts:
+            scores = partial(self.scores, layout=layout)
+            try:
+                self._verdicts[key] = jumps_at_splits(scores, self.sample, layout)
+            except Exception:  # these paths are not the user's, so it may refuse them
+                self._verdicts[key] = False
+        return self._verdicts.get(key, False)
 
     def _on(self, lines: Lines) -> ModelOnLines:
         return ModelOnLines(partial(self.scores, layout=lines.layout), lines)

@@ -20,7 +20,11 @@ from ..draws import derive, permutations
 from ..lines import Lines, ramps
 from ..paths import differs
 from .calls import ModelOnLines, Request
-from .steps import Steps, Trips
+from .steps import NARROWEST, Steps, Trips
+
+# Among splits, a step is halved if its gains vary from order to order by more than this
+# share of the mean step's credits.
+_MOST_DOUBT = 0.07
 
 
 class Credits(NamedTuple):
@@ -77,8 +81,11 @@ class Games(ABC):
         """Which columns have moved, of shape (n_games, n_coalitions, w)."""
 
     @abstractmethod
-    def shares(self) -> Array:
-        """What each game adds to its step's Shapley values, of shape (n_games, q)."""
+    def shares(self, power: int = 1) -> Array:
+        """What each game adds to its step's mean gains, or to those of a power of them.
+
+        The mean gains, of shape (n_games, q), are the Shapley values.
+        """
 
     def requests(self, players: Players, capacity: int) -> Iterator[Request]:
         """The model calls that fill the table in."""
@@ -109,14 +116,14 @@ class Enumerated(Games):
     def members(self, games: slice, coalitions: Indices, seats: Indices) -> Mask:
         return (coalitions[:, None] & (1 << seats)[:, None]) != 0
 
-    def shares(self) -> Array:
+    def shares(self, power: int = 1) -> Array:
         coalitions, q = np.arange(2**self.q), self.q
         shares = np.empty((len(self.step), q))
         for player in range(q):
             others = coalitions[coalitions & (1 << player) == 0]
             gains = self.table[:, others | (1 << player)] - self.table[:, others]
             weights = 1 / (q * comb(q - 1, np.bitwise_count(others)))
-            shares[:, player] = gains @ weights
+            shares[:, player] = gains**power @ weights
         return shares
 
 
@@ -138,9 +145,9 @@ class Sampled(Games):
         turns = np.take_along_axis(self.turns[games], seats, axis=1)
         return turns[:, None] < coalitions[:, None]
 
-    def shares(self) -> Array:
+    def shares(self, power: int = 1) -> Array:
         gains = np.take_along_axis(np.diff(self.table), self.turns, axis=1)
-        return gains / self.steps.n_walks[self.step, None]
+        return gains**power / self.steps.n_walks[self.step, None]
 
 
 def is_enumerated(n_players: Indices, n_walks: Indices, n_exact: Indices) -> Mask:
@@ -158,8 +165,31 @@ def count_coalitions(n_players: Indices, n_walks: Indices, n_exact: Indices) -> 
 
 
 def staircase(model: ModelOnLines, trips: Trips) -> Credits:
-    """Cut the lines into steps, and give each player its part of its step's change."""
+    """Cut the lines into steps, and give each player its part of its step's change.
+
+    Among splits, a step is halved for as long as the order of its players matters.
+    """
     steps = Steps.of(model, trips)
+    players, tables = _played(model, steps)
+    credits, settled = _mean_gains(steps, players, tables), []
+    if not trips.has_splits:
+        return credits
+    sizes = np.bincount(credits.line, np.abs(credits.values), len(trips.keys))
+    limits = _MOST_DOUBT * sizes / trips.n_steps
+    while True:
+        squares = _mean_gains(steps, players, tables, power=2).values
+        doubts = np.bincount(players.step, squares - credits.values**2, len(steps.line))
+        is_open = (doubts > limits[steps.line] ** 2) & (steps.spans > NARROWEST)
+        settled.append([part[~is_open[players.step]] for part in credits])
+        if not is_open.any():
+            return Credits(*map(np.concatenate, zip(*settled)))
+        steps = steps.halved(model, np.flatnonzero(is_open), 1 + trips.n_steps // 4)
+        players, tables = _played(model, steps)
+        credits = _mean_gains(steps, players, tables)
+
+
+def _played(model: ModelOnLines, steps: Steps) -> tuple[Players, list[Games]]:
+    """The steps' players, and the heights of their coalitions."""
     players = Players.of(differs(steps.start, steps.end), steps.line, model.lines)
     exact = is_enumerated(players.count, steps.n_walks, steps.n_exact)
     tables = [
@@ -169,8 +199,14 @@ def staircase(model: ModelOnLines, trips: Trips) -> Credits:
         if q > 0
     ]
     model.serve(chain(*(games.requests(players, model.capacity) for games in tables)))
+    return players, tables
+
+
+def _mean_gains(
+    steps: Steps, players: Players, tables: list[Games], power: int = 1
+) -> Credits:
     shares = np.zeros(len(players.step))
     for games in tables:
         listed = players.first[games.step, None] + np.arange(games.q)
-        np.add.at(shares, listed.ravel(), games.shares().ravel())
+        np.add.at(shares, listed.ravel(), games.shares(power).ravel())
     return Credits(steps.line[players.step], players.feature, shares)

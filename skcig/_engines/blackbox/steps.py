@@ -12,6 +12,9 @@ from .calls import ModelOnLines
 
 #: Every coalition of this many flips is tried: if nothing else moves, and otherwise.
 EXACT_ALONE, EXACT_MIXED = 10, 5
+#: Splits that are met within this share of a path count as met together. Much
+#: less, and a model's single precision would part some that are.
+NARROWEST = 2.0**-16
 # A first look at the output along a path divides it into this many equal parts.
 _PILOT_CELLS = 16
 
@@ -29,6 +32,8 @@ class Trips:
     keys: Keys
     #: How far the inner knots are moved, as a share of a step from -½ to ½.
     shifts: Array
+    #: Whether the model jumps only at splits, so that steps may be halved at will.
+    has_splits: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +57,8 @@ class Steps:
     #: for the same calls, and strays half as far from the path.
     keys: Keys  # (N,)
     backward: Mask  # (N,)
+    #: The share of its line that each covers; 0 for the instant t = ½.
+    spans: Array  # (N,)
 
     @classmethod
     def of(cls, model: ModelOnLines, trips: Trips) -> "Steps":
@@ -79,6 +86,8 @@ class Steps:
             effort, np.select([alone, is_flip, is_middle], [2, 0.5, 0.125])
         )
         n_pairs = (0.51 * effort * n_steps).astype(np.intp)
+        if trips.has_splits:  # halving does more there
+            n_pairs *= is_middle
         return cls(
             line=line,
             start=points.take(first, axis=0),
@@ -90,6 +99,28 @@ class Steps:
             n_exact=is_flip * np.where(alone, EXACT_ALONE, EXACT_MIXED),
             keys=derive(trips.keys[line], number[first] - starts[line]),
             backward=knots.halfway[first],
+            spans=np.diff(knots.times)[first] * ~is_middle,
+        )
+
+    def halved(self, model: ModelOnLines, chosen: Indices, n_pairs: Indices) -> "Steps":
+        """The halves of some steps. The narrowest get more orders instead."""
+        start, end, both = self.start[chosen], self.end[chosen], np.tile(chosen, 2)
+        middle = np.where(start == end, start, (start + end) / 2)
+        scores, n = self.scores[both], len(chosen)
+        scores[:n, 1] = scores[n:, 0] = model(self.line[chosen], middle)
+        objective, spans = self.objective.take(both), self.spans[both] / 2
+        return Steps(
+            line=self.line[both],
+            start=np.vstack([start, middle]),
+            end=np.vstack([middle, end]),
+            scores=scores,
+            objective=objective,
+            slope=objective.mean_slope(scores[:, 0], scores[:, 1]),
+            n_walks=2 * np.where(spans > NARROWEST, 1, n_pairs[self.line[both]]),
+            n_exact=self.n_exact[both],
+            keys=derive(self.keys[both], np.arange(2 * n) // n + 2**32),
+            backward=self.backward[both],
+            spans=spans,
         )
 
     def heights(self, step: Indices, scores: Array) -> Array:
@@ -112,10 +143,11 @@ class Steps:
 def _place_knots(model: ModelOnLines, trips: Trips) -> Knots:
     """Cut each line into its steps, and give the flips a step of their own."""
     lines = model.lines
-    mixed = (lines.n_gliding > 0) & (lines.n_flipping > 0)
+    # Many splits are met together at t = ½, where no halving could part them.
+    mixed = (lines.n_gliding > 0) & ((lines.n_flipping > 0) | trips.has_splits)
     n_steps = np.where(lines.n_gliding > 0, np.maximum(trips.n_steps, 1 + mixed), 1)
     # With three columns or fewer, every order is tried, and a step costs a few calls.
-    is_expensive = (lines.n_gliding > 3) & (n_steps > 1)
+    is_expensive = (lines.n_gliding > 3) & (n_steps > 1) & (not trips.has_splits)
     if trips.adaptive and is_expensive.any():
         share = _share_needed(model, np.flatnonzero(is_expensive), trips.objective)
         usual = n_steps[is_expensive]

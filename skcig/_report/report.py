@@ -168,7 +168,11 @@ class Report:
         if explanation.base_values is not None:
             found["accuracy"] = sections.accuracy(explainer, explanation)
         if self._cohorts is not None:
-            found["cohorts"] = sections.cohorts(explanation, self._cohorts)
+            compared = explanation
+            if sections.is_by_class(explanation):  # a mean over classes means little
+                target = sections.most_uneven_class(explanation, self._cohorts)
+                compared = self._explain("Comparing", self._sample, target=target)
+            found["cohorts"] = sections.cohorts(compared, self._cohorts)
         if self._y is not None:
             loss = self._explain("Explaining errors", self._sample, y=self._y)
             found["errors"] = sections.errors(loss)

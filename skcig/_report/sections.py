@@ -19,7 +19,8 @@ Section = dict[str, Any]
 _MAX_RANKED = 200
 _MAX_CLASSES = 30
 _MAX_LINES = 8
-_LOGITS = ("log-odds", "logit", "centred logit")
+# A centred logit can rise while the class's chance falls, so it is no "chance".
+_PLAINLY = {"log-odds": "chance", "centred logit": "relative score"}
 
 
 def subject(explainer: Any, explanation: Explanation) -> Section:
@@ -118,6 +119,7 @@ def cohorts(explanation: Explanation, groups: Cohorts) -> Section:
     centres = [level(explanation, part.outputs) for part in parts]
     return {
         "by": groups.by,
+        "quantity": quantity(explanation),
         "first": groups.names[0],
         "lines": list(
             zip(groups.names, map(len, parts), centres, map(_leading, parts))
@@ -125,6 +127,15 @@ def cohorts(explanation: Explanation, groups: Cohorts) -> Section:
         "cards": cards,
         "has_hidden": (groups.codes < 0).any(),
     }
+
+
+def most_uneven_class(explanation: Explanation, groups: Cohorts) -> Any:
+    """The predicted class whose share of the rows differs most among the cohorts."""
+    shown = groups.codes >= 0
+    shares = pd.crosstab(
+        groups.codes[shown], explanation.targets[shown], normalize="index"
+    )
+    return (shares.max() - shares.min()).idxmax()
 
 
 def errors(loss: Explanation) -> Section:
@@ -175,7 +186,7 @@ def quantity(explanation: Explanation) -> str:
 def in_plain_words(explanation: Explanation) -> str:
     """Name what rises and falls with the explained quantity, without logarithms."""
     name, unit = quantity(explanation), _scales.unit(explanation)
-    return name.replace(unit, "chance", 1) if unit in _LOGITS else name
+    return name.replace(unit, _PLAINLY.get(unit, unit), 1)
 
 
 def level(explanation: Explanation, outputs: Any, scale: float | None = None) -> str:

@@ -108,7 +108,7 @@ def test_with_several_classes_each_chart_is_of_one(kind):
     page = read(kind(LogisticRegression()).fit(petals, y), petals, cases=[0, 149])
     assert [row[0] for row in page.rows("ranking")[-3:]] == list(iris.target_names)
     assert "for class setosa" in page.text("effects")
-    said = r"values lower the chance of 'setosa'|class setosa: values near 1\."
+    said = r"values lower the relative score of 'setosa'|class setosa: values near 1\."
     assert re.search(said, page.text("effects"))
     assert "149class virginica" in page.text("cases")
 
@@ -308,7 +308,7 @@ def test_groups_with_references_of_their_own_are_not_subtracted():
 
 def test_a_fixed_feature_is_not_called_useless():
     frame = Report(IGExplainer(pay, fixed="age").fit(X), X)._repr_html_()
-    assert "only held fixed" in frame and "keeps the row" in frame
+    assert "may well matter" in frame and "keeps the row" in frame
 
 
 def test_a_rare_word_that_shares_a_hash_is_not_shown():
@@ -328,3 +328,18 @@ def test_codes_are_named_in_full(is_category):
     text = read(explainer.fit(codes), codes).text("effects")
     assert "20,002" in text and "50,005" in text
     assert ("ranges from" in text) != is_category
+
+
+def test_a_column_of_context_is_not_called_unused():
+    rows = NUMBERS.assign(nurse=X["job"] == "nurse")
+    explainer = CIGExplainer(LinearRegression(), context="nurse").fit(rows, pay(X))
+    assert "nurse may well matter" in read(explainer, rows).text("ranking")
+
+
+def test_cohorts_of_several_classes_are_compared_in_one():
+    bands = pd.qcut(X["age"], [0, 0.5, 0.75, 1], ["young", "middle", "old"])
+    explainer = IGExplainer(LogisticRegression(C=0.01)).fit(NUMBERS, bands)
+    page = read(explainer, NUMBERS, by=bands == "young")
+    assert "the centred logit of 'young'" in page.text("cohorts")
+    assert "The average is higher" in page.text("cohorts")
+    assert "the relative score of" in page.text("effects")

@@ -110,7 +110,8 @@ class Groups:
     def name(self, versus: Any) -> str:
         """The ``output_name`` of an Explanation."""
         if self.mean is None:
-            return "DFAX score" + describe_rival(versus)
+            whose = "" if self.output is None else f"output {self.output}'s "
+            return f"{whose}DFAX score{describe_rival(versus)}"
         if self.output is None:
             return f"{HIGH_SCORE}predictions"
         return f"{HIGH_SCORE}values of output {self.output}"

@@ -5,6 +5,7 @@ and before any " versus 'good'".
 """
 
 import re
+from typing import Any
 
 import numpy as np
 
@@ -38,6 +39,14 @@ def is_one_sided(explanation: Viewable) -> bool:
     name = explanation.output_name or ""
     is_score = explanation.base_values is None
     return is_score and not name.startswith((DIFFERENCE, HIGH_SCORE))
+
+
+def outputs_of(explanation: Any) -> Any:
+    """Which of a regressor's several outputs each row explains; None if unknown."""
+    name = getattr(explanation, "output_name", None) or ""
+    if match := re.fullmatch(rf"{HIGH_SCORE}values of output (\d+)", name):
+        return int(match[1])
+    return getattr(explanation, "targets", None)
 
 
 def check_same_link(ours: Array | None, theirs: Array | None) -> None:

@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from .._explanation._scales import LOSSES, falls_as_output_rises, unit
+from .._explanation._scales import LOSSES, falls_as_output_rises, outputs_of, unit
 from .._explanation.explanation import Explanation
 from .._inputs import Schema
 from .._inputs.classes import class_positions
@@ -97,8 +97,8 @@ def _in_order(values: Matrix, names: pd.Index | None, schema: Schema) -> Matrix:
 def _against(explanation: Any, response: Response, targets: NDArray[Any]) -> Mask:
     """The rows in which a positive attribution speaks against the target."""
     output, classes = response.output, response.model.classes
-    explained = getattr(explanation, "targets", None)
     if response.mean is not None:
+        explained = outputs_of(explanation)
         if output is not None and explained is not None and np.any(explained != output):
             raise ValueError(
                 f"The Explanation is of another output than target={output}. Explain "
@@ -107,8 +107,8 @@ def _against(explanation: Any, response: Response, targets: NDArray[Any]) -> Mas
         is_ours = isinstance(explanation, Explanation)
         return (targets < 0) ^ (is_ours and falls_as_output_rises(explanation, output))
     second = classes[1] if classes is not None and len(classes) == 2 else None
-    if explanation is not None and not hasattr(explanation, "targets"):
-        explained = second  # shap's own results do not say which class they explain
+    # shap's own results do not say which class they explain.
+    explained = None if explanation is None else getattr(explanation, "targets", second)
     other = targets != (targets if explained is None else explained)
     if other.any() and second is None:
         raise ValueError(

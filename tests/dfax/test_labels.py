@@ -4,8 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.multioutput import MultiOutputClassifier
 
-from skcig import DFAXExplainer
+from skcig import DFAXExplainer, metrics
 
 X = pd.DataFrame(np.random.default_rng(0).normal(size=(80, 2)), columns=["a", "b"])
 Y, WEIGHTS = (X["a"] > 0).astype(int), 1 + (X["b"] > 0)
@@ -49,3 +51,17 @@ def test_named_bandwidths_are_matched_by_name(names):
     bandwidth = pd.Series([2.0, 0.5], names[::-1])
     explainer = DFAXExplainer(bandwidth=bandwidth).fit(X.set_axis(names, axis=1), Y)
     assert explainer.bandwidth_.tolist() == [0.5, 2]
+
+
+def test_scores_name_their_output():
+    rows = np.random.default_rng(0).normal(size=(60, 2))
+    labeller = MultiOutputClassifier(LogisticRegression()).fit(rows, rows > 0)
+    first, second = (
+        DFAXExplainer(labeller, target=(k, True)).fit(rows) for k in (0, 1)
+    )
+    with pytest.raises(ValueError, match="output 0's DFAX score"):
+        first.explain(rows) - second.explain(rows)
+    model = LinearRegression().fit(rows, rows)
+    scores = DFAXExplainer(model, target=0).fit(rows).explain(rows)
+    with pytest.raises(ValueError, match="another output"):
+        metrics.deletion_score(model, rows, scores, target=1)

@@ -163,6 +163,10 @@ class Attributor:
             errors = errors[self.reference.context.known_codes(table)]
         else:  # one line for all rows, which takes no memory
             errors = np.sqrt((errors**2).mean(axis=0, keepdims=True))
+        if targets.rivals is not None and table.shape[0]:  # two classes' errors add up
+            lead, alone = targets[:1], replace(targets[:1], rivals=None)
+            sizes = [t.objective(self.route.readout).contrast for t in (lead, alone)]
+            errors = errors * np.linalg.norm(sizes[0]) / np.linalg.norm(sizes[1])
         if units is not None:
             errors = errors * units[targets.chosen, None]
         return np.broadcast_to(errors, table.shape)

@@ -156,3 +156,15 @@ def test_the_error_is_measured_on_the_class_that_is_explained():
     exact = CIGExplainer(model, target=3, support="full").fit(X).transform(X)
     error = np.linalg.norm(rare.transform(X) - exact) / np.linalg.norm(exact)
     assert rare.diagnostics_["support_error"].item() == pytest.approx(error, rel=0.25)
+
+
+def test_the_error_of_a_lead_is_that_of_both_classes():
+    rows = np.random.default_rng(0).normal(size=(1500, 4))
+    labels = np.digitize(rows[:, 0] * rows[:, 1] + rows[:, 2], [-1, 0, 1])
+    model = LGBMClassifier(n_estimators=5, verbose=-1).fit(rows, labels)
+    few, full = (
+        explainer.fit(rows).explain(rows[:60], target=2, versus=1)
+        for explainer in (CIGExplainer(model), CIGExplainer(model, support="full"))
+    )
+    true = np.linalg.norm(few.values - full.values)
+    assert 0.5 < np.linalg.norm(few._support_errors) / true < 2

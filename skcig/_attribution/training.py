@@ -39,7 +39,12 @@ class TrainingOutputs:
         if position.shape[1] > 1:
             position = np.linalg.norm(position - centres[codes], axis=1, keepdims=True)
             centres = np.zeros_like(centres)
-        return cls(position[:, 0], training.frequencies, codes, centres[:, 0], reached)
+        counts = training.frequencies > 0  # nothing is kept of the other rows
+        position, codes = (
+            np.where(counts, position[:, 0], 0),
+            np.where(counts, codes, -1),
+        )
+        return cls(position, training.frequencies, codes, centres[:, 0], reached)
 
     def frame(self, weights: Array, context: Context) -> pd.DataFrame:
         groups = context.groups

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.compose import make_column_transformer
+from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeRegressor
@@ -82,3 +83,10 @@ def test_few_ids_that_the_model_ignores_are_left_out_too():
     explainer = CIGExplainer(lambda X: X["a"]).fit(rows, sample_weight=rows["a"] < 20)
     stored = repr(explainer.__getstate__())
     assert "secret19x" in stored and "secret20x" not in stored
+
+
+def test_no_prediction_for_a_row_of_weight_zero_is_stored():
+    rows = np.random.default_rng(0).normal(size=(100, 1))
+    model, weights = Ridge().fit(rows, rows[:, 0]), np.arange(100) % 2
+    stored = pickle.dumps(CIGExplainer(model).fit(rows, sample_weight=weights))
+    assert [v.tobytes() in stored for v in model.predict(rows)] == list(weights == 1)

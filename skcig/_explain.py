@@ -6,18 +6,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn import clone
-from sklearn.base import is_classifier
+from sklearn.base import is_classifier, is_regressor
+from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import check_cv
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from ._base import BaseExplainer
 from ._explanation.explanation import Explanation
-from ._inputs import Schema, as_table, is_documents
+from ._inputs import Schema, as_table, dense, is_documents
 from ._inputs.labels import check_paired
+from ._inputs.mixing import same_cells
 from ._model.anatomy import Anatomy, run_steps
 from ._model.fitting import is_fitted
 from ._types import Indices, Table, issparse
+from ._warnings import warn
 
 
 def explain(
@@ -34,7 +37,7 @@ def explain(
     estimator : explainer, Pipeline or search
         A fitted explainer, or a fitted Pipeline or search that holds one.
     X : array-like, frame, sparse matrix, documents, Series, dict or str
-        One row or many. Columns are matched by name.
+        One row or many. Columns are matched by name, if the first step recorded any.
     target : label, "predicted" or array-like of shape (n_rows,), default=None
         The class, or a regressor's output, to explain.
     versus : label, default=None
@@ -63,6 +66,8 @@ def explain(
     schema = _input_schema(steps[0], X)
     table, single = schema.arrange(X)
     features = run_steps(steps, _for_steps(X, table, schema))
+    if isinstance(X, pd.Series) and single:
+        _check_whole_numbers(steps, table, features)
     for name, labels in () if single else (("target", target), ("versus", versus)):
         check_paired(X, labels, name)
     # The steps may have dropped the labels, or made up others.
@@ -124,6 +129,11 @@ def cross_val_explain(
             "The explainer's model is fitted, and is never trained again, so no row "
             "would be out of fold. Pass an unfitted one, such as sklearn.clone(model)."
         )
+    if frozen := [k for k, v in inner.get_params().items() if _is_frozen_model(v)]:
+        warn(
+            f"{frozen[0]} is frozen, and so is not trained again for each fold. If it "
+            "was trained on these rows, they are not out of fold: pass it unfitted."
+        )
     check_paired(X, y, "y")
     check_paired(X, groups, "groups")
     rows, outcomes = _as_rows(X), _as_rows(y)
@@ -139,6 +149,27 @@ def cross_val_explain(
         own = clone(explainer).fit(_take(rows, train), _take(outcomes, train))
         parts.append(explain(own, _take(rows, test)))
     return Explanation.concat(parts)[np.argsort(order)]._of_rows(X, single=False)
+
+
+def _is_frozen_model(part: Any) -> bool:
+    is_frozen = isinstance(part, FrozenEstimator)
+    return is_frozen and (is_classifier(part) or is_regressor(part))
+
+
+def _check_whole_numbers(steps: tuple[Any, ...], row: pd.DataFrame, own: Any) -> None:
+    """A row's integers are floats in a Series, and the steps may tell 3 from 3.0."""
+    floats = row.select_dtypes("float")
+    whole = floats.columns[((floats % 1 == 0) & (floats.abs() < 2**63)).all()]
+    try:
+        other = run_steps(steps, row.astype(dict.fromkeys(whole, int)))
+    except Exception:  # then they were not integers
+        return
+    ours, theirs = (dense(as_table(each)) for each in (own, other))
+    if ours.shape != theirs.shape or not same_cells(ours, theirs).all():
+        raise ValueError(
+            f"The steps tell integers from floats in some of {whole.tolist()}, and a "
+            "Series does not say which these were. Pass a frame, as in X.iloc[[i]]."
+        )
 
 
 def _as_rows(items: Any) -> Any:

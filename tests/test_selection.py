@@ -5,7 +5,9 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.feature_selection import RFE, SelectFromModel
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit, cross_val_predict
 from sklearn.pipeline import make_pipeline
@@ -79,3 +81,11 @@ def test_rows_out_of_fold_are_numbered_as_in_a_polars_frame():
     folds = KFold(3, shuffle=True, random_state=0)
     explanation = cross_val_explain(IGExplainer(Ridge()), rows, rows[:, 0], cv=folds)
     assert explanation.top(1)["row"].tolist() == list(range(30))
+
+
+def test_a_frozen_model_inside_is_not_out_of_fold():
+    rows = np.random.default_rng(0).normal(size=(60, 2))
+    frozen = FrozenEstimator(LogisticRegression().fit(rows, rows[:, 0] > 0))
+    explainer = IGExplainer(CalibratedClassifierCV(frozen, cv=2))
+    with pytest.warns(UserWarning, match="estimator__estimator is frozen"):
+        cross_val_explain(explainer, rows, rows[:, 0] > 0, cv=2)

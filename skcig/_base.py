@@ -19,6 +19,7 @@ from ._inputs import Schema, check_sample_weight, is_documents, sample_rows
 from ._inputs.labels import check_paired
 from ._migrations import upgraded
 from ._model.changes import Change, stale_error, watch
+from ._model.checks import check_dense_form, check_missing_values, check_repeatable
 from ._model.features import Features, Rows, as_rows
 from ._model.fitted import Calling, FittedModel
 from ._model.fitting import fitted_model, is_fitted
@@ -177,6 +178,7 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
             self._model = FittedModel.fit(
                 self.estimator_, self._features, X, rows, calling
             )
+        check_repeatable(self._model, table)
         self._model.keep_answers()
         self._calling = self._model.calling
         if self._model.lacking_names is not None:
@@ -192,17 +194,10 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
 
     def _forget_identifiers(self, categories: Mask) -> None:
         """Keep the levels of the model's categories, and not those of ids or text."""
-        features = self._features.without_levels(~categories)
-        # A model may read a category's codes, which its unused levels decide.
-        is_trimmed = features.sample is not self._features.sample
-        has_model = self.estimator_ is not None
-        if (
-            is_trimmed
-            and has_model
-            and not self._model.is_indifferent_to(features.sample)
-        ):
-            features = replace(self._features, levels=features.levels)
-        self._features = features
+        unread = self._features.with_category_dtype(~categories)
+        if self.estimator_ is not None:
+            unread = sorted({*unread} - {*self._model.reading_codes(unread)})
+        self._features = self._features.without_levels(~categories, unread)
 
     def _values_by_output(self, table: Table) -> list[Matrix]:
         """The attributions behind ``feature_importances_``, for each output."""
@@ -211,6 +206,7 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
     def _finish_fit(self) -> Any:
         """Mark the explainer fitted, so that a ``fit`` that fails leaves it not."""
         _ = self._change, self._sample_labels
+        self._labels_held = True
         self._is_fitted = True
         return self
 
@@ -223,7 +219,8 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         self._check_sparse(table)
         validate_data(self, table, reset=False, skip_check_array=True)
         self._schema.check_labels(table)
-        return Rows(self._features.checked(self._schema.conform(table, source=X)))
+        table = self._features.checked(self._schema.conform(table, source=X))
+        return self._held_to(Rows(table), X)
 
     def _align(self, X: Any, **by_row: Any) -> Rows:
         """Read one row or many forgivingly, matching columns by name."""
@@ -232,12 +229,19 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         names = None if self.estimator_ is None else self._model.lacking_names
         if names is not None and set(names) <= set(getattr(X, "columns", ())):
             X = X[list(names)]  # fit saw an array, but the model knows their order
-        return self._paired(self._features.align(X, self.estimator_), X, **by_row)
+        rows = self._held_to(self._features.align(X, self.estimator_), X)
+        return self._paired(rows, X, **by_row)
+
+    def _held_to(self, rows: Rows, X: Any) -> Rows:
+        """The rows, if the model answers for them as it does for the user's own."""
+        if self.estimator_ is not None:
+            check_missing_values(self._model, X, rows.table)
+        return rows
 
     def _check_sparse(self, X: Any) -> None:
         is_new = issparse(X) and X.ndim == 2 and not self._schema.is_sparse
         if is_new and self.estimator_ is not None:
-            self._model.check_dense_form(X.tocsr())
+            check_dense_form(self._model, X.tocsr())
 
     @staticmethod
     def _paired(rows: Rows, X: Any, **by_row: Any) -> Rows:
@@ -261,8 +265,7 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         if self.estimator_ is not None:
             self._model.check_unchanged(thorough=change == Change.POSSIBLE)
         # A new threshold changes the labels, and none of the outputs.
-        before = self._sample_labels
-        if change and before is not None and (self._labels_now() != before).any():
+        if not (self._labels_hold() if change else self._labels_held):
             raise stale_error()
 
     @property
@@ -273,10 +276,18 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
     @cached_property
     def _sample_labels(self) -> NDArray[Any] | None:
         is_needed = self.estimator_ is not None and self._rests_on_labels
-        return self._labels_now() if is_needed else None
+        return self._model.labels(self._model.sample) if is_needed else None
 
-    def _labels_now(self) -> NDArray[Any]:
-        return self._model.labels(self._model.sample)
+    def _labels_hold(self) -> bool:
+        before = self._sample_labels
+        return (
+            before is None or (self._model.labels(self._model.sample) == before).all()
+        )
+
+    @cached_property
+    def _labels_held(self) -> bool:
+        """When they were first checked, which after loading is at the first call."""
+        return self._labels_hold()
 
     @property
     def _schema(self) -> Schema:
@@ -337,6 +348,8 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         attributes = {k: v for k, v in vars(self).items() if not self._is_cached(k)}
+        if (labels := vars(self).get("_sample_labels")) is not None:
+            attributes["_sample_labels"] = labels  # the model may have changed since
         requests = {}
         for name, routing in list(attributes.items()):
             if isinstance(routing, MetadataRequest):  # its class is free to change

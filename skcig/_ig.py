@@ -39,7 +39,8 @@ class IGExplainer(WordExplainer):
         - "auto": "mask" for a model of words, and "mean" for any other model;
         - "mask": each text with the mask token in place of all but its special tokens;
         - "zeros": a row of zeros, or the empty document;
-        - "mean": each column's mean, or a discrete column's commonest level;
+        - "mean": each column's mean, or a discrete column's commonest level. A number
+          that the model reads as missing, such as -999, is left out;
         - "data": every row given to ``fit``, which is Expected Gradients;
         - "blur": each image's own blurred copy. Any other input starts from its mean;
         - "neutral_mean": the mean of the neutral reference, itself seldom neutral;
@@ -258,7 +259,7 @@ class IGExplainer(WordExplainer):
             warn_if_not_neutral([fit], route.readout, Context([], None))
             weights = fit.solution.weights
         discrete = route.discrete | self._model.integers
-        mean = mean_row(self._schema, training.table, weights, discrete)
+        mean = mean_row(route, training.table, weights, discrete)
         if self._schema.bundle is not None:  # each row brings its own padding
             mean = self._schema.bundle.unmarked(np.asarray(mean))
         if self.baseline != "neutral_point":

@@ -88,7 +88,10 @@ class PathState(BaseExplainer):
             check_same_terms(self._features, self.estimator_, estimator)
         X = replace(schema, needs_original_dtypes=bool(schema.held)).native(sample)
         calling = replace(self._calling, transform_output=None, answers=None)
-        twin._fit_model(X, None, sample, None, calling)
+        with self._features.naming_unlisted():
+            twin._fit_model(X, None, sample, None, calling)
+            if twin._model.reading_codes(self._features.unlisted):
+                raise ValueError("The model reads the codes of a category.")
         baselines = self._attributor.baselines
         twin._route = route_like(
             self._route, self._reference, twin._model, baselines.table

@@ -40,30 +40,37 @@ def zero_row(schema: Schema, sample: Table, fixed: Mask) -> Table:
     return schema.conform(row)
 
 
-def mean_row(schema: Schema, table: Table, weights: Array, discrete: Mask) -> Table:
-    """The weighted mean of each column, or the commonest level of a discrete one."""
+def mean_row(route: Route, table: Table, weights: Array, discrete: Mask) -> Table:
+    """The weighted mean of each column, or the commonest level of a discrete one.
+
+    It leaves out what the model reads as missing.
+    """
+    schema, sentinels = route.model.schema, route.sentinels(table)
     if issparse(table):
         row = weights @ table / weights.sum()
-        for j in np.flatnonzero(discrete | np.isnan(row)):
+        for j in np.flatnonzero(discrete | np.isnan(row) | ~np.isnan(sentinels)):
             column = dense(table[:, [j]])
             row[j] = (
                 _commonest(pd.Series(column[:, 0]), weights)
                 if discrete[j]
-                else _means(column, weights)[0]
+                else _means(column, weights, sentinels[[j]])[0]
             )
         return schema.conform(row[None])
     row = np.empty(table.shape[1], dtype=object if discrete.any() else np.float64)
     for columns, values in numeric_blocks(table, np.flatnonzero(~discrete)):
-        row[columns] = _means(values, weights)
+        row[columns] = _means(values, weights, sentinels[columns])
     levels = columns_of(take_columns(table, np.flatnonzero(discrete)))
     for j, column in zip(np.flatnonzero(discrete), levels):
         row[j] = _commonest(column, weights)
     return schema.align(row[None])[0]
 
 
-def _means(values: Array, weights: Array) -> Array:
-    total = weights @ ~np.isnan(values)
-    return weights @ np.nan_to_num(values) / np.where(total > 0, total, np.nan)
+def _means(values: Array, weights: Array, sentinels: Array) -> Array:
+    """A column with no known value gets its sentinel, or else NaN."""
+    is_known = ~np.isnan(values) & (values != sentinels)
+    total = weights @ is_known
+    sums = weights @ np.where(is_known, values, 0)
+    return np.divide(sums, total, out=sentinels.copy(), where=total > 0)
 
 
 def _commonest(column: pd.Series, weights: Array) -> Any:

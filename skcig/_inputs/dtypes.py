@@ -174,6 +174,29 @@ def none_columns(frame: Table) -> list[Any]:
     ]
 
 
+def nan_columns(X: Any) -> list[str]:
+    """The columns of a polars frame that have NaN, and no null."""
+    if not nw.dependencies.is_polars_dataframe(X):
+        return []
+    return [
+        column.name
+        for column in nw.from_native(X, eager_only=True).iter_columns()
+        if column.dtype.is_float() and not column.null_count() and column.is_nan().any()
+    ]
+
+
+def to_polars(table: pd.DataFrame, nan_columns: list[str]) -> Any:
+    """Left to itself, polars makes NaN null, and an Enum's levels lose their codes."""
+    frame = nw.from_native(nw.from_native(table, eager_only=True).to_polars())
+    enums = [
+        nw.col(name).cast(nw.String).cast(nw.Enum(dtype.categories))
+        for name, dtype in table.dtypes.items()
+        if getattr(dtype, "ordered", False)
+    ]
+    changes = [*enums, *(nw.col(name).fill_null(np.nan) for name in nan_columns)]
+    return (frame.with_columns(changes) if changes else frame).to_native()
+
+
 def _pandas_casts(column: pd.Series) -> list[str]:
     if column.dtype != object:
         return [str(column.dtype)]

@@ -58,6 +58,18 @@ def sample_rows(table: Table, weights: Array | None = None) -> Indices:
     return np.union1d(rows, telling[:_SAMPLE_SIZE])
 
 
+def extreme_rows(table: Table) -> Indices:
+    """Rows with the least and the greatest number of each of the first columns."""
+    if issparse(table):
+        return np.arange(0)
+    is_number = [is_numeric(dtype) for dtype in dtypes_of(table)[:_SAMPLE_SIZE]]
+    found = [np.arange(0)]
+    for _, values in numeric_blocks(table, np.flatnonzero(is_number)):
+        values = np.nan_to_num(values)
+        found += [values.argmin(axis=0), values.argmax(axis=0)]
+    return np.unique(np.concatenate(found))[:_SAMPLE_SIZE]
+
+
 def spaced_rows(table: Table, n_rows: int) -> Table:
     """Every kth row, for at least ``n_rows`` of them; all if there are fewer."""
     return take_rows(table, slice(None, None, max(1, table.shape[0] // n_rows)))

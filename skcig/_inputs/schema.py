@@ -15,7 +15,15 @@ from .._storage import record
 from .._types import Indices, Mask, Table, issparse
 from .axes import cell_names, flat_names
 from .bundles import Bundle, is_bundle
-from .dtypes import cast, held_dtypes, none_columns, restore, to_numbers
+from .dtypes import (
+    cast,
+    held_dtypes,
+    nan_columns,
+    none_columns,
+    restore,
+    to_numbers,
+    to_polars,
+)
 from .labels import check_not_labels, is_mask, selected
 from .spelling import near_matches
 from .tables import (
@@ -54,6 +62,8 @@ class Schema:
     bundle: Bundle | None = None
     #: Whether X came as a torch tensor.
     tensors: bool = False
+    #: The columns of a polars frame in which a missing value is NaN rather than null.
+    nan_columns: list[str] = field(default_factory=list)
 
     @classmethod
     def learn(
@@ -78,6 +88,7 @@ class Schema:
             finite=finite,
             bundle=bundle,
             tensors=is_tensor(X),
+            nan_columns=nan_columns(X),
         )
         schema._check_finite(table)
         return schema, table
@@ -183,8 +194,7 @@ class Schema:
         if self.needs_original_dtypes:
             table = restore(table, self.held, self.none_columns)
         if self.polars:
-            frame: pd.DataFrame = table
-            return nw.from_native(frame, eager_only=True).to_polars()
+            return to_polars(table, self.nan_columns)
         return self.shaped(table)
 
     def shaped(self, table: Table | None) -> Any:

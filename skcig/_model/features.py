@@ -1,5 +1,7 @@
 """From the user's X to the table of features: for documents, that of their terms."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -49,6 +51,8 @@ class Features:
     levels: dict[int, list[str]] = field(default_factory=dict)
     #: Those of the sample's rows, unless they are all equal.
     weights: Array | None = None
+    #: The categories whose dtypes no longer list all their levels.
+    unlisted: list[int] = field(default_factory=list)
 
     @classmethod
     def learn(
@@ -67,18 +71,39 @@ class Features:
             counted = take_rows(table, np.flatnonzero(weights))
         return cls(schema, sample, n_steps, text_levels(counted), own), table
 
-    def without_levels(self, columns: Mask) -> "Features":
-        """For these columns, it knows only the levels that the sample shows anyway."""
+    def with_category_dtype(self, among: Mask) -> list[int]:
+        return [j for j in _with_categories(self.sample) if among[j]]
+
+    def without_levels(self, columns: Mask, unread: list[int]) -> "Features":
+        """For these columns, it knows only the levels that the sample shows anyway.
+
+        The dtypes of the ``unread`` ones list no others either.
+        """
         shown = text_levels(self.sample)
         levels = {
             j: shown.get(j, []) if columns[j] else v for j, v in self.levels.items()
         }
-        unread = [j for j in _with_categories(self.sample) if columns[j]]
         if not unread:
             return replace(self, levels=levels)
         sample = without_unused(self.sample, unread)
         schema = replace(self.schema, template=take_rows(sample, slice(0)).copy())
-        return replace(self, schema=schema, sample=sample, levels=levels)
+        old, new = dtypes_of(self.sample), dtypes_of(sample)
+        cut = sorted({*self.unlisted, *(j for j in unread if old[j] != new[j])})
+        return replace(self, schema=schema, sample=sample, levels=levels, unlisted=cut)
+
+    @contextmanager
+    def naming_unlisted(self) -> Iterator[None]:
+        """If another model refuses the sample, say that it may need the lost levels."""
+        try:
+            yield
+        except ValueError as error:
+            if not self.unlisted:
+                raise
+            raise ValueError(
+                f"{str(error).splitlines()[0]} The explainer kept only some levels of "
+                f"{self.schema.names[self.unlisted].tolist()}, as its own model needs "
+                "none. Fit it on this model, and call for_model with the other."
+            ) from error
 
     def trimmed(self, table: Table) -> Table:
         """A copy of some rows to store, whose dtypes list no more than the sample's."""

@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -15,10 +15,18 @@ from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
 
 from .._chunks import map_chunks, rows_per_chunk
-from .._inputs import Schema, dense, own_copy, sample_rows, take_rows, unbatched
+from .._inputs import (
+    Schema,
+    dense,
+    dtypes_of,
+    own_copy,
+    sample_rows,
+    take_rows,
+    unbatched,
+)
 from .._inputs.classes import class_positions, output_positions
 from .._storage import record
-from .._types import Array, Indices, Mask, Sparse, Table, issparse
+from .._types import Array, Indices, Mask, Table, issparse
 from .._warnings import warn
 from .anatomy import Anatomy, run_steps
 from .changes import differ, stale_error, state_of
@@ -80,6 +88,8 @@ class FittedModel:
         The names that the model was trained on, if X has none.
     is_custom : bool
         Whether the final model has methods of the user's own, which may do anything.
+    may_run_own_code : bool
+        Whether it has any steps, or is not all a trusted library's.
     classes, output_classes, precision, integers, caveat
         As in :class:`Predictor`; ``integers`` only if there are no steps.
     """
@@ -130,6 +140,7 @@ class FittedModel:
         self.lacking_names = feed.names
         final = anatomy.final
         self.is_custom = hasattr(final, "predict") and not is_trusted(final)
+        self.may_run_own_code = bool(self.steps) or not is_trusted(final)
         self.classes, self.output_classes = predictor.classes, predictor.outputs
         self.precision, self.caveat = predictor.precision, predictor.caveat
         self.integers = False if self.steps else predictor.integers
@@ -164,12 +175,12 @@ class FittedModel:
                 continue
         else:
             model = cls(estimator, features, calling)
-            model._answers(model.sample)
+            model.answers(model.sample)
             if is_changed:
                 warn(
                     "The model answers differently once X is converted to plain pandas "
                     "dtypes, so `outputs` may not be its predictions for your frame. "
-                    "In a polars frame, replace NaN by null: X.fill_nan(None)."
+                    "In a column of a polars frame, use either NaN or null, not both."
                 )
         return model
 
@@ -229,30 +240,9 @@ class FittedModel:
         own = self.call(self._main_function, self._probe_rows)
         return list(own) if isinstance(own, pd.DataFrame) else self.calling.y_names
 
-    def is_indifferent_to(self, sample: Table) -> bool:
-        """Whether it answers alike for its sample in other dtypes."""
-        try:
-            return self.gives(sample, self._sample_answers, self._sample_answers)
-        except ValueError:
-            return False
-
-    def check_dense_form(self, rows: Sparse) -> None:
-        """After a dense ``fit``, refuse sparse rows if absent does not mean 0."""
-        some = rows[:_N_PROBES]
-        try:
-            own, ours = map(self._answers, (some, some.toarray()))
-        except Exception:  # it takes no sparse rows, so they can only mean zeros
-            return
-        if differ(own, ours, self._sample_answers):
-            raise ValueError(
-                "The model tells an absent entry from a zero, and fit saw dense rows. "
-                "Fit the explainer on sparse rows, or pass X.toarray()."
-            )
-
     def keep_answers(self) -> None:
         """Get ready for :meth:`check_unchanged`."""
-        self._check_repeatable(self._sample_answers)
-        self.calling = replace(self.calling, answers=self._sample_answers)
+        self.calling = replace(self.calling, answers=self.sample_answers)
 
     def check_unchanged(self, *, thorough: bool = False) -> None:
         """Raise if the model's outputs for some of the sample, or all, have changed."""
@@ -266,7 +256,7 @@ class FittedModel:
     def gives(self, table: Table, answers: NDArray[Any], among: NDArray[Any]) -> bool:
         """Whether these are still its outputs, to the rounding of those ``among``."""
         try:
-            now = self._answers(table)
+            now = self.answers(table)
         except ValueError as error:  # it took these rows in fit
             raise stale_error() from error
         # Of two classes, either side may hold the second's probability alone.
@@ -368,7 +358,8 @@ class FittedModel:
         """The steps' state, and what they made of the probes in that state."""
         return state_of(self._anatomy.steps), self.call(lambda X: X, self._probe_rows)
 
-    def _answers(self, table: Table) -> NDArray[Any]:
+    def answers(self, table: Table) -> NDArray[Any]:
+        """The outputs of its main call, in a form that can be compared."""
         if table is self._probe_rows and self.steps:
             # For a few rows, the steps take most of a Pipeline's time.
             state, X = self._probes_after_steps
@@ -378,60 +369,67 @@ class FittedModel:
         return _comparable(self.call(self._main_function, table), table.shape[0])
 
     @cached_property
-    def _sample_answers(self) -> NDArray[Any]:
-        return self._answers(self.sample)
+    def sample_answers(self) -> NDArray[Any]:
+        return self.answers(self.sample)
+
+    def answers_to_own(self, X: Any) -> NDArray[Any]:
+        """Its outputs for rows that are just as the user holds them."""
+        with self._feed.configured(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*feature names")
+            X_final = run_steps(self._anatomy.steps, self._feed.select(X))
+            return _comparable(self._main_function(X_final), len(X))
 
     def _agrees_with(self, own: Any) -> bool:
-        ours = self._sample_answers
+        ours = self.sample_answers
         is_as_held = not (self.schema.held or self.schema.polars or self._feed.as_array)
         if own is None or is_as_held or self.lacking_names is not None:
             return True
         if not self.calling.needs_original_dtypes and self._minds_floats():
             return False
         try:
-            with self._feed.configured(), warnings.catch_warnings():
-                warnings.filterwarnings("ignore", ".*feature names")
-                theirs = self._main_function(
-                    run_steps(self._anatomy.steps, self._feed.select(own))
-                )
+            return not differ(self.answers_to_own(own), ours, ours)
         except Exception:  # it cannot take the user's dtypes, so any answer will do
             return True
-        return not differ(_comparable(theirs, len(ours)), ours, ours)
 
     def _minds_floats(self) -> bool:
         """Whether it tells 3 from 3.0, which is what a later null would make of it."""
-        if not self.schema.held:
-            return False
-        frame = pd.DataFrame(self.sample)
-        own = frame.dtypes.iloc[list(self.schema.held)]
-        whole = [name for name, dtype in own.items() if dtype.kind in "biu"]
-        try:
-            floats = self._answers(frame.astype(dict.fromkeys(whole, float)))
-        except Exception:  # then a null is refused, and does no harm in silence
-            return False
-        return differ(floats, self._sample_answers, self._sample_answers)
+        dtypes = dtypes_of(self.sample)
+        whole = [j for j in self.schema.held if dtypes[j].kind in "biu"]
+        # If it refuses floats it refuses a null, which so does no harm in silence.
+        return bool(self._minded(whole, lambda c: c.astype(float), if_refused=False))
 
-    def _check_repeatable(self, answers: NDArray[Any]) -> None:
-        """A row must have one output, whenever it is asked for and in any company."""
-        n = len(answers)
-        parts = [self._probes]
-        if self._anatomy.steps or not is_trusted(self._anatomy.final):
-            parts += [slice(n // 2, None), slice(n - 1, None)]
-        if not any(
-            differ(self._answers(take_rows(self.sample, rows)), answers[rows], answers)
-            for rows in parts
-        ):
-            return
-        if differ(self._answers(self.sample), answers, answers):
-            raise ValueError(
-                "The model gives different outputs for the same rows, so they cannot "
-                "be explained. Switch off its randomness, such as dropout."
-            )
-        raise ValueError(
-            "The model's output for a row depends on the other rows of the batch, so "
-            "it cannot be explained. Look for a step that ranks, standardises or fills "
-            "by the batch, and have it learn those statistics in its fit."
-        )
+    def reading_codes(self, columns: Sequence[int]) -> list[int]:
+        """Those of some categories whose codes it reads, so that all levels count."""
+
+        def recoded(cells: pd.Series) -> pd.Series:
+            used = cells.cat.remove_unused_categories().cat.categories
+            return cells.cat.set_categories(["(no level)", *used[::-1]])
+
+        return self._minded(columns, recoded, if_refused=True)
+
+    def _minded(
+        self,
+        columns: Sequence[int] | Indices,
+        change: Callable[[pd.Series], pd.Series],
+        *,
+        if_refused: bool,
+    ) -> list[int]:
+        """Those of the sample's columns in which a change of dtype alters an output."""
+        if not len(columns):
+            return []
+        frame, before = pd.DataFrame(self.sample).copy(deep=False), self.sample_answers
+        for j in columns:
+            frame.isetitem(j, change(frame.iloc[:, j]))
+        try:
+            matters = differ(self.answers(frame), before, before)
+        except Exception:
+            matters = if_refused or len(columns) > 1
+        if not matters or len(columns) == 1:
+            return list(map(int, columns)) * matters
+        halves = np.array_split(columns, 2)
+        return [
+            j for h in halves for j in self._minded(h, change, if_refused=if_refused)
+        ]
 
 
 def _comparable(output: Any, n_rows: int) -> NDArray[Any]:

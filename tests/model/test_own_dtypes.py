@@ -1,0 +1,132 @@
+"""Steps of the user's own that read more of a frame than its values."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.compose import make_column_transformer
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.model_selection import FixedThresholdClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
+from xgboost import XGBRegressor
+
+from skcig import CIGExplainer, DFAXExplainer, IGExplainer, explain
+
+rng, N = np.random.default_rng(0), 2000
+X = pd.DataFrame({"income": rng.lognormal(3, 0.5, N), "age": rng.integers(20, 70, N)})
+
+
+def behind(step, X, y):
+    return make_pipeline(FunctionTransformer(step), LinearRegression()).fit(X, y)
+
+
+@pytest.mark.parametrize("is_function", [False, True])
+@pytest.mark.parametrize("kind", [IGExplainer, CIGExplainer])
+def test_integers_stay_integers_for_a_step_that_picks_floats(kind, is_function):
+    y = np.log(X["income"]) + 0.05 * X["age"]
+    model = behind(lambda X: X.assign(**np.log(X.select_dtypes("float"))), X, y)
+    explainer = kind((lambda X: model.predict(X)) if is_function else model).fit(X)
+    start = explainer.baseline_weights_ @ explainer.baselines_["age"]
+    assert_allclose(explainer.transform(X[:5])[:, 1], 0.05 * (X["age"][:5] - start))
+
+
+@pytest.mark.parametrize("n_missing", [1, 500])
+@pytest.mark.parametrize("reader", ["imputer", "booster", "own step"])
+def test_the_mean_baseline_leaves_out_a_sentinel(reader, n_missing):
+    rows, is_missing = X.copy(), X.index.isin(range(3, 3 + n_missing))
+    rows.loc[is_missing, "age"] = -999
+    replacing = FunctionTransformer(lambda X: X.replace(-999, np.nan))
+    steps = {
+        "imputer": [SimpleImputer(missing_values=-999), LinearRegression()],
+        "booster": [XGBRegressor(n_estimators=2, missing=-999)],
+        "own step": [replacing, SimpleImputer(), LinearRegression()],
+    }
+    explainer = IGExplainer(make_pipeline(*steps[reader])).fit(rows, X["age"])
+    assert_allclose(explainer.baselines_["age"], X["age"][~is_missing].mean())
+
+
+def test_nan_in_polars_is_no_null():
+    clean = pl.from_pandas(X)
+    gappy = clean.with_columns(pl.Series("income", X["income"].mask(X["age"] > 60)))
+    gappy = gappy.fill_null(np.nan)
+    model = behind(lambda X: X.fill_nan(0).fill_null(99), clean, X["income"])
+    outputs = IGExplainer(model).fit(gappy).explain(gappy).outputs
+    assert_allclose(outputs, model.predict(gappy))
+    with pytest.raises(ValueError, match=r"kind of missing value in \['income'\]"):
+        IGExplainer(model).fit(clean).explain(gappy)
+
+
+def test_na_that_fit_did_not_see_is_held_to_the_model():
+    def flag(X):
+        return (X > 30).astype("Float64").fillna(0.5).astype(float)
+
+    clean = X.convert_dtypes()
+    gappy = clean.mask(clean > 60)
+    model = behind(flag, clean, X["income"])
+    outputs = IGExplainer(model).fit(gappy).explain(gappy[:50]).outputs
+    assert_allclose(outputs, model.predict(gappy[:50]))
+    with pytest.raises(ValueError, match=r"tells NaN from a null or pd\.NA"):
+        IGExplainer(model).fit(clean).transform(gappy)
+
+
+def test_a_polars_enum_keeps_its_codes():
+    levels = pl.Enum(["low", "mid", "high"])
+    rows = pl.DataFrame([pl.Series("e", ["high", "low", "mid", "high"], levels)])
+    model = behind(lambda X: X.select(pl.col("e").to_physical()), rows, [2, 0, 1, 2])
+    values = IGExplainer(model).fit(rows).transform(rows)
+    assert_allclose(values[:, 0], [0, -2, -1, 0], atol=1e-9)
+
+
+def test_rare_levels_are_kept_for_a_step_that_reads_codes():
+    grades = np.full(N, "A")
+    grades[::2], grades[3], grades[5] = "B", "C", "D"
+    rows = X.assign(grade=pd.Categorical(grades), id=pd.Categorical(X.index))
+
+    def coded(X):
+        return X[["age"]].assign(grade=X["grade"].cat.codes)
+
+    model = behind(coded, rows, rows["grade"].cat.codes)
+    explainer = IGExplainer(model).fit(rows)
+    assert explainer.explain(rows.iloc[5]).outputs == pytest.approx(3)
+    assert len(explainer.baselines_["id"].cat.categories) < 300
+    blind = IGExplainer(behind(lambda X: X[["age"]], rows, X["age"])).fit(rows)
+    with pytest.raises(ValueError, match=r"only some levels of \['grade', 'id'\]"):
+        blind.for_model(model)
+
+
+def test_a_step_that_groups_neighbouring_rows_is_refused():
+    rows = X.assign(customer=X.index // 4)
+    model = behind(lambda X: X.groupby("customer").transform("mean"), rows, X["age"])
+    with pytest.raises(ValueError, match="depends on the other rows"):
+        CIGExplainer(model).fit(rows)
+
+
+def test_a_series_cannot_tell_a_pipelines_steps_its_integers():
+    as_text = FunctionTransformer(lambda X: X.astype({"age": str}))
+    codes = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
+    steps = as_text, make_column_transformer((codes, ["age"]))
+    pipeline = make_pipeline(*steps, IGExplainer(LinearRegression())).fit(X, X["age"])
+    assert explain(pipeline, X[:1]).outputs == pytest.approx(X["age"][0])
+    with pytest.raises(ValueError, match=r"\['age'\].*Pass a frame"):
+        explain(pipeline, X.iloc[0])
+
+
+@pytest.mark.parametrize("is_changed_first", [False, True])
+def test_a_new_threshold_is_noticed_across_a_pickle(is_changed_first):
+    labels = X["age"] + 10 * rng.normal(size=N) > 45
+    model = FixedThresholdClassifier(LogisticRegression()).fit(X, labels)
+    explainer = DFAXExplainer(model).fit(X)
+    loaded = pickle.loads(pickle.dumps(explainer))
+    assert_array_equal(
+        pickle.loads(pickle.dumps(loaded)).transform(X), explainer.transform(X)
+    )
+    (explainer if is_changed_first else loaded).estimator.set_params(threshold=0.8)
+    if is_changed_first:
+        loaded = pickle.loads(pickle.dumps(explainer))
+    with pytest.raises(ValueError, match="stale"):
+        loaded.transform(X)

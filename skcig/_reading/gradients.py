@@ -69,7 +69,9 @@ def trial_paths(rows: Array) -> tuple[Array, Array]:
     n = min(max(_MOST_CELLS // rows.shape[1], 2), _MOST_PATHS, len(rows))
     starts, ends = np.split(rows[np.linspace(0, len(rows) - 1, 2 * n).astype(int)], 2)
     is_still = (starts == ends).all(axis=1, keepdims=True)
-    return starts, np.where(is_still, starts / 2, ends)
+    # Unevenly, or a normalisation would undo the move.
+    shrunk = starts * np.random.default_rng(0).uniform(0.25, 0.75, rows.shape[1])
+    return starts, np.where(is_still, shrunk, ends)
 
 
 @dataclass(frozen=True, eq=False)

@@ -142,7 +142,7 @@ class TorchEngine(SmoothEngine):
         they add up if the kinks are hidden, or if rows are routed by their values.
         """
         by_slopes, by_gradients, noise = self._missed(starts, ends, n_scores)
-        if by_slopes <= noise < by_gradients:
+        if by_slopes < min(noise, by_gradients / 5):
             return replace(self, has_kinks=True, takes_mean_slopes=True)
         if self.has_kinks or np.isclose(by_slopes, by_gradients, rtol=1e-2, atol=0):
             return self
@@ -162,8 +162,10 @@ class TorchEngine(SmoothEngine):
         scores, plain = integrand.gradients(path, np.full(n, 0.5))
         mesh = cut(integrand, path, np.tile([0.0, 1.0], (n, 1)))
         totals = np.vecdot([mesh.means, plain], ends - starts)
-        gap, height = totals[0] - mesh.defects[:, 0], integrand.objective(scores)
-        noise = self.precision * np.abs(gap) + self.rounding * np.abs(height)
+        gap = totals[0] - mesh.defects[:, 0]
+        # Not by the gap alone, which on one path may happen to be about 0.
+        size = np.abs(gap) + np.linalg.norm(mesh.means * (ends - starts), axis=1)
+        noise = self.precision * size + self.rounding * integrand.magnitude(scores)
         return np.linalg.norm([*(totals - gap), noise], axis=1)
 
 

@@ -203,6 +203,17 @@ def test_fit_runs_a_large_network_a_few_times(cnn):
     assert np.abs(explainer.explain(image).residuals) < 1e-5
 
 
+def test_a_trial_path_that_ends_where_it_began_still_shows_the_kinks():
+    def ridges(x):
+        return (x @ INTO.float()).relu() @ OUT[:32].float()
+
+    rows = torch.tensor(TABLE[:2]).float()
+    rows[1] *= (ratio := ridges(rows[0]) / ridges(rows[1])).abs()
+    assert ratio > 0
+    explainer = IGExplainer(ridges, baseline="zeros").fit(rows)
+    assert explainer._route.part.engine.takes_mean_slopes
+
+
 def test_narrow_bumps_among_few_columns():
     torch.manual_seed(0)
     head = nn.Sequential(nn.Linear(125, 16), nn.ReLU(), nn.Linear(16, 1)).double()

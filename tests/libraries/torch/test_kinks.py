@@ -210,7 +210,9 @@ def test_a_trial_path_that_ends_where_it_began_still_shows_the_kinks():
     rows = torch.tensor(TABLE[:2]).float()
     rows[1] *= (ratio := ridges(rows[0]) / ridges(rows[1])).abs()
     assert ratio > 0
-    explainer = IGExplainer(ridges, baseline="zeros").fit(rows)
+    middle = ridges(rows.mean(dim=0))  # so that the output gives no scale either
+    explainer = IGExplainer(lambda x: ridges(x) - middle, baseline="zeros")
+    explainer.fit(rows.repeat_interleave(16, dim=0))  # each trial joins the two
     assert explainer._route.part.engine.takes_mean_slopes
 
 

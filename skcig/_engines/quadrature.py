@@ -3,10 +3,11 @@
 Each path is refined on its own evidence, so it gets the same nodes in any batch.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.polynomial import legendre
@@ -19,7 +20,6 @@ from .objective import Objective
 Pullback: TypeAlias = Callable[[Array], Array]
 
 _MAX_DEPTH = 64  # enough for a normalisation from zeros, whose `eps` may be 1e-12
-_N_NODES = 16  # of a panel
 _MAX_PANELS = 512  # of one path, at one depth
 _BLOCK = 2**16  # numbers in the integrals of the panels that are judged together
 
@@ -30,14 +30,14 @@ def _gauss_legendre(n_nodes: int) -> tuple[Array, Array]:
 
 
 @cache
-def _panel_rules() -> tuple[Array, Array]:
+def _panel_rules(n_nodes: int) -> tuple[Array, Array]:
     """A panel's nodes, and three rules for the values there.
 
     The rules give the mean, and the last two terms of the values' Legendre series.
     Where those have fallen to δ, the mean is good to about δ².
     """
-    (nodes, weights), degrees = _gauss_legendre(_N_NODES), np.arange(_N_NODES)
-    series = legendre.legvander(2 * nodes - 1, _N_NODES - 1) * (2 * degrees + 1)
+    (nodes, weights), degrees = _gauss_legendre(n_nodes), np.arange(n_nodes)
+    series = legendre.legvander(2 * nodes - 1, n_nodes - 1) * (2 * degrees + 1)
     return nodes, series.T[[0, -2, -1]] * weights
 
 
@@ -59,9 +59,55 @@ def slope_of(objective: Objective, scores: Array) -> Array:
     return slope
 
 
-@dataclass(frozen=True, eq=False)
-class Integrand:
+class Sums(NamedTuple):
+    """Three weighted sums of the gradients on each of n stretches of a path.
+
+    A sum's attributions are its entries times the steps of the whole path.
+    """
+
+    integral: Array  # the first sum, (n, p)
+    change: Array  # the total of its attributions, (n,)
+    sizes: Array  # for each sum, the total of its absolute attributions, (n, 3)
+
+
+class BaseIntegrand(ABC):
     """The gradient of an objective along each of n paths, in p dimensions."""
+
+    objective: Objective
+    #: About how many points to evaluate at once.
+    batch_size: int
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, ...]:
+        """n and p."""
+
+    @abstractmethod
+    def scores(self, path: Indices, t: Array) -> Array:
+        """The scores at one time on each path."""
+
+    @abstractmethod
+    def sums(self, path: Indices, t: Array, rules: Array, own: Objective) -> Sums:
+        """Apply three rules, (3, q), to the gradient of ``own[i]`` at ``t[i]``."""
+
+    def end_scores(self) -> tuple[Array, Array]:
+        """The scores at the start of every path, and at its end."""
+        path, zeros = np.arange(self.shape[0]), np.zeros(self.shape[0])
+        return self.scores(path, zeros), self.scores(path, zeros + 1)
+
+    def output(self, path: Indices, scores: Array) -> Array:
+        """The explained quantity."""
+        return self.objective.take(path)(scores)
+
+    def magnitude(self, scores: Array) -> Array:
+        """For a score on each path, the size of the terms in the explained quantity."""
+        terms = np.abs(self.objective.mean_slope(scores, scores) * scores).sum(axis=1)
+        return (terms + np.abs(self.objective(scores))) / 2
+
+
+@dataclass(frozen=True, eq=False)
+class Integrand(BaseIntegrand):
+    """The integrand of any function that comes with its pullback."""
 
     #: Maps points to their scores, and to the pullback there.
     linearise: Callable[[Array], tuple[Array, Pullback]]
@@ -83,23 +129,8 @@ class Integrand:
         return self.linearise(points.reshape(t.size, -1))
 
     def scores(self, path: Indices, t: Array) -> Array:
-        """The scores at one time on each path."""
         parts = slices(len(path), self.batch_size)
         return np.concatenate([self.at(path[i], t[i, None])[0] for i in parts])
-
-    def end_scores(self) -> tuple[Array, Array]:
-        """The scores at the start of every path, and at its end."""
-        path, zeros = np.arange(self.shape[0]), np.zeros(self.shape[0])
-        return self.scores(path, zeros), self.scores(path, zeros + 1)
-
-    def output(self, path: Indices, scores: Array) -> Array:
-        """The explained quantity."""
-        return self.objective.take(path)(scores)
-
-    def magnitude(self, scores: Array) -> Array:
-        """For a score on each path, the size of the terms in the explained quantity."""
-        terms = np.abs(self.objective.mean_slope(scores, scores) * scores).sum(axis=1)
-        return (terms + np.abs(self.objective(scores))) / 2
 
     def gradients(self, path: Indices, t: Array) -> tuple[Array, Array]:
         """The scores, and the objective's gradient, at one time on each path."""
@@ -111,6 +142,11 @@ class Integrand:
             )
         scores, gradients = map(np.concatenate, zip(*parts))
         return scores, gradients
+
+    def sums(self, path: Indices, t: Array, rules: Array, own: Objective) -> Sums:
+        sums = self.apply(path, t, rules, own)
+        values = sums * self.steps[path, None]
+        return Sums(sums[:, 0], values[:, 0].sum(axis=1), np.abs(values).sum(axis=2))
 
     def apply(self, path: Indices, t: Array, rules: Array, own: Objective) -> Array:
         """Each rule's sum of the gradients of ``own[i]`` at the times ``t[i]``."""
@@ -152,7 +188,7 @@ class _Panels:
             self.path[i], self.start[i], self.first[i], self.last[i], self.width
         )
 
-    def halved(self, integrand: Integrand) -> "_Panels":
+    def halved(self, integrand: BaseIntegrand) -> "_Panels":
         """They stay in the order of their paths, as packed sequences need."""
         t = self.start + self.width / 2
         middle = integrand.scores(self.path, t)
@@ -163,28 +199,37 @@ class _Panels:
         return _Panels(self.path.repeat(2), start, first, last, self.width / 2)
 
 
-def integrate_smooth(integrand: Integrand, tolerance: float) -> Array:
+def integrate_smooth(
+    integrand: BaseIntegrand,
+    tolerance: float,
+    *,
+    error: float | None = None,
+    n_nodes: int = 16,
+) -> Array:
     """The mean gradients by Gauss-Legendre panels, each halved until it is resolved.
 
     A panel must be complete, which catches a sharp turn between two nodes. Its
     Legendre series must also have died away, which catches errors that cancel.
+    The first test aims at ``tolerance``, and so does the second unless given ``error``.
     """
     (n, p), (first, last) = integrand.shape, integrand.end_scores()
     panels = _Panels(np.arange(n), np.zeros(n), first, last, 1.0)
     # Rounding is in proportion to the ends' sizes, however little they differ.
     scale = 0.03 * (integrand.magnitude(first) + integrand.magnitude(last))
     total, largest = np.zeros((n, p)), np.zeros(n)
-    block = max(_BLOCK // p, integrand.batch_size // _N_NODES)
+    block = max(_BLOCK // p, integrand.batch_size // n_nodes)
     for depth in range(_MAX_DEPTH + 1):
         crowded = np.bincount(panels.path, minlength=n) >= _MAX_PANELS
         done = crowded[panels.path] | (depth == _MAX_DEPTH)
         for i, own in _blocks(integrand, panels, block):
             path = panels.path[i]
-            integral, size, defect, tail = _integrate_panels(integrand, panels[i], own)
+            integral, size, defect, tail = _integrate_panels(
+                integrand, panels[i], own, n_nodes
+            )
             np.maximum.at(largest, path, size)
             size = np.maximum(size, scale[path])
             unresolved = defect > tolerance / 30 * size
-            unresolved |= tail > 3 * np.sqrt(tolerance) * size
+            unresolved |= tail > 3 * np.sqrt(error or tolerance) * size
             done[i] |= ~unresolved
             if depth == 0:  # No path repeats yet, and add.at is slow.
                 total[path[done[i]]] = integral[done[i]]
@@ -199,7 +244,7 @@ def integrate_smooth(integrand: Integrand, tolerance: float) -> Array:
 
 
 def _blocks(
-    integrand: Integrand, panels: _Panels, size: int
+    integrand: BaseIntegrand, panels: _Panels, size: int
 ) -> Iterator[tuple[Indices, Objective]]:
     """Some panels, and their objective; on narrow and straight ones, its mean slope.
 
@@ -226,15 +271,13 @@ def _blocks(
 
 
 def _integrate_panels(
-    integrand: Integrand, panels: _Panels, own: Objective
+    integrand: BaseIntegrand, panels: _Panels, own: Objective, n_nodes: int
 ) -> tuple[Array, Array, Array, Array]:
     """Each panel's integral; and the size, defect and tail of its attributions."""
-    nodes, rules = _panel_rules()
+    nodes, rules = _panel_rules(n_nodes)
     t, rules = panels.start[:, None] + panels.width * nodes, panels.width * rules
-    sums = integrand.apply(panels.path, t, rules, own)
-    values = sums * integrand.steps[panels.path, None]
-    change, sizes = values[:, 0].sum(axis=1), np.abs(values).sum(axis=2)
+    integral, change, sizes = integrand.sums(panels.path, t, rules, own)
     first = integrand.output(panels.path, panels.first)
     gap = integrand.output(panels.path, panels.last) - first
     size = np.maximum(sizes[:, 0], np.abs(gap))
-    return sums[:, 0], size, np.abs(change - gap), sizes[:, 1] + sizes[:, 2]
+    return integral, size, np.abs(change - gap), sizes[:, 1] + sizes[:, 2]

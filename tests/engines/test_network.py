@@ -14,7 +14,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from skcig import CIGExplainer, IGExplainer
 from skcig._engines.links import IDENTITY, Affine, Elementwise, Softmax
-from skcig._engines.network import walk
+from skcig._engines.network import sigmoids, walk
 from skcig._libraries.sklearn.network import read as read_network
 from tests import datasets, oracles
 from tests.engines.smooth import (
@@ -214,6 +214,14 @@ def test_a_row_that_overflows_spoils_no_other():
         values = attribute(model, np.r_[1e9 * X[10:20], ROWS], link=link)
     assert not np.isfinite(values[:10]).all()
     assert_close(values[10:], attribute(model, link=link), 1e-12)
+
+
+def test_the_compiled_tanh_equals_numpys():
+    levels = np.r_[np.linspace(-25, 25, 32 * 999), np.geomspace(1e-30, 1e300, 32)]
+    outputs = levels.reshape(-1, 32).copy()
+    sigmoids._activate(outputs, np.zeros(32))
+    np.testing.assert_allclose(outputs.ravel(), np.tanh(levels), rtol=0, atol=2e-15)
+    assert (np.abs(outputs.ravel()[np.abs(levels) > 20]) == 1).all()
 
 
 @pytest.mark.parametrize("activation", ["tanh", "logistic"])

@@ -42,9 +42,9 @@ class NetworkEngine(SmoothEngine, Mergeable):
     @property
     def cost(self) -> float:  # type: ignore[override]
         layers = self.head.layers
-        is_shallow = self.head.activation is RELU and len(layers) <= 2
+        has_closed_form = self.head.activation is RELU and len(layers) <= 2
         n_weights = sum(layer.matrix.size for layer in layers)
-        return n_weights * (7e-4 if is_shallow else 1.5e-3)
+        return n_weights * (4e-4 if has_closed_form else 1.5e-3)
 
     def linearise(self, points: Array) -> tuple[Array, Pullback]:
         scores, pullback = self.head.linearise(self.first(points))

@@ -12,6 +12,8 @@ from ..objective import Objective
 from ..quadrature import Integrand, integrate_smooth
 from .layers import RELU, Head
 
+_NARROW = 24  # units a layer; with fewer, compiled vector code would be mostly padding
+
 #: Maps the positions of the paths' starts and ends in a table of first-layer levels,
 #: and the paths' objective, to their mean gradients with respect to the levels.
 Integral: TypeAlias = Callable[[Indices, Indices, Objective], Array]
@@ -50,9 +52,14 @@ def _closed_form(
     head: Head, rows: Array, objective: Objective
 ) -> Callable[[Array], Array] | None:
     """From baselines that broadcast with the rows to the mean gradients, if known."""
-    if len(head.layers) != 1 or not objective.is_linear:
-        return None
-    return partial(_one_layer, head, rows, objective.contrast @ head.transposed[0])
+    depth = len(head.layers) if objective.is_linear else None
+    if depth == 1:
+        return partial(_one_layer, head, rows, objective.contrast @ head.transposed[0])
+    if depth == 2 and head.activation == RELU and _has_lanes():
+        from .two_layers import prepare
+
+        return prepare(head, rows, objective.contrast)
+    return None
 
 
 def _between(head: Head, levels: Array) -> Integral:
@@ -61,15 +68,24 @@ def _between(head: Head, levels: Array) -> Integral:
         return lambda start, end, objective: objective.mean_slope(
             levels[start], levels[end]
         )
-    if head.activation != RELU:
+    if head.activation == RELU:
+        if not _has_lanes():
+            return partial(_piecewise, head, levels)
+        from .walk import Walk
+
+        return Walk(head, levels)
+    width = np.mean([len(layer.matrix) for layer in head.layers])
+    if width < _NARROW or not _has_lanes():
         return partial(_smooth, head, levels)
+    from .sigmoids import SigmoidNetwork
+
+    return SigmoidNetwork(head, levels)
+
+
+def _has_lanes() -> bool:
     from ..lanes import has_lanes  # late, as it imports Numba
 
-    if not has_lanes():
-        return partial(_piecewise, head, levels)
-    from .walk import Walk
-
-    return Walk(head, levels)
+    return has_lanes()
 
 
 def _one_layer(head: Head, rows: Array, gains: Array, baselines: Array) -> Array:

@@ -25,7 +25,7 @@ from ..lanes import (
     total,
 )
 from .crossings import Crossings, sort_crossings, sort_found
-from .layers import Head
+from .layers import Head, LevelPaths
 
 # Between the two nearest knots of the earlier layers, the unit's level changes by
 # ``size``, and passes 0 a ``share`` of the way along. A path's ends have the layer -1.
@@ -36,14 +36,6 @@ KNOT = np.dtype(
 KnotRecords: TypeAlias = NDArray[np.void]
 Bits: TypeAlias = NDArray[np.int64]
 Positions: TypeAlias = NDArray[np.uint32]
-
-
-class LevelPaths(NamedTuple):
-    """Paths in the first layer, from ``levels[start[i]]`` to ``levels[end[i]]``."""
-
-    levels: Array
-    start: Indices
-    end: Indices
 
 
 class Stack(NamedTuple):

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
-from ..._types import Array
+from ..._types import Array, Indices
 from ..links import Affine
 from ..quadrature import Pullback
 
@@ -70,3 +71,11 @@ class Head:
             return gradient
 
         return levels, pullback
+
+
+class LevelPaths(NamedTuple):
+    """Paths in the first layer, from ``levels[start[i]]`` to ``levels[end[i]]``."""
+
+    levels: Array
+    start: Indices
+    end: Indices

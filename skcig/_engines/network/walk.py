@@ -25,8 +25,8 @@ from ..lanes import (
     where,
 )
 from ..objective import Objective
-from .knots import KNOT, Bits, KnotRecords, LevelPaths, Room, Stack, Trace, find_knots
-from .layers import Head
+from .knots import KNOT, Bits, KnotRecords, Room, Stack, Trace, find_knots
+from .layers import Head, LevelPaths
 
 _BUFFER = 2**16  # scores held at once
 

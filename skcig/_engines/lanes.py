@@ -174,15 +174,24 @@ def total(_: Any, lanes: Any) -> Any:
 
 @intrinsic
 def narrow(_: Any, lanes: Any) -> Any:
-    """The lowest 16 bits of each lane of 32, as an integer."""
-    width = lanes.width
+    """The lowest 16 bits of each lane of 32, from the two halves of the lanes in turn.
+
+    To keep them in order would take twice the instructions, without AVX-512.
+    """
+    half = lanes.width // 2
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        halves = builder.bitcast(args[0], ir.VectorType(ir.IntType(16), 2 * width))
-        low = ir.VectorType(_INT32, width)([*range(0, 2 * width, 2)])
-        return builder.shuffle_vector(halves, halves, low)
+        order = ir.VectorType(_INT32, half)
+        words = builder.bitcast(args[0], ir.VectorType(_INT32, 2 * half))
+        low, high = (
+            builder.shuffle_vector(words, words, order([*range(i, i + half)]))
+            for i in (0, half)
+        )
+        low = builder.and_(low, order([0xFFFF] * half))
+        both = builder.or_(low, builder.shl(high, order([16] * half)))
+        return builder.bitcast(both, ir.VectorType(ir.IntType(16), 2 * half))
 
-    return Lanes(types.int16, width)(lanes), generate
+    return Lanes(types.int16, lanes.width)(lanes), generate
 
 
 @intrinsic(prefer_literal=True)

@@ -204,12 +204,13 @@ class SharedSplits(NamedTuple):
 
     #: Which of them each node is.
     numbers: Indices  # (n_nodes,)
-    #: One node for each, and the score to which its tree adds.
-    nodes: Indices  # (n_splits,)
+    columns: Indices  # (n_splits,)
+    thresholds: Array  # (n_splits,)
     outputs: Indices  # (n_splits,)
 
 
-UNSHARED = SharedSplits(*np.empty((3, 0), np.intp))
+_NONE = np.empty(0, np.intp)
+UNSHARED = SharedSplits(_NONE, _NONE, np.empty(0), _NONE)
 
 
 def shared_splits(forest: Forest, most: int) -> SharedSplits:
@@ -226,8 +227,8 @@ def shared_splits(forest: Forest, most: int) -> SharedSplits:
     numbers[at], distinct = pd.factorize(pairs, use_na_sentinel=False)
     if len(distinct) > most:
         return UNSHARED
-    firsts = np.unique(numbers[at], return_index=True)[1]
-    return SharedSplits(numbers, at[firsts], outputs[firsts])
+    outputs, columns = np.divmod(distinct.imag.astype(np.intp), len(forest.columns))
+    return SharedSplits(numbers, columns, distinct.real.copy(), outputs)
 
 
 def rounding_noise(forest: Forest) -> float:

@@ -72,12 +72,13 @@ def crossing(threshold: float, start: float, end: float, jump: float) -> uint64:
 
 
 @inline
-def leaf_value(forest: Forest, leaf: uint64, contrast: Array) -> float:
-    value, first = 0.0, uint64(forest.outputs[leaf])
+def leaf_value(forest: Forest, leaf: uint64, output: uint64, contrast: Array) -> float:
+    """``output`` is the first score to which the leaf adds."""
+    value = 0.0
     if forest.values.shape[1] == 1:
-        return forest.values[leaf, 0] * contrast[first]
+        return forest.values[leaf, 0] * contrast[output]
     for k in range(uint64(forest.values.shape[1])):
-        value += forest.values[leaf, k] * contrast[first + k]
+        value += forest.values[leaf, k] * contrast[output + k]
     return value
 
 

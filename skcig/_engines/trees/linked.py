@@ -271,11 +271,11 @@ def _credit_instants(
         elif player == TIED:
             for key in events.keys[instants.stops[i - ONE] : instants.stops[i]]:
                 event = events.credits[key & POSITION]
-                slope = (
-                    slopes[tie, event.leaf]
-                    if forest.values.shape[1] == 1
-                    else leaf_value(forest, event.leaf, slopes[tie])
-                )
+                if forest.values.shape[1] == 1:
+                    slope = slopes[tie, event.leaf]
+                else:
+                    output = uint64(forest.outputs[event.leaf])
+                    slope = leaf_value(forest, event.leaf, output, slopes[tie])
                 totals[row, event.player] += weight * event.share * slope
             tie += 1
         else:

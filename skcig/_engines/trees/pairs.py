@@ -160,7 +160,8 @@ def _walk_alone(
 
         leaf, value = uint64(node.right), 0.0
         if events is None:
-            value = leaf_value(forest, leaf, pairs.contrast[path])
+            output = uint64(forest.outputs[leaf])
+            value = leaf_value(forest, leaf, output, pairs.contrast[path])
         # Until there is a tie, only the fork by which it entered has any share.
         first, stop = (ONE, depth) if has_ties else (max(entered, ONE), entered + ONE)
         n_in = n_out = ZERO

@@ -23,17 +23,17 @@ from .arrays import Forest
 from .buffers import (
     GROUP,
     MARGIN,
+    MOST_QUEUED,
     MOST_TURNS,
     Fan,
     Visits,
     Workspace,
     load,
     n_blocks,
-    start_of,
 )
-from .credits import ONE, TWO, ZERO, Events
+from .credits import ONE, TWO, ZERO, Events, leaf_value
 from .routing import LANES, goes_left, inline, kernel, set_going_left
-from .steps import add_accounts, record_accounts, visit_leaf
+from .steps import add_accounts, record_accounts, take_steps, visit_leaf
 
 # Rough times run from _START to _START + _SPAN, well within a path's entry and exit.
 _ENTRY, _START, _SPAN, _EXIT = 0, 100, 32_000, 32_200
@@ -53,35 +53,48 @@ def sweep(
     (n, 1, players), or (n, m, players) to keep the baselines apart.
     Otherwise record them as events.
     """
-    _start(fan, work)
-    roots, progress, stop = forest.roots, work.progress[0], 0
-    one_score = events is None and forest.values.shape[1] == 1
+    roots, stop = forest.roots, 0
     while stop < len(roots):
         first = stop
         while stop < len(roots) and roots[stop] < roots[first] + GROUP:
             stop += 1
-        for node in range(len(work.seen)):
-            work.seen[node] = False
-        for column in range(len(work.clocks)):
-            work.clocks[column] = len(fan.rows)
+        start_group(fan, work)
         for row in range(uint64(len(fan.rows))):
-            for block in range(len(progress.untimed)):
-                progress.untimed[block] = 0
-            for tree in range(first, stop):
-                if one_score and fan.contrast[row, forest.tree_outputs[tree]] == 0:
-                    continue
-                if fan.trees[tree]:
-                    root, base = uint64(roots[tree]), uint64(roots[first])
-                    _sweep_tree(forest, root, base, fan, row, work, events)
+            sweep_row(forest, range(first, stop), fan, row, work, events)
             if events is None:
                 add_accounts(fan, work, totals[row])
             else:
-                record_accounts(forest, fan, row, work, events)
+                record_accounts(fan, row, work, events)
+
+
+@kernel
+def sweep_row(
+    forest: Forest,
+    trees: range,
+    fan: Fan,
+    row: uint64,
+    work: Workspace,
+    events: Events | None,
+) -> None:
+    """Send one row's paths through the trees of a group."""
+    base, progress = uint64(forest.roots[trees.start]), work.progress[0]
+    one_score = events is None and forest.values.shape[1] == 1
+    for block in range(len(progress.untimed)):
+        progress.untimed[block] = 0
+    for tree in trees:
+        if one_score and fan.contrast[row, forest.tree_outputs[tree]] == 0:
+            continue
+        if fan.trees[tree]:
+            _sweep_tree(forest, tree, base, fan, row, work, events)
 
 
 @inline
-def _start(fan: Fan, work: Workspace) -> None:
-    """Put every path in the near child of fork 0, from its entry to its exit."""
+def start_group(fan: Fan, work: Workspace) -> None:
+    """Forget the last group, and put every path in the near child of fork 0."""
+    for node in range(len(work.seen)):
+        work.seen[node] = False
+    for column in range(len(work.clocks)):
+        work.clocks[column].row = len(fan.rows)
     far, near = work.children[0], work.children[1]
     for block in range(len(near.paths)):
         near.paths[block] = 0
@@ -93,48 +106,54 @@ def _start(fan: Fan, work: Workspace) -> None:
 @inline
 def _sweep_tree(
     forest: Forest,
-    at: uint64,
+    tree: int,
     base: uint64,
     fan: Fan,
     row: uint64,
     work: Workspace,
     events: Events | None,
 ) -> None:
-    """Go depth first from the node ``at``, while the far children wait.
+    """Go down a tree depth first, while the far children wait.
 
     ``base`` is the first node of the group.
     """
     children, entries, waiting, turns = work.children, ONE, ZERO, ZERO
+    at, output = uint64(forest.roots[tree]), uint64(forest.tree_outputs[tree])
+    n_queued, is_shared = ZERO, len(fan.shared.columns) > 0
     visits = Visits(children[1], children[1], children[0], ONE)
     while True:
         node, depth = forest.nodes[at], visits.depth
         if node.left < 0:
             leaf = uint64(node.right)
-            visit_leaf(forest, leaf, fan, row, visits, turns, work, events)
+            value = forest.values[leaf, 0]
+            if events is None:
+                value = leaf_value(forest, leaf, output, fan.contrast[row])
+            n_queued = visit_leaf(
+                forest, leaf, value, fan, row, visits, turns, n_queued, work, events
+            )
         else:
             column, lefts = uint64(node.column), work.lefts[at - base]
             if rarely(not work.seen[at - base]):
                 work.seen[at - base] = True
                 _find_lefts(forest, node, fan, lefts)
-            if rarely(work.clocks[column] != row):
+            if rarely(work.clocks[column].row != row):
                 _set_clock(fan, row, column, work)
             end = fan.rows[row, column]
             # By masks: a branch on the row's side would be mispredicted.
             left = -uint64(goes_left(node, forest.subsets, end))
             swap = uint64(node.left ^ node.right) & left
-            goes_far, goes_near = _split(node, end, lefts, left, fan, visits, work)
-            account = column
-            if events is not None and len(fan.shared.nodes):
-                account = uint64(fan.shared.numbers[at])
+            account = uint64(fan.shared.numbers[at]) if is_shared else column
+            goes_far, goes_near = _split(
+                node, end, lefts, left, fan, visits, work.crossed[account], work
+            )
             at = uint64(node.right) ^ swap
             if not goes_far:
                 continue
 
             fork, near = work.forks[depth], children[TWO * depth + ONE]
             fork.is_near, fork.column, fork.threshold = True, column, node.threshold
-            fork.end = np.nan if fan.flips[column] else end
-            fork.jump, fork.player = fan.jumps[column], fan.players[column]
-            fork.account, work.is_used[account] = start_of(account, work), True
+            fork.account = account * LANES
+            work.ways[MOST_QUEUED, min(depth, MOST_TURNS)] = fork.account
             fork.far, fork.entries = uint64(node.left) ^ swap, entries
             fork.waiting, fork.turns, waiting = waiting, turns, depth
             if goes_near:
@@ -143,6 +162,7 @@ def _sweep_tree(
                 continue
 
         if not waiting:
+            take_steps(forest, fan, row, n_queued, work, events)
             return
         fork, far = work.forks[waiting], children[TWO * waiting]
         at, entries, fork.is_near = uint64(fork.far), uint64(fork.entries), False
@@ -169,15 +189,23 @@ def _set_clock(fan: Fan, row: uint64, column: uint64, work: Workspace) -> None:
     rates, origins = work.rates[column], work.origins[column]
     end = np.nan if fan.flips[column] else fan.rows[row, column]
     jump, n_extreme = int16(_START + _SPAN * fan.jumps[column]), 0
-    work.clocks[column] = row
+    work.clocks[column].row, work.clocks[column].end = row, end
     for i in range(m):
         move = end - starts[i]
-        rates[i] = float32(0) if np.isnan(move) else float32(_SPAN) / float32(move)
         origins[i] = jump if np.isnan(move) else int16(_START + _SPAN)
         n_extreme += _is_extreme(move)
-    untimed = work.progress[0].untimed
+    # A block's even lanes come before its odd ones, and ``narrow`` interleaves them.
+    for first in range(ZERO, m, LANES):
+        for k in range(LANES // TWO):
+            for odd in range(TWO):
+                move = end - starts[first + TWO * k + odd]
+                rate = float32(0) if np.isnan(move) else float32(_SPAN) / float32(move)
+                rates[first + odd * (LANES // TWO) + k] = rate
+    progress = work.progress[0]
     for i in range(m if n_extreme else ZERO):
-        untimed[i // LANES] |= uint64(_is_extreme(end - starts[i])) << i % LANES
+        untimed = uint64(_is_extreme(end - starts[i])) << i % LANES
+        progress.untimed[i // LANES] |= untimed
+        progress.doubtful[i // LANES] |= untimed
 
 
 @inline
@@ -193,11 +221,13 @@ def _split(
     left: uint64,
     fan: Fan,
     visits: Visits,
+    crossed: NDArray[uint64],
     work: Workspace,
 ) -> tuple[uint64, uint64]:
     """Fill in the children of the next fork; for each, nonzero if a path visits it.
 
-    A path that has no rough times visits every child that it possibly could.
+    The paths that visit both are added to ``crossed``. A path that has no rough times
+    visits every child that it possibly could.
     """
     column, child = uint64(node.column), TWO * visits.depth
     far, near = work.children[child], work.children[child + ONE]
@@ -218,6 +248,7 @@ def _split(
             entry = load(visits.entries.times, lane)
             to_far &= uint64(time + MARGIN > entry) | untimed
             store(near.times, lane, maximum(entry, time))
+            crossed[block] |= to_far & to_near
         else:
             store(near.times, lane, load(visits.entries.times, lane))
         far.paths[block], near.paths[block] = to_far, to_near

@@ -29,6 +29,7 @@ from .arrays import (
 from .buffers import MOST_BLOCKS, Fan, empty_workspace, in_lanes
 from .credits import EARLY, LATE
 from .linked import crossing_times, sweep_linked, walk_pairs_linked
+from .logistic import is_logistic, sweep_logistic
 from .pairs import Pairs, walk_pairs
 from .reading import Reading, Readings
 from .routing import BLOCK, add_leaves
@@ -175,6 +176,8 @@ class TreeEngine(Engine, Mergeable):
                 self._add_as_segments(fan, objective, own)
             elif objective.is_linear:
                 sweep(forest, fan, empty_workspace(forest, fan), own, None)
+            elif is_logistic(forest, fan, objective):
+                sweep_logistic(forest, fan, own, self._scores(starts))
             else:
                 sweep_linked(forest, fan, own, objective, self._scores(starts))
             if apart:

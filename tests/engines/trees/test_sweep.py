@@ -29,6 +29,7 @@ def assert_kernels_agree(monkeypatch):
             patch.setattr(engine, "has_lanes", lambda: False)
             patch.delattr(engine, "sweep")
             patch.delattr(engine, "sweep_linked")
+            patch.delattr(engine, "sweep_logistic")
             expected = attribute(model, rows, baselines, **settings)
         assert_close(swept, expected)
 

@@ -68,13 +68,16 @@ def compare(name, model, X, y):
         errors["shap, with a background"] = relative_error(
             background(judged), background(judged, len(train))
         )
-        of_probability = CIGExplainer(model, output="probability").fit(train)
-        calls["skcig, of the probability"] = partial(of_probability.transform, rows)
+    sizes = {"skcig": len(explainer.baselines_)}
+    if name.startswith("credit") and "forest" not in name:
+        other = CIGExplainer(model, output="probability").fit(train)
+        calls["skcig, of the probability"] = partial(other.transform, rows)
+        sizes["skcig, of the probability"] = len(other.baselines_)
     calls["skcig's fit"] = partial(CIGExplainer(model).fit, train)
     for contender, seconds in in_turns(calls).items():
-        note = f"{1e3 * seconds / len(rows):.2f} ms a row"
-        if contender == "skcig's fit":
-            note = f"{len(explainer.baselines_)} baselines"
+        note = "" if "fit" in contender else f"{1e3 * seconds / len(rows):.2f} ms a row"
+        if contender in sizes:
+            note += f", {sizes[contender]} baselines"
         workload = f"{name}, {len(rows)} rows"
         yield Result(workload, contender, seconds, errors.get(contender), note=note)
 

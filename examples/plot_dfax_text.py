@@ -69,7 +69,7 @@ print(table.set_axis([shorten(text, 35) for text in texts]).to_string())
 
 fig, axes = plt.subplots(2, 2, figsize=(8, 7), layout="constrained")
 for row, (name, explainer) in zip(axes, explainers.items()):
-    explanation = explainer.explain(test)
+    explanation = explainer.explain(test.to_numpy())  # so that rows are positions
     top = explanation.top(1, present=True)
     for ax, label in zip(row, model.classes_):
         words = top["feature"][explanation.targets[top["row"]] == label]

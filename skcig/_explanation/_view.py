@@ -91,11 +91,6 @@ class Viewable(BaseResult):
         )
 
     @property
-    def _index(self) -> pd.Index:
-        """Texts are numbered, whatever labels they had."""
-        return super()._index if self.documents is None else pd.RangeIndex(len(self))
-
-    @property
     def _row_shape(self) -> tuple[int, ...]:
         return self.shape if self._is_row else self.shape[1:]
 

@@ -75,3 +75,13 @@ def test_a_large_sparse_matrix_is_never_densified_whole():
     tracemalloc.stop()
     assert isinstance(values, sparse.csr_array)
     assert peak < 8500 * 6000 * 8 / 2
+
+
+def test_reasons_keep_the_labels_of_their_texts():
+    texts = pd.Series(["aa", "bb", "cc"], [2, 0, 1])
+    model = make_pipeline(text.CountVectorizer(), LogisticRegression()).fit(
+        texts, [0, 1, 1]
+    )
+    explanation = IGExplainer(model, baseline="zeros").fit(texts).explain(texts)
+    assert explanation.top(1).set_index("row")["feature"].to_dict() == texts.to_dict()
+    assert explanation.to_frame().index.equals(texts.index)

@@ -104,9 +104,8 @@ def same_cells(a: Table, b: Table) -> Mask:
     for x, y in zip(columns_of(a), columns_of(b)):
         if x.dtype.kind == y.dtype.kind == "f" and isinstance(x.dtype, np.dtype):
             rounding = 100 * np.finfo(x.dtype).eps
-            same = np.isclose(
-                x, y, rounding, rounding * x.abs().median(), equal_nan=True
-            )
+            usual = np.nan_to_num(x.abs().median(), posinf=0)
+            same = np.isclose(x, y, rounding, rounding * usual, equal_nan=True)
         else:
             x, y = x.to_numpy(object), y.to_numpy(object)
             same = (x == y) | (pd.isna(x) & pd.isna(y))

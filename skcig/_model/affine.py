@@ -8,7 +8,7 @@ from scipy import sparse
 
 from .._chunks import rows_per_chunk, slices
 from .._engines.links import Affine
-from .._inputs import Encoding, as_table, dense
+from .._inputs import Encoding, as_table, dense, take_rows
 from .._types import Array, Matrix, issparse
 from .anatomy import run_steps
 from .library import is_trusted
@@ -48,7 +48,9 @@ def probe_affine(steps: Sequence[Any], X: Any) -> Affine | None:
         if affine is None or not _leaves_nan_alone(apply, affine, p):
             return None
         for rows in slices(points.shape[0], rows_per_chunk(len(affine.offset))):
-            if not _agree(dense(apply(points[rows])), affine(points[rows])):
+            # In the dtypes of X itself, by which a step may pick its columns.
+            real = dense(as_table(run_steps(steps, take_rows(X, rows))))
+            if not _agree(np.asarray(real, np.float64), affine(points[rows])):
                 return None
     except Exception:  # an affine step takes any finite numbers
         return None

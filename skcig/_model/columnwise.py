@@ -15,7 +15,16 @@ from sklearn.feature_extraction import text
 from sklearn.feature_selection import SelectorMixin
 from sklearn.impute import MissingIndicator, SimpleImputer
 
-from .._inputs import Encoding, Schema, as_table, dense, spaced_rows, take_rows
+from .._inputs import (
+    Encoding,
+    Schema,
+    as_table,
+    columns_of,
+    dense,
+    is_numeric,
+    spaced_rows,
+    take_rows,
+)
 from .._inputs.mixing import hybrids, same_cells, separating_sets
 from .._types import Array, Indices, Mask, Table, issparse
 from .anatomy import run_steps
@@ -33,7 +42,10 @@ _ONE_TO_ONE = (
 
 
 # Codes are looked for on this many rows, and in this many columns one at a time.
-_N_ROWS, _MOST_ALONE = 32, 64
+_N_ROWS, _MOST_ALONE = 256, 64
+# The share of a code's values that are looked up, as a weekend's days are. A step that
+# is never called between two rows must look up most, or its column stays a number.
+_SOME_VALUES, _MOST_VALUES = 0.1, 0.5
 _MOST_CELLS = 2**24  # in the outputs that a guess compares
 
 # In the place of a term: a column is the term that its source was, or is none.
@@ -127,7 +139,9 @@ def guess_lineage(step: Any, X: Any, output: Any) -> Lineage | None:
         return None
     # An output that never changed fits any column. It goes by its name or position.
     owners = np.argmax(fits * (1 + _likeness(table, output)), axis=0)
-    is_code = takes_as_codes(partial(run_steps, [step]), X)[owners]
+    is_code = takes_as_codes(partial(run_steps, [step]), X, least_share=_MOST_VALUES)[
+        owners
+    ]
     kinds = declared_kinds(step, X)[owners]
     return Lineage(
         owners, np.where(is_code & (kinds == Kind.VALUE), Kind.CATEGORY, kinds)
@@ -135,13 +149,17 @@ def guess_lineage(step: Any, X: Any, output: Any) -> Lineage | None:
 
 
 def takes_as_codes(
-    function: Callable[[Any], Any], X: Any, known: Mask | np.bool_ = np.False_
+    function: Callable[[Any], Any],
+    X: Any,
+    known: Mask | np.bool_ = np.False_,
+    *,
+    least_share: float = _SOME_VALUES,
 ) -> Mask:
     """The columns of whole numbers in which a function knows no value in between.
 
-    It then fails on such a value, gives one answer for all that it does not know, or
-    tells even 1.0 from 1, as a hash of the text does. A threshold differs: there the
-    answer stays as it was on one side. Columns ``known`` to be discrete are not tried.
+    It then fails on such a value, tells even 1.0 from 1, as a hash of the text does, or
+    looks up at least a share of the values: its answer for one is unlike those on both
+    sides. Columns ``known`` to be discrete are not tried.
     """
     table = as_table(X)
     found = np.zeros(prod(table.shape[1:]), dtype=bool)
@@ -161,13 +179,22 @@ def takes_as_codes(
             output = dense(as_table(function(encoding.decode(moved, stay))))
         return output[:, None] if output.ndim == 1 else output
 
+    def looks_up(columns: Indices) -> bool:
+        floats = answer(columns, 0.0)
+        if floats.shape != own.shape or not same_cells(floats, own).all():
+            return True
+        rows = _stands_apart(own, answer(columns, 0.01), answer(columns, -0.02))
+        if len(columns) > 1:
+            return len(columns) <= _MOST_ALONE or bool(rows.any())
+        cells = pd.Series(points[:, columns[0]])
+        n_found, n_values = cells[rows].nunique(), cells.nunique()
+        if n_found == 1:  # the flag `amount != 0` makes no code of an amount
+            n_values = cells.max() - cells.min() + 1
+        return n_found > 0 and n_found >= least_share * n_values
+
     def search(columns: Indices) -> None:
         try:
-            above, below = answer(columns, 0.01), answer(columns, -0.02)
-            jumps = same_cells(above, below) & ~same_cells(above, own)
-            is_found = len(columns) > 1 or jumps.any(axis=1).mean() > 0.5
-            is_found &= len(columns) <= _MOST_ALONE or bool(jumps.any())
-            is_found = is_found or not same_cells(answer(columns, 0.0), own).all()
+            is_found = looks_up(columns)
         except Exception:
             is_found = _fails(answer, columns, 0.01)  # below 0 may be out of bounds
         if is_found and len(columns) > 1:
@@ -181,6 +208,18 @@ def takes_as_codes(
         own = answer(nothing, 0.0)
         search(np.flatnonzero(is_open))
     return found
+
+
+def _stands_apart(own: Table, above: Table, below: Table) -> Mask:
+    """The rows whose answer is far from two on either side, which are alike."""
+    are_alike = same_cells(above, below)
+    for j, (x, a, b) in enumerate(zip(*map(columns_of, (own, above, below)))):
+        if all(is_numeric(cells.dtype) for cells in (x, a, b)):
+            x, a, b = (cells.to_numpy(float) for cells in (x, a, b))
+            with np.errstate(invalid="ignore"):
+                are_alike[:, j] |= 5 * abs(a - b) < np.minimum(abs(a - x), abs(b - x))
+    are_far = ~same_cells(above, own) & ~same_cells(below, own)
+    return np.asarray((are_alike & are_far).any(axis=1))
 
 
 def _fails(function: Callable[..., Any], *arguments: Any) -> bool:

@@ -11,6 +11,7 @@ from sklearn.compose import TransformedTargetRegressor
 from sklearn.ensemble import VotingClassifier, VotingRegressor
 from sklearn.feature_extraction import DictVectorizer, FeatureHasher
 from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.feature_selection import RFE
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.pipeline import Pipeline, make_pipeline
@@ -55,6 +56,8 @@ class Anatomy:
                     (len(steps) + n, w) for n, w in inner.threshold_wrappers
                 ),
             )
+        if is_plain(model, RFE) and hasattr(model, "estimator_"):  # it picks, and asks
+            return cls.of(Pipeline([("rfe", model), ("estimator", model.estimator_)]))
         if is_plain(model, TransformedTargetRegressor):
             inner = cls.of(model.regressor_)
             transforms = (*inner.target_transforms, model.transformer_)

@@ -19,10 +19,16 @@ from ._inputs import Schema, check_sample_weight, is_documents, sample_rows
 from ._inputs.labels import check_paired
 from ._migrations import upgraded
 from ._model.changes import Change, stale_error, watch
-from ._model.checks import check_dense_form, check_missing_values, check_repeatable
+from ._model.checks import (
+    check_dense_form,
+    check_missing_values,
+    check_repeatable,
+    warn_of_other_codes,
+)
 from ._model.features import Features, Rows, as_rows
 from ._model.fitted import Calling, FittedModel
 from ._model.fitting import fitted_model, is_fitted
+from ._model.gaps import Gaps
 from ._model.library import library_of, refusing_text_networks
 from ._storage import FORMAT, check_format, pack, unpack
 from ._types import Array, Mask, Matrix, Table, issparse
@@ -119,6 +125,10 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
     def _term_names(self) -> Any:
         """The names of the attributions, if these are not by column of the table."""
         return None
+
+    def _gaps_in(self, table: Table) -> Gaps:
+        """The numbers in a table that the model reads as missing."""
+        raise NotImplementedError
 
     def _column_names(self) -> NDArray[np.object_]:
         if not self._features.n_text_steps:
@@ -234,8 +244,9 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
 
     def _held_to(self, rows: Rows, X: Any) -> Rows:
         """The rows, if the model answers for them as it does for the user's own."""
-        if self.estimator_ is not None:
+        if self.estimator_ is not None and self._schema.is_frame:
             check_missing_values(self._model, X, rows.table)
+            warn_of_other_codes(self._model, rows.table)
         return rows
 
     def _check_sparse(self, X: Any) -> None:

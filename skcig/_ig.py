@@ -39,8 +39,8 @@ class IGExplainer(WordExplainer):
         - "auto": "mask" for a model of words, and "mean" for any other model;
         - "mask": each text with the mask token in place of all but its special tokens;
         - "zeros": a row of zeros, or the empty document;
-        - "mean": each column's mean, or a discrete column's commonest level. A number
-          that the model reads as missing, such as -999, is left out;
+        - "mean": each column's mean, a time's median, or a discrete column's commonest
+          level. A number that the model reads as missing, such as -999, is left out;
         - "data": every row given to ``fit``, which is Expected Gradients;
         - "blur": each image's own blurred copy. Any other input starts from its mean;
         - "neutral_mean": the mean of the neutral reference, itself seldom neutral;

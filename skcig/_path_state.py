@@ -22,6 +22,7 @@ from ._explanation._references import Tags, tags_of
 from ._inputs import declared_categorical, digest_of
 from ._model.fitted import Calling
 from ._model.fitting import is_fitted
+from ._model.gaps import Gaps
 from ._parameters import (
     check_choice,
     check_columns,
@@ -199,6 +200,9 @@ class PathState(BaseExplainer):
     def _categories(self) -> list[str]:
         """The columns whose values are levels, even if they are numbers."""
         return list(self._schema.names[self._route.discrete])
+
+    def _gaps_in(self, table: Table) -> Gaps:
+        return self._route.gaps(table)
 
     def _term_names(self) -> Any:
         return self._terms.names.copy() if self._terms else None

@@ -17,6 +17,7 @@ from .._inputs import (
     take_columns,
     take_rows,
 )
+from .._model.gaps import with_nan
 from .._types import Array, Indices, Mask, Table, issparse
 from .choosing import is_flat
 from .neutral import Population
@@ -43,34 +44,40 @@ def zero_row(schema: Schema, sample: Table, fixed: Mask) -> Table:
 def mean_row(route: Route, table: Table, weights: Array, discrete: Mask) -> Table:
     """The weighted mean of each column, or the commonest level of a discrete one.
 
-    It leaves out what the model reads as missing.
+    It leaves out what the model reads as missing. Times take their median, which is
+    one that the model knows, such as a whole day.
     """
-    schema, sentinels = route.model.schema, route.sentinels(table)
+    schema = route.model.schema
     if issparse(table):
         row = weights @ table / weights.sum()
-        for j in np.flatnonzero(discrete | np.isnan(row) | ~np.isnan(sentinels)):
+        for j in np.flatnonzero(discrete | np.isnan(row)):
             column = dense(table[:, [j]])
             row[j] = (
                 _commonest(pd.Series(column[:, 0]), weights)
                 if discrete[j]
-                else _means(column, weights, sentinels[[j]])[0]
+                else _means(column, weights)[0]
             )
         return schema.conform(row[None])
     row = np.empty(table.shape[1], dtype=object if discrete.any() else np.float64)
-    for columns, values in numeric_blocks(table, np.flatnonzero(~discrete)):
-        row[columns] = _means(values, weights, sentinels[columns])
+    numbers = with_nan(table, route.gaps(table))
+    for columns, values in numeric_blocks(numbers, np.flatnonzero(~discrete)):
+        row[columns] = _means(values, weights)
     levels = columns_of(take_columns(table, np.flatnonzero(discrete)))
     for j, column in zip(np.flatnonzero(discrete), levels):
-        row[j] = _commonest(column, weights)
+        is_time = column.dtype.kind in "mM" and not route.categories[j]
+        row[j] = (_median if is_time else _commonest)(column, weights)
     return schema.align(row[None])[0]
 
 
-def _means(values: Array, weights: Array, sentinels: Array) -> Array:
-    """A column with no known value gets its sentinel, or else NaN."""
-    is_known = ~np.isnan(values) & (values != sentinels)
-    total = weights @ is_known
-    sums = weights @ np.where(is_known, values, 0)
-    return np.divide(sums, total, out=sentinels.copy(), where=total > 0)
+def _means(values: Array, weights: Array) -> Array:
+    total = weights @ ~np.isnan(values)
+    return weights @ np.nan_to_num(values) / np.where(total > 0, total, np.nan)
+
+
+def _median(column: pd.Series, weights: Array) -> Any:
+    order = column.reset_index(drop=True).sort_values().index  # with NaT last
+    held = np.cumsum((weights * column.notna().to_numpy())[order])
+    return column.iloc[order[np.searchsorted(held, held[-1] / 2)]]
 
 
 def _commonest(column: pd.Series, weights: Array) -> Any:

@@ -16,8 +16,8 @@ from .._engines.objective import Objective
 from .._engines.paths import Estimate, Layout, Paths
 from .._inputs import dense, take_rows
 from .._inputs.mixing import stack_rows
-from .._inputs.rows import extreme_rows
 from .._model.fitted import FittedModel
+from .._model.gaps import Gaps, find_gaps
 from .._model.library import registered
 from .._model.outputs import as_scores
 from .._model.readouts import Readout
@@ -158,14 +158,9 @@ class Route:
         """The input columns that have no value between two observed ones."""
         return self.settings.categorical | self.categories
 
-    def sentinels(self, table: Table) -> Array:
-        """For each input column, the number that the model reads as missing, or NaN."""
-        model, found = self.model, np.full(self.layout.n_features, np.nan)
-        # A rare one is found only in the rows that hold it, and it is an extreme.
-        extremes = take_rows(table, extreme_rows(table))
-        with model.running(stack_rows(model.schema, model.sample, extremes)) as inputs:
-            found[model.columns] = self.part.space.sentinels(inputs.first)
-        return found
+    def gaps(self, table: Table) -> Gaps:
+        """The numbers in a table that the model reads as missing."""
+        return find_gaps(self.model, table, self.part.space.sentinels)
 
     @property
     def chunk_size(self) -> int:

@@ -23,6 +23,7 @@ from .._inputs.labels import by_name, check_paired
 from .._masking import Masking, Response, update_background
 from .._model.fitted import Calling, FittedModel
 from .._model.fitting import is_fitted
+from .._model.gaps import Gaps, find_gaps, with_nan
 from .._parameters import check_choice, check_jobs, check_number
 from .._storage import pack
 from .._types import Array, Indices, Table
@@ -320,17 +321,17 @@ class DFAXExplainer(BaseExplainer):
         self._column_names()  # refuses a term that has several columns
         setting = self.categorical_features
         discrete = declared_categorical(self._schema, table, setting)
-        encoded = np.zeros(table.shape[1], dtype=bool)
+        encoded, gaps = np.zeros(table.shape[1], dtype=bool), {}
         if self.estimator_ is not None:
             self._fit_model(X, y, table, weights, Calling())
             if outputs := self._model.output_classes:
                 output, _ = split_target(self.target, len(outputs))
                 self._fit_model(X, y, table, weights, Calling(output=output))
-            encoded = self._model.encoded()
+            encoded, gaps = self._model.encoded(), find_gaps(self._model, table)
             if isinstance(setting, str) and setting == "from_dtype":
                 discrete |= encoded
         self._forget_identifiers(encoded)
-        self._tables = Tables({})
+        self._tables = Tables({}, gaps=gaps)
         classes = getattr(self, "classes_", np.empty(0))
         self._profile = Profile.empty(classes, discrete, table)
         return table, weights
@@ -352,6 +353,7 @@ class DFAXExplainer(BaseExplainer):
             else Sinne(self.n_estimators, self.max_samples, self.random_state)
         )
         model, earlier, mean, output = self._callable, self._profile, None, None
+        known = with_nan(table, gaps := self._tables.gaps)
         if self._is_regression(table, y):
             if model is None:
                 values = check_predictions(y, len(weights)).astype(np.float64)
@@ -359,19 +361,19 @@ class DFAXExplainer(BaseExplainer):
                 output = model.output_index(self.target)
                 values = model.values(table, output, self.n_jobs)
             mean = mean_prediction(values, weights)
-            profile = earlier.of_regressor(kernel, table, values - mean, weights)
+            profile = earlier.of_regressor(kernel, known, values - mean, weights)
         else:
             if model is None:
                 warn_of_whole_floats(labels := check_predictions(y, len(weights)))
             else:
                 labels = model.labels(table, self.n_jobs)
-            profile = earlier.add(kernel, table, labels, weights)
+            profile = earlier.add(kernel, known, labels, weights)
         rows, seen = self._tables.background, earlier.density.counts.sum()
         if model is not None and (mean is not None or model.has_probabilities):
             rows = update_background(model.features.schema, rows, seen, table, weights)
         if mean is None:
             self.classes_ = profile.classes
-        self._tables = Tables(profile.to_state(), rows, mean=mean, output=output)
+        self._tables = Tables(profile.to_state(), rows, False, mean, output, gaps)
         self._profile = profile
         self.__dict__.pop("feature_importances_", None)  # a batch may have changed it
         self.bandwidth_ = profile.bandwidths
@@ -413,13 +415,16 @@ class DFAXExplainer(BaseExplainer):
         scores = np.empty(table.shape)
         for rows, chunk in map_chunks(
             partial(self._profile.scores, relative=self.contrast == "relative"),
-            *(table, targets, rivals),
+            *(with_nan(table, self._tables.gaps), targets, rivals),
             size=self._profile.chunk_size(table),
             n_jobs=self.n_jobs,
             verbose=self.verbose,
         ):
             scores[rows] = chunk
         return scores
+
+    def _gaps_in(self, table: Table) -> Gaps:
+        return self._tables.gaps
 
     def _densities(self, feature: Any, target: Any) -> pd.DataFrame:
         """The kernel means across a feature: columns value, target and others."""

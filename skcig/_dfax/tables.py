@@ -1,11 +1,12 @@
 """What DFAX learns, in the form in which it is stored."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
 
 from .._inputs import columns_of, take_columns
+from .._model.gaps import Gaps
 from .._storage import FEW_LEVELS, record
 from .._types import Table
 
@@ -25,6 +26,8 @@ class Tables:
     mean: float | None = None
     #: The one that was tabulated, of a regressor with several outputs.
     output: int | None = None
+    #: The numbers that the model reads as missing, which the tables hold as NaN.
+    gaps: Gaps = field(default_factory=dict)
 
     def to_store(self, check_rows: Table) -> "Tables":
         """The same tables without ids or free text, but for those of the check rows."""

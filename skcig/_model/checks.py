@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from .._chunks import rows_per_chunk, slices
-from .._inputs import take_rows
+from .._inputs import dtypes_of, take_rows
 from .._inputs.dtypes import held_dtypes
 from .._types import Sparse, Table
+from .._warnings import warn
 from .changes import differ
 from .fitted import FittedModel
 
@@ -78,6 +79,22 @@ def check_missing_values(model: FittedModel, X: Any, table: pd.DataFrame) -> Non
                 f"kind of missing value in {names}. Fit the explainer on rows that "
                 "have it, and no other in that column."
             )
+
+
+def warn_of_other_codes(model: FittedModel, table: pd.DataFrame) -> None:
+    """A model that reads a category's codes takes a level for another if those move."""
+    features, moved = model.features, []
+    for j in features.with_category_dtype(np.ones(table.shape[1], dtype=bool)):
+        own, now = (dtypes_of(rows)[j].categories for rows in (features.sample, table))
+        places = own.get_indexer(now)
+        is_moved = ((places >= 0) & (places != np.arange(len(now)))).any()
+        moved += [j] * bool(is_moved and j not in features.unlisted)
+    if moved := [j for j in moved if j in model.read_by_codes]:
+        warn(
+            f"The model reads the codes of {model.schema.names[moved].tolist()}, whose "
+            "levels have other codes than in fit, and so in the baselines. Give both "
+            "the dtype on which the model was trained."
+        )
 
 
 def _is_held_as_in_fit(model: FittedModel, X: Any, table: pd.DataFrame) -> bool:

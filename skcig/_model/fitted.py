@@ -398,6 +398,11 @@ class FittedModel:
         # If it refuses floats it refuses a null, which so does no harm in silence.
         return bool(self._minded(whole, lambda c: c.astype(float), if_refused=False))
 
+    @cached_property
+    def read_by_codes(self) -> list[int]:
+        every = np.ones(self.sample.shape[1], dtype=bool)
+        return self.reading_codes(self.features.with_category_dtype(every))
+
     def reading_codes(self, columns: Sequence[int]) -> list[int]:
         """Those of some categories whose codes it reads, so that all levels count."""
 

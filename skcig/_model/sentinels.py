@@ -66,9 +66,10 @@ def _traced(X: Any, Z: Any, sentinels: Array) -> Array:
         is_copy = np.isclose(inputs[~gap].T, column[~gap], 1e-6, 0).all(axis=1)
         for j in np.flatnonzero(is_copy):
             replaced = np.unique(inputs[gap & ~np.isnan(inputs[:, j]), j])
-            found[j] = np.fmin(
-                found[j], replaced[0] if len(replaced) == 1 else sentinel
-            )
+            kept = inputs[~gap, j]
+            are_outside = (replaced < kept.min()) | (replaced > kept.max())
+            is_coded = len(replaced) == 1 or (len(replaced) and are_outside.all())
+            found[j] = np.fmin(found[j], replaced[0] if is_coded else sentinel)
     return found
 
 

@@ -25,7 +25,7 @@ _MOSTLY = 0.85
 def effect(explanation: Explanation, j: int, *, is_category: bool) -> Section:
     """A curve for a feature with many numbers, or else a bar for each of its values."""
     cells, values = _cells.column(explanation.data, j), explanation.values[:, j]
-    is_number = _trend.is_number(cells) and not is_category
+    is_number = cells.dtype.kind == "M" or (_trend.is_number(cells) and not is_category)
     if is_number and cells.nunique() > _MAX_LEVELS // 2:
         return _curve(cells, values, j)
     return _levels(cells, values)
@@ -144,7 +144,7 @@ def _finish(ax: Axes, x: pd.Series, label: str) -> None:
     _canvas.group_thousands(ax.yaxis)
     ax.locator_params(axis="y", nbins=5)
     if x.dtype.kind == "M":
-        ticks = dates.AutoDateLocator(minticks=3, maxticks=6)
+        ticks = dates.AutoDateLocator(minticks=2, maxticks=6)
         ax.xaxis.set_major_locator(ticks)
         ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ticks))
     elif _trend.is_number(x):

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from functools import cached_property
 from html import escape
 from os import PathLike
 from typing import Any
@@ -17,6 +18,7 @@ from .._explanation._mixed import MixedTable
 from .._explanation.explanation import Explanation
 from .._inputs import dense, take_rows
 from .._inputs.classes import is_predicted
+from .._model.gaps import with_nan
 from .._types import Table
 from .._warnings import warn
 from . import effects, inputs, page, sections
@@ -244,4 +246,14 @@ class Report:
             # Chosen once, so that all the sections agree.
             self._terms = self._terms or inputs.pooled_terms(whole)
             whole = inputs.with_terms_in_words(_grouping.group(whole, self._terms))
-        return whole._map(dense, ("values", "data", "std_errors"))
+        whole = whole._map(dense, ("values", "data", "std_errors"))
+        names = enumerate(whole.feature_names)
+        gaps = {j: self._gaps[name] for j, name in names if name in self._gaps}
+        return whole._with(data=with_nan(whole.data, gaps))
+
+    @cached_property
+    def _gaps(self) -> dict[str, list[float]]:
+        """By feature, the numbers that the model reads as missing."""
+        explainer = self._explainer
+        gaps = explainer._gaps_in(explainer._align(self._sample).table)
+        return {explainer._schema.names[j]: values for j, values in gaps.items()}

@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.compose import make_column_transformer
+from sklearn.feature_selection import RFE
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier
@@ -15,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 from xgboost import XGBRegressor
 
-from skcig import CIGExplainer, DFAXExplainer, IGExplainer, explain
+from skcig import CIGExplainer, DFAXExplainer, IGExplainer, Report, explain
 
 rng, N = np.random.default_rng(0), 2000
 X = pd.DataFrame({"income": rng.lognormal(3, 0.5, N), "age": rng.integers(20, 70, N)})
@@ -130,3 +131,84 @@ def test_a_new_threshold_is_noticed_across_a_pickle(is_changed_first):
         loaded = pickle.loads(pickle.dumps(explainer))
     with pytest.raises(ValueError, match="stale"):
         loaded.transform(X)
+
+
+def test_two_sentinels_in_a_column_are_both_left_out():
+    rows = X.assign(age=X["age"].mask(X.index % 9 == 0, -999).mask(X.index == 4, -998))
+    step = FunctionTransformer(lambda X: X.replace([-999, -998], np.nan))
+    model = make_pipeline(step, SimpleImputer(), LinearRegression()).fit(rows, X["age"])
+    mean = rows["age"][rows["age"] > 0].mean()
+    assert_allclose(IGExplainer(model).fit(rows).baselines_["age"], mean)
+
+
+def test_densities_and_reports_take_a_sentinel_as_they_take_nan():
+    is_gap, found = X.index % 4 == 0, []
+    for marker in (np.nan, -999):
+        rows = X.assign(age=X["age"].mask(is_gap, marker))[:400]
+        imputer = SimpleImputer(missing_values=marker, add_indicator=True)
+        y = np.where(is_gap, 200, X["age"])[:400]
+        model = make_pipeline(imputer, LinearRegression()).fit(rows, y)
+        dfax = pickle.loads(pickle.dumps(DFAXExplainer(model).fit(rows)))
+        found.append(dfax.transform(rows))
+        page = Report(IGExplainer(model).fit(rows), rows)._repr_html_()
+        assert "A missing value gets +1" in page
+    assert_allclose(*found)
+
+
+@pytest.mark.parametrize(
+    "rate",
+    [
+        lambda day: day.isin([5, 6]),
+        lambda day: day.replace({0: 0.5, 1: 3.0, 2: 7.0, 5: 1.0, 6: 1.0}),
+        lambda day: day.map({5: 1.0, 6: 1.0}).fillna(0),
+    ],
+)
+def test_a_code_that_a_mixing_step_looks_up_flips(rate):
+    rows = X[["income"]].assign(day=X["age"] % 7)
+    y = rows["income"] * rate(rows["day"].astype(float))
+    model = behind(
+        lambda X: X.assign(income=X["income"] * rate(X["day"] * 1.0)), rows, y
+    )
+    saturday, sunday = {"income": 20.0, "day": 5}, {"income": 80.0, "day": 6}
+    change = IGExplainer(model).fit(rows).explain_change(saturday, sunday)
+    assert_allclose(change.values, [60, 0], atol=1e-6)
+
+
+def test_a_flag_for_zero_makes_no_code_of_an_amount():
+    rows = X.assign(age=X["age"].where(X.index % 4 == 0, 0))
+    model = behind(lambda X: X.assign(has=X["age"] != 0), rows, rows["age"])
+    assert_allclose(IGExplainer(model).fit(rows).baselines_["age"], rows["age"].mean())
+
+
+def test_a_step_may_pick_its_columns_by_dtype_and_mix_them():
+    def step(X):
+        return X.select_dtypes("float").assign(n=X.select_dtypes("int").sum(axis=1))
+
+    rows = X.assign(children=X["age"] % 3)
+    model = behind(step, rows, rows.sum(axis=1))
+    values = IGExplainer(model, baseline=rows[:1]).fit(rows).transform(rows[:4])
+    assert_allclose(values, rows[:4] - rows.iloc[0], atol=1e-6)
+
+
+def test_times_start_from_their_median():
+    start = pd.Timestamp("2020")
+    rows = pd.DataFrame({"opened": start + pd.to_timedelta(np.arange(101), "D")})
+    model = behind(lambda X: (X - start) / pd.Timedelta("1D"), rows, np.arange(101))
+    explainer = IGExplainer(model).fit(rows)
+    assert_allclose(explainer.transform(rows)[:, 0], np.arange(101) - 50, atol=1e-9)
+    assert "Later values" in Report(explainer, rows)._repr_html_()
+
+
+def test_levels_under_other_codes_are_noticed():
+    rows = pd.DataFrame({"region": pd.Categorical(list("NSWS"))})
+    model = behind(lambda X: X["region"].cat.codes.to_frame(), rows, [0, 1, 2, 1])
+    explainer = IGExplainer(model).fit(rows)
+    with pytest.warns(UserWarning, match=r"codes of \['region'\]"):
+        explainer.explain(rows["region"].cat.set_categories(list("WSN")).to_frame())
+
+
+def test_the_model_inside_a_feature_elimination_is_read():
+    model = RFE(LinearRegression(), n_features_to_select=1).fit(X, 2 * X["age"])
+    explainer = IGExplainer(model).fit(X)
+    assert explainer.engine_ == "linear"
+    assert_allclose(explainer.transform(X), (X - X.mean()) * [0, 2], atol=1e-9)

@@ -186,6 +186,13 @@ def _settle(
         n += uint64(is_close) & uint64(far.paths[block] & bit != 0)
     if n == 1:  # the one by which it leaves
         return ZERO, ONE, True
+    if n == 2:  # most often a tie of two players, which needs none of the loops below
+        a, b = forks[bounds[0].fork], forks[bounds[1].fork]
+        are_two = fan.players[a.column] != fan.players[b.column]
+        time = _time(a.column, a.threshold, fan, i, work)
+        if are_two & (time == _time(b.column, b.threshold, fan, i, work)):
+            n_near = uint64(a.is_near) + uint64(b.is_near)
+            return n_near, TWO - n_near, bool(n_near == 0)
 
     entry, exit = START, END
     for k in range(n):

@@ -46,13 +46,14 @@ class Layout:
 
     def take(self, columns: Indices) -> "Layout":
         """The layout of some of the columns, which may repeat."""
-        chosen = list(enumerate(columns.tolist())) if self.levels else []
+        chosen = list(enumerate(columns.tolist())) if self.levels or self.mixed else []
+        mixed = set(self.mixed)
         return Layout(
             self.owners[columns],
             self.n_features,
             self.flips[columns],
             {k: self.levels[j] for k, j in chosen if j in self.levels},
-            tuple(np.flatnonzero(np.isin(columns, self.mixed)).tolist()),
+            tuple(k for k, j in chosen if j in mixed),
             None if self.sentinels is None else self.sentinels[columns],
         )
 
@@ -201,7 +202,9 @@ class Segments:
         return self.layout.moves(self.starts, self.ends)
 
     def take(self, chosen: Indices) -> "Segments":
-        """Some of the segments, with only the points that they need."""
+        """Some of the segments, in order, with only the points that they need."""
+        if len(chosen) == len(self.first):
+            return self
         first = self.first[chosen]
         needed = np.zeros(len(self.points), dtype=bool)
         needed[first] = needed[first + 1] = True

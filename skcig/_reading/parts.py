@@ -179,7 +179,7 @@ class Part:
             return self.engine
         if not any(block.steps for block in self.space.blocks):  # each is the input
             whole = Member(self.engine, self.space.lineage.owners, self.n_scores)
-            return compose.beside([whole], len(encoding.schema.names))
+            return compose.on_columns(whole, len(encoding.schema.names))
 
         def transform(points: Array, layout: Layout, *_: Any) -> tuple[Array, Levels]:
             X = Encoding(encoding.schema, layout.levels).decode(points, layout.flips)

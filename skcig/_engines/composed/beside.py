@@ -250,5 +250,5 @@ def _paths_of(member: Member, paths: Paths, objective: Objective) -> Paths:
 
 
 def _segments_of(member: Member, segments: Segments) -> Segments:
-    points = segments.points.take(member.columns, axis=1)
+    points = member.select(segments.points)
     return replace(segments, points=points, layout=segments.layout.take(member.columns))

@@ -72,6 +72,23 @@ def beside(members: Sequence[Member], p: int) -> Engine:
     return BesideEngine(tuple(members), fused and linked(fused, link))
 
 
+def on_columns(member: Member, p: int) -> Engine:
+    """A member's engine, on whole points of p columns.
+
+    Where it is composed, its first members pick their own. A chain of many models would
+    otherwise copy all of its columns several times at each of them.
+    """
+    engine, columns = member.engine, member.columns
+    if isinstance(engine, BesideEngine):
+        return beside(
+            [replace(m, columns=columns[m.columns]) for m in engine.members], p
+        )
+    if not isinstance(engine, ChainEngine):
+        return beside([member], p)
+    first = on_columns(Member(engine.first, columns, len(engine.joint.sources)), p)
+    return replace(engine, first=first, joint=engine.joint.on_columns(columns, p))
+
+
 def _fused(members: Sequence[Member], p: int) -> ChainEngine | None:
     """Chains side by side as one: all their first stages, and then all the rest."""
     chains = [
@@ -87,19 +104,17 @@ def _fused(members: Sequence[Member], p: int) -> ChainEngine | None:
     second = beside(seconds, sum(widths))
     if isinstance(second, BesideEngine) and not second.fused:
         return None
-    firsts, sources, mixes = [], [], np.zeros(p, dtype=bool)
+    firsts, joints = [], []
     for chain, member, width in zip(chains, members, widths):
-        own = chain.joint.sources
         firsts.append(Member(chain.first, member.columns, width))
-        sources.append(np.where(own == MIXED, MIXED, member.columns[own]))
-        mixes[member.columns[chain.joint.mixes]] = True
+        joints.append(chain.joint.on_columns(member.columns, p))
     joint = Joint(
-        np.concatenate(sources),
-        np.concatenate([chain.joint.flips for chain in chains]),
-        np.concatenate([chain.joint.sentinels for chain in chains]),
-        np.concatenate([chain.joint.spreads for chain in chains]),
-        mixes,
-        reduce(or_, (chain.joint.cuts for chain in chains)),
+        np.concatenate([own.sources for own in joints]),
+        np.concatenate([own.flips for own in joints]),
+        np.concatenate([own.sentinels for own in joints]),
+        np.concatenate([own.spreads for own in joints]),
+        reduce(or_, (own.mixes for own in joints)),
+        reduce(or_, (own.cuts for own in joints)),
     )
     return ChainEngine(BesideEngine(tuple(firsts)), joint, second)
 

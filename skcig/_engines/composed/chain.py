@@ -35,6 +35,13 @@ class Joint:
     #: What the stage does to a straight path.
     cuts: Cuts
 
+    def on_columns(self, columns: Indices, p: int) -> "Joint":
+        """The same, if the stage's inputs are these columns of p."""
+        sources = np.where(self.sources == MIXED, MIXED, columns[self.sources])
+        return replace(
+            self, sources=sources, mixes=np.isin(range(p), columns[self.mixes])
+        )
+
     def layout(self, before: Layout, levels: Levels) -> Layout:
         """A column keeps its source's owner, and a mixed one is its own."""
         is_mixed = self.sources == MIXED
@@ -43,7 +50,9 @@ class Joint:
             np.where(is_mixed, fresh, before.owners[self.sources]), return_inverse=True
         )
         flips = self.flips | (~is_mixed & before.flips[self.sources])
-        mixed = np.flatnonzero(is_mixed | np.isin(self.sources, before.mixed))
+        was_mixed = np.zeros(len(before.owners), dtype=bool)
+        was_mixed[list(before.mixed)] = True
+        mixed = np.flatnonzero(is_mixed | was_mixed[self.sources])
         sentinels = None if np.isnan(self.sentinels).all() else self.sentinels
         return Layout(
             owners, len(features), flips, levels, tuple(mixed.tolist()), sentinels

@@ -39,6 +39,7 @@ _MOST_GROWTH = 32  # in a path's number of segments
 _NARROW = 2.0**-17  # half of a segment around a crossing, whose time is rounded
 _FEW_CROSSINGS = 8  # for each step
 _CELLS = 2**18  # in the first knots of the paths that are worked on together
+_SLOPE_CELLS = 2**17  # in the segments of one call, which each stage holds a copy of
 _INHERITED = "tolerance rounding is_sampled takes_steps may_bend is_opaque"
 
 
@@ -120,27 +121,45 @@ def by_segments(engine: Engine, batch: PathBatch, effort: float) -> Array:
     # Each baseline has its own random numbers, whatever rows are explained with it.
     keys = derive(derive(np.zeros(1, np.uint64), paths.seed), np.arange(m))
     values = np.empty((len(batch.row), paths.layout.n_features))
-    is_coupled = Cuts.COUPLING in cuts
-    n_knots = n_steps[batch.baseline].mean() * (1 + is_coupled * 4 * _FEW_CROSSINGS) + 3
-    for pairs in slices(len(batch.row), int(_CELLS / (max(p, 16) * n_knots))):
+
+    def crossings_of(some: PathBatch) -> tuple[Indices, Array]:
+        if Cuts.COUPLING not in cuts:
+            return np.empty(0, np.intp), np.empty(0)
+        whole = Segments.between(dense(some.starts), dense(some.ends), paths.layout)
+        steps = n_steps[some.baseline]
+        return _crossings_that_matter(engine, whole, steps, some.objective)
+
+    few = batch.take(slice(None, None, -(-len(values) // 16)))
+    n_knots = n_steps[batch.baseline].mean() + 3
+    n_knots += 2 * len(crossings_of(few)[0]) / len(few.row)
+    for pairs in slices(len(values), int(_CELLS / (max(p, 16) * n_knots))):
         some = batch.take(pairs)
-        starts, ends, baseline = dense(some.starts), dense(some.ends), some.baseline
-        lines = Lines.between(starts, ends, paths.layout)
-        objective, steps, own_keys = some.objective, n_steps[baseline], keys[baseline]
-        crossings = np.empty(0, np.intp), np.empty(0)
-        if is_coupled:
-            whole = Segments.between(starts, ends, paths.layout)
-            crossings = _crossings_that_matter(engine, whole, steps, objective)
-        knots, at = _first_knots(lines, steps, own_keys, bool(cuts), *crossings)
+        lines = Lines.between(dense(some.starts), dense(some.ends), paths.layout)
+        objective, baseline = some.objective, some.baseline
+        steps, own_keys = n_steps[baseline], keys[baseline]
+        knots, at = _first_knots(
+            lines, steps, own_keys, bool(cuts), *crossings_of(some)
+        )
         if cuts:
             knots = _refined(
                 knots, at, lines, steps, slack[baseline], engine, objective
             )
-        segments, path = _segments(knots, lines, own_keys)
-        credits = engine.slopes(segments, objective.take(path)) * segments.moves
-        credits = np.add.reduceat(credits, np.searchsorted(path, range(len(ends))))
+        credits = _credits(engine, objective, *_segments(knots, lines, own_keys))
         values[pairs] = paths.layout.fold(credits * some.weights[:, None])
     return values
+
+
+def _credits(
+    engine: Engine, objective: Objective, segments: Segments, path: Indices
+) -> Array:
+    """Each path's credits, a few paths at a time if refinement has made them long."""
+    size, parts = _SLOPE_CELLS // max(segments.points.shape[1], 16), []
+    edges = np.unique(np.searchsorted(path, path[:: max(size, 1)]))
+    for chosen in np.split(np.arange(len(path)), edges[1:]):
+        some, own = segments.take(chosen), path[chosen]
+        credits = engine.slopes(some, objective.take(own)) * some.moves
+        parts.append(np.add.reduceat(credits, np.flatnonzero(np.diff(own, prepend=-1))))
+    return np.vstack(parts)
 
 
 def _crossings_that_matter(

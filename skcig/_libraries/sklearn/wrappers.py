@@ -179,8 +179,10 @@ def read_adaboost(model: Any, X: Any) -> Description:
     members, every = model.estimators_, np.arange(np.shape(X)[1])
     weights = model.estimator_weights_[: len(members)]
     if not is_classifier(model):
+        from .median import weighted_median  # late, as it imports Numba
+
         scores = Beside([Model(member, "predict", every) for member in members])
-        return Chain([scores, Link(partial(_weighted_median, weights))])
+        return Chain([scores, Link(partial(weighted_median, weights))])
     # A member's vote counts 1 for its class, and is taken from the others evenly.
     k, weights = model.n_classes_, weights / model.estimator_weights_.sum()
     votes = (k * np.eye(k) - 1) / (k - 1) if k > 2 else np.array([[-2.0], [2.0]])
@@ -202,13 +204,6 @@ def read_adaboost(model: Any, X: Any) -> Description:
         for tree, weight in zip(trees, weights)
     ]
     return Trees(trees, np.zeros(votes.shape[1]), np.float32)
-
-
-def _weighted_median(weights: Array, values: Array) -> Array:
-    order = np.argsort(values, axis=1)
-    held = np.cumsum(weights[order], axis=1)
-    middle = (held >= 0.5 * held[:, -1:]).argmax(axis=1, keepdims=True)
-    return np.take_along_axis(values, np.take_along_axis(order, middle, 1), 1)
 
 
 def read_one_vs_rest(model: Any, X: Any) -> Description:

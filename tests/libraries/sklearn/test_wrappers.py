@@ -46,6 +46,7 @@ from sklearn.utils.fixes import parse_version
 from xgboost import XGBClassifier
 
 from skcig import CIGExplainer, DFAXExplainer, IGExplainer
+from skcig._libraries.sklearn.median import weighted_median
 from tests.composed import through_members
 from tests.oracles import shapley, staircase
 from tests.reading.data import (
@@ -495,3 +496,10 @@ def test_stages_name_the_part_that_falls_to_the_black_box():
     assert_array_equal(
         pickle.loads(pickle.dumps(explainer)).transform(FRAME[:3]), values
     )
+
+
+def test_the_weighted_median_is_that_of_sorting():
+    rng = np.random.default_rng(0)
+    weights, values = rng.random(9), rng.integers(-4, 5, (200, 9)) / 3
+    expected = np.quantile(values, 0.5, axis=1, weights=weights, method="inverted_cdf")
+    assert_array_equal(weighted_median(weights, values)[:, 0], expected)

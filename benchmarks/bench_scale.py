@@ -1,4 +1,4 @@
-"""Latency, threads, start-up, and growth with rows, features and classes."""
+"""Latency, threads, start-up, and growth with rows, features, classes and members."""
 
 import os
 import subprocess
@@ -12,14 +12,16 @@ from functools import partial
 import numpy as np
 import pandas as pd
 from lightgbm import LGBMClassifier, LGBMRegressor
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import make_friedman1
-from sklearn.ensemble import RandomForestRegressor
+from sklearn.ensemble import AdaBoostRegressor, RandomForestRegressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.multioutput import ClassifierChain
 from sklearn.neural_network import MLPRegressor
 from xgboost import XGBRegressor
 
-from skcig import CIGExplainer, NeutralityWarning
+from skcig import CIGExplainer, IGExplainer, NeutralityWarning
 from tests.datasets import ames, credit
 from tests.pipelines import ames_network
 
@@ -165,9 +167,37 @@ def width():
         yield working_memory(name, "transform, 1,000 rows", call)
 
 
+def members():
+    """Ten times the members, beside what that costs the model itself."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 8))
+    y = X[:, 0] * X[:, 1] + X[:, 2] + rng.normal(size=2000)
+    labels = X @ rng.normal(size=(8, 30)) + rng.normal(size=(2000, 30)) > 0
+    for n in (3, 30):
+        chain = ClassifierChain(LogisticRegression()).fit(X, labels[:, :n])
+        yield from of_members(f"A chain of {n} labels", chain, X, 4, target=n - 1)
+    for n in (7, 70):
+        model = AdaBoostRegressor(n_estimators=n, learning_rate=0.3, random_state=0)
+        name = f"AdaBoost, {len(model.fit(X, y).estimators_)} members"
+        yield from of_members(name, model, X, 400)
+    classes = (X @ rng.normal(size=(8, 30)) + rng.gumbel(0, 2, (2000, 30))).argmax(1)
+    model = CalibratedClassifierCV(LogisticRegression()).fit(X, classes)
+    seconds = stopwatch(partial(CIGExplainer(model).fit, X))
+    yield Result("30 classes, calibrated logistic", "fit, 2,000 rows", seconds)
+
+
+def of_members(name, model, X, n_rows, **settings):
+    explainer = IGExplainer(model, baseline=X[-64:], **settings).fit(X)
+    for contender, call in {
+        f"transform, {n_rows} rows": partial(explainer.transform, X[:n_rows]),
+        "predict, 20,000 rows": partial(model.predict, np.tile(X, (10, 1))),
+    }.items():
+        yield Result(name, contender, min(stopwatch(call) for _ in range(2)))
+
+
 def run():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.simplefilter("ignore", NeutralityWarning)
-        for part in (latency_and_threads, start_up, growth, width):
+        for part in (latency_and_threads, start_up, growth, width, members):
             yield from part()

@@ -17,6 +17,9 @@ from .beside import PLAIN, takes_quadrature
 from .segments import Composed, Roughness, bends_of, entangled_by, roughness_of
 from .steps import MIXED, Transformer, transform
 
+# At a step's own jumps the black box overstates its error, and segments cost far more.
+_LEEWAY = 1.25
+
 
 @dataclass(frozen=True, eq=False)
 class Joint:
@@ -63,8 +66,8 @@ class Joint:
 class ChainEngine(Composed, Mergeable):
     """One stage and then another, joined by the chain rule on each segment.
 
-    If it ``tries_black_box``, only the rows which that leaves outside ``tol`` go by
-    segments.
+    If it ``tries_black_box``, only the rows which that leaves well outside ``tol``
+    go by segments.
     """
 
     first: Engine
@@ -90,7 +93,8 @@ class ChainEngine(Composed, Mergeable):
             return super().estimate(paths)
         paths = replace(paths, rows=dense(paths.rows), baselines=dense(paths.baselines))
         estimate = BlackBoxEngine(self.scores).estimate(paths)
-        if len(poor := np.flatnonzero(excess_over(paths.tol, estimate) > 1)):
+        excess = excess_over(_LEEWAY * paths.tol, estimate)
+        if len(poor := np.flatnonzero(excess > 1)):
             better = super().estimate(paths.of_rows(poor))
             for name, table in vars(estimate).items():
                 table[poor] = getattr(better, name)

@@ -29,7 +29,7 @@ _USUAL_STEPS = 12
 # of the chord, and a share of a typical value. There is a pair for each roughness. A
 # split that the path only grazes has shares without bound, so jumps need the turning
 # points found; and under a rough link, the order of all the crossings matters too.
-_BENDS = (0.06, 2e-2), (0.02, 3e-6), (0.005, 1e-5)
+_BENDS = (0.06, 2e-2), (0.03, 3e-6), (0.005, 1e-5)
 # How often a segment may be halved: for a bend, such as a ratio near a denominator
 # of 0, and for a change, which at a jump never shrinks.
 _BEND_DEPTH, _CHANGE_DEPTH = 14, 6
@@ -38,8 +38,8 @@ _JUMP_DEPTH = 4
 _MOST_GROWTH = 32  # in a path's number of segments
 _NARROW = 2.0**-17  # half of a segment around a crossing, whose time is rounded
 _FEW_CROSSINGS = 8  # for each step
-_CELLS = 2**18  # in the first knots of the paths that are worked on together
-_SLOPE_CELLS = 2**17  # in the segments of one call, which each stage holds a copy of
+_CELLS = 2**19  # in the first knots of the paths that are worked on together
+_COUPLED_CELLS = 2**17  # in segments of which each of many stages holds a copy
 _INHERITED = "tolerance rounding is_sampled takes_steps may_bend is_opaque"
 
 
@@ -117,6 +117,9 @@ def by_segments(engine: Engine, batch: PathBatch, effort: float) -> Array:
     n_steps = np.maximum(np.round(_STEPS * np.sqrt(paths.weights)), _FEWEST_STEPS)
     n_steps = np.full(m, paths.n_steps or n_steps if cuts else 1)
     slack = np.minimum(_USUAL_STEPS / n_steps, 1) / effort  # in the limits on bends
+    is_once_rough = roughness_of(engine, paths.objective) is Roughness.ONE_JUMPS
+    if paths.n_steps is None and cuts is Cuts.BENDS and is_once_rough:
+        n_steps = n_steps / 2  # the strict limit on bends adds those that are needed
     n_steps = np.ceil(effort * n_steps).astype(np.intp)
     # Each baseline has its own random numbers, whatever rows are explained with it.
     keys = derive(derive(np.zeros(1, np.uint64), paths.seed), np.arange(m))
@@ -153,7 +156,9 @@ def _credits(
     engine: Engine, objective: Objective, segments: Segments, path: Indices
 ) -> Array:
     """Each path's credits, a few paths at a time if refinement has made them long."""
-    size, parts = _SLOPE_CELLS // max(segments.points.shape[1], 16), []
+    is_coupled = Cuts.COUPLING in engine.cuts(objective)
+    cells, parts = _COUPLED_CELLS if is_coupled else _CELLS, []
+    size = cells // max(segments.points.shape[1], 16)
     edges = np.unique(np.searchsorted(path, path[:: max(size, 1)]))
     for chosen in np.split(np.arange(len(path)), edges[1:]):
         some, own = segments.take(chosen), path[chosen]

@@ -46,7 +46,8 @@ MODELS = {
     "LightGBM": lambda v: after_ratio(booster(regressor=True, zero_as_missing=v == 0)),
     "imputer": lambda v: after_ratio(of_gappy(SimpleImputer(missing_values=v)), tree()),
     "neighbours": lambda v: make_pipeline(
-        of_gappy(KNNImputer(missing_values=v, n_neighbors=100)), tree()
+        of_gappy(KNNImputer(missing_values=v, n_neighbors=150, weights="distance")),
+        tree(),
     ),
     "own step": lambda v: make_pipeline(
         FunctionTransformer(lambda X: X.replace(v, np.nan).assign(r=X["b"] / X["c"])),

@@ -20,8 +20,9 @@ FOREST = RandomForestRegressor(8, max_depth=5, random_state=0).fit(X, y)
     ("function", "expected"),
     [
         (FOREST.predict, True),
-        (lambda X: FOREST.predict(X) + np.sin(X[:, 0] * X[:, 1]), True),
+        (lambda X: FOREST.predict(X) + X[:, 0] * X[:, 1] / 2, True),
         (lambda X: np.sin(X[:, 0] * X[:, 1]), False),
+        (lambda X: FOREST.predict(X) + np.tanh(99 * (X[:, 0] - X[:, 1])), False),
         (lambda X: 0 * X[:, 0], False),
         (lambda X: FOREST.predict(X) + (X[:, 0] > 0.3 * X[:, 1]), False),
         (lambda X: FOREST.predict(np.c_[X[:, 0] + X[:, 1], X[:, 1:]]), False),

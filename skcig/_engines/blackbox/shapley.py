@@ -24,7 +24,7 @@ from .steps import NARROWEST, Steps, Trips
 
 # Among splits, a step is halved if its gains vary from order to order by more than this
 # share of the mean step's credits.
-_MOST_DOUBT = 0.1
+_MOST_DOUBT = 0.07
 
 
 class Credits(NamedTuple):

@@ -286,6 +286,9 @@ class Route:
             with self.model.configured():
                 return Estimate(engine.pairs(paths))
         # Each pair takes the steps of a lone baseline, and measures its own error.
+        if engine.takes_pairs:
+            both = self.estimate(replace(paths, weights=np.ones(1), is_paired=True))
+            return Estimate(dense(both.values), dense(both.std_errors) ** 2)
         values = np.empty((n, paths.layout.n_features))
         variances, is_exact = np.zeros(values.shape), True
         for i in np.arange(n)[:, None]:

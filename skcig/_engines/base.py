@@ -56,6 +56,8 @@ class Engine(ABC):
     is_affine: ClassVar[bool] = False
     #: Whether the engine has ``gradient``, so that no column need flip.
     has_gradient: ClassVar[bool] = False
+    #: Whether ``estimate`` takes paths that are paired, and so needs fewer calls.
+    takes_pairs: ClassVar[bool] = False
     #: Whether ``slopes`` shares a jump of several features by Shapley's rule.
     shares_jumps: bool = False
     #: Whether it integrates by ``Paths.n_steps`` nodes, and so may be incomplete.

@@ -103,6 +103,9 @@ class Paths:
     #: Without ``n_steps``, the error allowed in a row, as a share of its norm, wherever
     #: less error costs time.
     tol: float = 0.02
+    #: For an engine that ``takes_pairs``: each row has a lone baseline of its own, at
+    #: its own position, and ``weights`` has one entry.
+    is_paired: bool = False
 
     @property
     def width(self) -> int:
@@ -141,7 +144,7 @@ class PathBatch:
 
     @property
     def starts(self) -> Matrix:
-        return self.paths.baselines[self.baseline]
+        return self.paths.baselines[self.row if self.paths.is_paired else self.baseline]
 
     @property
     def ends(self) -> Matrix:

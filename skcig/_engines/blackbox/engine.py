@@ -98,6 +98,7 @@ class BlackBoxEngine(Engine):
     """
 
     name = "blackbox"
+    takes_pairs = True
 
     function: Callable[[Matrix, Layout], Array]
     #: Some points, between which to see what kind of jumps the model has.
@@ -197,8 +198,8 @@ class BlackBoxEngine(Engine):
 
 
 def _lines(paths: Paths, plan: Plan, row: Indices, trip: Indices) -> Lines:
-    start, end = paths.baselines[plan.baseline[trip]], paths.rows[row]
-    return Lines.between(start, end, paths.layout)
+    batch = PathBatch(paths, row, plan.baseline[trip])
+    return Lines.between(batch.starts, batch.ends, paths.layout)
 
 
 def _count_calls(lines: Lines, n_steps: Indices) -> Array:

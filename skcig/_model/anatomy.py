@@ -1,7 +1,8 @@
 """A wrapped model, opened into steps, a final estimator and target transforms."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,6 +22,10 @@ from .._types import Table
 from .library import is_altered, is_plain, library_of
 
 THRESHOLDS = FixedThresholdClassifier | TunedThresholdClassifierCV
+_TO_RECORDS = (
+    "Pass a frame, and start the Pipeline with "
+    "FunctionTransformer(lambda X: X.to_dict('records'))."
+)
 
 
 @dataclass(frozen=True)
@@ -170,9 +175,22 @@ def check_records(X: Any, model: Any) -> None:
         if gaps:
             raise ValueError(
                 f"The records hold None or NaN under {sorted(map(str, gaps))}, which "
-                "would be read as an absent key. Pass a frame, and start the Pipeline "
-                "with FunctionTransformer(lambda X: X.to_dict('records'))."
+                f"would be read as an absent key. {_TO_RECORDS}"
             )
+
+
+@contextmanager
+def naming_records(X: Any) -> Iterator[None]:
+    """If a model fails on the frame into which dicts were read, say so."""
+    try:
+        yield
+    except (AttributeError, LookupError, TypeError) as error:
+        if not (isinstance(X, list) and isinstance(X[0], dict)):
+            raise
+        raise TypeError(
+            f"X is a list of dicts, which the model gets as a frame, and it failed on "
+            f"that: {error}. {_TO_RECORDS}"
+        ) from error
 
 
 def is_search(model: Any) -> bool:

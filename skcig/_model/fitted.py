@@ -28,7 +28,7 @@ from .._inputs.classes import class_positions, output_positions
 from .._storage import record
 from .._types import Array, Indices, Mask, Table, issparse
 from .._warnings import warn
-from .anatomy import Anatomy, run_steps
+from .anatomy import Anatomy, naming_records, run_steps
 from .changes import differ, stale_error, state_of
 from .features import Features
 from .feed import Feed, working_transform_output
@@ -174,8 +174,9 @@ class FittedModel:
             except Exception:  # raised again below, unless another form works
                 continue
         else:
-            model = cls(estimator, features, calling)
-            model.answers(model.sample)
+            with naming_records(X):
+                model = cls(estimator, features, calling)
+                model.answers(model.sample)
             if is_changed:
                 warn(
                     "The model answers differently once X is converted to plain pandas "

@@ -212,3 +212,10 @@ def test_the_model_inside_a_feature_elimination_is_read():
     explainer = IGExplainer(model).fit(X)
     assert explainer.engine_ == "linear"
     assert_allclose(explainer.transform(X), (X - X.mean()) * [0, 2], atol=1e-9)
+
+
+def test_a_first_step_that_takes_dicts_is_told_the_cure():
+    records = X[:20].to_dict("records")
+    model = behind(lambda rows: [[r["age"]] for r in rows], records, X["age"][:20])
+    with pytest.raises(TypeError, match=r"list of dicts.*to_dict"):
+        IGExplainer(model).fit(records)

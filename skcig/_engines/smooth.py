@@ -29,6 +29,8 @@ class SmoothEngine(Engine):
     has_kinks: bool = False
     #: Whether a gradient takes so long that an error below ``tol`` is not worth it.
     is_expensive: bool = False
+    #: The steps that one path starts with, if a few cells at a time have the gradient.
+    pick_steps: int = 0
 
     @property
     def stops_at_tol(self) -> bool:
@@ -61,6 +63,7 @@ class SmoothEngine(Engine):
         is_strict = self.has_kinks and m < MANY_PATHS and p <= 1024
         # Among few columns, a bump between the first steps can be much of a row.
         least_steps = min(240 // p, 48) if is_strict else 1
+        least_steps = max(least_steps, int(self.pick_steps / m**0.5))
         usual = max(_USUAL_STEPS, 6 * least_steps)
         expect_work(m * (n_steps * usual_walks(n_steps, m) if n_steps else usual))
         if n_steps or not self.stops_at_tol:
@@ -69,9 +72,9 @@ class SmoothEngine(Engine):
         values, variances = np.zeros((2, paths.rows.shape[0], paths.layout.n_features))
         for rows, some, batch in paths.batches(self.n_pairs(p)):
             starts, ends = dense(batch.starts), dense(batch.ends)
-            goal = self._goal(paths.weights[some], paths.layout, paths.tol)
-            if is_strict:
-                goal = replace(goal, tol=goal.tol / 2, least_steps=least_steps)
+            tol = paths.tol / 2 if is_strict else paths.tol
+            goal = self._goal(paths.weights[some], paths.layout, tol)
+            goal = replace(goal, least_steps=least_steps)
             slopes, errors = self.within_goal(starts, ends, batch.objective, goal)
             values[rows] += goal.by_row(paths.layout.fold((ends - starts) * slopes))
             variances[rows] += errors
@@ -164,6 +167,7 @@ class GradientEngine(SmoothEngine):
     has_kinks: bool
     tolerance: float
     rounding: float = Engine.rounding
+    pick_steps: int = 0
 
     def linearise(self, points: Array) -> tuple[Array, Pullback]:
         return self.function(points)

@@ -53,7 +53,9 @@ def differentiable(linearise: Linearise, rows: Array, eps: float) -> GradientEng
         raise JumpError(np.flatnonzero(flat & (rows == rows.round()).all(axis=0)))
     kinked = has_kinks(linearise, rows, eps)
     tolerance = max(tolerance_for(eps), KINKED_TOLERANCE * kinked)
-    return GradientEngine(linearise, kinked, tolerance, max(16 * eps, Engine.rounding))
+    steps = steps_for_picks(linearise, rows, eps) if kinked else 0
+    rounding = max(16 * eps, Engine.rounding)
+    return GradientEngine(linearise, kinked, tolerance, rounding, steps)
 
 
 def has_kinks(linearise: Linearise, rows: Array, eps: float) -> bool:
@@ -63,6 +65,22 @@ def has_kinks(linearise: Linearise, rows: Array, eps: float) -> bool:
     precision, rounding alone makes it jump.
     """
     return eps > 1e-4 or _Probe(linearise, eps).has_kinks(*trial_paths(rows))
+
+
+def steps_for_picks(linearise: Linearise, rows: Array, eps: float) -> int:
+    """The steps that a path needs if the model picks a few cells, as a median does.
+
+    It may pick another for a short stretch and then the first again. That shows in
+    neither the gradient nor the output at any other point, and yet is much of the row.
+    """
+    starts, ends = trial_paths(rows)
+    gradients = _Probe(linearise, eps).at(np.vstack([starts, ends])).gradients
+    squares = (gradients * np.std([*starts, *ends], axis=0)) ** 2
+    shares = squares / (squares.sum(axis=1, keepdims=True) + 1e-200)
+    # In effect, how many cells hold the gradient: at one point, and at all of them.
+    at_one = 1 / ((shares**2).sum(axis=1).mean() + 1e-200)
+    at_all = 1 / ((shares.mean(axis=0) ** 2).sum() + 1e-200)
+    return min(int(512 / at_one), 256) if at_all > 3 * at_one else 0
 
 
 def trial_paths(rows: Array) -> tuple[Array, Array]:

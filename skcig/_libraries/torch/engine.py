@@ -14,7 +14,7 @@ from ..._engines.quadrature import Pullback
 from ..._engines.remeshing import integrate_by_segments
 from ..._engines.smooth import KINKED_TOLERANCE, SmoothEngine
 from ..._engines.tolerance import Goal
-from ..._reading.gradients import has_kinks, tolerance_for, trial_paths
+from ..._reading.gradients import has_kinks, steps_for_picks, tolerance_for, trial_paths
 from ..._types import Array
 from ..batches import INPUT_ERRORS
 from .device import DeviceIntegrand
@@ -39,6 +39,7 @@ class TorchEngine(SmoothEngine):
     has_kinks: bool = False
     is_expensive: bool = False
     takes_mean_slopes: bool = False
+    pick_steps: int = 0
 
     @classmethod
     def of(cls, embedder: Embedder, points: Array, eps: float) -> "TorchEngine":
@@ -54,7 +55,10 @@ class TorchEngine(SmoothEngine):
             engine = replace(engine, has_kinks=has_kinks(engine.linearise, points, eps))
         if engine.stops_at_tol and not _is_compiled(engine.module):
             with suppress(*INPUT_ERRORS):  # as under vmap or checkpointing
-                return engine._with_its_kinks(*trial_paths(points), n_scores)
+                engine = engine._with_its_kinks(*trial_paths(points), n_scores)
+        if engine.stops_at_tol and not engine.takes_mean_slopes:
+            steps = steps_for_picks(engine.linearise, points, eps)
+            engine = replace(engine, pick_steps=steps)
         return engine
 
     @property

@@ -371,3 +371,16 @@ def test_the_progress_bar_moves_within_a_row(cnn, monkeypatch, n_steps, n_jobs):
     assert shown == sorted(shown)
     assert any(0.2 < n < 0.8 for n in shown)
     assert shown[-1] == len(rows)
+
+
+@pytest.mark.parametrize(
+    "pool", [lambda z: z.median(1).values, lambda z: z.quantile(0.7, 1)]
+)
+def test_a_cell_that_is_picked_for_a_short_stretch_is_not_missed(pool):
+    def function(x):
+        return pool(x @ OUT[:4])
+
+    rows = np.random.default_rng(0).normal(size=(30, 10, 4))
+    explainer = IGExplainer(function).fit(torch.tensor(rows))
+    exact = fine_integral(function, rows, rows.mean(axis=0)[None], power=2)
+    assert_each_row_within_tol(explainer.explain(rows), exact)

@@ -37,18 +37,24 @@ class Skorch(Library):
             return Predictor(value=predict, precision=eps)
         probability = partial(self._call, net.predict_proba, takes_codes)
         probabilities = probability(X)
+        # With several labels a row, each has a sigmoid, and skorch gives 1 - p and p.
+        if is_multilabel := probabilities.ndim == 3:
+            probability = partial(_of_each_label, probability)
+            probabilities = probability(X)
         margin = None if module is None else module.network(X)
         if margin is not None:
             outputs = margin(X)
             is_alike = outputs.shape == probabilities.shape
             if is_alike and np.allclose(outputs, probabilities, atol=1e-5):
                 margin = None
+        n_columns = probabilities.shape[1]
         # Whatever its classes_ say, its predict gives the position of a class.
         return Predictor(
-            np.arange(probabilities.shape[1]),
+            np.arange(max(n_columns, 2)),
             probability=probability,
             margin=margin,
-            label=predict,
+            label=None if is_multilabel else predict,
+            exclusive=n_columns == 1 or not is_multilabel,
             hides_margin=True,
             precision=eps,
         )
@@ -97,3 +103,7 @@ class Skorch(Library):
                 raise refusal(array, error, advice) from None
         check_padding(outputs, array)
         return outputs
+
+
+def _of_each_label(probability: Call, X: Any) -> NDArray[Any]:
+    return probability(X)[:, 1]

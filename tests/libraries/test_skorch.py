@@ -135,3 +135,13 @@ def test_the_neutral_value_can_be_the_nets_threshold():
     net = NeuralNetBinaryClassifier(body, threshold=0.2).initialize()
     result = CIGExplainer(net, neutral="threshold").fit(X).explain(ROWS)
     assert_close(result.base_values, np.full(3, np.log(0.2 / 0.8)), 1e-4)
+
+
+@pytest.mark.parametrize(("last", "target"), [(V, 2), (V[:, :2], 1), (V[:, 2:], 1)])
+def test_each_of_several_labels_has_its_own_log_odds(last, target):
+    net = NeuralNetClassifier(module(nn.Tanh(), last), criterion=nn.BCEWithLogitsLoss)
+    explanation = explainer_of(net.initialize(), target=target).explain(ROWS)
+    alone = NeuralNetRegressor(module(nn.Tanh(), last[:, -1:])).initialize()
+    expected = explainer_of(alone).explain(ROWS)
+    assert_close(explanation.outputs, expected.outputs, 1e-6)
+    assert_close(explanation.values, expected.values, 1e-6)

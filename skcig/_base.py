@@ -16,6 +16,7 @@ from sklearn.utils.metadata_routing import MetadataRequest
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ._inputs import Schema, check_sample_weight, is_documents, sample_rows
+from ._inputs.bundles import cut_loose
 from ._inputs.labels import check_paired
 from ._migrations import upgraded
 from ._model.changes import Change, stale_error, watch
@@ -361,6 +362,8 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         attributes = {k: v for k, v in vars(self).items() if not self._is_cached(k)}
         if (labels := vars(self).get("_sample_labels")) is not None:
             attributes["_sample_labels"] = labels  # the model may have changed since
+        if "baseline" in attributes:
+            attributes["baseline"] = cut_loose(attributes["baseline"], self.estimator)
         requests = {}
         for name, routing in list(attributes.items()):
             if isinstance(routing, MetadataRequest):  # its class is free to change

@@ -64,6 +64,8 @@ def pack(value: Any) -> Any:
         value = value.remove_unused_categories()
     if isinstance(value, pd.Index):
         return {_TAG: "index", **_pack_named(value)}
+    if hasattr(type(value), "untyped_storage"):  # a tensor's slice pickles the whole
+        return value.detach().clone()
     if issparse(value):
         csr = value.tocsr()
         return {

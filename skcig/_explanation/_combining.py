@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._inputs.labels import check_paired, plain_labels
+from .._inputs.labels import check_paired, is_shuffled, plain_labels
 from .._types import issparse
 from .._warnings import warn
 from . import _cells, _hashing, _labels, _references, _scales, _summary, _words
@@ -197,7 +197,13 @@ def _paired(first: E, second: E) -> E:
             f"{_labels.count(len(first), 'row')}, and the second {len(second):,}. "
             + advice
         )
-    if len(first) == 1 or first._given_index is None or second._given_index is None:
+    if len(first) == 1:
+        return second
+    if is_shuffled(first._given_index) or is_shuffled(second._given_index):
+        if not _have_same_rows(first, second):  # as they do if they are of one pass
+            check_paired(first._index, second._index, "b", rows_name="a")
+        return second
+    if first._given_index is None or second._given_index is None:
         return second
     ours, theirs = plain_labels(first._given_index), plain_labels(second._given_index)
     if not ours.equals(theirs) and theirs.is_unique and ours.isin(theirs).all():
@@ -216,7 +222,8 @@ def _paired(first: E, second: E) -> E:
 
 
 def _have_same_rows(first: Viewable, second: Viewable) -> bool:
-    name = "data" if _cells.has_index(first.data) else "documents"
+    is_text = first.documents is not None and not _cells.has_index(first.data)
+    name = "documents" if is_text else "data"
     ours, theirs = getattr(first, name), getattr(second, name)
     if ours is None or theirs is None:
         return False

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal, TypeVar
 import numpy as np
 import pandas as pd
 
-from .._inputs.labels import is_mask, labels_of, selected
+from .._inputs.labels import SHUFFLED, is_mask, is_shuffled, labels_of, selected
 from . import _cells
 from ._mixed import MixedTable
 
@@ -67,7 +67,10 @@ class BaseResult(ABC):
         """Finish the result for the user's ``X``: one row, or labelled as it is."""
         if single:
             return self._select_rows(0)
-        if (labels := labels_of(X)) is None:
+        if is_shuffled(X):
+            numbers = pd.RangeIndex(len(self), name=SHUFFLED)
+            return self._unlabelled()._with(_row_labels=numbers)
+        if (labels := labels_of(X)) is None or len(labels) != len(self):
             return self._unlabelled()
         return self._with(_row_labels=None if _cells.has_index(self.data) else labels)
 

@@ -3,23 +3,28 @@
 import inspect
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import combinations
 from math import prod
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
-from .._storage import record
+from .._storage import record, without_other_ids
 from .._types import Array, Indices, Mask, issparse
 from .._warnings import warn
 from .axes import cell_names
+from .labels import by_name, check_paired
 from .padding import Padding
 from .tables import as_table, dense, is_numeric, is_tensor
 
 # Hugging Face's names for what says how to read the tokens, and is no feature.
 _MASKS = ("attention_mask", "token_type_ids", "position_ids")
+_LABELS = {"label", "labels", "label_ids", "y", "target", "targets"}
 
 
 @record("bundle")
@@ -36,12 +41,17 @@ class Bundle:
     fixed: Sequence[int] = ()
     #: If one of those is an attention mask, the tokens that stay with it.
     padding: Padding | None = None
+    #: By position, the column names of the inputs that were frames.
+    headers: dict[int, list[Any]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, X: Any) -> "Bundle":
         keys = list(X) if isinstance(X, Mapping) else None
-        arrays = [_numbers(X[key], key) for key in keys or range(len(X))]
-        return cls(keys, [a.shape[1:] for a in arrays], [a.dtype.name for a in arrays])
+        parts = {key: as_table(X[key]) for key in keys or range(len(X))}
+        arrays = [_numbers(part, key) for key, part in parts.items()]
+        shapes, dtypes = [a.shape[1:] for a in arrays], [a.dtype.name for a in arrays]
+        frames = {i: p for i, p in enumerate(parts.values()) if hasattr(p, "columns")}
+        return cls(keys, shapes, dtypes, headers={i: [*f] for i, f in frames.items()})
 
     @classmethod
     def of_one(cls, row_shape: tuple[int, ...]) -> "Bundle":
@@ -75,7 +85,10 @@ class Bundle:
                 f"a dict of {keys}" if self.keys else f"a tuple of {len(keys)} inputs"
             )
             raise ValueError(f"X must be {form}, as it was in fit.")
-        arrays = [_numbers(X[key], key) for key in keys]
+        arrays = [
+            _numbers(by_name(self.headers.get(i), X[key], f"X[{key!r}]"), key)
+            for i, key in enumerate(keys)
+        ]
         single = [array.shape for array in arrays] == self.shapes
         arrays = [array[None] for array in arrays] if single else arrays
         for key, array, shape in zip(keys, arrays, self.shapes):
@@ -84,6 +97,8 @@ class Bundle:
                     f"X[{key!r}] has shape {array.shape}, but must have {expected}. "
                     "Give each input the same rows, shaped as they were in fit."
                 )
+        for a, b in () if single else combinations(keys, 2):
+            check_paired(X[a], X[b], f"X[{b!r}]", rows_name=f"X[{a!r}]")
         return self.joined(arrays), single
 
     def joined(self, parts: list[Any]) -> Array:
@@ -158,7 +173,9 @@ class Bundle:
         """The table for the inputs that are not fixed, with a row's fixed ones."""
         given = [i for i in range(len(self.shapes)) if i not in self.fixed]
         keys = self.keys and isinstance(X, Mapping) and [self.keys[i] for i in given]
-        form = Bundle(keys or None, [self.shapes[i] for i in given], [])
+        headers = {given.index(i): own for i, own in self.headers.items() if i in given}
+        shapes = [self.shapes[i] for i in given]
+        form = Bundle(keys or None, shapes, [], headers=headers)
         cells, _ = form.flatten(X if isinstance(X, tuple | Mapping) else (X,))
         table = row.repeat(len(cells), axis=0)
         table[:, self.columns(given)] = cells
@@ -180,12 +197,12 @@ def is_bundle(X: Any, model: Any) -> bool:
     if not isinstance(X, tuple | Mapping) or issparse(X) or not X:  # DOK is a dict
         return False
     parts = list(X.values() if isinstance(X, Mapping) else X)
-    if not all(getattr(part, "ndim", 0) for part in parts):
+    if not all(map(_n_axes, parts)):
         return False
     if len(_parameters(model, required=True)) > 1:
         return True
     if isinstance(X, Mapping):
-        return any(is_tensor(part) or part.ndim > 1 for part in parts)
+        return any(is_tensor(part) or _n_axes(part) > 1 for part in parts)
     return len({(part.shape, is_tensor(part)) for part in parts}) > 1 or (
         is_tensor(parts[0]) and callable(model)
     )
@@ -196,7 +213,7 @@ def unbatched(X: Any, model: Any) -> Any:
 
     A list with an array for each of the model's several arguments becomes a tuple.
     """
-    if isinstance(X, list) and all(getattr(part, "ndim", 0) for part in X):
+    if isinstance(X, list) and all(map(_n_axes, X)):
         is_inputs = 1 < len(X) == len(_parameters(model, required=True))
         return tuple(X) if is_inputs else X
     data = sys.modules.get("torch.utils.data")
@@ -209,11 +226,28 @@ def unbatched(X: Any, model: Any) -> Any:
     return _joined(batches)
 
 
+def cut_loose(X: Any, model: Any) -> Any:
+    """Some rows to store, without the data set that they are a slice of."""
+    X = unbatched(X, model)
+    if isinstance(X, Mapping) and not issparse(X):
+        return {key: cut_loose(part, None) for key, part in X.items()}
+    if type(X) in (list, tuple):
+        return type(X)(cut_loose(part, None) for part in X)
+    if isinstance(X, pd.Series):
+        return without_other_ids(X.to_frame()).iloc[:, 0].rename(X.name)
+    if nw.dependencies.is_polars_dataframe(X):  # only an Enum lists all its levels
+        enums = [k for k, dtype in nw.from_native(X).schema.items() if dtype == nw.Enum]
+        return X.cast(dict.fromkeys(enums, str))
+    if nw.dependencies.is_pyarrow_table(X):  # whose slices pickle their whole buffers
+        X = as_table(X)
+    return without_other_ids(X) if isinstance(X, pd.DataFrame) else X
+
+
 def _inputs_of(batch: Any, model: Any) -> Any:
     if isinstance(batch, Mapping):
-        named = set(_parameters(model, required=False)) - {"label", "labels"}
         numbers = {key: part for key, part in batch.items() if not _is_text(part)}
-        return {key: batch[key] for key in batch if key in named} or numbers or batch
+        taken = _keywords(numbers, model)
+        return {key: batch[key] for key in batch if key in taken} or numbers or batch
     if isinstance(batch, list | tuple):
         parts = [part for part in batch if not _is_text(part)] or batch
         if is_tensor(parts[0]) and (n_inputs := _count_inputs(parts, model)) > 1:
@@ -221,6 +255,18 @@ def _inputs_of(batch: Any, model: Any) -> Any:
         first = parts[0]
         return _inputs_of(first, model) if isinstance(first, Mapping) else first
     return batch
+
+
+def _keywords(batch: Mapping[str, Any], model: Any) -> set[str]:
+    """The keys that the model takes, by name or through ``**kwargs``, less labels."""
+    named = set(_parameters(model, required=False)) - {"label", "labels"}
+    is_open = any(p.kind is p.VAR_KEYWORD for p in _signature(model))
+    if not is_open or not set(_parameters(model, required=True)) <= set(batch):
+        return named
+    if hasattr(type(_uncompiled(model)), "main_input_name"):
+        # Hugging Face's own models ignore the other columns of a dataset, such as idx.
+        return named | {key for key in batch if key.endswith(_MASKS)}
+    return named | set(batch) - _LABELS
 
 
 def _count_inputs(parts: Any, model: Any) -> int:
@@ -267,16 +313,28 @@ def _parameters(model: Any, *, required: bool) -> list[str]:
     """The names of the arguments of a module or function; or of Keras's inputs."""
     if isinstance(inputs := getattr(model, "inputs", None), list):
         return [str(getattr(each, "name", each)) for each in inputs]
-    try:
-        parameters = inspect.signature(getattr(model, "forward", model)).parameters
-    except (TypeError, ValueError):  # it is not callable, or not written in Python
-        return []
     return [
-        name
-        for name, p in parameters.items()
+        p.name
+        for p in _signature(model)
         if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
         and (p.default is p.empty or not required)
     ]
+
+
+def _signature(model: Any) -> list[inspect.Parameter]:
+    function = getattr(_uncompiled(model), "forward", model)
+    try:
+        return list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):  # it is not callable, or not written in Python
+        return []
+
+
+def _uncompiled(model: Any) -> Any:
+    return getattr(model, "_orig_mod", model)  # torch has no public name for it
+
+
+def _n_axes(part: Any) -> int:
+    return len(getattr(part, "shape", ()))  # polars has no ndim
 
 
 def _numbers(part: Any, key: Any) -> NDArray[Any]:

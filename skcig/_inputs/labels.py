@@ -5,6 +5,8 @@ output is matched by name. Anything else goes by position, unless its labels say
 this would pair the wrong things.
 """
 
+from collections.abc import Mapping
+from itertools import islice
 from numbers import Integral
 from typing import Any
 
@@ -16,10 +18,21 @@ from .._types import Mask
 from .._warnings import warn
 from .tables import as_table
 
+#: The name of a result's row numbers, if they are not those of the user's dataset.
+SHUFFLED = "shuffled row"
+
 
 def labels_of(rows: Any) -> pd.Index | None:
-    """The row labels of a frame or a Series; None for anything else."""
-    return rows.index if isinstance(rows, pd.DataFrame | pd.Series) else None
+    """The row labels of a frame or a Series, or those that several inputs share."""
+    if not isinstance(rows, list | tuple | Mapping):
+        return rows.index if isinstance(rows, pd.DataFrame | pd.Series) else None
+    parts = rows.values() if isinstance(rows, Mapping) else rows
+    if parts is rows and all(getattr(p, "shape", 0) == (len(rows),) for p in rows):
+        return None  # they may be rows; if not square, the length of the labels tells
+    found = [part.index for part in parts if isinstance(part, pd.DataFrame | pd.Series)]
+    found = [labels for labels in found if not _is_numbered(labels)] or found
+    is_shared = all(plain_labels(own).equals(plain_labels(found[0])) for own in found)
+    return found[0] if found and is_shared else None
 
 
 def check_not_labels(keys: Any, names: Any) -> None:
@@ -41,11 +54,16 @@ def displaced(names: Any, columns: Any) -> list[Any]:
 
 
 def is_shuffled(rows: Any) -> bool:
-    """Whether these rows are a DataLoader that gives them in a random order."""
-    batches = (
-        getattr(rows, "batch_sampler", None) if hasattr(rows, "collate_fn") else None
-    )
-    return "Random" in type(getattr(batches, "sampler", None)).__name__
+    """Whether a DataLoader leaves its dataset's order; or these rows came from one."""
+    if not hasattr(rows, "collate_fn"):
+        labels = rows if isinstance(rows, pd.Index) else labels_of(rows)
+        return labels is not None and labels.name == SHUFFLED
+    order = rows.sampler if rows.batch_sampler is None else rows.batch_sampler
+    if hasattr(getattr(order, "sampler", order), "__getitem__"):
+        return False  # it is a list, in the order that the user chose
+    # A few rows may come in order by chance, so look at the start of many passes.
+    passes = ([i for b in islice(order, 16) for i in np.ravel(b)] for _ in range(32))
+    return any(None not in drawn and drawn != sorted(drawn) for drawn in passes)
 
 
 def check_paired(
@@ -77,9 +95,7 @@ def check_paired(
         ``fit`` goes by position, as in scikit-learn. It only warns, and only of the
         same labels in another order.
     """
-    if is_shuffled(other) or (
-        is_shuffled(rows) and np.ndim(other) and type(other) is not tuple
-    ):
+    if is_shuffled(other) or (_is_by_row(other) and is_shuffled(rows)):
         raise ValueError(
             f"{rows_name} and {name} are paired by position, but a DataLoader shuffles "
             "the rows. Pass its dataset, or one with shuffle=False."
@@ -164,6 +180,13 @@ def plain_labels(labels: pd.Index) -> pd.Index:
     """Labels that compare by their values, whichever dtype held them."""
     flat = labels.to_flat_index()
     return flat if isinstance(flat.dtype, np.dtype) else flat.astype(object)
+
+
+def _is_by_row(given: Any) -> bool:
+    """If not, it is one value for all the rows, such as a target."""
+    first = given[0] if type(given) is tuple and given else given
+    is_sized = hasattr(first, "__len__") and not np.isscalar(first)
+    return is_sized and getattr(first, "ndim", 1) > 0
 
 
 def _is_numbered(labels: pd.Index) -> bool:

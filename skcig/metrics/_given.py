@@ -28,12 +28,10 @@ def names_of(given: Any) -> pd.Index | None:
     return None if names is None else pd.Index(list(map(str, names)))
 
 
-def rows_of(given: Any) -> pd.DataFrame | None:
-    """A frame with the labels of the rows, if they have any."""
-    if not isinstance(given, Explanation):
-        return given if isinstance(given, pd.DataFrame) else None
-    labels = given._given_index
-    return None if labels is None else pd.DataFrame(index=labels)
+def rows_of(given: Any) -> Any:
+    """A frame with the labels of the rows, if they have any; else what was given."""
+    labels = given._given_index if isinstance(given, Explanation) else None
+    return given if labels is None else pd.DataFrame(index=labels)
 
 
 def signed(given: Any, X: Any, response: Response, targets: NDArray[Any]) -> Matrix:

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import torch
 from sklearn.linear_model import LinearRegression
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
 from skcig import CIGExplainer, DFAXExplainer, IGExplainer, metrics
 
@@ -28,6 +28,35 @@ def test_a_shuffling_loader_is_paired_with_nothing():
     ):
         with pytest.raises(ValueError, match="shuffle=False"):
             call()
+
+
+@pytest.mark.parametrize(
+    "order",
+    [
+        {"shuffle": True, "batch_size": 16},
+        {"sampler": DistributedSampler(range(60), 1, 0)},
+    ],
+)
+def test_nor_is_what_was_explained_from_it(order):
+    rows, model = torch.tensor(X.to_numpy(), dtype=torch.float32), torch.nn.Linear(3, 1)
+    loader = DataLoader(TensorDataset(rows), **order)
+    explainer = IGExplainer(model).fit(rows)
+    ordered, shuffled = explainer.explain(rows), explainer.explain(loader)
+    for call in (
+        lambda: shuffled.summary(by=np.arange(60) % 2),
+        lambda: shuffled[:9].mean(np.arange(9)),
+        lambda: shuffled - ordered,
+        lambda: ordered + shuffled,
+        lambda: metrics.agreement(ordered.values, shuffled),
+        lambda: metrics.deletion_score(model, rows, shuffled),
+        lambda: metrics.deletion_score(model, loader, ordered.values),
+    ):
+        with pytest.raises(ValueError, match="shuffle=False"):
+            call()
+    assert not (shuffled - shuffled).values.any()
+    assert np.allclose(shuffled.importance(), ordered.importance())
+    chosen = explainer.explain(DataLoader(TensorDataset(rows), sampler=[5, 2]))
+    assert np.allclose((chosen - ordered[[5, 2]]).values, 0)
 
 
 def test_an_integer_that_labels_another_column_is_no_position():

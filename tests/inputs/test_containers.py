@@ -1,8 +1,11 @@
 """The same table, held in any way, gives the same numbers."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
@@ -209,3 +212,13 @@ def test_the_users_data_is_neither_changed_nor_held():
     X[:] = 0
     assert_allclose(explanation.data, WHOLE[:3])
     assert_allclose(explainer.transform(WHOLE[:3]), explanation.values)
+
+
+@pytest.mark.parametrize("form", [lambda X: X, pa.table])
+def test_a_stored_baseline_lists_no_other_ids(form):
+    frame = pd.DataFrame({"a": np.arange(300.0)})
+    frame["id"] = pd.Categorical([f"customer {i}" for i in range(300)])
+    explainer = IGExplainer(None, baseline=form(frame)[:1])
+    stored = pickle.dumps(explainer)
+    assert b"customer 299" not in stored
+    assert pickle.loads(stored).baseline.to_numpy().tolist() == [[0, "customer 0"]]

@@ -3,6 +3,7 @@
 import copy
 import pickle
 from collections import namedtuple
+from functools import partial
 from itertools import permutations
 
 import numpy as np
@@ -12,9 +13,10 @@ import torch
 from captum.attr import IntegratedGradients, LayerIntegratedGradients
 from numpy.testing import assert_allclose, assert_array_equal
 from torch import nn
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader, StackDataset, Subset, TensorDataset
 
 from skcig import CIGExplainer, IGExplainer
+from skcig._inputs import unbatched
 from skcig.metrics import deletion_score
 
 rng = np.random.default_rng(0)
@@ -491,3 +493,49 @@ def test_a_global_maximum_keeps_the_gradients_of_cells_that_seldom_win():
     layers = nn.Conv1d(1, 4, 3), nn.AdaptiveMaxPool1d(1), nn.Flatten(), nn.Linear(4, 1)
     explainer = IGExplainer(nn.Sequential(*layers), baseline="zeros")
     assert explainer.fit(torch.rand(3, 1, 200)).stages_["engine"].tolist() == ["torch"]
+
+
+@pytest.mark.parametrize("form", [tuple, list, lambda X: dict(zip(("x", "z"), X))])
+def test_frames_among_the_inputs_keep_their_names_and_labels(form):
+    def model(x, z):
+        return x[:, 0] + 10 * x[:, 1] + z
+
+    x = pd.DataFrame(NUMBERS, range(100, 140), ["age", "debt"])
+    z = pd.Series(CODES[:, 0] / 2, x.index)
+    y, X = x["age"] + 10 * x["debt"] + z, form([x, z])
+    explainer = IGExplainer(model).fit(X)
+    explanation = explainer.explain(form([x[["debt", "age"]], z]))
+    assert_allclose(explanation.outputs, y, atol=1e-5)
+    assert explanation.top(1)["row"].tolist() == x.index.tolist()
+    with pytest.raises(ValueError, match="same labels in another order"):
+        explainer.explain(form([x, z[::-1]]))
+    with pytest.raises(ValueError, match="same labels in another order"):
+        explainer.explain_loss(X, y[::-1])
+    with pytest.raises(ValueError, match=r"lacks the names \['debt'\]"):
+        explainer.explain(form([x.rename(columns={"debt": "loan"}), z]))
+
+
+class PassesOn(Masked):
+    def forward(self, numbers, codes, **kwargs):
+        return super().forward(numbers, codes, kwargs.get("kept", torch.ones(1)))
+
+
+@pytest.mark.parametrize("wrap", [None, partial(torch.compile, backend="eager")])
+def test_batches_keep_what_forward_takes_as_keywords_but_no_labels(wrap):
+    X = {"numbers": NUMBERS, "codes": CODES, "kept": 1.0 * (CODES > 1)}
+    X, model = {key: torch.tensor(part) for key, part in X.items()}, PassesOn()
+    loader = DataLoader(StackDataset(**X, labels=torch.arange(40)), 16)
+    rows = unbatched(loader, wrap(model) if wrap else model)
+    assert list(rows) == list(X)
+    if wrap is None:
+        outputs = IGExplainer(model).fit(loader).explain(loader).outputs
+        assert_allclose(outputs, model(**X).detach())
+
+
+@pytest.mark.parametrize("form", [lambda X: X[:1], lambda X: Subset(X, [0])])
+def test_a_pickle_holds_no_more_of_a_tensor_than_the_baseline(form):
+    X = torch.randn(500, 2)
+    explainer = IGExplainer(nn.Linear(2, 1), baseline=form(X)).fit(X[:9])
+    stored = pickle.dumps(explainer)
+    assert X[-1].numpy().tobytes() not in stored
+    assert torch.equal(pickle.loads(stored).baseline, X[:1])

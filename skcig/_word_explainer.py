@@ -90,12 +90,14 @@ class WordExplainer(PathExplainer):
 
     def _takes_texts(self) -> bool:
         model = self.estimator
-        if encoder_in(model) is None:
+        is_search = hasattr(model, "refit") and not is_fitted(model)
+        if encoder_in(model.estimator if is_search else model) is None:
             return library_of(model).takes_texts
         if not is_fitted(model):
             raise ValueError(
-                "The Pipeline is not fitted, and the explainer does not train one that "
-                "has a sentence encoder. Call its own fit(texts, y) first."
+                f"The {type(model).__name__} is not fitted, and the explainer does not "
+                "train one that has a sentence encoder. Call its own "
+                "fit(texts, y) first."
             )
         return True
 

@@ -168,6 +168,8 @@ def warn_of_errors(route: Route, result: Attributions, n_baselines: int) -> None
         advice += ", or try engine='auto'"
     if route.part.engine.is_sampled:
         advice += ". Where the model jumps, more baselines can help more than steps"
+    if route.model.library.takes_texts and route.model.steps:
+        advice += ". If the head jumps, as neighbours do, only a smooth one helps"
     share = (
         f"{error / size:.0%} of their size" if error < size else "their size or more"
     )

@@ -45,6 +45,8 @@ class Viewable(BaseResult):
     _bundle: Bundle | None = None
     # Like `data`: if the features are single words, where each ends in its document.
     _word_ends: Any = None
+    # Whether they are. Unlike `_word_ends`, this outlasts a mean or a difference.
+    _is_by_word: bool = False
     # For each hashed term that is named after words: its number, and then those words.
     _hashed: dict[str, list[str]] | None = None
     # For each row, the words of its own text that went to those terms.
@@ -61,6 +63,8 @@ class Viewable(BaseResult):
         object.__setattr__(self, "feature_names", names)
         if self._before is not None:
             object.__setattr__(self, "_is_change", True)
+        if self._word_ends is not None:
+            object.__setattr__(self, "_is_by_word", True)
         if isinstance(self.data, pd.DataFrame):
             for name in ("values", "std_errors", *PER_ROW):
                 if isinstance(given := getattr(self, name), pd.Series | pd.DataFrame):

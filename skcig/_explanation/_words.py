@@ -56,9 +56,11 @@ class WordTable:
 
 def without_other_words(explanation: E) -> E:
     """Some texts, without the words of those that were explained with them."""
-    if explanation._word_ends is None or explanation._is_row:
+    if not explanation._is_by_word:
         return explanation
-    held = np.flatnonzero(np.ravel(explanation._word_ends.sum(axis=0)))
+    table = explanation._table()
+    cells = table.values if table._word_ends is None else table._word_ends
+    held = np.flatnonzero(np.ravel(abs(cells).sum(axis=0)))
     is_whole = len(held) == len(explanation.feature_names)
     return explanation if is_whole else explanation._select_features(held)
 

@@ -391,6 +391,7 @@ class Explanation(Viewable):
             self._support_errors, self.shape
         )
         self.__dict__["_is_change"] = self._is_change or self._before is not None
+        self.__dict__["_is_by_word"] = self._is_by_word or self._word_ends is not None
 
     def _only_row(self) -> "Explanation":
         batch = self

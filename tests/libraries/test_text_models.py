@@ -17,9 +17,11 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import GridSearchCV
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, Normalizer, StandardScaler
+from tokenizers import processors
 from torch.nn.functional import normalize
 
 from skcig import CIGExplainer, DFAXExplainer, IGExplainer
@@ -327,3 +329,35 @@ def test_a_selection_does_not_pass_on_the_other_texts_words():
     assert b"secret" not in pickle.dumps(some) and "secret" not in some._repr_html_()
     stored = pickle.loads(pickle.dumps(some))
     assert stored[1].as_input().equals(explanation[1].as_input())
+
+
+def test_nor_does_its_mean_or_a_difference():
+    both = IGExplainer(text_pipeline()).fit([]).explain(["Zqxjkv bad", "good", "a !"])
+    for result in both[1:].mean(), both.mean([0, 1, 1]), both[1:2] - both[2:]:
+        stored = pickle.dumps(result)
+        assert b"Zqxjkv" not in stored
+        assert_array_equal(pickle.loads(stored).feature_names, ["good", "a", "!"])
+
+
+def test_a_decoder_whose_only_special_token_is_its_padding():
+    tokenizer = text_pipeline().tokenizer
+    tokenizer.backend_tokenizer.post_processor = processors.Sequence([])
+    tokenizer.pad_token = "[MASK]"
+    config = transformers.GPT2Config(
+        vocab_size=len(tokenizer), n_embd=16, n_layer=1, n_head=2, pad_token_id=4
+    )
+    model = transformers.GPT2ForSequenceClassification(config).eval()
+    pipeline = transformers.pipeline("text-classification", model, tokenizer=tokenizer)
+    row = IGExplainer(pipeline).fit([]).explain("a good film")
+    shares = ((torch.arange(400) + 0.5) / 400)[:, None].repeat(1, 3).requires_grad_()
+    table = model.get_input_embeddings().weight
+    words = table[tokenizer("a good film")["input_ids"]]
+    logits = model(inputs_embeds=table[4].lerp(words, shares[..., None])).logits
+    exact = torch.autograd.grad(logits.diff().mean(), shares)[0].sum(dim=0)
+    assert_within(row.values, exact.numpy())
+
+
+def test_a_search_around_an_encoder_must_be_fitted(encoder):
+    model = make_pipeline(FunctionTransformer(encoder.encode), LogisticRegression())
+    with pytest.raises(ValueError, match="The GridSearchCV is not fitted"):
+        IGExplainer(GridSearchCV(model, {}, cv=2)).fit(TEXTS, LABELS)

@@ -102,6 +102,9 @@ class TextNetwork(Library):
 
     def by_masking(self, tokens: Tokens, shares: Tensor) -> Tensor:
         """The network as it is, for shares that are 0 or 1."""
+        if getattr(self.transformer.config, "pad_token_id", None) in self.masks:
+            # GPT-2 has one special token. It must not take absent words for padding.
+            return self.by_lookups(tokens, shares)
         return self._with_ids(tokens, tokens.ids.where(shares > 0, tokens.masked))
 
     def by_lookups(self, tokens: Tokens, shares: Tensor) -> Tensor:

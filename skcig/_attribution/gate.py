@@ -146,7 +146,7 @@ def warn_of_residuals(route: Route, result: Attributions) -> None:
     warn(
         f"For {missed.sum()} of {len(missed)} rows, the {part.name} engine's "
         "attributions do not add up to the model's output: the largest residual is "
-        f"{residuals[missed].max():.3g}. {advice}"
+        f"{residuals[missed].max():.3g}. {advice}{_about_head(route)}"
     )
 
 
@@ -168,15 +168,20 @@ def warn_of_errors(route: Route, result: Attributions, n_baselines: int) -> None
         advice += ", or try engine='auto'"
     if route.part.engine.is_sampled:
         advice += ". Where the model jumps, more baselines can help more than steps"
-    if route.model.library.takes_texts and route.model.steps:
-        advice += ". If the head jumps, as neighbours do, only a smooth one helps"
     share = (
         f"{error / size:.0%} of their size" if error < size else "their size or more"
     )
     warn(
         f"The attributions are approximate, with an estimated error of {share}: "
-        f"see std_errors in the result of explain. {advice}."
+        f"see std_errors in the result of explain. {advice}.{_about_head(route)}"
     )
+
+
+def _about_head(route: Route) -> str:
+    """Only the head after a sentence encoder can jump with no black box to turn to."""
+    if route.model.library.takes_texts and route.model.steps:
+        return " If the head jumps, as nearest neighbours do, only a smooth one helps."
+    return ""
 
 
 def _guesses_hold(route: Route, table: Table, rows: Points) -> Mask:

@@ -22,6 +22,7 @@ from ._migrations import upgraded
 from ._model.changes import Change, stale_error, watch
 from ._model.checks import (
     check_dense_form,
+    check_filling,
     check_missing_values,
     check_repeatable,
     warn_of_other_codes,
@@ -190,6 +191,7 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
                 self.estimator_, self._features, X, rows, calling
             )
         check_repeatable(self._model, table)
+        check_filling(self._model, table)
         self._model.keep_answers()
         self._calling = self._model.calling
         if self._model.lacking_names is not None:
@@ -245,6 +247,8 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
 
     def _held_to(self, rows: Rows, X: Any) -> Rows:
         """The rows, if the model answers for them as it does for the user's own."""
+        if self.estimator_ is not None:
+            check_filling(self._model, rows.table)
         if self.estimator_ is not None and self._schema.is_frame:
             check_missing_values(self._model, X, rows.table)
             warn_of_other_codes(self._model, rows.table)

@@ -34,7 +34,10 @@ def cast(
             return column
         known = column.isna() | column.isin(dtype.categories)
         if not known.all():
-            levels = [*dtype.categories, *column[~known].unique()]
+            new = column[~known].unique()
+            if new.dtype.kind == "f" and dtype.categories.dtype.kind in "iu":
+                new = narrowed(new, dtype.categories.dtype)  # a null made them floats
+            levels = [*dtype.categories, *new]
             dtype = pd.CategoricalDtype(levels, ordered=dtype.ordered)
         return column.astype(object).astype(dtype)
     if dtype.kind == "M":
@@ -206,7 +209,7 @@ def _pandas_casts(column: pd.Series) -> list[str]:
 
 def _polars_casts(dtype: Any) -> list[str]:
     if dtype.is_integer():
-        return ["Int64"]
+        return [str(dtype)]  # pandas has a nullable dtype of the same name
     if dtype == nw.Boolean:
         return ["boolean"]
     return ["date32[pyarrow]"] if dtype == nw.Date else []

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from .._chunks import rows_per_chunk, slices
-from .._inputs import dtypes_of, take_rows
+from .._inputs import as_table, dtypes_of, missing_columns, take_rows
 from .._inputs.dtypes import held_dtypes
-from .._types import Sparse, Table
+from .._types import Sparse, Table, issparse
 from .._warnings import warn
 from .changes import differ
 from .fitted import FittedModel
@@ -45,6 +45,39 @@ def check_repeatable(model: FittedModel, table: Table) -> None:
             "it cannot be explained. Look for a step that ranks, groups, standardises "
             "or fills by the batch, and have it learn those statistics in its fit."
         )
+
+
+def check_filling(model: FittedModel, table: Table) -> None:
+    """A missing value must not be filled from other rows, nor change their outputs."""
+    if not model.may_run_own_code or issparse(table) or not table.shape[0]:
+        return
+    if not (
+        columns := sorted({*missing_columns(table).tolist()} - model.tried_missing)
+    ):
+        return
+    sample, usual = model.sample, model.sample_answers
+    is_gap = np.zeros(sample.shape[0], dtype=bool)
+    is_gap[1:-1:4] = True
+    cells = np.outer(is_gap, np.isin(range(table.shape[1]), columns))
+    gaps, known = np.flatnonzero(is_gap), np.flatnonzero(~is_gap)
+    # Beside one known row, a mean or a neighbour is that row's value. Try two unlike.
+    ranked = known[np.argsort(usual.reshape(len(usual), -1)[known, -1])]
+    parts = [np.r_[i, gaps, i] for i in ranked[[0, -1]]]
+    try:
+        rows = model.schema.conform(as_table(pd.DataFrame(sample).mask(cells)))
+        whole = model.answers(rows)
+        trials = [(model.answers(take_rows(rows, part)), whole[part]) for part in parts]
+    except Exception:  # it takes no missing values, and will say so itself
+        return
+    trials.append((whole[known], usual[known]))
+    if any(differ(*trial, usual) for trial in trials):
+        raise ValueError(
+            f"With missing values in {model.schema.names[columns].tolist()}, the "
+            "model's output for a row depends on the other rows of the batch, so it "
+            "cannot be explained. A step may fill them from the batch, as "
+            "X.fillna(X.mean()) does, or make floats of integers. Use an imputer."
+        )
+    model.tried_missing.update(columns)
 
 
 def check_dense_form(model: FittedModel, rows: Sparse) -> None:
@@ -84,16 +117,18 @@ def check_missing_values(model: FittedModel, X: Any, table: pd.DataFrame) -> Non
 def warn_of_other_codes(model: FittedModel, table: pd.DataFrame) -> None:
     """A model that reads a category's codes takes a level for another if those move."""
     features, moved = model.features, []
+    if not model.may_run_own_code:
+        return
     for j in features.with_category_dtype(np.ones(table.shape[1], dtype=bool)):
         own, now = (dtypes_of(rows)[j].categories for rows in (features.sample, table))
-        places = own.get_indexer(now)
-        is_moved = ((places >= 0) & (places != np.arange(len(now)))).any()
-        moved += [j] * bool(is_moved and j not in features.unlisted)
+        if not own.equals(now) and j not in features.unlisted:
+            used = np.setdiff1d(table.iloc[:, j].cat.codes, [-1])
+            moved += [j] * bool((own.get_indexer(now[used]) != used).any())
     if moved := [j for j in moved if j in model.read_by_codes]:
         warn(
             f"The model reads the codes of {model.schema.names[moved].tolist()}, whose "
-            "levels have other codes than in fit, and so in the baselines. Give both "
-            "the dtype on which the model was trained."
+            "levels are new, or have other codes than in fit. Give X the dtype on "
+            "which the model was trained."
         )
 
 

@@ -3,8 +3,8 @@
 import copy
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import product
 from typing import Any
@@ -71,6 +71,8 @@ class Calling:
     select: Any = None
     #: The names of several outputs, if ``fit`` was given a frame of them.
     y_names: list[Any] | None = None
+    #: Casts that keep some plain integers from turning into floats beside a null.
+    nullable: dict[int, list[str]] = field(default_factory=dict)
 
 
 class FittedModel:
@@ -99,6 +101,9 @@ class FittedModel:
         anatomy = anatomy_of(estimator, n := features.n_text_steps).without(n)
         sample, schema = features.sample, features.schema
         own = replace(schema, needs_original_dtypes=calling.needs_original_dtypes)
+        if calling.nullable:
+            held = schema.held if calling.needs_original_dtypes else {}
+            own = replace(own, needs_original_dtypes=True, held=held | calling.nullable)
         own = replace(own, polars=schema.polars and not calling.needs_pandas)
         feed = Feed.of(anatomy.first, own, calling.optional, calling.offset)
         feed = replace(feed, as_array=feed.as_array and calling.needs_array)
@@ -146,6 +151,8 @@ class FittedModel:
         self.integers = False if self.steps else predictor.integers
         #: The context in which anything that calls a part of the model must run.
         self.configured = feed.configured
+        #: The columns in which a missing value is known to leave other rows alone.
+        self.tried_missing: set[int] = set()
         self._probes = slice(None, None, max(1, sample.shape[0] // _N_PROBES))
         self._probe_rows = take_rows(sample, self._probes)
 
@@ -183,7 +190,7 @@ class FittedModel:
                     "dtypes, so `outputs` may not be its predictions for your frame. "
                     "In a column of a polars frame, use either NaN or null, not both."
                 )
-        return model
+        return model._ready_for_nulls()
 
     @classmethod
     def of(cls, estimator: Any, X: Any) -> tuple["FittedModel", Table]:
@@ -385,19 +392,38 @@ class FittedModel:
         is_as_held = not (self.schema.held or self.schema.polars or self._feed.as_array)
         if own is None or is_as_held or self.lacking_names is not None:
             return True
-        if not self.calling.needs_original_dtypes and self._minds_floats():
+        held = list(self.schema.held)
+        if not self.calling.needs_original_dtypes and self._minding_floats(held):
             return False
         try:
             return not differ(self.answers_to_own(own), ours, ours)
         except Exception:  # it cannot take the user's dtypes, so any answer will do
             return True
 
-    def _minds_floats(self) -> bool:
-        """Whether it tells 3 from 3.0, which is what a later null would make of it."""
+    def _ready_for_nulls(self) -> "FittedModel":
+        """With nullable dtypes for the plain integers in which it tells 3 from 3.0."""
+        if not (self.schema.is_frame and self.may_run_own_code):
+            return self
         dtypes = dtypes_of(self.sample)
-        whole = [j for j in self.schema.held if dtypes[j].kind in "biu"]
+        plain = [j for j in range(len(dtypes)) if j not in self.schema.held]
+        nullable = {
+            j: [pd.array(np.zeros(0, dtypes[j])).dtype.name]
+            for j in self._minding_floats(plain)
+        }
+        with suppress(Exception):  # if it refuses them, `checks` refuses the nulls
+            if nullable:
+                calling = replace(self.calling, nullable=nullable)
+                twin = FittedModel(self.estimator, self.features, calling)
+                if twin.gives(self.sample, self.sample_answers, self.sample_answers):
+                    return twin
+        return self
+
+    def _minding_floats(self, columns: list[int]) -> list[int]:
+        """Those in which it tells 3 from 3.0, which a later null would make of it."""
+        dtypes = dtypes_of(self.sample)
+        whole = [j for j in columns if dtypes[j].kind in "biu"]
         # If it refuses floats it refuses a null, which so does no harm in silence.
-        return bool(self._minded(whole, lambda c: c.astype(float), if_refused=False))
+        return self._minded(whole, lambda cells: cells.astype(float), if_refused=False)
 
     @cached_property
     def read_by_codes(self) -> list[int]:

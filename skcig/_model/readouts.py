@@ -245,6 +245,8 @@ class Margins(Probabilistic):
             return IDENTITY
         if self.n_scores > 1:
             return Softmax(self.scale)
+        if self.scale == 1:  # trees have a kernel for the plain sigmoid
+            return Elementwise(expit)
         return Elementwise(lambda margin: expit(self.scale * margin))
 
     @property

@@ -205,6 +205,8 @@ def test_levels_under_other_codes_are_noticed():
     explainer = IGExplainer(model).fit(rows)
     with pytest.warns(UserWarning, match=r"codes of \['region'\]"):
         explainer.explain(rows["region"].cat.set_categories(list("WSN")).to_frame())
+    with pytest.warns(UserWarning, match="levels are new"):
+        explainer.explain({"region": "E"})
 
 
 def test_the_model_inside_a_feature_elimination_is_read():
@@ -219,3 +221,38 @@ def test_a_first_step_that_takes_dicts_is_told_the_cure():
     model = behind(lambda rows: [[r["age"]] for r in rows], records, X["age"][:20])
     with pytest.raises(TypeError, match=r"list of dicts.*to_dict"):
         IGExplainer(model).fit(records)
+
+
+@pytest.mark.parametrize("dtype", ["int64", "int8", "bool"])
+@pytest.mark.parametrize("engine", ["auto", "blackbox"])
+def test_a_later_null_leaves_the_other_rows_integers_alone(dtype, engine):
+    rows = pd.DataFrame({"code": (X["age"] % 2).astype(dtype)})
+    as_text = FunctionTransformer(lambda X: X.astype(str))
+    model = make_pipeline(
+        as_text, OneHotEncoder(handle_unknown="ignore"), LinearRegression()
+    )
+    explainer = IGExplainer(model.fit(rows, 5 * (X["age"] % 2)), engine=engine).fit(
+        rows
+    )
+    later = [True, None] if dtype == "bool" else [1, None, 77]
+    batch = explainer.explain(pd.DataFrame({"code": pd.array(later)}))
+    assert batch.outputs[0] == pytest.approx(5)
+    assert_allclose(batch.values[0], explainer.explain({"code": later[0]}).values)
+
+
+@pytest.mark.parametrize("fill", [lambda X: X.fillna(X.mean()), lambda X: X.ffill()])
+def test_filling_from_the_batch_is_refused_once_there_is_a_gap(fill):
+    explainer = IGExplainer(behind(fill, X, X["income"])).fit(X)
+    assert_allclose(explainer.explain(X[:5]).outputs, X["income"][:5])
+    with pytest.raises(ValueError, match=r"missing values in \['income'\].*imputer"):
+        explainer.explain(X[:5].assign(income=[1, np.nan, 3, 4, 5]))
+
+
+def test_polars_integers_keep_their_width():
+    rows = pl.from_pandas(X).cast({"age": pl.Int32})
+    model = behind(
+        lambda X: X.select(pl.col(pl.Int32).cast(pl.String).cast(int)), rows, X["age"]
+    )
+    assert_allclose(
+        IGExplainer(model).fit(rows).explain(rows[:3]).outputs, X["age"][:3]
+    )

@@ -13,7 +13,7 @@ from .._engines.paths import Estimate, Paths
 from .._inputs import dense
 from .._reference import adaptive_attributions, neutral_subset
 from .._storage import record
-from .._types import Array, Indices, Mask, Matrix
+from .._types import Array, Indices, Mask, Matrix, issparse
 from . import gate
 from .context import members
 from .neutral import Population
@@ -137,10 +137,16 @@ class Integrator:
             support = neutral_subset(self.weights, gaps)
             own[support.rows] = support.weights
         means = weights @ self.baselines.scores  # far quicker than class by class
+        is_affine = self.route.needs_only_the_mean and objective.is_linear
+        condenses = is_affine and not issparse(self.points)
+        mean_points = weights @ self.points if condenses else None
         for k, some in members(which.ravel()).items():
-            rows = np.flatnonzero(weights[k])
             baselines = replace(self.baselines, frequencies=weights[k])
-            starts = self.points[rows], weights[k, rows]
+            if mean_points is None:
+                rows = np.flatnonzero(weights[k])
+                starts = self.points[rows], weights[k, rows]
+            else:
+                starts = mean_points[[k]], np.ones(1)
             scores = means[k], self.largest_score
             yield Integrator(self.route, baselines, *starts, *scores), some
 

@@ -26,6 +26,7 @@ from ._model.checks import (
     check_missing_values,
     check_repeatable,
     warn_of_other_codes,
+    warn_of_other_dtypes,
 )
 from ._model.features import Features, Rows, as_rows
 from ._model.fitted import Calling, FittedModel
@@ -251,6 +252,7 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
             check_filling(self._model, rows.table)
         if self.estimator_ is not None and self._schema.is_frame:
             check_missing_values(self._model, X, rows.table)
+            warn_of_other_dtypes(self._model, X, rows.table)
             warn_of_other_codes(self._model, rows.table)
         return rows
 

@@ -17,6 +17,7 @@ from .._inputs import (
     take_columns,
     take_rows,
 )
+from .._inputs.dtypes import as_times
 from .._model.gaps import with_nan
 from .._types import Array, Indices, Mask, Table, issparse
 from .choosing import is_flat
@@ -64,7 +65,7 @@ def mean_row(route: Route, table: Table, weights: Array, discrete: Mask) -> Tabl
         row[columns] = _means(values, weights)
     levels = columns_of(take_columns(table, np.flatnonzero(discrete)))
     for j, column in zip(np.flatnonzero(discrete), levels):
-        is_time = column.dtype.kind in "mM" and not route.categories[j]
+        is_time = as_times(column).dtype.kind in "mM" and not route.categories[j]
         row[j] = (_median if is_time else _commonest)(column, weights)
     return schema.align(row[None])[0]
 

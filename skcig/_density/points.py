@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from .._inputs import columns_of, is_numeric
+from .._inputs.dtypes import as_times
 from .._types import Array, Indices, Matrix, Table, issparse
 
 #: For each column that floats cannot stand for, the values seen in training.
@@ -92,13 +93,15 @@ def decode(values: Array, levels: NDArray[np.object_] | None, dtype: Any) -> Any
     return values.astype(bool) if dtype.kind == "b" and {*values} <= {0, 1} else values
 
 
-def from_origins(table: Table, origins: dict[int, int]) -> Table:
-    """Some columns of long integers as distances from an origin, with no digit lost."""
-    if not origins:
+def measurable(table: Table, origins: dict[int, int], dates: list[int]) -> Table:
+    """With long integers as distances from an origin, and all dates as datetime64."""
+    if not (origins or dates):
         return table
     frame = pd.DataFrame(table).copy(deep=False)
     for j, origin in origins.items():
         frame.isetitem(j, (frame.iloc[:, j].astype(object) - origin).astype(float))
+    for j in dates:
+        frame.isetitem(j, pd.to_datetime(as_times(frame.iloc[:, j])))
     return frame
 
 

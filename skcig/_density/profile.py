@@ -10,8 +10,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from .._chunks import rows_per_chunk
-from .._inputs import dtypes_of, take_columns, take_rows
+from .._inputs import columns_of, dtypes_of, take_columns, take_rows
 from .._inputs.classes import class_positions, merge_classes
+from .._inputs.dtypes import as_times
 from .._types import Array, Indices, Mask, Matrix, Table, issparse
 from .gaussian import Gaussian, GaussianDensity
 from .points import (
@@ -19,9 +20,9 @@ from .points import (
     Sample,
     decode,
     encode,
-    from_origins,
     is_digest,
     learn_levels,
+    measurable,
 )
 from .sinne import Sinne, SinneDensity
 
@@ -46,6 +47,8 @@ class Profile:
     density: GaussianDensity | SinneDensity
     #: What is taken off each continuous column of integers too long for floats.
     origins: dict[int, int] = field(default_factory=dict)
+    #: The columns that hold dates as objects or periods.
+    dates: list[int] = field(default_factory=list)
 
     @classmethod
     def empty(cls, classes: NDArray[Any], discrete: Mask, table: Table) -> "Profile":
@@ -61,8 +64,12 @@ class Profile:
             elif max(-low, high) >= _LONG > high - low:
                 origins[int(j)] = low
         density = GaussianDensity.empty(len(discrete), len(classes))
+        objects = np.flatnonzero(kinds == "O").tolist()
+        held = zip(objects, columns_of(take_columns(table, objects)) if objects else ())
+        dates = [j for j, cells in held if as_times(cells).dtype.kind == "M"]
+        kinds[dates] = "M"
         discrete = discrete & ~np.isin(kinds, ["m", "M"])
-        return cls(classes, discrete, levels, density, origins)
+        return cls(classes, discrete, levels, density, origins, dates)
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Profile":
@@ -70,7 +77,7 @@ class Profile:
         kind = GaussianDensity if state["kernel"] == "gaussian" else SinneDensity
         density = kind(**state["density"])
         shared = state["classes"], state["discrete"], state["levels"]
-        return cls(*shared, density, state.get("origins", {}))
+        return cls(*shared, density, state.get("origins", {}), state.get("dates", []))
 
     def to_state(self) -> dict[str, Any]:
         """Plain data. Its keys, and so the density's field names, are in pickles."""
@@ -81,6 +88,7 @@ class Profile:
             "discrete": self.discrete,
             "levels": self.levels,
             "origins": self.origins,
+            "dates": self.dates,
             "density": {f.name: getattr(density, f.name) for f in fields(density)},
         }
 
@@ -129,7 +137,7 @@ class Profile:
             kept = np.flatnonzero(weights)
             table, labels, weights = take_rows(table, kept), labels[kept], weights[kept]
         classes = merge_classes(self.classes, labels)
-        table = from_origins(table, self.origins)
+        table = measurable(table, self.origins, self.dates)
         levels = learn_levels(table, self.levels)
         positions = class_positions(classes, labels, "y")
         return classes, Sample(table, levels, positions, weights, len(classes))
@@ -191,13 +199,14 @@ class Profile:
             values = np.union1d(even, np.quantile(numbers, shares))
         own, other = self.density.means(np.full(len(values), j), values, target, None)
         values = values + self.origins.get(j, 0)
-        shown = pd.Series(decode(values, self.levels.get(j), dtypes_of(template)[j]))
+        dtype = np.dtype("M8[s]") if j in self.dates else dtypes_of(template)[j]
+        shown = pd.Series(decode(values, self.levels.get(j), dtype))
         shown = shown if is_grid else shown.astype(object)
         curves = pd.DataFrame({"value": shown, "target": own, "others": other})
         return curves[~shown.map(is_digest).astype(bool)].reset_index(drop=True)
 
     def _points(self, table: Table) -> Matrix:
-        return encode(from_origins(table, self.origins), self.levels)
+        return encode(measurable(table, self.origins, self.dates), self.levels)
 
 
 def _map_cells(

@@ -101,6 +101,16 @@ def _to_times(column: pd.Series, dtype: Any, name: str) -> pd.Series:
     return in_unit(times, dtype)
 
 
+def as_times(column: pd.Series) -> pd.Series:
+    """Periods, and dates that are held as objects, as datetime64; all else as it is."""
+    if isinstance(column.dtype, pd.PeriodDtype):
+        return column.dt.to_timestamp()
+    is_object = column.dtype == object
+    if is_object and pd.api.types.infer_dtype(column.dropna()) in ("date", "datetime"):
+        return pd.to_datetime(column, utc=True, errors="coerce").dt.tz_localize(None)
+    return column
+
+
 def in_unit(times: pd.Series, dtype: Any) -> pd.Series:
     """Dates or durations in this dtype, unless its unit is too coarse for them."""
     converted = times.astype(dtype)

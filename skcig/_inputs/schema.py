@@ -24,7 +24,7 @@ from .dtypes import (
     to_numbers,
     to_polars,
 )
-from .labels import check_not_labels, is_mask, selected
+from .labels import check_not_labels, displaced, is_mask, selected
 from .spelling import near_matches
 from .tables import (
     as_table,
@@ -234,6 +234,8 @@ class Schema:
             return ([X], True) if isinstance(X, str | bytes) else (X, False)
         if self.bundle is not None and isinstance(X, tuple | Mapping):
             return self.bundle.flatten(X)
+        if self.is_frame and displaced(getattr(X, "_fields", ()), self.names):
+            X = X._asdict()  # a row of itertuples, in another order
         if isinstance(X, pd.Series):
             row = X.to_numpy()[None]
             index = [0 if X.name is None else X.name]

@@ -1,5 +1,7 @@
 """Refusing a model, or rows, for which a table cannot stand in for the user's data."""
 
+from contextlib import suppress
+from itertools import zip_longest
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -7,11 +9,18 @@ import numpy as np
 import pandas as pd
 
 from .._chunks import rows_per_chunk, slices
-from .._inputs import as_table, dtypes_of, missing_columns, take_rows
+from .._inputs import (
+    as_table,
+    columns_of,
+    dtypes_of,
+    is_numeric,
+    missing_columns,
+    take_rows,
+)
 from .._inputs.dtypes import held_dtypes
 from .._types import Sparse, Table, issparse
 from .._warnings import warn
-from .changes import differ
+from .changes import differ, state_of
 from .fitted import FittedModel
 
 _N_ROWS = 16
@@ -25,6 +34,7 @@ def check_repeatable(model: FittedModel, table: Table) -> None:
     trials = [(model.sample, model.sample_answers, parts)]
     if model.may_run_own_code:
         parts += [slice(n // 2, None), slice(n - 1, None)]
+        parts += [slice(i, i + 1) for i in _rows_of_each_level(model)]
     if model.may_run_own_code and table.shape[0] > n:
         # The rows of one customer or one day lie side by side, and a sample parts them.
         first = take_rows(table, slice(_N_NEIGHBOURS))
@@ -42,9 +52,24 @@ def check_repeatable(model: FittedModel, table: Table) -> None:
             )
         raise ValueError(
             "The model's output for a row depends on the other rows of the batch, so "
-            "it cannot be explained. Look for a step that ranks, groups, standardises "
-            "or fills by the batch, and have it learn those statistics in its fit."
+            "it cannot be explained. Look for a step that ranks, groups, encodes, "
+            "standardises or fills by the batch, and have it learn that in its fit."
         )
+
+
+def _rows_of_each_level(model: FittedModel) -> list[int]:
+    """A step that encodes by the batch gives any lone row the first level."""
+    is_known = not model.is_custom and model.steps and state_of(model.steps)
+    if is_known or not model.schema.is_frame:
+        return []
+    firsts = []
+    for cells in columns_of(model.sample):
+        if cells.dtype.kind != "f":
+            with suppress(TypeError):  # lists, which no encoder takes
+                firsts.append(np.flatnonzero(~cells.duplicated()).tolist())
+    # A level of each column in turn, until there are enough.
+    in_turn = (i for rows in zip_longest(*firsts) for i in rows if i is not None)
+    return list(dict.fromkeys(in_turn))[:_N_ROWS]
 
 
 def check_filling(model: FittedModel, table: Table) -> None:
@@ -112,6 +137,31 @@ def check_missing_values(model: FittedModel, X: Any, table: pd.DataFrame) -> Non
                 f"kind of missing value in {names}. Fit the explainer on rows that "
                 "have it, and no other in that column."
             )
+
+
+def warn_of_other_dtypes(model: FittedModel, X: Any, table: pd.DataFrame) -> None:
+    """Numbers get the dtypes of ``fit``, in which a step may overflow or spell them."""
+    if not (model.may_run_own_code and isinstance(X, pd.DataFrame)):
+        return
+    given = dict(zip(X.columns, X.dtypes))
+    cast = [
+        name
+        for name, dtype in zip(table.columns, model.features.schema.template.dtypes)
+        if is_numeric(given.get(name)) and is_numeric(dtype) and given[name] != dtype
+    ]
+    rows = slice(rows_per_chunk(table.shape[1]))
+    try:
+        own = model.answers_to_own(X.iloc[rows][table.columns]) if cast else None
+    except Exception:  # it cannot take the user's dtypes, so any answer will do
+        return
+    if own is not None and differ(
+        own, model.answers(table.iloc[rows]), model.sample_answers
+    ):
+        warn(
+            f"The columns {cast} have other dtypes than in fit, and the model answers "
+            "differently for them. They are explained in the dtypes of fit, so "
+            "`outputs` are not its predictions for X as it is. Give both one dtype."
+        )
 
 
 def warn_of_other_codes(model: FittedModel, table: pd.DataFrame) -> None:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from .._explanation import _cells, _labels
 from .._explanation.explanation import Explanation
+from .._inputs.dtypes import as_times
 from ..plot import _canvas, _trend
 from ..plot._canvas import Axes
 from ..plot._explainers import draw_densities
@@ -24,7 +25,10 @@ _MOSTLY = 0.85
 
 def effect(explanation: Explanation, j: int, *, is_category: bool) -> Section:
     """A curve for a feature with many numbers, or else a bar for each of its values."""
-    cells, values = _cells.column(explanation.data, j), explanation.values[:, j]
+    cells, values = (
+        as_times(_cells.column(explanation.data, j)),
+        explanation.values[:, j],
+    )
     is_number = cells.dtype.kind == "M" or (_trend.is_number(cells) and not is_category)
     if is_number and cells.nunique() > _MAX_LEVELS // 2:
         return _curve(cells, values, j)
@@ -34,7 +38,7 @@ def effect(explanation: Explanation, j: int, *, is_category: bool) -> Section:
 def densities(explainer: Any, explanation: Explanation, j: int) -> Section:
     """DFAX's two curves, and where each of them is furthest ahead."""
     target = explanation.targets[0] if hasattr(explainer, "classes_") else None
-    cells = _cells.column(explanation.data, j)
+    cells = as_times(_cells.column(explanation.data, j))
     curves = _central(explainer._densities(j, target), cells)
     if len(curves) < 2:
         return {}

@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 from xgboost import XGBRegressor
 
-from skcig import CIGExplainer, DFAXExplainer, IGExplainer, Report, explain
+from skcig import CIGExplainer, DFAXExplainer, IGExplainer, Report, explain, plot
 
 rng, N = np.random.default_rng(0), 2000
 X = pd.DataFrame({"income": rng.lognormal(3, 0.5, N), "age": rng.integers(20, 70, N)})
@@ -256,3 +256,41 @@ def test_polars_integers_keep_their_width():
     assert_allclose(
         IGExplainer(model).fit(rows).explain(rows[:3]).outputs, X["age"][:3]
     )
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_step_that_encodes_by_the_batch_is_refused(seed):
+    rows = pd.DataFrame({"kind": np.where(X["age"] > 64, "rare", "common")})
+    rows = rows.sample(frac=1, random_state=seed)
+    model = behind(
+        lambda X: X["kind"].astype("category").cat.codes.to_frame(),
+        rows,
+        rows["kind"] == "rare",
+    )
+    with pytest.raises(ValueError, match="depends on the other rows"):
+        IGExplainer(model).fit(rows)
+
+
+def test_a_cast_that_changes_the_models_answer_is_named():
+    small = pd.DataFrame({"k": np.arange(8, dtype=np.int8)})
+    explainer = IGExplainer(behind(np.square, small, small["k"] ** 2)).fit(small)
+    assert_allclose(explainer.explain(pd.DataFrame({"k": [5]})).outputs, 25)
+    with pytest.warns(UserWarning, match=r"\['k'\] have other dtypes than in fit"):
+        explainer.explain(pd.DataFrame({"k": [12]}))
+
+
+def test_a_named_tuple_is_matched_by_name():
+    explainer = IGExplainer(LinearRegression()).fit(X, X["age"])
+    for row in (next(X[["age", "income"]].itertuples(False)), next(X.itertuples())):
+        assert explainer.explain(row).outputs == pytest.approx(X["age"][0])
+
+
+@pytest.mark.parametrize("held", [lambda d: d.dt.date, lambda d: d.dt.to_period("D")])
+def test_dates_are_continuous_however_they_are_held(held):
+    days = pd.Timestamp("2020") + pd.to_timedelta(X["age"][:200] * 9, "D")
+    labels, rows = X["age"][:200] > 45, held(days).to_frame()
+    expected = DFAXExplainer().fit_transform(days.to_frame(), labels)
+    explainer = pickle.loads(pickle.dumps(DFAXExplainer().fit(rows, labels)))
+    assert_allclose(explainer.transform(rows), expected)
+    assert "values near" in Report(explainer, rows)._repr_html_()
+    assert plot.density(explainer, "age", row=rows.iloc[0]).lines

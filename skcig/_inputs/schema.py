@@ -283,14 +283,14 @@ class Schema:
         labels = self.template.columns
         stale = [
             j
-            for j, (dtype, expected) in enumerate(zip(table.dtypes, self._dtypes))
+            for j, (dtype, expected) in enumerate(zip(table.dtypes, self.dtypes))
             if dtype != expected or (expected == object and not keep_missing)
         ]
         if not stale and table.columns.equals(labels):
             return table
         table = table.set_axis(labels, axis=1)
         for j in stale:
-            column, dtype = table.iloc[:, j], self._dtypes[j]
+            column, dtype = table.iloc[:, j], self.dtypes[j]
             missing = None if column.name in self.none_columns else np.nan
             held_integers = "int" in self.held.get(j, [""])[0].lower()
             table.isetitem(
@@ -299,7 +299,8 @@ class Schema:
         return table
 
     @cached_property
-    def _dtypes(self) -> list[Any]:
+    def dtypes(self) -> list[Any]:
+        """Those of a frame's columns."""
         return list(self.template.dtypes)
 
     def _check_finite(self, table: Table) -> None:

@@ -12,7 +12,6 @@ from .._chunks import rows_per_chunk, slices
 from .._inputs import (
     as_table,
     columns_of,
-    dtypes_of,
     is_numeric,
     missing_columns,
     take_rows,
@@ -59,7 +58,8 @@ def check_repeatable(model: FittedModel, table: Table) -> None:
 
 def _rows_of_each_level(model: FittedModel) -> list[int]:
     """A step that encodes by the batch gives any lone row the first level."""
-    is_known = not model.is_custom and model.steps and state_of(model.steps)
+    state = None if model.is_custom or not model.steps else state_of(model.steps)
+    is_known = state is not None and b"FunctionTransformer" not in state
     if is_known or not model.schema.is_frame:
         return []
     firsts = []
@@ -143,10 +143,12 @@ def warn_of_other_dtypes(model: FittedModel, X: Any, table: pd.DataFrame) -> Non
     """Numbers get the dtypes of ``fit``, in which a step may overflow or spell them."""
     if not (model.may_run_own_code and isinstance(X, pd.DataFrame)):
         return
+    if table is X:  # nothing was converted
+        return
     given = dict(zip(X.columns, X.dtypes))
     cast = [
         name
-        for name, dtype in zip(table.columns, model.features.schema.template.dtypes)
+        for name, dtype in zip(table.columns, model.features.schema.dtypes)
         if is_numeric(given.get(name)) and is_numeric(dtype) and given[name] != dtype
     ]
     rows = slice(rows_per_chunk(table.shape[1]))
@@ -166,14 +168,16 @@ def warn_of_other_dtypes(model: FittedModel, X: Any, table: pd.DataFrame) -> Non
 
 def warn_of_other_codes(model: FittedModel, table: pd.DataFrame) -> None:
     """A model that reads a category's codes takes a level for another if those move."""
-    features, moved = model.features, []
     if not model.may_run_own_code:
         return
-    for j in features.with_category_dtype(np.ones(table.shape[1], dtype=bool)):
-        own, now = (dtypes_of(rows)[j].categories for rows in (features.sample, table))
-        if not own.equals(now) and j not in features.unlisted:
+    moved, unlisted = [], model.features.unlisted
+    pairs = zip(model.features.schema.dtypes, table.dtypes)
+    for j, (own, now) in enumerate(pairs):
+        is_category = isinstance(own, pd.CategoricalDtype) and j not in unlisted
+        if is_category and not own.categories.equals(now.categories):
             used = np.setdiff1d(table.iloc[:, j].cat.codes, [-1])
-            moved += [j] * bool((own.get_indexer(now[used]) != used).any())
+            if (own.categories.get_indexer(now.categories[used]) != used).any():
+                moved.append(j)
     if moved := [j for j in moved if j in model.read_by_codes]:
         warn(
             f"The model reads the codes of {model.schema.names[moved].tolist()}, whose "

@@ -60,6 +60,7 @@ def _from_3(attributes: Packed) -> Packed:
             needs_array=calling.get("strips", True),
             returns="value" if is_value else calling.get("returns", "auto"),
             offset=None if calling.get("offset") is None else [calling["offset"]],
+            finds_labels=False,  # any network's logits were those of a softmax
         )
     if "_settings" in new:
         old, scores = new["_settings"]["fields"], new["_reference"]["fields"]["scores"]

@@ -220,10 +220,9 @@ def unbatched(X: Any, model: Any) -> Any:
     if data is None or not isinstance(X, data.DataLoader | data.Dataset):
         return X
     X = X if isinstance(X, data.DataLoader) else data.DataLoader(X, batch_size=256)
-    batches = [_inputs_of(batch, model) for batch in X]
-    if not batches:
+    if not (batches := list(X)):
         raise ValueError("X has no rows: the DataLoader gave no batch.")
-    return _joined(batches)
+    return _inputs_in(batches, model)
 
 
 def cut_loose(X: Any, model: Any) -> Any:
@@ -243,25 +242,102 @@ def cut_loose(X: Any, model: Any) -> Any:
     return without_other_ids(X) if isinstance(X, pd.DataFrame) else X
 
 
-def _inputs_of(batch: Any, model: Any) -> Any:
-    if isinstance(batch, Mapping):
-        numbers = {key: part for key, part in batch.items() if not _is_text(part)}
-        taken = _keywords(numbers, model)
-        return {key: batch[key] for key in batch if key in taken} or numbers or batch
-    if isinstance(batch, list | tuple):
-        parts = [part for part in batch if not _is_text(part)] or batch
-        if is_tensor(parts[0]) and (n_inputs := _count_inputs(parts, model)) > 1:
-            return parts[:n_inputs]
-        first = parts[0]
-        return _inputs_of(first, model) if isinstance(first, Mapping) else first
-    return batch
+def _inputs_in(batches: list[Any], model: Any) -> Any:
+    """The model's inputs in all the batches, joined."""
+    first, names = batches[0], _parameters(model, required=False)
+    if not isinstance(first, Mapping | list | tuple):
+        return _joined(batches)
+    items = dict(first if isinstance(first, Mapping) else enumerate(first))
+    numbers = {key: part for key, part in items.items() if not _is_text(part)} or items
+    columns = {key: [batch[key] for batch in batches] for key in items}
+    lead = next(iter(numbers))
+    if isinstance(first, Mapping):
+        known = _keywords(numbers, model)
+        keys = [key for key in items if key in known] or list(numbers)
+        taken = dict(zip(keys, keys))
+    elif isinstance(first[lead], Mapping):
+        return _inputs_in(columns[lead], model)
+    elif is_tensor(first[lead]):
+        n_required = max(len(_parameters(model, required=True)), 1)
+        taken = dict(zip(names[:n_required] or ["x"], numbers))
+    else:
+        return _joined(columns[lead])
+    inputs = {name: _joined(columns[key]) for name, key in taken.items()}
+    left = {
+        key: columns[key] for key in numbers if key not in {*taken.values(), *_LABELS}
+    }
+    spare = [name for name in names if name not in {*inputs, *_LABELS}]
+    if left and (spare or _takes_any_keyword(model)):
+        inputs |= _optional_inputs(next(iter(inputs.values())), left, spare)
+    if isinstance(first, Mapping):
+        return inputs
+    if len(inputs) == 1:
+        return inputs.popitem()[1]
+    return tuple(inputs.values()) if list(inputs) == names[: len(inputs)] else inputs
+
+
+def _optional_inputs(
+    ids: Any, left: dict[Any, Any], spare: list[str]
+) -> dict[str, Any]:
+    """The mask and token types among the items that are ``left``. It warns of others.
+
+    ``ids`` is the first input, and ``spare`` the arguments that have no item yet.
+    """
+    length = getattr(ids, "shape", ())[1:2]
+    alike = [
+        k for k, v in left.items() if getattr(v[0], "shape", ())[1:2] == length != ()
+    ]
+    keys, found = list(left), {}
+    if "attention_mask" in spare:
+        joined = {key: _joined(left[key]) for key in alike}
+        masks = [key for key in alike if _hides_padding(joined[key], ids)]
+        if len(masks) != 1:  # then only its position can tell
+            is_next = spare[0] == "attention_mask" and isinstance(keys[0], int)
+            masks = [key for key in keys[:1] if is_next and key in alike]
+        if masks:
+            found["attention_mask"] = mask = joined.pop(masks[0])
+            types = [key for key in joined if _marks_second_text(joined[key], mask)]
+            keys.remove(masks[0])
+            if (
+                "token_type_ids" in spare
+                and len(types) == 1
+                and isinstance(types[0], int)
+            ):
+                found["token_type_ids"] = joined[types[0]]
+                keys.remove(types[0])
+    spare = [name for name in spare if name not in found]
+    doubtful = [key for key in keys if key in alike]
+    if spare and len(keys) > 1 and isinstance(keys[0], int):  # one is the label
+        doubtful = doubtful or keys
+    if doubtful:
+        name = next((name for name in spare if "mask" in name), "input")
+        warn(
+            f"Item {doubtful[0]!r} of each batch is taken for a label, and left out. "
+            f"If it is the model's {name}, make the batches dicts, with the names of "
+            "the model's arguments as keys. If not, call it 'labels', or drop it."
+        )
+    return found
+
+
+def _hides_padding(mask: Any, ids: Any) -> bool:
+    """Whether it holds ones in each row, and zeros only where one same code is."""
+    if mask.shape != ids.shape or not ((mask == 0) | (mask == 1)).all():
+        return False
+    return bool(mask.any(1).all()) and len(ids[mask == 0].unique()) <= 1
+
+
+def _marks_second_text(types: Any, mask: Any) -> bool:
+    """Whether it holds zeros, and then ones as far as the padding."""
+    if types.shape != mask.shape or types[:, 0].any() or types.max() > 1:
+        return False
+    return bool(((types == types.cummax(1).values) | (mask == 0)).all())
 
 
 def _keywords(batch: Mapping[str, Any], model: Any) -> set[str]:
     """The keys that the model takes, by name or through ``**kwargs``, less labels."""
     named = set(_parameters(model, required=False)) - {"label", "labels"}
-    is_open = any(p.kind is p.VAR_KEYWORD for p in _signature(model))
-    if not is_open or not set(_parameters(model, required=True)) <= set(batch):
+    required = set(_parameters(model, required=True))
+    if not _takes_any_keyword(model) or not required <= set(batch):
         return named
     if hasattr(type(_uncompiled(model)), "main_input_name"):
         # Hugging Face's own models ignore the other columns of a dataset, such as idx.
@@ -269,23 +345,8 @@ def _keywords(batch: Mapping[str, Any], model: Any) -> set[str]:
     return named | set(batch) - _LABELS
 
 
-def _count_inputs(parts: Any, model: Any) -> int:
-    """How many leading items of a batch are the model's arguments, and not labels."""
-    names = _parameters(model, required=False)
-    n = max(len(_parameters(model, required=True)), 1)
-    while n < min(len(parts), len(names)):  # an item is left for an optional argument
-        shape = getattr(parts[n], "shape", ())
-        is_mask = "mask" in names[n] and shape[1:2] == parts[0].shape[1:2] != ()
-        if not (is_mask and names[n] == "attention_mask"):
-            if is_mask or len(parts) > n + 1:
-                warn(
-                    f"Item {n} of each batch is taken for a label, and left out. If it "
-                    f"is the model's {names[n]}, pass a tuple of tensors, or batches "
-                    "that are dicts."
-                )
-            break
-        n += 1
-    return n
+def _takes_any_keyword(model: Any) -> bool:
+    return any(p.kind is p.VAR_KEYWORD for p in _signature(model))
 
 
 def _is_text(part: Any) -> bool:

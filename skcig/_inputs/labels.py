@@ -5,6 +5,7 @@ output is matched by name. Anything else goes by position, unless its labels say
 this would pair the wrong things.
 """
 
+import sys
 from collections.abc import Mapping
 from itertools import islice
 from numbers import Integral
@@ -16,7 +17,7 @@ import pandas as pd
 
 from .._types import Mask
 from .._warnings import warn
-from .tables import as_table
+from .tables import as_table, is_tensor
 
 #: The name of a result's row numbers, if they are not those of the user's dataset.
 SHUFFLED = "shuffled row"
@@ -55,7 +56,15 @@ def displaced(names: Any, columns: Any) -> list[Any]:
 
 def is_shuffled(rows: Any) -> bool:
     """Whether a DataLoader leaves its dataset's order; or these rows came from one."""
-    if not hasattr(rows, "collate_fn"):
+    data, is_loader = sys.modules.get("torch.utils.data"), hasattr(rows, "collate_fn")
+    stream = rows.dataset if is_loader else rows
+    if data and isinstance(stream, data.IterableDataset):
+        if is_loader and rows.num_workers > 1:
+            return True  # their batches take turns
+        # It has no sampler to ask, so see whether it always starts with the same rows.
+        start = _contents(list(islice(stream, 16)))
+        return any(_contents(list(islice(stream, 16))) != start for _ in range(8))
+    if not is_loader:
         labels = rows if isinstance(rows, pd.Index) else labels_of(rows)
         return labels is not None and labels.name == SHUFFLED
     order = rows.sampler if rows.batch_sampler is None else rows.batch_sampler
@@ -64,6 +73,16 @@ def is_shuffled(rows: Any) -> bool:
     # A few rows may come in order by chance, so look at the start of many passes.
     passes = ([i for b in islice(order, 16) for i in np.ravel(b)] for _ in range(32))
     return any(None not in drawn and drawn != sorted(drawn) for drawn in passes)
+
+
+def _contents(item: Any) -> Any:
+    """Some of a dataset's items, in a form that ``==`` compares."""
+    if isinstance(item, Mapping | list | tuple):
+        return list(
+            map(_contents, item.values() if isinstance(item, Mapping) else item)
+        )
+    array = np.asarray(item.detach().cpu().double() if is_tensor(item) else item)
+    return None if array.dtype == object else array.tobytes()
 
 
 def check_paired(
@@ -98,7 +117,8 @@ def check_paired(
     if is_shuffled(other) or (_is_by_row(other) and is_shuffled(rows)):
         raise ValueError(
             f"{rows_name} and {name} are paired by position, but a DataLoader shuffles "
-            "the rows. Pass its dataset, or one with shuffle=False."
+            "the rows. Pass its dataset, or one with shuffle=False. Of an "
+            "IterableDataset, collect both in one pass, and pass them as tensors."
         )
     ours = rows if isinstance(rows, pd.Index) else labels_of(rows)
     theirs = labels_of(other)

@@ -18,7 +18,7 @@ from .._engines.base import UnsupportedModelError
 from .._engines.quadrature import Pullback
 from .._inputs import Bundle, Schema
 from .._model.conventions import predictor_of_function
-from .._model.library import Library
+from .._model.library import Hints, Library
 from .._model.pieces import Description
 from .._model.predictor import Predictor
 from .._reading.gradients import differentiable
@@ -46,7 +46,8 @@ if _BACKEND == "torch":
         """A Keras model that is read as a torch module."""
 
         def kind_of_columns(self, X: Any, n_columns: int) -> str | None:
-            return _kind_of_loss(self.model) or super().kind_of_columns(X, n_columns)
+            kind = _kind_of_loss(self.model, self.hints)
+            return kind or super().kind_of_columns(X, n_columns)
 
 elif _BACKEND == "jax":
     from .jax import Traced
@@ -114,11 +115,11 @@ class Keras(Library):
         kind = kind_of_outputs(outputs, eps)
         if head and not kind:  # what has been through a link is no logit
             kind = "probability" if self._head else "value"
-        kind = kind or _kind_of_loss(network)
+        kind = kind or _kind_of_loss(network, self.hints)
         if isinstance(self.model, RegressorMixin):
             returns = "value"
         elif hasattr(self.model, "classes_"):
-            kind = kind or "logit"
+            kind = "logit" if kind in (None, "labels") else kind
         predictor = predictor_of_function(function, X, returns, kind, eps)
         if self._head and predictor.classes is not None and predictor.margin is None:
             margin, self._has_margin = self._call(self._head), True
@@ -164,10 +165,13 @@ def _overrides(model: Any, *names: str) -> bool:
     return any(home.partition(".")[0] != "keras" for home in homes)
 
 
-def _kind_of_loss(model: Any) -> str | None:
+def _kind_of_loss(model: Any, hints: Hints) -> str | None:
     """Outputs that are no probabilities are logits, under a classifier's loss."""
     loss = getattr(model, "loss", None)  # a name, a function or an object
     name = getattr(loss, "__name__", loss if isinstance(loss, str) else repr(loss))
+    is_binary = re.search("binary.*crossentropy", name.lower())
+    if is_binary and getattr(loss, "from_logits", False) and hints.finds_labels:
+        return "labels"
     return "logit" if re.search("categorical.*crossentropy", name.lower()) else None
 
 

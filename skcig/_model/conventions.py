@@ -59,7 +59,10 @@ def predictor_of_function(
     kind: str | None = None,
     precision: float = 0.0,
 ) -> Predictor:
-    """``kind`` is what several columns are if they are not distributions, if known."""
+    """``kind`` is what several columns are if they are not distributions, if known.
+
+    It is a choice of ``returns``, or "labels" for logits that each have a sigmoid.
+    """
     given = function(X)
     output = np.asarray(given)
     if output.dtype.kind not in "biuf":
@@ -79,7 +82,7 @@ def predictor_of_function(
         elif is_distribution:
             returns = "probability"
         else:
-            returns = kind or "logit"
+            returns = "probability" if kind == "probability" else "logit"
             predictor = partial(predictor, caveat="" if kind else _ASSUMED_LOGITS)
     if returns == "value":
         return predictor(value=function)
@@ -89,8 +92,11 @@ def predictor_of_function(
     if caveat := _numbering_caveat(labels, classes):
         predictor = partial(predictor, caveat=caveat)
     if returns == "logit":
-        probability = partial(from_logits, function)
-        return predictor(classes, probability=probability, margin=function)
+        exclusive = kind != "labels" or n_columns == 1
+        linked = partial(from_logits, function, exclusive=exclusive)
+        return predictor(
+            classes, probability=linked, margin=function, exclusive=exclusive
+        )
     if n_columns == 1 or is_distribution:
         return predictor(classes, probability=function)
     return predictor(probability=function, outputs=(np.arange(2),) * n_columns)
@@ -117,11 +123,13 @@ def kind_of_method(function: Any) -> str | None:
     return _KINDS_OF_METHODS.get(name)
 
 
-def from_logits(function: Call, X: Any) -> Any:
+def from_logits(function: Call, X: Any, *, exclusive: bool = True) -> Any:
     """The probabilities, from a function that gives their logits."""
     logits = np.asarray(function(X), dtype=np.float64)
     logits = logits.reshape(len(logits), -1)
-    return expit(logits) if logits.shape[1] == 1 else softmax(logits, axis=1)
+    return (
+        softmax(logits, axis=1) if exclusive and logits.shape[1] > 1 else expit(logits)
+    )
 
 
 def _gives_probabilities(model: Any, X: Any) -> bool:

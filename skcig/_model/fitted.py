@@ -73,6 +73,8 @@ class Calling:
     y_names: list[Any] | None = None
     #: Casts that keep some plain integers from turning into floats beside a null.
     nullable: dict[int, list[str]] = field(default_factory=dict)
+    #: Whether a network that says it has several labels a row gets a sigmoid for each.
+    finds_labels: bool = True
 
 
 class FittedModel:
@@ -121,6 +123,7 @@ class FittedModel:
             schema.tensors,
             is_asked,
             calling.offset is not None,
+            calling.finds_labels,
         )
         with feed.calling(sample):
             X = run_steps(anatomy.steps, feed(sample))

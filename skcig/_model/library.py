@@ -69,6 +69,7 @@ class Hints:
     tensors: bool = False
     needs_tensors: bool = False
     has_offset: bool = False
+    finds_labels: bool = True
 
 
 class Library:
@@ -87,7 +88,9 @@ class Library:
     takes_texts: ClassVar[bool] = False
     #: If so: 1 if it takes single texts, and 2 if it takes pairs.
     n_sides: ClassVar[tuple[int, ...]] = (1,)
-    #: The keywords that the user has bound to a model of texts, by ``partial``.
+    #: Whether it heeds ``options``, as any that takes texts must.
+    takes_options: ClassVar[bool] = False
+    #: The keywords that the user has bound to the model, by ``partial``.
     options: Mapping[str, Any] = MappingProxyType({})
 
     def __init__(self, model: Any, hints: Hints | None = None) -> None:
@@ -227,7 +230,7 @@ def library_of(model: Any, hints: Hints | None = None) -> Library:
             return owner
     if isinstance(model, partial) and not model.args:
         inner = library_of(model.func, hints)
-        if inner.takes_texts:
+        if inner.takes_texts or inner.takes_options:
             inner.options = model.keywords
             return inner
     cls: type = type(model)

@@ -1,7 +1,8 @@
 """Whether a framework's gradient tells all that its function does, and has kinks.
 
 A lookup, a cast or a rounding moves the output with no gradient. Both that and a kink
-survive when a path is halved again and again, while all that is smooth dies away.
+survive when a path is halved again and again, while all that is smooth dies away. A
+stopped gradient misses the same share of the change on every short stretch.
 """
 
 from collections.abc import Callable
@@ -20,14 +21,19 @@ Linearise: TypeAlias = Callable[[Array], tuple[Array, Pullback]]
 
 _HALVINGS = 12  # many more would leave a stretch within single precision's rounding
 _MOST_PATHS, _MOST_CELLS = 16, 2**15
+STOPPED = (
+    "its gradient is not the slope of its output, as after detach, stop_gradient or "
+    "no_grad"
+)
 
 
 class JumpError(UnsupportedModelError):
     """The output moves with no gradient. ``codes`` are the flat columns of integers."""
 
-    def __init__(self, codes: Indices) -> None:
+    def __init__(self, codes: Indices, reason: str = "") -> None:
         super().__init__(
-            "a column moves its output with no gradient, as through an embedding, a "
+            reason
+            or "a column moves its output with no gradient, as through an embedding, a "
             "cast or a rounding"
         )
         self.codes = codes
@@ -51,11 +57,39 @@ def differentiable(linearise: Linearise, rows: Array, eps: float) -> GradientEng
     finer = _Probe(linearise, min(eps, float(np.finfo(np.float32).eps)))
     if (flat.any() and finer.jumps(*alone)) or probe.jumps(starts, ends):
         raise JumpError(np.flatnonzero(flat & (rows == rows.round()).all(axis=0)))
+    if is_stopped(linearise, rows, eps):
+        raise JumpError(np.empty(0, np.intp), STOPPED)
     kinked = has_kinks(linearise, rows, eps)
     tolerance = max(tolerance_for(eps), KINKED_TOLERANCE * kinked)
     steps = steps_for_picks(linearise, rows, eps) if kinked else 0
     rounding = max(16 * eps, Engine.rounding)
     return GradientEngine(linearise, kinked, tolerance, rounding, steps)
+
+
+def is_stopped(linearise: Linearise, rows: Array, eps: float) -> bool:
+    """Whether the gradient misses a part of the slope, in random directions.
+
+    What a curve, a kink or rounding misses of it changes with the length of the step,
+    and this does not. Half precision has too few lengths between those to tell.
+    """
+    if eps > 1e-4:
+        return False
+    starts, ends = trial_paths(rows)
+    n, rng, probe = (
+        max(len(starts), 4),
+        np.random.default_rng(0),
+        _Probe(linearise, eps),
+    )
+    starts, spans = (np.resize(a, (n, rows.shape[1])) for a in (starts, ends - starts))
+    centres = starts + rng.uniform(0.2, 0.8, (n, 1)) * spans
+    moves = rng.normal(size=spans.shape) * spans / 4096
+    first, left = probe.missed(centres, moves), np.arange(n)
+    for length in 4, 16:
+        if len(left := left[first[left] != 0]) < max(n / 4, 2):
+            return False
+        missed = probe.missed(centres[left], length * moves[left]) / length
+        left = left[np.isclose(missed, first[left], rtol=0.25, atol=0)]
+    return len(left) >= max(n / 4, 2)
 
 
 def has_kinks(linearise: Linearise, rows: Array, eps: float) -> bool:
@@ -106,10 +140,14 @@ class _Ends:
         return _Ends(*(np.where(kept, own.T, theirs.T).T for own, theirs in pairs))
 
 
-def _defect(a: _Ends, b: _Ends) -> Array:
+def _excess(a: _Ends, b: _Ends) -> Array:
     """The change in value that the gradients at both ends do not account for."""
     expected = np.vecdot(a.gradients + b.gradients, b.points - a.points) / 2
-    return np.abs(b.values - a.values - expected)
+    return b.values - a.values - expected
+
+
+def _defect(a: _Ends, b: _Ends) -> Array:
+    return np.abs(_excess(a, b))
 
 
 def _turn(a: _Ends, b: _Ends) -> Array:
@@ -142,6 +180,13 @@ class _Probe:
         # Behind a stopped gradient the change is smooth, and shrinks with the stretch.
         creeps = (travel == 0) & (_defect(a, b) > 0) & (_defect(first, last) > noise)
         return bool((creeps | (_defect(a, b) > travel + noise)).any())
+
+    def missed(self, centres: Array, moves: Array) -> Array:
+        """The excess of each short stretch; 0 if it is slight, or may be rounding."""
+        a, b = self.at(centres - moves), self.at(centres + moves)
+        usual = np.linalg.norm(a.gradients * (b.points - a.points), axis=1)
+        is_clear = _defect(a, b) > usual / 200 + 4 * self.eps * a.sizes
+        return np.where(is_clear & (a.values != b.values), _excess(a, b), 0)
 
     def has_kinks(self, starts: Array, ends: Array) -> bool:
         """On 1/16 of a stretch a smooth gradient turns 1/16 as far; with kinks, 1/4."""

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -86,6 +87,13 @@ def test_outputs_and_labels_are_the_pipelines_own(function):
     best = [answers[0] for answers in own(IMAGES[1:4])]
     assert_allclose(explanation.outputs, [b["score"] for b in best], atol=1e-5)
     assert [t.split()[0] for t in explanation.targets] == [b["label"] for b in best]
+
+
+def test_options_can_be_bound_to_the_pipeline(pipeline):
+    own = partial(pipeline, function_to_apply="sigmoid", top_k=1)
+    explainer = IGExplainer(own, baseline="zeros", output="probability").fit(IMAGES[:2])
+    (best,) = own(IMAGES[3])
+    assert_allclose(explainer.explain(IMAGES[3]).outputs, best["score"], atol=1e-5)
 
 
 @pytest.mark.filterwarnings("ignore:The neutral:UserWarning")

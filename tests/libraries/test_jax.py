@@ -104,6 +104,13 @@ def test_a_column_with_no_gradient_gets_its_credit(effect):
     assert explainer.transform(data[2:3])[0, 4] == pytest.approx(0.02, abs=1e-4)
 
 
+def test_a_stopped_gradient_is_found_though_every_column_has_one():
+    function = jax.jit(lambda X: X[:, 0] * jax.lax.stop_gradient(X[:, 1]) + X.sum(1))
+    with pytest.warns(UserWarning, match="after detach, stop_gradient"):
+        explainer = IGExplainer(function, baseline="zeros").fit(X)
+    assert_close(explainer.explain([2, 3, 1, 0]).values, [5, 6, 1, 0], 1e-3)
+
+
 def test_a_jump_beyond_the_training_rows_is_reported():
     explainer = explainer_of(jax.jit(lambda X: X[:, 0] + (X[:, 1] > 10)))
     with pytest.warns(UserWarning, match="do not add up"):

@@ -180,12 +180,15 @@ def test_mixed_precision_keeps_its_gradient(policy):
 
 def test_several_columns_are_logits_in_silence_only_under_a_cross_entropy():
     model = network(head=None)
-    for loss in None, "mse", keras.losses.BinaryCrossentropy(from_logits=True):
+    for loss in None, "mse":
         model.compile(loss=loss)
         with pytest.warns(UserWarning, match="returns='logit', 'value'"):
             explainer_of(model, target=1)
     model.compile(loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True))
     assert_close(explainer_of(model, target=1).transform(ROWS), integral(centred), 1e-4)
+    model.compile(loss=keras.losses.BinaryCrossentropy(from_logits=True))
+    own = integral(lambda x: logits(x)[:, 1])
+    assert_close(explainer_of(model, target=1).transform(ROWS), own, 1e-4)
 
 
 @pytest.mark.filterwarnings("ignore:The black box is used")

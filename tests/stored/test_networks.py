@@ -1,6 +1,7 @@
 """Stored explainers of torch, Keras, skorch and Hugging Face models."""
 
 import copy
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -68,3 +69,12 @@ def test_a_module_that_changed_while_it_was_stored_is_noticed(version):
     other.model[2].bias.data[1] += 1
     with pytest.raises(ValueError, match="changed"):
         files.load(version, "torch", other).explain(other.rows)
+
+
+@pytest.mark.filterwarnings("ignore:The model returns several columns")
+def test_format_3_goes_on_taking_declared_labels_for_a_softmax():
+    sample, labels = SAMPLES["torch"], module()[:-1]
+    labels.config = SimpleNamespace(problem_type="multi_label_classification")
+    stored = files.load(3, "torch", sample)
+    outputs = stored.for_model(labels).explain(sample.rows).outputs
+    assert outputs == pytest.approx(stored.explain(sample.rows).outputs, abs=1e-4)

@@ -53,7 +53,7 @@ class TorchEngine(SmoothEngine):
             engine = replace(engine, is_expensive=True)
         else:
             engine = replace(engine, has_kinks=has_kinks(engine.linearise, points, eps))
-        if engine.stops_at_tol and not _is_compiled(engine.module):
+        if engine.stops_at_tol and not is_compiled(engine.module):
             with suppress(*INPUT_ERRORS):  # as under vmap or checkpointing
                 engine = engine._with_its_kinks(*trial_paths(points), n_scores)
         if engine.stops_at_tol and not engine.takes_mean_slopes:
@@ -173,7 +173,7 @@ class TorchEngine(SmoothEngine):
         return np.linalg.norm([*(totals - gap), noise], axis=1)
 
 
-def _is_compiled(module: nn.Module) -> bool:
+def is_compiled(module: nn.Module) -> bool:
     """If so, watching its operations would make torch compile it again and again."""
     marks = "_orig_mod", "_compiled_call_impl"  # torch has no public ones
     return any(

@@ -4,6 +4,7 @@ The hooks are torch's function modes. They belong to the calling thread and not 
 module, so other threads do not see them and an error cannot leave them behind.
 """
 
+import inspect
 from typing import Any
 
 import torch
@@ -12,6 +13,8 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from ..embeddings import Hook
+
+_DETACHING = torch.detach, Tensor.detach, inspect.getattr_static(Tensor, "data").__get__
 
 
 class Lookups(TorchFunctionMode):
@@ -91,6 +94,30 @@ class Precision(TorchFunctionMode):
         if torch.is_tensor(output) and output.dtype in (torch.half, torch.bfloat16):
             self.eps = max(self.eps, torch.finfo(output.dtype).eps)
         return output
+
+
+class Stops(TorchFunctionMode):
+    """Within this context, each ``detach`` or step under ``no_grad`` is counted."""
+
+    count = 0
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if func in _DETACHING or not torch.is_grad_enabled():
+            self.count += any(torch.is_tensor(x) and not x.is_leaf for x in args)
+        return func(*args, **(kwargs or {}))
+
+
+class Attached(TorchFunctionMode):
+    """Within this context, the gradient passes through ``detach`` and ``data``."""
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if func in _DETACHING and args and args[0].requires_grad:
+            return args[0].clone()
+        return func(*args, **(kwargs or {}))
 
 
 class AsInTraining(TorchFunctionMode):

@@ -27,6 +27,9 @@ from .modules import gradient, recording, to_numpy
 from .network import Network, objects_named_by
 from .reading import code_columns, read_network
 
+_CLASS_LOSSES = nn.CrossEntropyLoss, nn.NLLLoss
+_LABEL_LOSSES = nn.BCEWithLogitsLoss, nn.MultiLabelSoftMarginLoss
+
 
 class Torch(Library):
     #: How the model is called, once an input has shown that.
@@ -56,7 +59,7 @@ class Torch(Library):
         eps, outputs = network.precision(X), network(X)
         kind = kind_of_method(self.model) or kind_of_outputs(outputs, eps)
         may_be_sigmoids = 0 <= outputs.min() <= outputs.max() <= 1
-        if kind is None and not may_be_sigmoids:
+        if kind is None and (self.hints.returns == "logit" or not may_be_sigmoids):
             kind = self.kind_of_columns(X, outputs.shape[-1])
         predictor = predictor_of_function(network, X, self.hints.returns, kind, eps)
         predictor = replace(predictor, integers=network.integers)
@@ -70,11 +73,20 @@ class Torch(Library):
         """What the model shows several columns to be. A forecaster has several too."""
         network = self.network(X)
         parts = list(network.holder.modules())
-        for part in parts:  # Hugging Face calls any head's output its logits
-            problem = getattr(getattr(part, "config", None), "problem_type", None)
-            if problem in ("regression", "multi_label_classification"):
-                return "value" if problem == "regression" else None
-        has_classes = any(_has_classes(part, n_columns) for part in parts)
+        configs = (getattr(part, "config", None) for part in parts)
+        problems = [getattr(config, "problem_type", None) for config in configs]
+        if "regression" in problems:  # Hugging Face calls any head's output its logits
+            return "value"
+        has_label_loss = any(isinstance(part, _LABEL_LOSSES) for part in parts)
+        has_class_loss = any(isinstance(part, _CLASS_LOSSES) for part in parts)
+        if self.hints.finds_labels:
+            if "multi_label_classification" in problems:
+                return "labels"
+            if has_label_loss:  # with both, either may be that of these columns
+                return None if has_class_loss else "labels"
+        has_classes = has_class_loss or any(
+            _has_classes(part, n_columns) for part in parts
+        )
         return "logit" if has_classes or network.picks_logits(X) else None
 
     def read(self, X: Any, engine: str) -> Description | None:
@@ -119,14 +131,13 @@ class Torch(Library):
 
 
 def _has_classes(module: nn.Module, n: int) -> bool:
-    """Whether a module counts or names so many classes, or is a classifier's loss."""
+    """Whether a module counts or names so many classes."""
     counts = [getattr(module, name, None) for name in ("num_classes", "n_classes")]
     labels = getattr(getattr(module, "config", None), "id2label", None) or {}
     if "LABEL_0" not in repr(labels):  # which any config has by default
         counts.append(len(labels))
     counts.append(np.size(getattr(module, "classes_", ())))
-    is_loss = isinstance(module, nn.CrossEntropyLoss | nn.NLLLoss)
-    return is_loss or any(isinstance(c, Integral) and c == n for c in counts)
+    return any(isinstance(c, Integral) and c == n for c in counts)
 
 
 def _names_torch(function: Any) -> bool:

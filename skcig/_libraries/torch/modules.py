@@ -15,7 +15,7 @@ from ..._chunks import rows_per_batch, slices
 from ..._engines.quadrature import Pullback
 from ..._inputs import dense
 from ..._types import Array
-from .hooks import AsInTraining
+from .hooks import AsInTraining, Attached
 
 # For each module in use: how many calls now need it in evaluation mode, and the modes
 # that its submodules had before the first of them.
@@ -105,6 +105,31 @@ def recording(module: nn.Module) -> Iterator[None]:
         _without_shortcuts(module),
     ):
         yield
+
+
+@contextmanager
+def attaching(module: nn.Module) -> Iterator[None]:
+    """Differentiate through what the module detaches, and then cut that loose.
+
+    One that keeps such a tensor, as RevIN does its mean, could else not be copied.
+    """
+
+    def held() -> list[tuple[nn.Module, str, Any]]:
+        return [
+            (part, name, value)
+            for part in module.modules()
+            for name, value in chain(vars(part).items(), part.named_buffers("", False))
+            if torch.is_tensor(value) and not value.is_leaf
+        ]
+
+    before = {id(value): value for *_, value in held()}
+    try:
+        with Attached():
+            yield
+    finally:
+        for part, name, value in held():
+            if id(value) not in before:
+                setattr(part, name, value.detach())
 
 
 def _without_shortcuts(module: nn.Module) -> AbstractContextManager[Any]:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
@@ -26,7 +26,16 @@ from ..batches import (
 )
 from ..embeddings import Calls
 from .hooks import LastLink, Lookups, Precision
-from .modules import Group, batch_size, on_device, placement, predicting, run, to_numpy
+from .modules import (
+    Group,
+    attaching,
+    batch_size,
+    on_device,
+    placement,
+    predicting,
+    run,
+    to_numpy,
+)
 
 
 class OutputError(TypeError):
@@ -52,6 +61,8 @@ class Network:
     select: Any = None
     #: Whether the output is taken from before the model's last sigmoid or softmax.
     before_link: bool = False
+    #: Whether the gradient passes through what the model detaches.
+    attaches: bool = False
 
     @classmethod
     def find(
@@ -189,7 +200,8 @@ class Network:
         return _by_row(_selected(self._call(tensors), self.select), len(tensors[0]))
 
     def _call(self, tensors: list[Any]) -> Any:
-        return self.bundle.call(self.model, tensors, spreads=self.spreads)
+        with attaching(self.holder) if self.attaches else nullcontext():
+            return self.bundle.call(self.model, tensors, spreads=self.spreads)
 
     def _outputs(self, X: Any) -> NDArray[Any]:
         def forward(rows: slice) -> Tensor:

@@ -5,16 +5,20 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 
 from ..._chunks import slices
 from ..._engines.base import Engine, UnsupportedModelError
 from ..._engines.paths import Layout
+from ..._reading.gradients import STOPPED, is_stopped
 from ..._reading.parts import Part
 from ..._types import Array, Mask
 from ..batches import INPUT_ERRORS, flat_rows, is_whole
 from ..embeddings import find_lookups, other_rows
 from .embeddings import Embedder
-from .engine import TorchEngine
+from .engine import TorchEngine, is_compiled
+from .hooks import Stops
+from .modules import recording
 from .network import Network
 
 # A column counts as having no gradient if it has none on the sample, nor at this many
@@ -30,12 +34,32 @@ def read_network(network: Network, X: Any) -> Engine | Part:
         if network.bundle.fixed:  # kinks are sought between points, which these share
             some = points[np.linspace(0, len(points) - 1, _N_PROBES).astype(int)]
             points = np.where(embedder.moves, np.vstack([some, some / 2]), some[0])
-        engine = TorchEngine.of(embedder, points, network.precision(X))
+        engine = TorchEngine.of(embedder, points, eps := network.precision(X))
+        stops = _stops_gradient(embedder, points)
+        is_spared = engine.is_expensive and stops is False
+        is_wrong = not is_spared and is_stopped(engine.linearise, points, eps)
+        # In half precision, differences cannot tell whether a stop matters.
+        if stops and not network.attaches and (is_wrong or eps > 1e-4):
+            with suppress(UnsupportedModelError):
+                return read_network(replace(network, attaches=True), X)
+        if is_wrong:
+            raise UnsupportedModelError(STOPPED)
     except INPUT_ERRORS as error:
         raise UnsupportedModelError(
             f"autograd cannot run the module: {error}"
         ) from error
     return embedder.before(engine, X)
+
+
+def _stops_gradient(embedder: Embedder, points: Array) -> bool | None:
+    """Whether the model is seen to stop a gradient; None if it cannot be watched."""
+    network, module = embedder.network, embedder.network.holder
+    is_script = any(isinstance(m, torch.jit.ScriptModule) for m in module.modules())
+    if is_script or is_compiled(module):
+        return None
+    with recording(module), Stops() as stops:
+        embedder.forward(network.tensor(points[:1]).requires_grad_())
+    return stops.count > len(network.bundle.fixed)  # which the embedder detaches
 
 
 def code_columns(network: Network, X: Any) -> Mask:

@@ -45,6 +45,8 @@ class OfPixels(nn.Module):
 
 
 class Images(Library):
+    takes_options = True
+
     def as_numbers(self, X: Any) -> Any:
         """Images go through the pipeline's preprocessing. Floats have been."""
         if _is_floats(X):
@@ -106,11 +108,11 @@ class Images(Library):
         twin.model = copy.copy(twin.model)
         twin.model.config = copy.copy(twin.model.config)
         twin.model.config.id2label = dict(enumerate(labels))
-        rows = []
+        rows, options = [], {**self.options, "top_k": len(labels)}
         with predicting(self.model.model):
             for row in np.asarray(X):
                 pixels = on_device(row[None], *placement(self.model.model))
-                result = twin(self._module.normalised(pixels), top_k=len(labels))
+                result = twin(self._module.normalised(pixels), **options)
                 scores = {own["label"]: own["score"] for own in result}
                 rows.append([scores[label] for label in labels])
         return np.array(rows)

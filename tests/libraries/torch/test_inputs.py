@@ -13,7 +13,13 @@ import torch
 from captum.attr import IntegratedGradients, LayerIntegratedGradients
 from numpy.testing import assert_allclose, assert_array_equal
 from torch import nn
-from torch.utils.data import DataLoader, StackDataset, Subset, TensorDataset
+from torch.utils.data import (
+    DataLoader,
+    IterableDataset,
+    StackDataset,
+    Subset,
+    TensorDataset,
+)
 
 from skcig import CIGExplainer, IGExplainer
 from skcig._inputs import unbatched
@@ -487,6 +493,50 @@ def test_a_loaders_mask_is_taken_or_warned_of():
     assert_allclose(explanation.outputs, padded(x, mask))
     with pytest.warns(UserWarning, match="If it is the model's mask"):
         IGExplainer(masked).fit(loader)
+
+
+def encoder(input_ids, past=None, token_type_ids=None, attention_mask=None):
+    return input_ids
+
+
+IDS = torch.tensor([[5, 6, 7, 8], [5, 3, 4, 0], [5, 2, 0, 0]])
+TOKENS = {
+    "input_ids": IDS,
+    "attention_mask": (IDS > 0).long(),
+    "token_type_ids": (IDS > 0) * torch.tensor([0, 0, 1, 1]),
+}
+
+
+@pytest.mark.parametrize("order", [[0, 1], [0, 1, 2], [0, 2, 1]])
+def test_a_loaders_mask_and_token_types_are_known_by_their_values(order):
+    given = dict(list(TOKENS.items())[i] for i in order)
+    loader = DataLoader(TensorDataset(*given.values(), torch.arange(3)), 1)
+    torch.testing.assert_close(unbatched(loader, encoder), given)
+
+
+def test_a_key_that_is_left_out_is_the_mask_or_warned_of():
+    mask = TOKENS["attention_mask"]
+    rows = unbatched(StackDataset(input_ids=IDS, mask=mask, labels=IDS), encoder)
+    torch.testing.assert_close(rows, {"input_ids": IDS, "attention_mask": mask})
+    for data in StackDataset(input_ids=IDS, tags=IDS % 2), TensorDataset(IDS, IDS % 2):
+        with pytest.warns(UserWarning, match="names of the model's arguments as keys"):
+            unbatched(data, encoder)
+
+
+@pytest.mark.parametrize("wrap", [lambda data: data, DataLoader])
+def test_a_stream_is_paired_by_position_only_if_it_keeps_its_order(wrap):
+    class Stream(IterableDataset):
+        order = staticmethod(torch.arange)
+
+        def __iter__(self):
+            return ((x, "id") for x in X[self.order(len(X))])
+
+    X, y = torch.tensor(NUMBERS), NUMBERS.sum(axis=1)
+    explainer = IGExplainer(lambda x: torch.sum(x, 1)).fit(X)
+    assert_allclose(explainer.explain_loss(wrap(Stream()), y).outputs, 0, atol=1e-9)
+    Stream.order = staticmethod(torch.randperm)
+    with pytest.raises(ValueError, match="shuffles the rows"):
+        explainer.explain_loss(wrap(Stream()), y)
 
 
 def test_a_global_maximum_keeps_the_gradients_of_cells_that_seldom_win():

@@ -318,10 +318,10 @@ def test_a_fixed_input_reaches_the_model_unchanged(dtype, n_steps):
 
 def test_a_compiled_module_is_not_watched(cnn):
     compiled = torch.compile(cnn, backend="eager")
-    assert engine._is_compiled(nn.Sequential(compiled))
-    assert not engine._is_compiled(cnn)
+    assert engine.is_compiled(nn.Sequential(compiled))
+    assert not engine.is_compiled(cnn)
     cnn.compile(backend="eager")
-    assert engine._is_compiled(cnn)
+    assert engine.is_compiled(cnn)
 
 
 def test_a_large_smooth_network_stops_at_tol_and_a_small_one_does_not():

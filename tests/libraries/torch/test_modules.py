@@ -8,6 +8,7 @@ import pytest
 import torch
 from captum.attr import IntegratedGradients
 from scipy import sparse
+from scipy.special import expit
 from torch import nn
 
 from skcig import CIGExplainer, IGExplainer
@@ -316,7 +317,6 @@ def config(**attributes):
         {},
         {"num_classes": 10},
         config(id2label={i: f"LABEL_{i}" for i in range(6)}),
-        config(problem_type="multi_label_classification") | {"num_classes": 6},
     ],
 )
 def test_several_columns_are_not_taken_for_classes_in_silence(attributes):
@@ -325,6 +325,68 @@ def test_several_columns_are_not_taken_for_classes_in_silence(attributes):
         IGExplainer(module, target=2).fit(ROWS)
     result = IGExplainer(module, target=2, returns="value").fit(ROWS).explain(ROWS)
     assert_close(result.outputs, call_module(module, ROWS)[:, 2], 1e-6)
+
+
+@pytest.mark.parametrize("returns", ["auto", "logit"])
+@pytest.mark.parametrize("n_labels", [2, 3])
+@pytest.mark.parametrize("by_loss", [False, True])
+def test_declared_labels_have_a_sigmoid_each(by_loss, n_labels, returns):
+    module = nn.Linear(4, n_labels)
+    if by_loss:
+        module.loss = nn.BCEWithLogitsLoss()
+    else:
+        module.config = SimpleNamespace(problem_type="multi_label_classification")
+    explainer = IGExplainer(module, baseline="zeros", target=1, returns=returns)
+    assert_close(explainer.fit_transform(ROWS), ROWS * module.weight[1].tolist(), 1e-6)
+    result = explainer.set_params(output="probability").fit(ROWS).explain(ROWS)
+    assert_close(result.outputs, expit(call_module(module, ROWS)[:, 1]), 1e-6)
+
+
+class Normalised(nn.Module):
+    """As RevIN does, it keeps each row's statistics, and may stop their gradient."""
+
+    def __init__(self, stop, activation=nn.Tanh):
+        super().__init__()
+        self.stop, self.net = stop, perceptron(activation).float()
+
+    def forward(self, x):
+        self.mean = self.stop(lambda: x.mean(dim=1, keepdim=True))
+        self.scale = self.stop(lambda: x.std(dim=1, keepdim=True)) + 1
+        return self.net((x - self.mean) / self.scale) * self.scale
+
+
+@pytest.mark.parametrize(
+    ("stop", "activation", "dtype", "engine"),
+    [
+        (lambda f: f().detach(), nn.Tanh, torch.float32, "torch"),
+        (lambda f: f().data, nn.ReLU, torch.float64, "torch"),
+        (lambda f: f().detach(), nn.Tanh, torch.float16, "torch"),
+        (lambda f: torch.no_grad()(f)(), nn.Tanh, torch.float64, "blackbox"),
+    ],
+)
+def test_a_stopped_gradient_changes_no_share(stop, activation, dtype, engine):
+    """The rows are centred, so the sums would add up with wrong shares too."""
+    module, twin = Normalised(stop, activation), Normalised(lambda f: f(), activation)
+    twin.load_state_dict(module.state_dict())
+    rows, start = (a - a.mean(axis=1, keepdims=True) for a in (ROWS, BASELINES[:1]))
+    x, x0 = torch.tensor(rows), torch.tensor(start)
+    exact = IntegratedGradients(twin.double()).attribute(x, x0, 1, n_steps=500)
+    explainer = IGExplainer(module.to(dtype), baseline=start, target=1, returns="value")
+    is_box = engine == "blackbox"
+    with pytest.warns(UserWarning, match="after detach") if is_box else nullcontext():
+        values = explainer.fit(rows).transform(rows)
+    assert explainer.engine_ == engine
+    assert_close(values, exact.detach().numpy(), 0.03)
+    assert module.mean.is_leaf
+    assert module.scale.is_leaf
+
+
+def test_a_large_network_is_differentiated_through_its_detach_too():
+    layers = Apply(lambda x: x - x.mean(1, True).detach()), nn.Linear(4, 40_000)
+    module = nn.Sequential(*layers, Apply(lambda z: z.mean(dim=1))).double()
+    slopes = layers[1].weight.mean(dim=0).detach().numpy()
+    values = IGExplainer(module, baseline="zeros").fit_transform(ROWS)
+    assert_close(values, ROWS * (slopes - slopes.mean()), 1e-6)
 
 
 def test_a_sigmoid_for_each_class_is_not_taken_for_its_logit_in_silence():

@@ -333,7 +333,7 @@ def _marks_second_text(types: Any, mask: Any) -> bool:
     return bool(((types == types.cummax(1).values) | (mask == 0)).all())
 
 
-def _keywords(batch: Mapping[str, Any], model: Any) -> set[str]:
+def _keywords(batch: Mapping[Any, Any], model: Any) -> set[str]:
     """The keys that the model takes, by name or through ``**kwargs``, less labels."""
     named = set(_parameters(model, required=False)) - {"label", "labels"}
     required = set(_parameters(model, required=True))

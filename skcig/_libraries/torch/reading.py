@@ -36,13 +36,10 @@ def read_network(network: Network, X: Any) -> Engine | Part:
             points = np.where(embedder.moves, np.vstack([some, some / 2]), some[0])
         engine = TorchEngine.of(embedder, points, eps := network.precision(X))
         stops = _stops_gradient(embedder, points)
+        if stops and not network.attaches and _detach_matters(embedder, points, eps):
+            return read_network(replace(network, attaches=True), X)
         is_spared = engine.is_expensive and stops is False
-        is_wrong = not is_spared and is_stopped(engine.linearise, points, eps)
-        # In half precision, differences cannot tell whether a stop matters.
-        if stops and not network.attaches and (is_wrong or eps > 1e-4):
-            with suppress(UnsupportedModelError):
-                return read_network(replace(network, attaches=True), X)
-        if is_wrong:
+        if not is_spared and is_stopped(engine.linearise, points, eps):
             raise UnsupportedModelError(STOPPED)
     except INPUT_ERRORS as error:
         raise UnsupportedModelError(
@@ -60,6 +57,22 @@ def _stops_gradient(embedder: Embedder, points: Array) -> bool | None:
     with recording(module), Stops() as stops:
         embedder.forward(network.tensor(points[:1]).requires_grad_())
     return stops.count > len(network.bundle.fixed)  # which the embedder detaches
+
+
+def _detach_matters(embedder: Embedder, points: Array, eps: float) -> bool:
+    """Whether the gradient changes if it passes through what the model detaches."""
+
+    def gradient(attaches: bool) -> Array:
+        network = replace(embedder.network, attaches=attaches)
+        own = Embedder(network, embedder.lookups, embedder.free, embedder.anchor)
+        scores, pullback = TorchEngine(own).linearise(points[[0, -1]])
+        return pullback(np.random.default_rng(0).normal(size=scores.shape))
+
+    try:
+        plain, whole = gradient(False), gradient(True)
+    except INPUT_ERRORS:  # as where it goes on to NumPy
+        return False
+    return bool(np.abs(whole - plain).max() > max(eps, 1e-5) * np.abs(plain).max())
 
 
 def code_columns(network: Network, X: Any) -> Mask:

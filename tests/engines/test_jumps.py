@@ -61,6 +61,32 @@ def test_inputs_that_cross_together_share_a_flag_evenly():
     assert_allclose(values, [[1, 1, 0]], atol=1e-3)
 
 
+@pytest.mark.parametrize("height", [0.25, 0.02, 0.002])
+def test_each_stair_of_two_rounded_ratios_is_shared_as_a_flag_would_be(height):
+    data = np.exp(X[:40, :3] / 2)
+    step = FunctionTransformer(lambda X: X[:, :2] / X[:, 2:] // height * height)
+    model = make_pipeline(step, LinearRegression())
+    model.fit(data, step.transform(data).sum(axis=1))
+    start, rows = data[0], data[1:]
+    exact = np.zeros(rows.shape)
+    for row, credits in zip(rows, exact):
+        for j in (0, 1):
+            first, last = (x[j] / x[2] // height for x in (start, row))
+            edges = height * (1 + np.arange(min(first, last), max(first, last)))
+            # The stair at an edge is the flag: numerator - edge * denominator > 0.
+            move, rise = row - start, height * np.sign(last - first)
+            shares = move[j] / (move[j] - edges * move[2])
+            credits[[j, 2]] += rise * shares.sum(), rise * (1 - shares).sum()
+    values = IGExplainer(model, baseline=start).fit(data).transform(rows)
+    assert_allclose(values, exact, rtol=0.01, atol=0.005)
+
+
+def test_stairs_of_separate_inputs_keep_their_credit_where_they_cancel():
+    model, data = appending(lambda a, b, c: a.round(2) - b.round(2))
+    values = IGExplainer(model, baseline=[0, 0, 0]).fit(data).transform(AFTER)
+    assert_allclose(values, 2 * AFTER * [1, -1, 0], atol=1e-6)
+
+
 def test_the_loss_of_a_flag():
     model, data = appending(lambda a, b, c: a > b)
     loss = (

@@ -3,7 +3,8 @@
 They need care where an output jumps, as the flag ``a > b`` does. The jump lies on a
 surface, and the inputs share it by how fast each carries the path across. Corners do
 not show that, however short the segment: they fall on either side by chance, and those
-of the segments nearby reach over too.
+of the segments nearby reach over too. A rounded ratio is a staircase of such jumps,
+and those on one segment are shared as the middle one is.
 """
 
 from collections.abc import Callable
@@ -15,9 +16,12 @@ from ..._types import Array, Indices, Mask
 from ..paths import differs
 
 # The share of the path by which inputs are put ahead, to see how much sooner they jump.
-# The search reaches sinh(5) = 74 such leads each way, and is finest near 0.
-_LEAD, _REACH = 2.0**-14, 5.0
+_LEAD = 2.0**-14
 _SHRINK = 32
+# Shares of a segment. Corners do well enough on stairs that are shorter than _TREAD.
+_INSTANT, _TREAD = 2.0**-14, 2.0**-6
+#: The times of two points in the middle. On a stair, an output is the same at both.
+MIDDLES = np.array([0.5, 0.5 + _TREAD / 8])
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,14 +55,14 @@ class Corners:
                 return np.where(is_odd, sides / 2 * self.move, progress)
         return progress
 
-    def mind_jumps(self, progress: Array, halfway: Array, slopes: Array) -> Mask:
+    def mind_jumps(self, progress: Array, middles: Array, slopes: Array) -> Mask:
         """Correct the progress of the outputs that have ``slopes``, in place.
 
         Returns the segments with a jump that also depends on inputs without a turn.
         """
         move, others_matter = self.move, np.zeros(len(self.move), dtype=bool)
         # An output that jumps has made all of its change half-way, or none.
-        jumps = np.abs(np.abs(2 * halfway - move) - np.abs(move)) < 0.1 * np.abs(move)
+        jumps = np.abs(np.abs(2 * middles[0] - move) - abs(move)) < 0.1 * abs(move)
         moves = (slopes != 0) & (move != 0) & ~jumps
         near = np.flatnonzero(orders_disagree(np.vecdot(progress, slopes * moves)))
         if len(near):
@@ -66,16 +70,27 @@ class Corners:
             is_better = moves[near] & ~np.isnan(better).any(axis=(0, 1))
             progress[:, :, near] = np.where(is_better, better, progress[:, :, near])
 
-        sizes = np.abs(slopes * move)
-        i = np.flatnonzero((sizes * jumps).sum(axis=1) > 0.1 * sizes.sum(axis=1))
+        # Where the path stays on one stair, the others that corners reach do not count.
+        i, k = np.nonzero((slopes != 0) & (move == 0) & progress.any(axis=(0, 1)))
         if len(i):
-            sooner = self._take(i)._across_jump((sizes * jumps)[i].argmax(axis=1))
+            is_idle = self._take(i)._is_on_shared_stair(k, progress[:, :, i, k])
+            progress[:, :, i[is_idle], k[is_idle]] = 0
+
+        sizes = np.abs(slopes * move)
+        least = 0.02 * sizes.sum(axis=1)
+        sizes *= jumps | (middles[0] == middles[1])
+        while len(i := np.flatnonzero(sizes.sum(axis=1) > least)):
+            output = sizes[i].argmax(axis=1)
+            sooner, together = self._take(i)._across_jump(output)
+            sizes[i, output] = 0
             # With all the inputs ahead, the jump comes one lead sooner than with none.
             off = np.abs(sooner[0, -1] - 1)
-            others_matter[i] = off > 0.01 + 4 * _REACH * 0.5**self._n_halvings
-            i, sooner = i[off < 0.2], sooner[:, :, off < 0.2, None]
+            others_matter[i] |= off > 0.01 + 4 * self._reach * 0.5**self._n_halvings
+            found = off < 0.2
+            i, sooner, together = i[found], sooner[:, :, found, None], together[found]
             better = sooner / sooner[0, -1] * move[i]
-            progress[:, :, i] = np.where(jumps[i], better, progress[:, :, i])
+            progress[:, :, i] = np.where(together, better, progress[:, :, i])
+            sizes[i] *= ~together
         return others_matter
 
     @property
@@ -83,29 +98,75 @@ class Corners:
         """Fewer for many inputs, which make each one expensive."""
         return int(np.clip(128 // len(self.has_moved), 8, 20))
 
-    def _across_jump(self, output: Indices) -> Array:
+    @property
+    def _reach(self) -> float:
+        """A search covers sinh of this in leads, 74 to 1490, and is finest near 0."""
+        return 3 + self._n_halvings / 4
+
+    def _across_jump(self, output: Indices) -> tuple[Array, Mask]:
         """How much sooner an output jumps with each corner's inputs ahead, in leads.
 
-        That is their share of the jump. It is NaN unless there is just one.
+        That is their share of the jump. It is NaN unless there is just one, or a
+        staircase. Also returns the outputs that jump with it.
         """
         n, c = len(output), len(self.has_moved)
         low, sooner = np.zeros((c, n)), np.full((c, n), np.nan)
-        time, is_jump = self._bisect(output, lambda t: t[..., None], low[:1], 14)
-        i = np.flatnonzero(is_jump)
+        time, rises, is_stair = self._middle_jump(output)
+        rise = rises[np.arange(n), output]
+        i = np.flatnonzero(is_stair | (np.abs(rise - 1) < 0.1))
+        if len(i):
+            i = i[~self._take(i)._is_of_one_input(output[i], time[i])]
         # An input may itself jump on the segment, so a lead is only a few segments.
         lead = _LEAD / np.maximum(self.spans[i, None], _LEAD / 16)
 
         def delays(u: Array) -> Array:
-            return np.sinh(_REACH * (2 * u - 1))
+            return np.sinh(self._reach * (2 * u - 1))
 
         def times(u: Array) -> Array:
-            return time[:, i, None] + lead * (delays(u)[..., None] + self.has_moved)
+            return time[i, None] + lead * (delays(u)[..., None] + self.has_moved)
 
         if len(i):
             some = self._take(i)
-            u, is_jump = some._bisect(output[i], times, low[:, i], self._n_halvings)
-            sooner[:, i] = np.where(is_jump, delays(u[-1]) - delays(u), np.nan)
-        return sooner.reshape(2, -1, n)
+            u, seen = some._bisect(output[i], times, low[:, i], self._n_halvings)
+            is_same = np.abs(seen / rise[i] - 1).max(axis=0) < 0.1
+            sooner[:, i] = np.where(is_same, delays(u[-1]) - delays(u), np.nan)
+        together = np.abs(rises - rise[:, None]) < 0.1 * rise[:, None]
+        return sooner.reshape(2, -1, n), together
+
+    def _is_on_shared_stair(self, output: Indices, progress: Array) -> Mask:
+        """Whether the way to the furthest corner has stairs of several inputs."""
+        each, progress = np.arange(len(output)), progress.reshape(-1, len(output))
+        corner, move = np.abs(progress).argmax(axis=0), np.zeros_like(self.move)
+        move[each, output] = progress[corner, each]
+        velocities = self.velocities * self.has_moved[corner, 0]
+        way = replace(self, velocities=velocities, move=move)
+        time, _, is_stair = way._middle_jump(output)
+        return is_stair & ~self._is_of_one_input(output, time)
+
+    def _middle_jump(self, output: Indices) -> tuple[Array, Array, Mask]:
+        """When an output has made half of its move, and the share of its move that
+        each output makes in that instant; and whether it is level on either side.
+        """
+        each, low = np.arange(len(output)), np.zeros((1, len(output)))
+        time, _ = self._bisect(output, lambda t: t[..., None], low, 14)
+        around = time + np.c_[[-_TREAD, -_INSTANT / 2, _INSTANT / 2, _TREAD]]
+        changes = np.diff(self._progress_at(around.clip(0, 1)[..., None]), axis=0)
+        before, across, after = changes[:, each, output] != 0
+        rises = changes[1] / np.where(self.move != 0, self.move, np.inf)
+        return time[0], rises, across & ~before & ~after
+
+    def _is_of_one_input(self, output: Indices, time: Array) -> Mask:
+        """Whether an input makes the jump at this time wherever the others are.
+
+        The corners are then right, as for ``a.round() - b.round()``.
+        """
+        turns = self.has_moved[: len(self.has_moved) // 2]
+        alone = np.diff(turns, axis=0, prepend=False)
+        sides = [time[:, None] + side * _INSTANT / 2 for side in (-1, 1)]
+        times = [np.where(alone, own, others) for own in sides for others in (0, 1)]
+        progress = self._progress_at(np.vstack(times))[:, range(len(output)), output]
+        before, after = progress.reshape(2, 2, len(turns), -1)
+        return (before != after).all(axis=0).any(axis=0)
 
     def _beside_jump(self) -> Array:
         """The progress from corners close to the path; NaN if they cross a jump."""
@@ -122,8 +183,8 @@ class Corners:
 
     def _bisect(
         self, output: Indices, times: Callable[[Array], Array], low: Array, n: int
-    ) -> tuple[Array, Mask]:
-        """Where, from 0 to 1, half of the change is made; and whether all of it is."""
+    ) -> tuple[Array, Array]:
+        """Where, from 0 to 1, half of the change is made; and the share made there."""
         each, before, after = np.arange(len(output)), low, low + 1
         for width in 0.5 ** np.arange(1, n + 1):
             progress = self._progress_at(times(low + width))
@@ -131,7 +192,7 @@ class Corners:
             is_past = share > 0.5
             low, before = np.where(is_past, [low, before], [low + width, share])
             after = np.where(is_past, share, after)
-        return low + width / 2, np.abs(after - before - 1).max(axis=0) < 0.1
+        return low + width / 2, after - before
 
     def _progress_at(self, times: Array) -> Array:
         """With each input at a time of its own, as a share of the segment."""

@@ -20,6 +20,8 @@ _LEAD = 2.0**-14
 _SHRINK = 32
 # Shares of a segment. Corners do well enough on stairs that are shorter than _TREAD.
 _INSTANT, _TREAD = 2.0**-14, 2.0**-6
+# A share of a value. Smaller stairs, such as those of float32, are not worth a search.
+_FINE = 2.0**-14
 #: The times of two points in the middle. On a stair, an output is the same at both.
 MIDDLES = np.array([0.5, 0.5 + _TREAD / 8])
 
@@ -71,14 +73,17 @@ class Corners:
             progress[:, :, near] = np.where(is_better, better, progress[:, :, near])
 
         # Where the path stays on one stair, the others that corners reach do not count.
-        i, k = np.nonzero((slopes != 0) & (move == 0) & progress.any(axis=(0, 1)))
+        i, k = np.nonzero((slopes != 0) & (move == 0))
+        reached = np.abs(progress[:, :, i, k]).max(axis=(0, 1))
+        i, k = np.compress(reached > _FINE * np.abs(self.start[i, k]), [i, k], axis=1)
         if len(i):
             is_idle = self._take(i)._is_on_shared_stair(k, progress[:, :, i, k])
             progress[:, :, i[is_idle], k[is_idle]] = 0
 
         sizes = np.abs(slopes * move)
         least = 0.02 * sizes.sum(axis=1)
-        sizes *= jumps | (middles[0] == middles[1])
+        is_coarse = np.abs(move) > _FINE * np.abs(self.start)
+        sizes *= jumps | (is_coarse & (middles[0] == middles[1]))
         while len(i := np.flatnonzero(sizes.sum(axis=1) > least)):
             output = sizes[i].argmax(axis=1)
             sooner, together = self._take(i)._across_jump(output)
@@ -166,7 +171,9 @@ class Corners:
         times = [np.where(alone, own, others) for own in sides for others in (0, 1)]
         progress = self._progress_at(np.vstack(times))[:, range(len(output)), output]
         before, after = progress.reshape(2, 2, len(turns), -1)
-        return (before != after).all(axis=0).any(axis=0)
+        # An input that glides changes the output too, but by next to nothing.
+        least = _TREAD / 2 * np.abs(self.move[range(len(output)), output])
+        return np.logical_or.reduce((np.abs(after - before) > least).all(axis=0))
 
     def _beside_jump(self) -> Array:
         """The progress from corners close to the path; NaN if they cross a jump."""

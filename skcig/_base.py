@@ -16,8 +16,8 @@ from sklearn.utils.metadata_routing import MetadataRequest
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ._inputs import Schema, check_sample_weight, is_documents, sample_rows
-from ._inputs.bundles import cut_loose
 from ._inputs.labels import check_paired
+from ._inputs.loaders import cut_loose
 from ._migrations import upgraded
 from ._model.changes import Change, stale_error, watch
 from ._model.checks import (

@@ -1,7 +1,8 @@
 """From data as users hold it to validated columns."""
 
-from .bundles import Bundle, unbatched
+from .bundles import Bundle
 from .encoding import Encoding
+from .loaders import unbatched
 from .rows import (
     check_sample_weight,
     digest_of,

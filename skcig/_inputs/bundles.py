@@ -1,7 +1,5 @@
 """Several arrays with the same rows, as one flat table; and batches, as one X."""
 
-import inspect
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,22 +7,18 @@ from itertools import combinations
 from math import prod
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
-from .._storage import record, without_other_ids
+from .._storage import record
 from .._types import Array, Indices, Mask, issparse
-from .._warnings import warn
 from .axes import cell_names
 from .labels import by_name, check_paired
+from .loaders import MASKS, count_axes, parameters_of
 from .padding import Padding
 from .tables import as_table, dense, is_numeric, is_tensor
 
 # Hugging Face's names for what says how to read the tokens, and is no feature.
-_MASKS = ("attention_mask", "token_type_ids", "position_ids")
-_LABELS = {"label", "labels", "label_ids", "y", "target", "targets"}
 
 
 @record("bundle")
@@ -132,12 +126,12 @@ class Bundle:
     def positions(self, model: Any) -> dict[Any, int]:
         """Each input by its position, its name, and the model's name for it."""
         each = range(len(self.shapes))
-        arguments = [] if self.keys else _parameters(model, required=False)
+        arguments = [] if self.keys else parameters_of(model, required=False)
         return {k: i for ks in (each, self.stems, arguments) for k, i in zip(ks, each)}
 
     def masks(self, table: Array, model: Any) -> list[int]:
         """The inputs that are masks by their names, or by never changing."""
-        named = {i for k, i in self.positions(model).items() if str(k).endswith(_MASKS)}
+        named = {i for k, i in self.positions(model).items() if str(k).endswith(MASKS)}
         is_same = (table == table[0]).all(axis=0)
         same = [] if is_same.all() else self.inputs_within(is_same)
         return sorted(named | set(same) - {0})
@@ -197,205 +191,15 @@ def is_bundle(X: Any, model: Any) -> bool:
     if not isinstance(X, tuple | Mapping) or issparse(X) or not X:  # DOK is a dict
         return False
     parts = list(X.values() if isinstance(X, Mapping) else X)
-    if not all(map(_n_axes, parts)):
+    if not all(map(count_axes, parts)):
         return False
-    if len(_parameters(model, required=True)) > 1:
+    if len(parameters_of(model, required=True)) > 1:
         return True
     if isinstance(X, Mapping):
-        return any(is_tensor(part) or _n_axes(part) > 1 for part in parts)
+        return any(is_tensor(part) or count_axes(part) > 1 for part in parts)
     return len({(part.shape, is_tensor(part)) for part in parts}) > 1 or (
         is_tensor(parts[0]) and callable(model)
     )
-
-
-def unbatched(X: Any, model: Any) -> Any:
-    """The inputs in a DataLoader or Dataset, without labels; other X as they are.
-
-    A list with an array for each of the model's several arguments becomes a tuple.
-    """
-    if isinstance(X, list) and all(map(_n_axes, X)):
-        is_inputs = 1 < len(X) == len(_parameters(model, required=True))
-        return tuple(X) if is_inputs else X
-    data = sys.modules.get("torch.utils.data")
-    if data is None or not isinstance(X, data.DataLoader | data.Dataset):
-        return X
-    X = X if isinstance(X, data.DataLoader) else data.DataLoader(X, batch_size=256)
-    if not (batches := list(X)):
-        raise ValueError("X has no rows: the DataLoader gave no batch.")
-    return _inputs_in(batches, model)
-
-
-def cut_loose(X: Any, model: Any) -> Any:
-    """Some rows to store, without the data set that they are a slice of."""
-    X = unbatched(X, model)
-    if isinstance(X, Mapping) and not issparse(X):
-        return {key: cut_loose(part, None) for key, part in X.items()}
-    if type(X) in (list, tuple):
-        return type(X)(cut_loose(part, None) for part in X)
-    if isinstance(X, pd.Series):
-        return without_other_ids(X.to_frame()).iloc[:, 0].rename(X.name)
-    if nw.dependencies.is_polars_dataframe(X):  # only an Enum lists all its levels
-        enums = [k for k, dtype in nw.from_native(X).schema.items() if dtype == nw.Enum]
-        return X.cast(dict.fromkeys(enums, str))
-    if nw.dependencies.is_pyarrow_table(X):  # whose slices pickle their whole buffers
-        X = as_table(X)
-    return without_other_ids(X) if isinstance(X, pd.DataFrame) else X
-
-
-def _inputs_in(batches: list[Any], model: Any) -> Any:
-    """The model's inputs in all the batches, joined."""
-    first, names = batches[0], _parameters(model, required=False)
-    if not isinstance(first, Mapping | list | tuple):
-        return _joined(batches)
-    items = dict(first if isinstance(first, Mapping) else enumerate(first))
-    numbers = {key: part for key, part in items.items() if not _is_text(part)} or items
-    columns = {key: [batch[key] for batch in batches] for key in items}
-    lead = next(iter(numbers))
-    if isinstance(first, Mapping):
-        known = _keywords(numbers, model)
-        keys = [key for key in items if key in known] or list(numbers)
-        taken = dict(zip(keys, keys))
-    elif isinstance(first[lead], Mapping):
-        return _inputs_in(columns[lead], model)
-    elif is_tensor(first[lead]):
-        n_required = max(len(_parameters(model, required=True)), 1)
-        taken = dict(zip(names[:n_required] or ["x"], numbers))
-    else:
-        return _joined(columns[lead])
-    inputs = {name: _joined(columns[key]) for name, key in taken.items()}
-    left = {
-        key: columns[key] for key in numbers if key not in {*taken.values(), *_LABELS}
-    }
-    spare = [name for name in names if name not in {*inputs, *_LABELS}]
-    if left and (spare or _takes_any_keyword(model)):
-        inputs |= _optional_inputs(next(iter(inputs.values())), left, spare)
-    if isinstance(first, Mapping):
-        return inputs
-    if len(inputs) == 1:
-        return inputs.popitem()[1]
-    return tuple(inputs.values()) if list(inputs) == names[: len(inputs)] else inputs
-
-
-def _optional_inputs(
-    ids: Any, left: dict[Any, Any], spare: list[str]
-) -> dict[str, Any]:
-    """The mask and token types among the items that are ``left``. It warns of others.
-
-    ``ids`` is the first input, and ``spare`` the arguments that have no item yet.
-    """
-    length = getattr(ids, "shape", ())[1:2]
-    alike = [
-        k for k, v in left.items() if getattr(v[0], "shape", ())[1:2] == length != ()
-    ]
-    keys, found = list(left), {}
-    if "attention_mask" in spare:
-        joined = {key: _joined(left[key]) for key in alike}
-        masks = [key for key in alike if _hides_padding(joined[key], ids)]
-        if len(masks) != 1:  # then only its position can tell
-            is_next = spare[0] == "attention_mask" and isinstance(keys[0], int)
-            masks = [key for key in keys[:1] if is_next and key in alike]
-        if masks:
-            found["attention_mask"] = mask = joined.pop(masks[0])
-            types = [key for key in joined if _marks_second_text(joined[key], mask)]
-            keys.remove(masks[0])
-            if (
-                "token_type_ids" in spare
-                and len(types) == 1
-                and isinstance(types[0], int)
-            ):
-                found["token_type_ids"] = joined[types[0]]
-                keys.remove(types[0])
-    spare = [name for name in spare if name not in found]
-    doubtful = [key for key in keys if key in alike]
-    if spare and len(keys) > 1 and isinstance(keys[0], int):  # one is the label
-        doubtful = doubtful or keys
-    if doubtful:
-        name = next((name for name in spare if "mask" in name), "input")
-        warn(
-            f"Item {doubtful[0]!r} of each batch is taken for a label, and left out. "
-            f"If it is the model's {name}, make the batches dicts, with the names of "
-            "the model's arguments as keys. If not, call it 'labels', or drop it."
-        )
-    return found
-
-
-def _hides_padding(mask: Any, ids: Any) -> bool:
-    """Whether it holds ones in each row, and zeros only where one same code is."""
-    if mask.shape != ids.shape or not ((mask == 0) | (mask == 1)).all():
-        return False
-    return bool(mask.any(1).all()) and len(ids[mask == 0].unique()) <= 1
-
-
-def _marks_second_text(types: Any, mask: Any) -> bool:
-    """Whether it holds zeros, and then ones as far as the padding."""
-    if types.shape != mask.shape or types[:, 0].any() or types.max() > 1:
-        return False
-    return bool(((types == types.cummax(1).values) | (mask == 0)).all())
-
-
-def _keywords(batch: Mapping[Any, Any], model: Any) -> set[str]:
-    """The keys that the model takes, by name or through ``**kwargs``, less labels."""
-    named = set(_parameters(model, required=False)) - {"label", "labels"}
-    required = set(_parameters(model, required=True))
-    if not _takes_any_keyword(model) or not required <= set(batch):
-        return named
-    if hasattr(type(_uncompiled(model)), "main_input_name"):
-        # Hugging Face's own models ignore the other columns of a dataset, such as idx.
-        return named | {key for key in batch if key.endswith(_MASKS)}
-    return named | set(batch) - _LABELS
-
-
-def _takes_any_keyword(model: Any) -> bool:
-    return any(p.kind is p.VAR_KEYWORD for p in _signature(model))
-
-
-def _is_text(part: Any) -> bool:
-    """Whether part of a batch is a text for each row, such as an id."""
-    return isinstance(part, list | tuple) and all(isinstance(x, str) for x in part)
-
-
-def _joined(batches: list[Any]) -> Any:
-    import torch
-
-    first = batches[0]
-    if isinstance(first, Mapping):
-        return {key: _joined([batch[key] for batch in batches]) for key in first}
-    if isinstance(first, list | tuple):
-        return tuple(_joined(list(parts)) for parts in zip(*batches))
-    if not is_tensor(first) or len({batch.shape[1:] for batch in batches}) > 1:
-        raise ValueError(
-            "The DataLoader's batches must hold tensors whose rows have one shape. Pad "
-            "all sequences to the same length."
-        )
-    return torch.cat(batches)
-
-
-def _parameters(model: Any, *, required: bool) -> list[str]:
-    """The names of the arguments of a module or function; or of Keras's inputs."""
-    if isinstance(inputs := getattr(model, "inputs", None), list):
-        return [str(getattr(each, "name", each)) for each in inputs]
-    return [
-        p.name
-        for p in _signature(model)
-        if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-        and (p.default is p.empty or not required)
-    ]
-
-
-def _signature(model: Any) -> list[inspect.Parameter]:
-    function = getattr(_uncompiled(model), "forward", model)
-    try:
-        return list(inspect.signature(function).parameters.values())
-    except (TypeError, ValueError):  # it is not callable, or not written in Python
-        return []
-
-
-def _uncompiled(model: Any) -> Any:
-    return getattr(model, "_orig_mod", model)  # torch has no public name for it
-
-
-def _n_axes(part: Any) -> int:
-    return len(getattr(part, "shape", ()))  # polars has no ndim
 
 
 def _numbers(part: Any, key: Any) -> NDArray[Any]:

@@ -18,8 +18,6 @@ from .loaders import MASKS, count_axes, parameters_of
 from .padding import Padding
 from .tables import as_table, dense, is_numeric, is_tensor
 
-# Hugging Face's names for what says how to read the tokens, and is no feature.
-
 
 @record("bundle")
 @dataclass(frozen=True, eq=False)

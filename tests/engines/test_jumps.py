@@ -81,6 +81,29 @@ def test_each_stair_of_two_rounded_ratios_is_shared_as_a_flag_would_be(height):
     assert_allclose(values, exact, rtol=0.01, atol=0.005)
 
 
+@pytest.mark.parametrize("height", [0.1, 0.01])
+def test_a_rounded_ratio_times_a_column_that_glides(height):
+    data = np.exp(X[:40, :3] / 2)
+    step = FunctionTransformer(lambda X: X[:, :1] / X[:, 1:2] // height * X[:, 2:])
+    model = make_pipeline(step, LinearRegression())
+    model.fit(data, step.transform(data)[:, 0])
+    # In the last rows, the inputs of the ratio pull against each other.
+    start = data[0]
+    rows = np.vstack([data[1:20], start * [2, 2, 1] * data[20:] ** [0.1, 0.1, 1]])
+    exact = np.zeros(rows.shape)
+    for row, credits in zip(rows, exact):
+        first, last = (x[0] / x[1] // height for x in (start, row))
+        edges = height * (1 + np.arange(min(first, last), max(first, last)))
+        move, sign = row - start, np.sign(last - first)
+        speeds = move[0] - edges * move[1]
+        times = (edges * start[1] - start[0]) / speeds
+        rises, shares = sign * (start[2] + times * move[2]), move[0] / speeds
+        mean_stair = first + sign * (1 - times).sum()
+        credits[:] = rises @ shares, rises @ (1 - shares), mean_stair * move[2]
+    values = IGExplainer(model, baseline=start).fit(data).transform(rows)
+    assert_allclose(values * height, exact * height, rtol=0.01, atol=0.005)
+
+
 def test_stairs_of_separate_inputs_keep_their_credit_where_they_cancel():
     model, data = appending(lambda a, b, c: a.round(2) - b.round(2))
     values = IGExplainer(model, baseline=[0, 0, 0]).fit(data).transform(AFTER)

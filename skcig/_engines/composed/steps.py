@@ -19,7 +19,7 @@ from ..base import Engine
 from ..lines import Lines
 from ..objective import Objective
 from ..paths import Estimate, Layout, Levels, Paths, Segments, differs
-from .corners import MIDDLES, Corners, orders_disagree
+from .corners import Corners, orders_disagree
 from .segments import Composed, Roughness
 
 #: In place of a source, for a column that is made of several.
@@ -192,15 +192,15 @@ class Step(Transformer):
 
         inputs = lines.start, lines.velocity, segments.spans[chosen]
         corners = Corners(values_at, has_moved, is_coded, *inputs, start, end, move)
-        middles = lines.start + np.multiply.outer(MIDDLES, lines.velocity)
+        middles = corners.middles()
         values = values_at(
             np.vstack([np.where(has_moved, lines.end, lines.start), middles])
         )
         # After all the turns forward, and before any in reverse, only the other
         # inputs differ from the segment's ends.
-        others_matter = _apart(values[q - 1], end) | _apart(values[-3], start)
+        others_matter = _apart(values[q - 1], end) | _apart(values[2 * q - 1], start)
         progress = corners.progress(values)
-        progress, halfway = progress[:-2].reshape(2, q, n, -1), progress[-2:]
+        progress, halfway = progress[: 2 * q].reshape(2, q, n, -1), progress[2 * q :]
 
         # The flag a >= b stands still while a equals b, or is just below. A corner
         # then finds a jump that the path does not make.

@@ -61,8 +61,10 @@ class Anatomy:
                     (len(steps) + n, w) for n, w in inner.threshold_wrappers
                 ),
             )
-        if is_plain(model, RFE) and hasattr(model, "estimator_"):  # it picks, and asks
-            return cls.of(Pipeline([("rfe", model), ("estimator", model.estimator_)]))
+        # Its transform gives an array, so it is no step for a model of named columns.
+        inside = getattr(model, "estimator_", None) if is_plain(model, RFE) else None
+        if inside is not None and not hasattr(inside, "feature_names_in_"):
+            return cls.of(Pipeline([("rfe", model), ("estimator", inside)]))
         if is_plain(model, TransformedTargetRegressor):
             inner = cls.of(model.regressor_)
             transforms = (*inner.target_transforms, model.transformer_)

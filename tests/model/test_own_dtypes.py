@@ -210,10 +210,13 @@ def test_levels_under_other_codes_are_noticed():
 
 
 def test_the_model_inside_a_feature_elimination_is_read():
-    model = RFE(LinearRegression(), n_features_to_select=1).fit(X, 2 * X["age"])
-    explainer = IGExplainer(model).fit(X)
+    rows = X.to_numpy()
+    model = RFE(LinearRegression(), n_features_to_select=1).fit(rows, 2 * X["age"])
+    explainer = IGExplainer(model).fit(rows)
     assert explainer.engine_ == "linear"
-    assert_allclose(explainer.transform(X), (X - X.mean()) * [0, 2], atol=1e-9)
+    assert_allclose(explainer.transform(rows), (X - X.mean()) * [0, 2], atol=1e-9)
+    named = IGExplainer(model.fit(X, 2 * X["age"])).fit(X)
+    assert_allclose(named.transform(X[:3]), (X - X.mean())[:3] * [0, 2], atol=1e-6)
 
 
 def test_a_first_step_that_takes_dicts_is_told_the_cure():

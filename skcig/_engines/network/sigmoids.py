@@ -25,6 +25,7 @@ from ..lanes import (
     total,
 )
 from ..objective import Objective, repeated
+from ..pade import exp_as_ratio
 from ..quadrature import BaseIntegrand, Sums, integrate_smooth, slope_of
 from .layers import TANH, Head, LevelPaths
 
@@ -154,12 +155,7 @@ def _tanh(z: Any) -> Any:
     where z is so large that tanh hardly depends on it.
     """
     x = 0.125 * minimum(maximum(z, -20.0), 20.0)
-    square = x * x
-    even = 135135.0 + square * (62370.0 + square * (3150.0 + square * 28.0))
-    odd = x * (135135.0 + square * (17325.0 + square * (378.0 + square)))
-    rise, fall = even + odd, even - odd
-    for _ in range(3):
-        rise, fall = rise * rise, fall * fall
+    rise, fall = exp_as_ratio(x, 3)
     return (rise - fall) / (rise + fall)
 
 

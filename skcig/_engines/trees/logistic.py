@@ -16,6 +16,7 @@ from ..._types import Array
 from ..lanes import WIDTH, aligned_zeros, load, loader, maximum, minimum, store, where
 from ..links import Elementwise
 from ..objective import Objective
+from ..pade import exp_as_ratio
 from .arrays import Forest
 from .buffers import Fan, Workspace, empty_workspace, n_blocks
 from .credits import END, ONE, ZERO, crossing
@@ -190,13 +191,8 @@ def _find_slopes(crossings: _BlockCrossings, n: int, weight: float) -> None:
 def _sigmoid(margin: Any) -> Any:
     """The sigmoid of lanes, to within 2e-15. It is constant beyond ±64.
 
-    Padé's approximant of degree 7 gives exp(margin / 32) as ``rise / fall``.
+    It is that of exp(margin) = ``rise / fall``.
     """
     x = minimum(maximum(margin, -64.0), 64.0) * (1 / 64)
-    square = x * x
-    even = 135135.0 + square * (62370.0 + square * (3150.0 + square * 28.0))
-    odd = x * (135135.0 + square * (17325.0 + square * (378.0 + square)))
-    rise, fall = even + odd, even - odd
-    for _ in range(5):
-        rise, fall = rise * rise, fall * fall
+    rise, fall = exp_as_ratio(x, 5)
     return rise / (rise + fall)

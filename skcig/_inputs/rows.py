@@ -59,9 +59,10 @@ def sample_rows(table: Table, weights: Array | None = None) -> Indices:
 
 
 def extreme_rows(table: Table) -> Indices:
-    """Rows with the least and the greatest number of each of the first columns."""
-    if issparse(table):
-        return np.arange(0)
+    """Rows with the least and the greatest number of each of the first columns.
+
+    The table is dense.
+    """
     is_number = [is_numeric(dtype) for dtype in dtypes_of(table)[:_SAMPLE_SIZE]]
     found = [np.arange(0)]
     for _, values in numeric_blocks(table, np.flatnonzero(is_number)):

@@ -210,7 +210,9 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         """Keep the levels of the model's categories, and not those of ids or text."""
         unread = self._features.with_category_dtype(~categories)
         if self.estimator_ is not None:
-            unread = sorted({*unread} - {*self._model.reading_codes(unread)})
+            unread = sorted(
+                {*unread} - {*self._model.dtype_probe.reading_codes(unread)}
+            )
         self._features = self._features.without_levels(~categories, unread)
 
     def _values_by_output(self, table: Table) -> list[Matrix]:

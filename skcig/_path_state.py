@@ -91,7 +91,7 @@ class PathState(BaseExplainer):
         calling = replace(self._calling, transform_output=None, answers=None)
         with self._features.naming_unlisted():
             twin._fit_model(X, None, sample, None, calling)
-            if twin._model.reading_codes(self._features.unlisted):
+            if twin._model.dtype_probe.reading_codes(self._features.unlisted):
                 raise ValueError("The model reads the codes of a category.")
         baselines = self._attributor.baselines
         twin._route = route_like(

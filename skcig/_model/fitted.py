@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -30,6 +30,7 @@ from .._types import Array, Indices, Mask, Table, issparse
 from .._warnings import warn
 from .anatomy import Anatomy, naming_records, run_steps
 from .changes import differ, stale_error, state_of
+from .dtype_probe import DtypeProbe
 from .features import Features
 from .feed import Feed, working_transform_output
 from .library import Hints, is_trusted, library_of, open_model
@@ -396,7 +397,9 @@ class FittedModel:
         if own is None or is_as_held or self.lacking_names is not None:
             return True
         held = list(self.schema.held)
-        if not self.calling.needs_original_dtypes and self._minding_floats(held):
+        if not self.calling.needs_original_dtypes and self.dtype_probe.minding_floats(
+            held
+        ):
             return False
         try:
             return not differ(self.answers_to_own(own), ours, ours)
@@ -411,7 +414,7 @@ class FittedModel:
         plain = [j for j in range(len(dtypes)) if j not in self.schema.held]
         nullable = {
             j: [pd.array(np.zeros(0, dtypes[j])).dtype.name]
-            for j in self._minding_floats(plain)
+            for j in self.dtype_probe.minding_floats(plain)
         }
         with suppress(Exception):  # if it refuses them, `checks` refuses the nulls
             if nullable:
@@ -421,50 +424,14 @@ class FittedModel:
                     return twin
         return self
 
-    def _minding_floats(self, columns: list[int]) -> list[int]:
-        """Those in which it tells 3 from 3.0, which a later null would make of it."""
-        dtypes = dtypes_of(self.sample)
-        whole = [j for j in columns if dtypes[j].kind in "biu"]
-        # If it refuses floats it refuses a null, which so does no harm in silence.
-        return self._minded(whole, lambda cells: cells.astype(float), if_refused=False)
-
     @cached_property
     def read_by_codes(self) -> list[int]:
         every = np.ones(self.sample.shape[1], dtype=bool)
-        return self.reading_codes(self.features.with_category_dtype(every))
+        return self.dtype_probe.reading_codes(self.features.with_category_dtype(every))
 
-    def reading_codes(self, columns: Sequence[int]) -> list[int]:
-        """Those of some categories whose codes it reads, so that all levels count."""
-
-        def recoded(cells: pd.Series) -> pd.Series:
-            used = cells.cat.remove_unused_categories().cat.categories
-            return cells.cat.set_categories(["(no level)", *used[::-1]])
-
-        return self._minded(columns, recoded, if_refused=True)
-
-    def _minded(
-        self,
-        columns: Sequence[int] | Indices,
-        change: Callable[[pd.Series], pd.Series],
-        *,
-        if_refused: bool,
-    ) -> list[int]:
-        """Those of the sample's columns in which a change of dtype alters an output."""
-        if not len(columns):
-            return []
-        frame, before = pd.DataFrame(self.sample).copy(deep=False), self.sample_answers
-        for j in columns:
-            frame.isetitem(j, change(frame.iloc[:, j]))
-        try:
-            matters = differ(self.answers(frame), before, before)
-        except Exception:
-            matters = if_refused or len(columns) > 1
-        if not matters or len(columns) == 1:
-            return list(map(int, columns)) * matters
-        halves = np.array_split(columns, 2)
-        return [
-            j for h in halves for j in self._minded(h, change, if_refused=if_refused)
-        ]
+    @property
+    def dtype_probe(self) -> DtypeProbe:
+        return DtypeProbe(self.answers, self.sample, self.sample_answers)
 
 
 def _comparable(output: Any, n_rows: int) -> NDArray[Any]:

@@ -94,7 +94,6 @@ def test_a_font_without_a_minus_sign_gets_a_hyphen():
         ax = plot.waterfall(explanation[0])
         ax.figure.canvas.draw()
         text = " ".join(t.get_text() for t in ax.figure.findobj(plt.Text))
-    plt.close("all")
     assert "-" in text and "−" not in text
 
 

@@ -25,7 +25,6 @@ def test_the_opening_code_explains_a_raw_pipeline(page):
     totals = explanation.base_values + explanation.values.sum(axis=1)
     assert_allclose(totals, model.predict(X[:5]), atol=1e-9)
     assert plt.gca().patches
-    plt.close("all")
 
 
 def test_the_readme_names_only_files_that_exist():

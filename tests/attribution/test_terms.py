@@ -4,7 +4,6 @@ import pickle
 import re
 from itertools import permutations
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -167,7 +166,6 @@ def test_plots_and_the_report_show_terms(explainer):
     labels = plot.waterfall(explanation[0]).get_yticklabels()
     assert f"town = {X['town'].iloc[0]}" in [label.get_text() for label in labels]
     plot.dependence(explanation, "note: lovely", color="town")
-    plt.close("all")
     with pytest.raises(ValueError, match="Name a term"):
         plot.dependence(explanation, "note")
     page = Report(explainer, X, Y, by="town", cases=2)._repr_html_()

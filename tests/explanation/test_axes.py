@@ -13,12 +13,6 @@ rng = np.random.default_rng(0)
 SERIES, IMAGES = rng.normal(size=(5, 6, 2)), rng.normal(size=(2, 3, 4, 5))
 
 
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
-
-
 def total(X):
     return X.reshape(len(X), -1).sum(axis=1)
 

@@ -137,11 +137,8 @@ def test_shap_draws_a_frame_with_text_and_missing_values(name):
     values, data = rng.normal(size=(60, 3)), FRAME.iloc[np.arange(60) % 3]
     explanation = additive(values, data, std_errors=abs(values) / 10)
     before = explanation.values.copy()
-    try:
-        SHAP_PLOTS[name](explanation)
-        assert any(ax.has_data() for ax in plt.gcf().axes)
-    finally:
-        plt.close("all")
+    SHAP_PLOTS[name](explanation)
+    assert any(ax.has_data() for ax in plt.gcf().axes)
     assert_array_equal(explanation.values, before)
 
 

@@ -210,13 +210,13 @@ def test_an_estimate_says_so_on_the_page_and_warns_once():
 
 def test_every_container_and_matplotlib_style_gives_the_same_page():
     ages = X[["age"]].set_axis(["x0"], axis=1).reset_index(drop=True)
-    array, pages = ages.to_numpy(), set()
+    array, pages, figures = ages.to_numpy(), set(), plt.get_fignums()
     for rows in (ages, pl.from_pandas(ages), array, sparse.csr_array(array)):
         explainer = IGExplainer(LinearRegression()).fit(rows, X["age"].to_numpy())
         with plt.style.context("dark_background" if pages else "default"):
             pages.add(read(explainer, rows, by=list(X["job"]), cases=2).html)
     assert len(pages) == 1
-    assert not plt.get_fignums()
+    assert plt.get_fignums() == figures
 
 
 def test_a_model_that_ignores_everything_gets_a_page():

@@ -8,8 +8,9 @@ import pandas as pd
 from .._inputs import take_rows
 from .._inputs.mixing import stack_rows
 from .._model.fitted import FittedModel
+from .._model.gaps import rows_with_other_gaps
 from .._model.readouts import Probabilities, SeveralOutputs, look_like_votes
-from .._types import Array, Table
+from .._types import Array, Indices, Table
 from .._warnings import warn
 from .gate import admit
 from .route import Route
@@ -68,12 +69,20 @@ def revised(route: Route, table: Table) -> Route:
         refuting = np.flatnonzero(~np.concatenate(holds))
         if len(refuting) in (0, n_refuting):
             break
-        n_refuting, settings = len(refuting), route.settings
-        rows = take_rows(table, refuting[:: -(-n_refuting // _COUNTEREXAMPLES)])
-        if settings.counterexamples is not None:
-            rows = stack_rows(route.model.schema, settings.counterexamples, rows)
-        route = Route.open(route.model, replace(settings, counterexamples=rows))
+        route, n_refuting = _reread(route, table, refuting), len(refuting)
+    # Only a path that runs through the user's steps has to know their sentinels.
+    if any(stage.engine in ("segments", "blackbox") for stage in route.part.stages):
+        rare = rows_with_other_gaps(table, route.gaps(table), route.model.sample)
+        route = _reread(route, table, rare) if len(rare) else route
     return route
+
+
+def _reread(route: Route, table: Table, refuting: Indices) -> Route:
+    """The route for a sample that also holds some of these rows."""
+    rows = take_rows(table, refuting[:: -(-len(refuting) // _COUNTEREXAMPLES)])
+    if (earlier := route.settings.counterexamples) is not None:
+        rows = stack_rows(route.model.schema, earlier, rows)
+    return Route.open(route.model, replace(route.settings, counterexamples=rows))
 
 
 def reopen_route(model: FittedModel, settings: Settings) -> Route:

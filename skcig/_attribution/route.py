@@ -160,7 +160,9 @@ class Route:
 
     def gaps(self, table: Table) -> Gaps:
         """The numbers in a table that the model reads as missing."""
-        return find_gaps(self.model, table, self.part.space.sentinels)
+        with self.model.running(self.model.sample) as inputs:
+            read = self.part.space.sentinels(inputs.first)
+        return find_gaps(self.model, table, read)
 
     @property
     def chunk_size(self) -> int:

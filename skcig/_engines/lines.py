@@ -34,11 +34,10 @@ class Lines:
         columns = None
         if issparse(start):
             columns, start, end = _compact(start, end)
-        own = slice(None) if columns is None else columns
+        own = np.arange(start.shape[1]) if columns is None else columns
         discrete = layout.flips[own]
-        if layout.sentinels is not None:
-            sentinels = layout.sentinels[own]
-            discrete = discrete | (start == sentinels) | (end == sentinels)
+        for values in (start, end) if layout.sentinels.columns else ():
+            discrete = discrete | layout.sentinels.among(values, own)
         with np.errstate(invalid="ignore"):
             gap = end - start
         is_gap = ~np.isfinite(gap)

@@ -14,6 +14,7 @@ from .._chunks import slices
 from .._inputs import dense
 from .._types import Array, Indices, Mask, Matrix, Sparse, issparse
 from .objective import Objective
+from .sentinels import Sentinels
 
 #: For each column that holds codes, the value behind each code.
 Levels: TypeAlias = Mapping[int, pd.Index]
@@ -36,8 +37,7 @@ class Layout:
     #: The columns that are made of several features. One of these can stand still while
     #: its features move, and their credits then cancel but are not 0.
     mixed: tuple[int, ...] = ()
-    #: If any column has a number that stands for a missing value, each one's, or NaN.
-    sentinels: Array | None = None  # (p,)
+    sentinels: Sentinels = field(default_factory=Sentinels)
 
     @classmethod
     def plain(cls, p: int) -> "Layout":
@@ -54,7 +54,7 @@ class Layout:
             self.flips[columns],
             {k: self.levels[j] for k, j in chosen if j in self.levels},
             tuple(k for k, j in chosen if j in mixed),
-            None if self.sentinels is None else self.sentinels[columns],
+            self.sentinels.take(columns),
         )
 
     def fold(self, values: Matrix) -> Matrix:

@@ -3,71 +3,65 @@
 A mean, a density or a chart must not take -999 for a very low income.
 """
 
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
+from .._engines.sentinels import Sentinels
 from .._inputs import take_rows
 from .._inputs.mixing import stack_rows
 from .._inputs.rows import extreme_rows
-from .._types import Array, Table, issparse
+from .._types import Indices, Table, issparse
 from .fitted import FittedModel
-from .sentinels import sentinels_before, sentinels_of
+from .sentinels import MOST_IN_A_COLUMN, sentinels_before, sentinels_of
 
 #: For some columns, the numbers in them that the model reads as missing.
 Gaps: TypeAlias = dict[int, list[float]]
 
-_MOST_IN_A_COLUMN = 8
 
-
-def find_gaps(
-    model: FittedModel, table: Table, trace: Callable[[Any], Array] | None = None
-) -> Gaps:
-    """``trace`` gives the sentinel, or NaN, of each column of the model's input."""
+def find_gaps(model: FittedModel, table: Table, read: Sentinels | None = None) -> Gaps:
+    """``read`` are sentinels of the model's input that a reader has found."""
     gaps: Gaps = {}
-    can_have = model.may_run_own_code or model.library.members() or trace
+    read = read or Sentinels()
+    can_have = model.may_run_own_code or model.library.members() or read.columns
     if issparse(table) or not (can_have or np.isfinite(model.library.sentinel())):
         return gaps
-    for _ in range(_MOST_IN_A_COLUMN):
+    for _ in range(MOST_IN_A_COLUMN):
         # A rare one shows only in the rows that hold it, and it is an extreme.
         extremes = take_rows(table, extreme_rows(with_nan(table, gaps)))
         rows = stack_rows(model.schema, model.sample, extremes)
-        with model.running(_filled(rows, gaps)) as inputs:
-            if trace is None:
-                later = sentinels_of(model.library, inputs.final)
-                found = sentinels_before(inputs.steps, inputs.first, later)
-            else:
-                found = trace(inputs.first)
-        marked = ~np.isnan(found)
+        with model.running(rows) as inputs:
+            later = sentinels_of(model.library, inputs.final)
+            found = read | sentinels_before(inputs.steps, inputs.first, later)
         known = pd.DataFrame(with_nan(rows, gaps))
-        new = {
-            j: value
-            for j, value in zip(model.columns[marked].tolist(), found[marked].tolist())
-            if (known.iloc[:, j] == value).any() and known.iloc[:, j].nunique() > 1
-        }
+        new = [
+            (j, number)
+            for number, columns in sorted(found.columns.items())
+            for j in model.columns[columns].tolist()
+            if (known.iloc[:, j] == number).any() and known.iloc[:, j].nunique() > 1
+        ]
         if not new:
             break
-        gaps |= {j: [*gaps.get(j, ()), value] for j, value in new.items()}
+        for j, number in new:
+            gaps.setdefault(j, []).append(number)
     return gaps
+
+
+def rows_with_other_gaps(table: Table, gaps: Gaps, sample: Table) -> Indices:
+    """The first row that holds each sentinel which the sample lacks."""
+    rows = []
+    for j, numbers in gaps.items():
+        column, shown = (pd.DataFrame(own).iloc[:, j] for own in (table, sample))
+        rows += [(column == v).argmax() for v in numbers if not (shown == v).any()]
+    return np.unique(np.array(rows, dtype=np.intp))
 
 
 def with_nan(table: Table, gaps: Gaps) -> Table:
     """The table with NaN in place of its sentinels."""
-    return _replaced(table, gaps, lambda known: np.nan)
-
-
-def _filled(table: Table, gaps: Gaps) -> Table:
-    """The same with a real value, so that the column's next sentinel shows."""
-    return _replaced(table, gaps, lambda known: known.dropna().iloc[0])
-
-
-def _replaced(table: Table, gaps: Gaps, fill: Callable[[pd.Series], Any]) -> Table:
     if not gaps:
         return table
     frame = pd.DataFrame(table).copy(deep=False)
-    for j, sentinels in gaps.items():
-        is_gap = (column := frame.iloc[:, j]).isin(sentinels)
-        frame.isetitem(j, column.mask(is_gap, fill(column[~is_gap])))
+    for j, numbers in gaps.items():
+        frame.isetitem(j, frame.iloc[:, j].mask(frame.iloc[:, j].isin(numbers)))
     return frame if isinstance(table, pd.DataFrame) else frame.to_numpy()

@@ -10,8 +10,9 @@ from scipy import sparse
 
 from .._engines.links import runs
 from .._engines.paths import Layout, Levels
+from .._engines.sentinels import Sentinels
 from .._inputs import Encoding, as_table, dense
-from .._types import Array, Mask, Matrix, issparse
+from .._types import Mask, Matrix, issparse
 from .anatomy import run_steps
 from .columnwise import Lineage
 from .pieces import Columnwise
@@ -32,8 +33,8 @@ class Block:
     encoding: Encoding
     #: Those that the member takes as categories, though they may hold numbers.
     encoded: Mask
-    #: The number that it reads as a missing value in each, or NaN.
-    sentinels: Array
+    #: The numbers that it reads as missing values.
+    sentinels: Sentinels
     #: Whether the member has gradients, so that none of its columns flips.
     interpolates: bool = False
 
@@ -46,21 +47,21 @@ class Block:
             steps, encoding = (AS_FLOAT,), Encoding.of(AS_FLOAT.transform(X))
         mask = np.zeros(len(encoding.schema.names), dtype=bool)
         mask[list(encoded)] = True
-        lineage, sentinels = Lineage.of(range(len(mask))), np.full(len(mask), np.nan)
-        return cls(steps, lineage, encoding, mask, sentinels, interpolates)
+        lineage = Lineage.of(range(len(mask)))
+        return cls(steps, lineage, encoding, mask, Sentinels(), interpolates)
 
     @property
     def key(self) -> tuple[Any, ...]:
         """Equal for blocks of one input that hold the same columns on the same path."""
-        marks = self.encoded.tobytes(), self.sentinels.tobytes()
+        marks = self.encoded.tobytes(), self.sentinels.key
         return (*map(id, self.steps), self.interpolates, *marks)
 
-    def marked(self, codes: Mask, sentinels: Array) -> "Block":
+    def marked(self, codes: Mask, sentinels: Sentinels) -> "Block":
         """With more categories and sentinels, given for the input of the steps."""
         owners, own = self.lineage.owners, self.sentinels
         # A transformer's outputs are other numbers. These steps only pick and convert.
         if all(isinstance(step, Columnwise) for step in self.steps):
-            own = np.fmin(own, sentinels[owners])
+            own |= sentinels.take(owners)
         return replace(self, encoded=self.encoded | codes[owners], sentinels=own)
 
     def after(self, steps: Sequence[Any], lineage: Lineage) -> "Block":
@@ -124,10 +125,11 @@ class Space:
         encoded = np.concatenate([block.encoded for block in self.blocks])
         return self.lineage.categories(encoded, n_inputs)
 
-    def sentinels(self, X: Any) -> Array:
-        """For each column of an input, the number that some member reads as missing."""
-        found = [sentinels_before(b.steps, X, b.sentinels) for b in self.blocks]
-        return np.asarray(np.fmin.reduce(found))
+    def sentinels(self, X: Any) -> Sentinels:
+        """The numbers in an input that some member reads as missing."""
+        return Sentinels.union(
+            sentinels_before(block.steps, X, block.sentinels) for block in self.blocks
+        )
 
     def layout(self, discrete: Mask) -> Layout:
         """Each input column is a feature; ``discrete`` marks those declared so."""
@@ -137,10 +139,8 @@ class Space:
             for block, run in zip(self.blocks, self.runs)
             for j, values in block.encoding.levels.items()
         }
-        layout = Layout(self.lineage.owners, len(discrete), flips, levels)
-        sentinels = np.concatenate([block.sentinels for block in self.blocks])
-        is_plain = np.isnan(sentinels).all()
-        return layout if is_plain else replace(layout, sentinels=sentinels)
+        sentinels = Sentinels.concatenate([b.sentinels for b in self.blocks], self.runs)
+        return Layout(self.lineage.owners, len(discrete), flips, levels, (), sentinels)
 
     def points(
         self, inputs: StepCache, known: Levels, read: Any = None

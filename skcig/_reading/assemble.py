@@ -279,7 +279,8 @@ class Assembler:
                 Member(part.engine, columns, part.n_scores),
             )
             block = Block.of(array, columns[own.encoded], interpolates=own.interpolates)
-            block.sentinels[columns] = own.sentinels
+            sentinels = own.sentinels.moved(np.arange(len(columns)), columns)
+            block = replace(block, sentinels=sentinels)
             if not block.steps:
                 engine = compose.beside([member], width(X))
                 part = replace(part, engine=engine, space=Space((block,)))

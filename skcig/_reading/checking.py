@@ -16,6 +16,7 @@ from .._model.library import Library, is_altered
 from .._model.outputs import as_scores
 from .._model.pieces import Description
 from .._model.readouts import Readout
+from .._model.sentinels import declared_sentinels
 from .._types import Array, Mask, Matrix
 from .parts import Part, Stage, kind_of
 
@@ -67,7 +68,7 @@ def checked(part: Part, final: Final, X: Any) -> Part:
     codes = np.zeros(width(X), dtype=bool)
     if is_leaf and part.is_direct and not part.engine.has_gradient:
         codes[list(final.library.categories(X))] = True
-    part = part.marked(codes, np.full(width(X), final.library.sentinel()))
+    part = part.marked(codes, declared_sentinels(final.library, X))
     points, layout = part.locate(X)
     own, options = part.engine.scores(points, layout), [part]
     if part.engine.is_affine:  # take the intercept from wherever the model keeps it

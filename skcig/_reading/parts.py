@@ -13,6 +13,7 @@ from .._engines.composed.chain import Joint
 from .._engines.composed.steps import MIXED, Step
 from .._engines.links import ScoreLink
 from .._engines.paths import Layout, Levels
+from .._engines.sentinels import Sentinels
 from .._inputs import Encoding, dense
 from .._model.columnwise import Lineage, width
 from .._model.pipelines import passed_through
@@ -134,7 +135,7 @@ class Part:
         blocks = tuple(block.after(steps, lineage) for block in self.space.blocks)
         return replace(self, space=Space(blocks))
 
-    def marked(self, codes: Mask, sentinels: Array) -> "Part":
+    def marked(self, codes: Mask, sentinels: Sentinels) -> "Part":
         """The same part, if columns of its input are categories or have sentinels."""
         blocks = tuple(block.marked(codes, sentinels) for block in self.space.blocks)
         return replace(self, space=Space(blocks))
@@ -145,15 +146,14 @@ class Part:
         ``steps`` make Z of X, unless this part's sources tell all.
         """
         encoded, found = later.space.categories(width(Z)), later.space.sentinels(Z)
-        codes, sentinels = np.zeros(width(X), dtype=bool), np.full(width(X), np.nan)
+        codes, sentinels = np.zeros(width(X), dtype=bool), Sentinels()
         if steps:
             codes = passed_through(X, Z, encoded)
             sentinels = sentinels_before(steps, X, found)
         copies = np.flatnonzero(self.sources != MIXED)
         inputs = self.space.lineage.owners[self.sources[copies]]
         codes[inputs[encoded[copies]]] = True
-        np.fmin.at(sentinels, inputs, found[copies])
-        return self.marked(codes, sentinels)
+        return self.marked(codes, sentinels | found.moved(copies, inputs))
 
     def then(self, later: "Part", Z: Any, mixes: Mask, cuts: Cuts) -> "Part":
         """This part followed by another, to which it hands ``Z`` for the sample."""
@@ -192,10 +192,9 @@ class Part:
             replace(block, interpolates=False) for block in self.space.blocks
         )
         layout = Space(blocks).layout(nothing)
-        sentinels = np.concatenate([block.sentinels for block in blocks])
         spreads = np.ones(self.space.width)
         joint = Joint(
-            layout.owners, layout.flips, sentinels, spreads, nothing, Cuts.BENDS
+            layout.owners, layout.flips, layout.sentinels, spreads, nothing, Cuts.BENDS
         )
         return compose.chain(Step(transform, layout.owners), joint, self.engine)
 

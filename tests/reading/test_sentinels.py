@@ -1,5 +1,7 @@
 """A number that a model declares as missing is explained as NaN would be."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -107,3 +109,26 @@ def test_the_same_number_glides_in_a_column_that_the_imputer_does_not_get():
     *_, b, c, bcc = model.fit(data, y)[-1].coef_
     values = IGExplainer(model, baseline=rows[:1]).fit(data).transform(rows[1:])
     assert_allclose(values[0], [0, b + bcc * 7 / 3, c + bcc * 5 / 3, 0], atol=1e-3)
+
+
+def features(X):
+    return X.replace([-9, -8, -7, 99], np.nan).assign(ratio=X["b"] / X["c"])
+
+
+@pytest.mark.parametrize("engine", ["auto", "blackbox"])
+@pytest.mark.parametrize("code", [-9, -8, -7, 99])
+def test_a_column_may_have_several_and_rare_ones(code, engine):
+    data = pd.concat([X] * 8, ignore_index=True).fillna(-8)
+    data.loc[[1, 2, 3], "gappy"] = -9, -7, 99  # between the rows of the sample
+
+    steps = FunctionTransformer(features), SimpleImputer(), PolynomialFeatures()
+    model = make_pipeline(*steps, Ridge()).fit(data, np.tile(y, 8))
+    rows = data.iloc[[0] * 4].assign(
+        a=[1.1, 1.5, 1.5, 1.9], gappy=[code] * 2 + [1.8] * 2
+    )
+    first, jump, last = np.diff(model.predict(rows))
+    explainer = IGExplainer(model, baseline=rows[:1], engine=engine).fit(data)
+    for own in explainer, pickle.loads(pickle.dumps(explainer)):
+        assert_allclose(
+            own.transform(rows[3:])[0], [first + last, 0, 0, jump], atol=1e-5
+        )

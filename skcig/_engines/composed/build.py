@@ -18,6 +18,7 @@ from ..base import Cuts, Engine, Member, as_mergeable
 from ..links import IDENTITY, Affine, Blocks, ScoreLink, links_in, runs, series
 from ..objective import Objective
 from ..paths import Layout, Segments
+from ..sentinels import Sentinels
 from .beside import BesideEngine, Linked
 from .chain import ChainEngine, Joint
 from .steps import MIXED
@@ -111,7 +112,7 @@ def _fused(members: Sequence[Member], p: int) -> ChainEngine | None:
     joint = Joint(
         np.concatenate([own.sources for own in joints]),
         np.concatenate([own.flips for own in joints]),
-        np.concatenate([own.sentinels for own in joints]),
+        Sentinels.concatenate([own.sentinels for own in joints], runs(widths)),
         np.concatenate([own.spreads for own in joints]),
         reduce(or_, (own.mixes for own in joints)),
         reduce(or_, (own.cuts for own in joints)),

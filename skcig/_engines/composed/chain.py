@@ -13,6 +13,7 @@ from ..errors import excess_over
 from ..lines import Lines
 from ..objective import Objective, repeated
 from ..paths import Estimate, Layout, Levels, Paths, Segments
+from ..sentinels import Sentinels
 from .beside import PLAIN, takes_quadrature
 from .segments import Composed, Roughness, bends_of, entangled_by, roughness_of
 from .steps import MIXED, Transformer, transform
@@ -29,8 +30,7 @@ class Joint:
     sources: Indices  # (q,)
     #: Those that are discrete.
     flips: Mask  # (q,)
-    #: The number that stands for a missing value in each, or NaN.
-    sentinels: Array  # (q,)
+    sentinels: Sentinels
     #: The size of a typical difference in each.
     spreads: Array  # (q,)
     #: The stage's inputs that reach a mixed column.
@@ -56,9 +56,8 @@ class Joint:
         was_mixed = np.zeros(len(before.owners), dtype=bool)
         was_mixed[list(before.mixed)] = True
         mixed = np.flatnonzero(is_mixed | was_mixed[self.sources])
-        sentinels = None if np.isnan(self.sentinels).all() else self.sentinels
         return Layout(
-            owners, len(features), flips, levels, tuple(mixed.tolist()), sentinels
+            owners, len(features), flips, levels, tuple(mixed.tolist()), self.sentinels
         )
 
 

@@ -12,6 +12,7 @@ from ._images import as_colours, channels_last, is_image
 from ._shading import shaded_words, unshaded
 from ._view import Viewable
 
+OWN_TARGETS = "each row's target"
 _MAX_DENSE_CELLS = 2**24
 
 
@@ -36,11 +37,20 @@ def to_shap(table: Viewable) -> Any:
         data=data,
         display_data=display_data,
         feature_names=list(table.feature_names),
+        output_names=_output_name(table),
         error_std=_cells.dense(table.std_errors).copy() if has_errors else None,
     )
     if table.targets is not None:  # shap has no place for them, and the metrics ask
         converted.targets = np.array(table.targets)
     return converted
+
+
+def _output_name(table: Viewable) -> str | None:
+    """All that shap keeps of the targets when rows are sliced."""
+    if table.targets is None:
+        return None
+    distinct = pd.unique(np.ravel(table.targets))
+    return str(distinct[0]) if len(distinct) == 1 else OWN_TARGETS
 
 
 def to_shap_images(table: Viewable, shape: tuple[int, ...]) -> Any:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from .._explanation._scales import LOSSES, falls_as_output_rises, outputs_of, unit
+from .._explanation._shap import OWN_TARGETS
 from .._explanation.explanation import Explanation
 from .._inputs import Schema
 from .._inputs.classes import class_positions
@@ -105,8 +106,9 @@ def _against(explanation: Any, response: Response, targets: NDArray[Any]) -> Mas
         is_ours = isinstance(explanation, Explanation)
         return (targets < 0) ^ (is_ours and falls_as_output_rises(explanation, output))
     second = classes[1] if classes is not None and len(classes) == 2 else None
-    # shap's own results do not say which class they explain.
-    explained = None if explanation is None else getattr(explanation, "targets", second)
+    explained = (
+        None if explanation is None else _classes_of(explanation, classes, second)
+    )
     other = targets != (targets if explained is None else explained)
     if other.any() and second is None:
         raise ValueError(
@@ -114,3 +116,19 @@ def _against(explanation: Any, response: Response, targets: NDArray[Any]) -> Mas
             "target=explanation.targets, or explain with target='predicted'."
         )
     return other
+
+
+def _classes_of(explanation: Any, classes: Any, default: Any) -> Any:
+    """The classes that it explains. shap's results at most name their one output."""
+    if hasattr(explanation, "targets"):
+        return explanation.targets
+    name = getattr(explanation, "output_names", None)
+    if classes is None or not isinstance(name, str):
+        return default
+    if name == OWN_TARGETS:
+        raise ValueError(
+            "A slice of to_shap() no longer says which class each row explains. Slice "
+            "the Explanation itself, and pass that."
+        )
+    named = (c for k, c in enumerate(classes) if name in (str(c), f"Output {k}"))
+    return next(named, default)

@@ -182,9 +182,16 @@ def test_explanations_of_the_second_class_are_signed_for_the_predicted_one():
     expected = metrics.deletion_score(model, X[:60], explainer.transform(X[:60]))
     second = explainer.explain(X[:60], target=1)
     predicted = explainer.explain(X[:60])
-    for explanation in (second, second.to_shap()[:], predicted.to_shap()):
+    first = explainer.explain(X[:70], target=0).to_shap()[:60]
+    both = shap.Explanation(
+        np.dstack([-second.values, second.values]), np.ones((60, 2))
+    )
+    given = second, second.to_shap()[:], predicted.to_shap(), first, both[:, :, 0]
+    for explanation in given:
         found = metrics.deletion_score(model, X[:60], explanation)
         assert found == pytest.approx(expected)
+    with pytest.raises(ValueError, match="which class each row explains"):
+        metrics.deletion_score(model, X[:50], predicted.to_shap()[:50])
 
 
 def test_without_probabilities_the_curve_counts_preserved_predictions(wine):

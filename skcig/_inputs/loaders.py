@@ -44,6 +44,8 @@ def cut_loose(X: Any, model: Any) -> Any:
         return type(X)(cut_loose(part, None) for part in X)
     if isinstance(X, pd.Series):
         return without_other_ids(X.to_frame()).iloc[:, 0].rename(X.name)
+    if nw.dependencies.is_polars_series(X):
+        return cut_loose(X.to_frame(), None).to_series()
     if nw.dependencies.is_polars_dataframe(X):  # only an Enum lists all its levels
         enums = [k for k, dtype in nw.from_native(X).schema.items() if dtype == nw.Enum]
         return X.cast(dict.fromkeys(enums, str))

@@ -83,6 +83,21 @@ def test_a_polars_enum_keeps_its_codes():
     assert_allclose(values[:, 0], [0, -2, -1, 0], atol=1e-9)
 
 
+def test_a_baseline_of_polars_enums_is_stored_without_their_levels():
+    ids = [f"id-{i}" for i in range(2000)]
+    rows = pl.DataFrame(
+        [pl.Series("id", ids, pl.Enum(ids)), pl.Series("x", range(2000))]
+    )
+    model = make_pipeline(
+        make_column_transformer(("passthrough", ["x"])), LinearRegression()
+    )
+    baseline = rows[:1].to_dict()
+    explainer = IGExplainer(model.fit(rows, rows["x"]), baseline=baseline).fit(rows)
+    stored = pickle.dumps(explainer)
+    assert stored.count(b"id-") < 1000
+    assert_allclose(pickle.loads(stored).transform(rows[5:6]), [[0, 5]], atol=1e-6)
+
+
 def test_rare_levels_are_kept_for_a_step_that_reads_codes():
     grades = np.full(N, "A")
     grades[::2], grades[3], grades[5] = "B", "C", "D"

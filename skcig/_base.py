@@ -31,6 +31,7 @@ from ._model.checks import (
 from ._model.features import Features, Rows, as_rows
 from ._model.fitted import Calling, FittedModel
 from ._model.fitting import fitted_model, is_fitted
+from ._model.forms import in_its_form
 from ._model.gaps import Gaps
 from ._model.library import library_of, refusing_text_networks
 from ._storage import FORMAT, check_format, pack, unpack
@@ -188,9 +189,7 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
             calling = replace(calling, y_names=y_names)
         rows = sample_rows(table, weights)
         with _without_encoders(self._features.sample):
-            self._model = FittedModel.fit(
-                self.estimator_, self._features, X, rows, calling
-            )
+            self._model = in_its_form(self.estimator_, self._features, X, rows, calling)
         check_repeatable(self._model, table)
         check_filling(self._model, table)
         self._model.keep_answers()

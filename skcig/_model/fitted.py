@@ -3,10 +3,9 @@
 import copy
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -16,19 +15,14 @@ from sklearn.base import RegressorMixin
 
 from .._chunks import map_chunks, rows_per_chunk
 from .._inputs import (
-    Schema,
     dense,
-    dtypes_of,
     own_copy,
-    sample_rows,
     take_rows,
-    unbatched,
 )
 from .._inputs.classes import class_positions, output_positions
 from .._storage import record
-from .._types import Array, Indices, Mask, Table, issparse
-from .._warnings import warn
-from .anatomy import Anatomy, naming_records, run_steps
+from .._types import Array, Mask, Table, issparse
+from .anatomy import Anatomy, run_steps
 from .changes import differ, stale_error, state_of
 from .dtype_probe import DtypeProbe
 from .features import Features
@@ -159,49 +153,6 @@ class FittedModel:
         self.tried_missing: set[int] = set()
         self._probes = slice(None, None, max(1, sample.shape[0] // _N_PROBES))
         self._probe_rows = take_rows(sample, self._probes)
-
-    @classmethod
-    def fit(
-        cls, estimator: Any, features: Features, X: Any, rows: Indices, calling: Calling
-    ) -> "FittedModel":
-        """Open it with the input for which it answers as it does for the user's.
-
-        ``X`` is the data as the user holds it, and ``rows`` are those of the sample.
-        Most models prefer clean dtypes, but one that turns 3 into "3" needs its own.
-        Most that recorded no names take an array, but their steps may need a frame.
-        """
-        is_changed = features.schema.held or features.schema.polars
-        own = take_rows(X, rows) if is_changed or isinstance(X, pd.DataFrame) else None
-        for as_pandas, as_array, as_held in product(
-            (False, True) if features.schema.polars else (False,),
-            (True, False) if features.schema.is_frame else (True,),
-            (False, True) if is_changed else (False,),
-        ):
-            way = replace(calling, needs_array=as_array, needs_original_dtypes=as_held)
-            try:
-                model = cls(estimator, features, replace(way, needs_pandas=as_pandas))
-                if model._agrees_with(own):
-                    break
-            except Exception:  # raised again below, unless another form works
-                continue
-        else:
-            with naming_records(X):
-                model = cls(estimator, features, calling)
-                model.answers(model.sample)
-            if is_changed:
-                warn(
-                    "The model answers differently once X is converted to plain pandas "
-                    "dtypes, so `outputs` may not be its predictions for your frame. "
-                    "In a column of a polars frame, use either NaN or null, not both."
-                )
-        return model._ready_for_nulls()
-
-    @classmethod
-    def of(cls, estimator: Any, X: Any) -> tuple["FittedModel", Table]:
-        """A model outside any explainer, and ``X`` as its table of features."""
-        X = unbatched(X, estimator)
-        features, table = Features.learn(*Schema.learn(X, model=estimator), estimator)
-        return cls.fit(estimator, features, X, sample_rows(table), Calling()), table
 
     @contextmanager
     def running(self, table: Table) -> Iterator[StepCache]:
@@ -390,39 +341,6 @@ class FittedModel:
             warnings.filterwarnings("ignore", ".*feature names")
             X_final = run_steps(self._anatomy.steps, self._feed.select(X))
             return _comparable(self._main_function(X_final), len(X))
-
-    def _agrees_with(self, own: Any) -> bool:
-        ours = self.sample_answers
-        is_as_held = not (self.schema.held or self.schema.polars or self._feed.as_array)
-        if own is None or is_as_held or self.lacking_names is not None:
-            return True
-        held = list(self.schema.held)
-        if not self.calling.needs_original_dtypes and self.dtype_probe.minding_floats(
-            held
-        ):
-            return False
-        try:
-            return not differ(self.answers_to_own(own), ours, ours)
-        except Exception:  # it cannot take the user's dtypes, so any answer will do
-            return True
-
-    def _ready_for_nulls(self) -> "FittedModel":
-        """With nullable dtypes for the plain integers in which it tells 3 from 3.0."""
-        if not (self.schema.is_frame and self.may_run_own_code):
-            return self
-        dtypes = dtypes_of(self.sample)
-        plain = [j for j in range(len(dtypes)) if j not in self.schema.held]
-        nullable = {
-            j: [pd.array(np.zeros(0, dtypes[j])).dtype.name]
-            for j in self.dtype_probe.minding_floats(plain)
-        }
-        with suppress(Exception):  # if it refuses them, `checks` refuses the nulls
-            if nullable:
-                calling = replace(self.calling, nullable=nullable)
-                twin = FittedModel(self.estimator, self.features, calling)
-                if twin.gives(self.sample, self.sample_answers, self.sample_answers):
-                    return twin
-        return self
 
     @cached_property
     def read_by_codes(self) -> list[int]:

@@ -15,6 +15,7 @@ from .._inputs.labels import check_paired
 from .._masking import Masking, Response
 from .._model.fitted import FittedModel
 from .._model.fitting import is_fitted
+from .._model.forms import on_its_own
 from .._parameters import check_choice, check_number, draw_seed
 from .._types import Array, Table
 from ._given import signed
@@ -358,7 +359,7 @@ class _FidelityScorer:
 def _opened(estimator: Any, X: Any) -> tuple[FittedModel, Table]:
     if estimator is None or not is_fitted(estimator):
         raise ValueError(f"estimator must be a fitted model, got {estimator!r}.")
-    return FittedModel.of(estimator, X)
+    return on_its_own(estimator, X)
 
 
 def _check_continuous(schema: Schema, table: Table) -> None:

@@ -382,10 +382,8 @@ class CIGExplainer(PathExplainer):
         shown = [in_user_units(value, readout, self._own_class) for value in reached]
         self._reference = replace(self._reference, neutral=reached)
         self._training, self.weights_ = source._training, source.weights_
-        self.bandwidth_, self.effective_size_ = (
-            source.bandwidth_,
-            source.effective_size_,
-        )
+        self.bandwidth_ = source.bandwidth_
+        self.effective_size_ = source.effective_size_
         self.neutral_ = self._reference.context.collect(shown)
         # A few baselines stand less well for another model, by an unknown amount.
         error = np.where(source.diagnostics_["support_error"] == 0, 0, np.nan)

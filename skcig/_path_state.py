@@ -77,11 +77,9 @@ class PathState(BaseExplainer):
             A fitted explainer of the same class. This one stays as it is.
         """
         check_is_fitted(self)
-        twin, schema, sample = (
-            self._unfitted_twin(estimator),
-            self._schema,
-            self._model.sample,
-        )
+        twin = self._unfitted_twin(estimator)
+        schema = self._schema
+        sample = self._model.sample
         twin.estimator_, twin._features = estimator, self._features
         for name in {"n_features_in_", "feature_names_in_"} & set(vars(self)):
             setattr(twin, name, getattr(self, name))

@@ -146,10 +146,8 @@ class Herding:
                 self.by_features(size) if self._is_expensive else self._thinned(size)
             )
             self._yardsticks[size] = self._attribute(larger)
-        (own, own_noise), (wanted, noise) = (
-            self._attribute(support),
-            self._yardsticks[size],
-        )
+        own, own_noise = self._attribute(support)
+        wanted, noise = self._yardsticks[size]
         misses, sizes = (own - wanted) ** 2, (wanted**2).sum(axis=1)
         squares, whole = misses.mean(axis=0), sizes.mean() or 1.0
         spread = np.std(misses.sum(axis=1) / (squares.sum() or 1.0) - sizes / whole)

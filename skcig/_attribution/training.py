@@ -40,10 +40,8 @@ class TrainingOutputs:
             position = np.linalg.norm(position - centres[codes], axis=1, keepdims=True)
             centres = np.zeros_like(centres)
         counts = training.frequencies > 0  # nothing is kept of the other rows
-        position, codes = (
-            np.where(counts, position[:, 0], 0),
-            np.where(counts, codes, -1),
-        )
+        position = np.where(counts, position[:, 0], 0)
+        codes = np.where(counts, codes, -1)
         return cls(position, training.frequencies, codes, centres[:, 0], reached)
 
     def frame(self, weights: Array, context: Context) -> pd.DataFrame:

@@ -415,7 +415,9 @@ class DFAXExplainer(BaseExplainer):
         scores = np.empty(table.shape)
         for rows, chunk in map_chunks(
             partial(self._profile.scores, relative=self.contrast == "relative"),
-            *(with_nan(table, self._tables.gaps), targets, rivals),
+            with_nan(table, self._tables.gaps),
+            targets,
+            rivals,
             size=self._profile.chunk_size(table),
             n_jobs=self.n_jobs,
             verbose=self.verbose,

@@ -123,11 +123,9 @@ class Engine(ABC):
             moves = np.flatnonzero(differs(starts[:, held], ends[:, held]).any(axis=1))
             if not len(moves):
                 continue
-            starts, ends, pairs = (
-                starts[moves],
-                ends[moves],
-                batch.take(moves).as_pairs(),
-            )
+            starts = starts[moves]
+            ends = ends[moves]
+            pairs = batch.take(moves).as_pairs()
             early = replace(pairs, baselines=np.where(held, ends, starts), rows=ends)
             late = replace(pairs, baselines=starts, rows=np.where(held, starts, ends))
             changes = pairs.weights[:, None] * (self.pairs(early) - self.pairs(late))

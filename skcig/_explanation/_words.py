@@ -67,10 +67,8 @@ def without_other_words(explanation: E) -> E:
 
 def with_features(table: E, names: np.ndarray) -> E:
     """Some texts with the words of others too, which they hold nowhere."""
-    n, places = (
-        len(table.feature_names),
-        pd.Index(names).get_indexer(table.feature_names),
-    )
+    n = len(table.feature_names)
+    places = pd.Index(names).get_indexer(table.feature_names)
     widen = sparse.csr_array((np.ones(n), (np.arange(n), places)), (n, len(names)))
     return table._map(
         lambda cells: sparse.csr_array(cells) @ widen, PER_CELL, feature_names=names

@@ -274,10 +274,8 @@ class Assembler:
         part = self._member(replace(piece, columns=None), array[:, columns], name)
         if part.is_direct and not np.array_equal(columns, range(width(X))):
             # Members of a bag then share one block, whichever columns each has.
-            (own,), member = (
-                part.space.blocks,
-                Member(part.engine, columns, part.n_scores),
-            )
+            (own,) = part.space.blocks
+            member = Member(part.engine, columns, part.n_scores)
             block = Block.of(array, columns[own.encoded], interpolates=own.interpolates)
             sentinels = own.sentinels.moved(np.arange(len(columns)), columns)
             block = replace(block, sentinels=sentinels)

@@ -75,11 +75,9 @@ def is_stopped(linearise: Linearise, rows: Array, eps: float) -> bool:
     if eps > 1e-4:
         return False
     starts, ends = trial_paths(rows)
-    n, rng, probe = (
-        max(len(starts), 4),
-        np.random.default_rng(0),
-        _Probe(linearise, eps),
-    )
+    n = max(len(starts), 4)
+    rng = np.random.default_rng(0)
+    probe = _Probe(linearise, eps)
     starts, spans = (np.resize(a, (n, rows.shape[1])) for a in (starts, ends - starts))
     centres = starts + rng.uniform(0.2, 0.8, (n, 1)) * spans
     moves = rng.normal(size=spans.shape) * spans / 4096

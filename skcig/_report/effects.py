@@ -25,10 +25,8 @@ _MOSTLY = 0.85
 
 def effect(explanation: Explanation, j: int, *, is_category: bool) -> Section:
     """A curve for a feature with many numbers, or else a bar for each of its values."""
-    cells, values = (
-        as_times(_cells.column(explanation.data, j)),
-        explanation.values[:, j],
-    )
+    cells = as_times(_cells.column(explanation.data, j))
+    values = explanation.values[:, j]
     is_number = cells.dtype.kind == "M" or (_trend.is_number(cells) and not is_category)
     if is_number and cells.nunique() > _MAX_LEVELS // 2:
         return _curve(cells, values, j)

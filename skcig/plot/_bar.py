@@ -98,10 +98,8 @@ def _read(given: Any) -> tuple[list[Explanation], list[str]]:
     if not given:
         raise ValueError("There is nothing to plot: pass at least one Explanation.")
     if isinstance(given, Mapping):
-        tables, names = (
-            list(map(_canvas.as_table, given.values())),
-            list(map(str, given)),
-        )
+        tables = list(map(_canvas.as_table, given.values()))
+        names = list(map(str, given))
     else:
         tables = list(map(_canvas.as_table, given))
         names = _default_names(tables)

@@ -66,11 +66,9 @@ def image(
     row = _canvas.as_row(explanation, "image")
     if row._regions is None:
         shape = _check_shape(row, explanation._row_shape if shape is None else shape)
-        heat, pixels, notes = (
-            channels_last(row.values, shape)[0].sum(axis=2),
-            row.data,
-            [],
-        )
+        heat = channels_last(row.values, shape)[0].sum(axis=2)
+        pixels = row.data
+        notes = []
     else:
         shape, pixels = row._regions["mask"].shape, row._regions["pixels"]
         heat, notes = _sums_by_region(row), ["the sum in each region"]

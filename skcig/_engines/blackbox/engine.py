@@ -64,10 +64,8 @@ class Plan:
         # is split between trips with different knots.
         n_trips = np.maximum((budget / 8) ** 0.25, 1).astype(np.intp)
         if has_splits:  # halving does what more trips and more steps would
-            budget, n_trips = (
-                np.minimum(budget, _MOST_STEPS_AT_SPLITS),
-                np.ones_like(n_trips),
-            )
+            budget = np.minimum(budget, _MOST_STEPS_AT_SPLITS)
+            n_trips = np.ones_like(n_trips)
         n_each = np.ceil(effort * budget / n_trips).astype(np.intp)
         if n_steps is None and not has_splits:
             # The shares of such a jump come in halves. Two looks at a few trips could

@@ -32,10 +32,8 @@ def jumps_at_splits(
     scores: Callable[[Matrix], Array], points: Matrix, layout: Layout
 ) -> bool:
     """Judged by one jump on each of some paths between the points."""
-    rng, n = (
-        np.random.default_rng(0),
-        np.clip(_MOST_CELLS // points.shape[1], 32, _N_PATHS),
-    )
+    rng = np.random.default_rng(0)
+    n = np.clip(_MOST_CELLS // points.shape[1], 32, _N_PATHS)
     starts, ends = (points[i] for i in rng.integers(points.shape[0], size=(2, n)))
     lines = Lines.between(starts, ends, layout)
     # Nothing flips, and the starts are nudged so that no two splits are met at once.

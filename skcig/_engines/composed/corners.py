@@ -108,10 +108,8 @@ class Corners:
         if not len(i):
             return is_done, others_matter
 
-        glide, shares = (
-            self._take(i)._slopes_between_stairs(),
-            _shares(progress[:, :, i]),
-        )
+        glide = self._take(i)._slopes_between_stairs()
+        shares = _shares(progress[:, :, i])
         is_off = np.abs(shares - glide) > np.abs(shares) / 2
         weights = np.abs(slopes[i]) * is_off.any(axis=0)
         rest, total = self.move[i] - glide.sum(axis=0), np.abs(glide).sum(axis=0)

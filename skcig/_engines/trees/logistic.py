@@ -64,10 +64,8 @@ def sweep_logistic(forest: Forest, fan: Fan, totals: Array, origins: Array) -> N
         fan.players[fan.shared.columns],
         *aligned_zeros(3, n_splits + _FEW),
     )
-    work, credits = (
-        empty_workspace(forest, fan, len(forest.nodes)),
-        np.zeros(totals.shape),
-    )
+    work = empty_workspace(forest, fan, len(forest.nodes))
+    credits = np.zeros(totals.shape)
     of_margin = fan._replace(contrast=np.ones(fan.contrast.shape))
     _sweep(forest, of_margin, work, origins.ravel(), crossings, credits)
     totals += fan.contrast[:, :, None] * credits

@@ -99,10 +99,8 @@ def _walk_blocks(
                 starts_left = set_going_left(node, forest.subsets, values[0])
                 ends_left = set_going_left(node, forest.subsets, values[1])
                 across = paths & (starts_left ^ ends_left)
-                left, right = (
-                    (paths ^ across) & ends_left,
-                    (paths ^ across) & ~ends_left,
-                )
+                left = (paths ^ across) & ends_left
+                right = (paths ^ across) & ~ends_left
                 waiting[top, 0], waiting[top, 1] = node.left, left
                 top += uint64(left != 0)
                 waiting[top, 0], waiting[top, 1] = node.right, right

@@ -198,10 +198,8 @@ def _settle(
     for k in range(n):
         bound = bounds[k]
         fork = forks[bound.fork]
-        time, is_near = (
-            _time(fork.column, fork.threshold, fan, i, work),
-            -uint64(fork.is_near),
-        )
+        time = _time(fork.column, fork.threshold, fan, i, work)
+        is_near = -uint64(fork.is_near)
         bound.time, bound.is_near = time, fork.is_near
         bound.player = fan.players[fork.column]
         entry, exit = max(entry, time & is_near), min(exit, time | is_near)
@@ -238,10 +236,8 @@ def _record(
 ) -> None:
     """Record the fork's share of the difference between this leaf and the next."""
     path = row * uint64(len(fan.weights)) + i
-    leaves, time = (
-        (leaf, work.progress[0].leaves[i]),
-        _time(fork.column, fork.threshold, fan, i, work),
-    )
+    leaves = leaf, work.progress[0].leaves[i]
+    time = _time(fork.column, fork.threshold, fan, i, work)
     record_step(forest, leaves, path, time, fan.players[fork.column], share, events)
 
 
@@ -279,10 +275,8 @@ def add_accounts(fan: Fan, work: Workspace, totals: Array) -> None:
 def record_accounts(fan: Fan, row: uint64, work: Workspace, events: Events) -> None:
     """Empty the shared splits' accounts into an event for each path that crossed."""
     for split in range(uint64(len(fan.shared.columns))):
-        column, threshold = (
-            uint64(fan.shared.columns[split]),
-            fan.shared.thresholds[split],
-        )
+        column = uint64(fan.shared.columns[split])
+        threshold = fan.shared.thresholds[split]
         player, output = fan.players[column], uint64(fan.shared.outputs[split])
         for block in range(n_blocks(fan)):
             crossed, work.crossed[split, block] = work.crossed[split, block], 0

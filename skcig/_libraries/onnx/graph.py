@@ -277,10 +277,8 @@ def _trees(own: dict[str, Any], dtype: Any, contrast: NDArray[Any] | None) -> Tr
     missing_left = is_above ^ np.bool_(own.get("nodes_missing_value_tracks_true", 0))
     column = np.array(own["nodes_featureids"])
 
-    outputs, base = (
-        np.array(own[f"{vote}_ids"]),
-        np.array(own.get("base_values", [0.0])),
-    )
+    outputs = np.array(own[f"{vote}_ids"])
+    base = np.array(own.get("base_values", [0.0]))
     values = np.zeros((n, max(outputs.max() + 1, len(base))))
     leaves = positions(own[f"{vote}_treeids"], own[f"{vote}_nodeids"])
     np.add.at(values, (leaves, outputs), own[f"{vote}_weights"])

@@ -42,10 +42,8 @@ class _Winners(NamedTuple):
         return levels.gather(self.axis, self.places)
 
     def pull_back(self, other: Any, gradient: Tensor) -> Tensor:
-        gradient, total = (
-            gradient.reshape(self.places.shape),
-            torch.zeros_like(self.levels),
-        )
+        gradient = gradient.reshape(self.places.shape)
+        total = torch.zeros_like(self.levels)
         own = gradient * _share_in_lead(self, other)
         total.scatter_add_(self.axis, self.places, own)
         return total.scatter_add_(self.axis, other.places, gradient - own)

@@ -70,10 +70,8 @@ class Network:
     ) -> "Network":
         """Try the forms that the input may need on some rows, until the model runs."""
         rows, errors = flat_rows(X, slice(2)), []
-        inputs, ways = (
-            bundle or Bundle.of_one(np.shape(X)[1:]),
-            (True, False) if bundle else (True,),
-        )
+        inputs = bundle or Bundle.of_one(np.shape(X)[1:])
+        ways = (True, False) if bundle else (True,)
         for holder in _holders(model):
             dtype = placement(holder)[1]
             for spreads, dtypes in product(ways, _dtypes_to_try(bundle, X, dtype)):

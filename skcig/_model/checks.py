@@ -17,7 +17,7 @@ from .._inputs import (
     take_rows,
 )
 from .._inputs.dtypes import held_dtypes
-from .._types import Sparse, Table, issparse
+from .._types import Indices, Sparse, Table, issparse
 from .._warnings import warn
 from .changes import differ, state_of
 from .fitted import FittedModel
@@ -126,11 +126,7 @@ def check_missing_values(model: FittedModel, X: Any, table: pd.DataFrame) -> Non
     is_missing = table.isna().to_numpy()
     gaps, size = np.flatnonzero(is_missing.any(axis=1)), rows_per_chunk(table.shape[1])
     for rows in (gaps[some] for some in slices(len(gaps), size)):
-        try:
-            own = model.answers_to_own(take_rows(X[list(table.columns)], rows))
-        except Exception:  # it cannot take the user's dtypes, so any answer will do
-            return
-        if differ(own, model.answers(take_rows(table, rows)), model.sample_answers):
+        if _tells_apart(model, X, table, rows):
             names = model.schema.names[is_missing.any(axis=0)].tolist()
             raise ValueError(
                 "The model tells NaN from a null or pd.NA, and fit did not see the "
@@ -151,14 +147,7 @@ def warn_of_other_dtypes(model: FittedModel, X: Any, table: pd.DataFrame) -> Non
         for name, dtype in zip(table.columns, model.features.schema.dtypes)
         if is_numeric(given.get(name)) and is_numeric(dtype) and given[name] != dtype
     ]
-    rows = slice(rows_per_chunk(table.shape[1]))
-    try:
-        own = model.answers_to_own(X.iloc[rows][table.columns]) if cast else None
-    except Exception:  # it cannot take the user's dtypes, so any answer will do
-        return
-    if own is not None and differ(
-        own, model.answers(table.iloc[rows]), model.sample_answers
-    ):
+    if cast and _tells_apart(model, X, table, slice(rows_per_chunk(table.shape[1]))):
         warn(
             f"The columns {cast} have other dtypes than in fit, and the model answers "
             "differently for them. They are explained in the dtypes of fit, so "
@@ -184,6 +173,17 @@ def warn_of_other_codes(model: FittedModel, table: pd.DataFrame) -> None:
             "levels are new, or have other codes than in fit. Give X the dtype on "
             "which the model was trained."
         )
+
+
+def _tells_apart(
+    model: FittedModel, X: Any, table: pd.DataFrame, rows: slice | Indices
+) -> bool:
+    """Whether the model answers otherwise for the user's own rows than for a table."""
+    try:
+        own = model.answers_to_own(take_rows(X[list(table.columns)], rows))
+    except Exception:  # it cannot take the user's dtypes, so any answer will do
+        return False
+    return differ(own, model.answers(take_rows(table, rows)), model.sample_answers)
 
 
 def _is_held_as_in_fit(model: FittedModel, X: Any, table: pd.DataFrame) -> bool:

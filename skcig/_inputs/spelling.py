@@ -1,5 +1,6 @@
-"""Levels that differ from those of ``fit`` only in case or spaces."""
+"""Levels that differ from those of ``fit`` only in how they are written."""
 
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
@@ -38,7 +39,7 @@ def warn_of_misspellings(
                 )
     if examples:
         warn(
-            "X has levels that differ only in case or spaces: "
+            "X has levels that differ only in case, spaces or the form of a sign: "
             f"{'; '.join(examples[:6])}. "
             "They are explained as the model predicts them, which is as unseen levels "
             "unless it cleans them itself."
@@ -62,7 +63,9 @@ def near_matches(
 
 
 def _plain(text: str) -> str:
-    return " ".join(text.split()).casefold()
+    # An accent may be a letter of its own, and a letter may be twice as wide.
+    words = unicodedata.normalize("NFKC", text).split()
+    return " ".join(words).casefold().rstrip(".")
 
 
 def _texts(table: Table, columns: list[int]) -> Iterator[set[str]]:

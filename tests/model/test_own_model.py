@@ -239,6 +239,15 @@ def test_a_level_in_another_spelling_gets_one_warning(explainer, dtype):
     assert_allclose(values, explainer.explain(rows.assign(town="East")).values)
 
 
+@pytest.mark.parametrize("town", ["Mu\u0308nster", "Ｍünster", "Münster."])
+def test_a_level_that_looks_like_a_known_one_gets_a_warning(town):
+    data = pd.DataFrame({"town": np.where(y > 0, "Münster", "Kiel")})
+    model = make_pipeline(OneHotEncoder(handle_unknown="ignore"), Ridge())
+    explainer = CIGExplainer(model).fit(data, y)
+    with pytest.warns(UserWarning, match="where fit saw 'Münster'"):
+        explainer.explain(pd.DataFrame({"town": [town]}))
+
+
 def test_a_reader_that_fails_leads_to_the_black_box(monkeypatch):
     monkeypatch.setattr(
         ScikitLearn,

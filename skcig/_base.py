@@ -21,10 +21,10 @@ from ._inputs.loaders import cut_loose
 from ._migrations import upgraded
 from ._model.changes import Change, stale_error, watch
 from ._model.checks import (
-    check_dense_form,
     check_filling,
     check_missing_values,
     check_repeatable,
+    check_zeros,
     warn_of_other_codes,
     warn_of_other_dtypes,
 )
@@ -194,6 +194,8 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         check_filling(self._model, table)
         self._model.keep_answers()
         self._calling = self._model.calling
+        if self._model.caveat:
+            warn(self._model.caveat)
         if self._model.lacking_names is not None:
             warn(
                 "X does not have valid feature names, but the model was fitted with "
@@ -231,7 +233,6 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         if self._features.n_text_steps:
             return self._features.align(Schema.of_documents().read(X), self.estimator_)
         table = self._schema.read(as_rows(X, self.estimator_))
-        self._check_sparse(table)
         validate_data(self, table, reset=False, skip_check_array=True)
         self._schema.check_labels(table)
         table = self._features.checked(self._schema.conform(table, source=X))
@@ -240,27 +241,24 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
     def _align(self, X: Any, **by_row: Any) -> Rows:
         """Read one row or many forgivingly, matching columns by name."""
         self._check_has_columns()
-        self._check_sparse(X)
-        names = None if self.estimator_ is None else self._model.lacking_names
-        if names is not None and set(names) <= set(getattr(X, "columns", ())):
-            X = X[list(names)]  # fit saw an array, but the model knows their order
-        rows = self._held_to(self._features.align(X, self.estimator_), X)
-        return self._paired(rows, X, **by_row)
+        return self._paired(self._held_to(self._rows_in(X), X), X, **by_row)
+
+    def _rows_in(self, X: Any) -> Rows:
+        order = None if self.estimator_ is None else self._model.lacking_names
+        return self._features.align(X, self.estimator_, order)
 
     def _held_to(self, rows: Rows, X: Any) -> Rows:
         """The rows, if the model answers for them as it does for the user's own."""
-        if self.estimator_ is not None:
-            check_filling(self._model, rows.table)
-        if self.estimator_ is not None and self._schema.is_frame:
+        if self.estimator_ is None:
+            return rows
+        check_filling(self._model, rows.table)
+        if issparse(X) != self._schema.is_sparse and rows.documents is None:
+            check_zeros(self._model, X if issparse(X) else rows.table)
+        if self._schema.is_frame:
             check_missing_values(self._model, X, rows.table)
             warn_of_other_dtypes(self._model, X, rows.table)
             warn_of_other_codes(self._model, rows.table)
         return rows
-
-    def _check_sparse(self, X: Any) -> None:
-        is_new = issparse(X) and X.ndim == 2 and not self._schema.is_sparse
-        if is_new and self.estimator_ is not None:
-            check_dense_form(self._model, X.tocsr())
 
     @staticmethod
     def _paired(rows: Rows, X: Any, **by_row: Any) -> Rows:

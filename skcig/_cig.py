@@ -50,7 +50,8 @@ class CIGExplainer(PathExplainer):
         "prediction" is the mean prediction, "outcome" the mean of ``y``, and
         "threshold" where a binary classifier's label changes. For a classifier, a
         value is a probability for each class, or that of ``target`` alone; with no
-        target, of ``classes_[1]``. Without probabilities, it is a decision value.
+        target, of ``classes_[1]``. Without probabilities, it is a value of
+        ``decision_function``.
     context : column or list of columns, default=None
         Each group of rows that agree in these columns gets its own neutral value
         and reference. A column that a fitted model was not trained on is withheld
@@ -435,5 +436,6 @@ class CIGExplainer(PathExplainer):
             frame[["position", "neutral"]] *= -1 if first else 1
             frame.attrs["label"] = f"log-odds of {self.classes_.tolist()[1 - first]!r}"
         else:
-            frame.attrs["label"] = readout.name.replace("margin", "prediction")
+            name = readout.name.removeprefix("margin of the ")
+            frame.attrs["label"] = name.replace("margin", "prediction")
         return frame

@@ -14,13 +14,16 @@ from sklearn.utils.validation import check_is_fitted
 
 from ._base import BaseExplainer
 from ._explanation.explanation import Explanation
-from ._inputs import Schema, as_table, dense, is_documents
+from ._inputs import Schema, as_table, dense, is_documents, take_columns
 from ._inputs.labels import check_paired
 from ._inputs.mixing import same_cells
 from ._model.anatomy import Anatomy, run_steps
 from ._model.fitting import is_fitted
 from ._types import Indices, Table, issparse
 from ._warnings import warn
+
+_N_COMPARED = 256  # rows and columns, in which the features of folds are compared
+_ALIKE = 0.9  # the least rank correlation of one feature in two folds
 
 
 def explain(
@@ -144,11 +147,38 @@ def cross_val_explain(
         raise ValueError(
             "cv must put each row in exactly one test fold, as KFold does."
         )
-    parts = []
+    parts, first = [], None
     for train, test in folds:
         own = clone(explainer).fit(_take(rows, train), _take(outcomes, train))
         parts.append(explain(own, _take(rows, test)))
+        if steps := _find_explainer(own)[0]:
+            made = _made_features(steps, rows, parts[-1].feature_names)
+            _check_same_features(made, first := made if first is None else first)
     return Explanation.concat(parts)[np.argsort(order)]._of_rows(X, single=False)
+
+
+def _made_features(steps: tuple[Any, ...], rows: Any, names: Any) -> pd.DataFrame:
+    """The numbers that steps make of some rows, but for those named after a column."""
+    some = _take(rows, np.arange(rows.shape[0])[:: -(-rows.shape[0] // _N_COMPARED)])
+    table = as_table(run_steps(steps, some))
+    if table.shape[1:] != (len(names),):  # texts, images or terms, named by a model
+        return pd.DataFrame()
+    is_new = ~np.isin(names, list(getattr(rows, "columns", ())))
+    columns = np.flatnonzero(is_new)[:_N_COMPARED]
+    frame = pd.DataFrame(dense(take_columns(table, columns))).infer_objects()
+    return frame.set_axis(names[columns], axis=1).select_dtypes("number")
+
+
+def _check_same_features(made: pd.DataFrame, first: pd.DataFrame) -> None:
+    """A name must mean one feature in all folds, though each may scale it its way."""
+    with np.errstate(all="ignore"):  # a constant is like any other
+        likeness = made.rank().corrwith(first.rank()).abs()
+    if unlike := likeness.index[likeness < _ALIKE].tolist():
+        raise ValueError(
+            f"The steps before the explainer make other features under the names "
+            f"{unlike[:5]} in each fold, so these cannot be joined. Put the steps "
+            "inside the explainer's model, to explain the columns of X."
+        )
 
 
 def _is_frozen_model(part: Any) -> bool:

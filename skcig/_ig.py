@@ -268,7 +268,7 @@ class IGExplainer(WordExplainer):
 
     def _given_rows(self) -> Table:
         try:
-            return self._features.align(self.baseline, self.estimator_).table
+            return self._rows_in(self.baseline).table
         except ValueError:
             if (bundle := self._schema.bundle) is None or not bundle.fixed:
                 raise

@@ -16,7 +16,12 @@ from ._attribution.route import Route
 from ._attribution.settings import Settings
 from ._attribution.targets import Targets
 from ._attribution.terms import Documents, Expansion, terms_of
-from ._attribution.twins import check_same_terms, output_of, route_like
+from ._attribution.twins import (
+    check_same_offset,
+    check_same_terms,
+    output_of,
+    route_like,
+)
 from ._base import BaseExplainer
 from ._explanation._references import Tags, tags_of
 from ._inputs import declared_categorical, digest_of
@@ -31,7 +36,6 @@ from ._parameters import (
     draw_seed,
 )
 from ._types import Array, Table
-from ._warnings import warn
 
 
 class PathState(BaseExplainer):
@@ -69,7 +73,8 @@ class PathState(BaseExplainer):
         Parameters
         ----------
         estimator : object
-            A fitted model that takes the same columns, and has the same classes.
+            A fitted model that takes the same columns, and has the same classes. If
+            this explainer has an ``offset``, it is added to that model too.
 
         Returns
         -------
@@ -91,6 +96,7 @@ class PathState(BaseExplainer):
             twin._fit_model(X, None, sample, None, calling)
             if twin._model.dtype_probe.reading_codes(self._features.unlisted):
                 raise ValueError("The model reads the codes of a category.")
+        check_same_offset(self._model, twin._model)
         baselines = self._attributor.baselines
         twin._route = route_like(
             self._route, self._reference, twin._model, baselines.table
@@ -130,8 +136,6 @@ class PathState(BaseExplainer):
         optional = sorted({*columns, *(offset or ())})
         calling = Calling(optional, self.returns, offset=offset, select=self.select)
         self._fit_model(X, y, table, frequencies, calling)
-        if self._model.caveat:
-            warn(self._model.caveat)
         self._route, scores = choose_route(
             self._model, settings, table, frequencies, clips=clips
         )

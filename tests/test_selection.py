@@ -6,12 +6,12 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.feature_selection import RFE, SelectFromModel
+from sklearn.feature_selection import RFE, SelectFromModel, SelectKBest
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit, cross_val_predict
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from skcig import CIGExplainer, DFAXExplainer, IGExplainer, cross_val_explain
 
@@ -89,3 +89,14 @@ def test_a_frozen_model_inside_is_not_out_of_fold():
     explainer = IGExplainer(CalibratedClassifierCV(frozen, cv=2))
     with pytest.warns(UserWarning, match="estimator__estimator is frozen"):
         cross_val_explain(explainer, rows, rows[:, 0] > 0, cv=2)
+
+
+def test_folds_whose_steps_make_other_features_are_not_joined():
+    def through(*steps):
+        nameless = FunctionTransformer(np.arcsinh)
+        pipeline = make_pipeline(*steps, nameless, CIGExplainer(Ridge()))
+        return cross_val_explain(pipeline, X, y)
+
+    assert through(StandardScaler()).shape == X.shape
+    with pytest.raises(ValueError, match="other features under the names"):
+        through(SelectKBest(lambda X, y: X[0], k=1))

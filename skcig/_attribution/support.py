@@ -37,6 +37,8 @@ _FIRST, _FEW = 32, 64
 #: these shares of it. A herd's error falls about as this power of its size.
 _CAUTION, _AIMS, _FALL = 3, (0.75, 0.88), 1.1
 _USUAL_TOL = 0.02
+#: The median row may err by this many times as much as all the rows together.
+_LENIENCE = 1.5
 #: A path is expensive if it is not exact, or takes more microseconds than this.
 _EXPENSIVE = 300
 # The probes of each of the two sets, and the candidates. All shrink, by at most
@@ -152,9 +154,12 @@ class Herding:
         squares, whole = misses.mean(axis=0), sizes.mean() or 1.0
         spread = np.std(misses.sum(axis=1) / (squares.sum() or 1.0) - sizes / whole)
         # Take off the engine's own noise, as far as so few rows can tell it.
-        squares *= max(1 - (own_noise + noise) / (squares.sum() or 1.0), 0.25)
-        error, doubt = np.sqrt(squares.sum() / whole), spread / 2 / np.sqrt(len(sizes))
-        return Choice(support, error, np.sqrt(squares), doubt)
+        real = max(1 - (own_noise + noise) / (squares.sum() or 1.0), 0.25)
+        # A few rows with huge attributions must not hide the error of all the others.
+        typical = np.median(misses.sum(axis=1) / np.where(sizes > 0, sizes, np.inf))
+        error = np.sqrt(real * max(squares.sum() / whole, typical / _LENIENCE**2))
+        doubt = spread / 2 / np.sqrt(len(sizes))
+        return Choice(support, error, np.sqrt(real * squares), doubt)
 
     def unmeasured(self, support: Support, error: float) -> Choice:
         return Choice(support, error, np.zeros(self.route.layout.n_features))

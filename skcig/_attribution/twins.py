@@ -64,6 +64,16 @@ def route_like(
     return other
 
 
+def check_same_offset(model: FittedModel, other: FittedModel) -> None:
+    """A booster does not record its offset, but seldom has one as a feature too."""
+    ours, theirs = (getattr(m.library, "also_features", set()) for m in (model, other))
+    if twice := sorted(theirs - ours):
+        raise ValueError(
+            f"This model takes {twice} as features, and for_model would add them as an "
+            "offset too. Fit it an explainer of its own."
+        )
+
+
 def check_same_terms(features: Features, own: Any, other: Any) -> None:
     """The baselines of documents are kept as their terms, under one vectorizer."""
     terms = features.terms(own)

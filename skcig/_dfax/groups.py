@@ -112,9 +112,10 @@ class Groups:
         if self.mean is None:
             whose = "" if self.output is None else f"output {self.output}'s "
             return f"{whose}DFAX score{describe_rival(versus)}"
-        if self.output is None:
-            return f"{HIGH_SCORE}predictions"
-        return f"{HIGH_SCORE}values of output {self.output}"
+        if self.output is not None:
+            return f"{HIGH_SCORE}values of output {self.output}"
+        noun = "prediction" if self.model is None else self.model.noun
+        return HIGH_SCORE + ("predictions" if noun == "prediction" else noun)
 
     def _predicted(self, table: Table) -> Indices:
         """By the model; or with none, the group that each row's densities favour."""

@@ -162,7 +162,7 @@ def _joined_labels(tables: Sequence[Viewable]) -> pd.Index | bool | None:
 def _scale(explanation: Viewable, exactly: bool) -> str:
     unit = _scales.unit(explanation)
     name = (explanation.output_name or unit) if exactly else unit
-    is_log_margin = unit == "margin" and explanation._is_log
+    is_log_margin = unit.startswith("margin") and explanation._is_log
     return f"{name} (a logarithm)" if is_log_margin else name
 
 

@@ -85,8 +85,11 @@ def exponential_name(explanation: Viewable) -> str:
         plain = "odds"
     elif logarithm == "log hazard ratio":
         plain = "hazard ratio"
-    elif logarithm == "margin" and explanation.targets is None:
-        plain = "prediction"
+    elif logarithm.startswith("margin") and explanation.targets is None:
+        noun = logarithm.partition(" of the ")[2] or "prediction"
+        marks = explanation._link_marks  # which a logit link keeps below 1
+        is_logit = marks is not None and marks.max() <= 1
+        plain = f"odds of the {noun}" if is_logit else noun
     else:
         plain = f"exp({logarithm})"
     name = (explanation.output_name or logarithm).replace(logarithm, plain, 1)

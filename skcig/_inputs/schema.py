@@ -137,21 +137,24 @@ class Schema:
         _check_shape(table, documents=self.is_documents)
         return table
 
-    def align(self, X: Any) -> tuple[Table, bool]:
+    def align(self, X: Any, order: Any = None) -> tuple[Table, bool]:
         """:meth:`arrange`, then :meth:`conform`."""
-        table, single = self.arrange(X)
+        table, single = self.arrange(X, order)
         return self.conform(table, source=X), single
 
-    def arrange(self, X: Any) -> tuple[Table, bool]:
+    def arrange(self, X: Any, order: Any = None) -> tuple[Table, bool]:
         """Read one row or many, matching columns by name.
 
+        ``order`` holds the model's own names, for a ``fit`` that saw none.
         Returns the table, and whether ``X`` was a single row.
         """
         rows, single = self._as_rows(X)
         table = self.read(rows)
         if self.is_documents:
             return table, single
-        if self.is_frame and isinstance(table, pd.DataFrame):
+        if order is not None and set(order) <= set(getattr(table, "columns", ())):
+            table = table[list(order)]
+        elif self.is_frame and isinstance(table, pd.DataFrame):
             table = self._select_by_name(table)
         if table.shape[1] != self.template.shape[1]:
             raise ValueError(

@@ -26,7 +26,11 @@ _LEVEL = re.compile(r".*\[(.*)\]")
 _WITHOUT_OFFSET = (
     "The model was trained with an offset or an exposure, and is explained without it. "
     "Put the offset, or the logarithm of the exposure, in a column of X, and pass "
-    "offset=."
+    "offset=; or pass a function that calls predict with it."
+)
+_NEW_OFFSET = (
+    "The model was trained without an offset, and is explained with one added to its "
+    "margin. For its own predictions, leave offset= out."
 )
 _ONE_COLUMN_FOR_BOTH = (
     "The model was trained with both an offset and an exposure, and offset= names one "
@@ -67,11 +71,14 @@ class Statsmodels(Library):
         return None
 
     def predictor(self, X: Any) -> Predictor:
+        predictor = self._calls(X)
+        caveat = self._order_caveat(X) or self._offset_caveat() or predictor.caveat
+        return replace(predictor, caveat=caveat)
+
+    def _calls(self, X: Any) -> Predictor:
         if self._is("PHReg"):
-            return Predictor(
-                value=lambda X: self.model.predict(exog=X).predicted_values,
-                noun="log hazard ratio",
-            )
+            hazard = self._log_hazard_ratio
+            return Predictor(value=hazard, margin=hazard, noun="log hazard ratio")
         returns, is_multinomial = self.hints.returns, self._is("MultinomialModel")
         if returns == "auto" and self._is("BinaryModel"):
             returns = "probability"
@@ -88,8 +95,7 @@ class Statsmodels(Library):
             predictor = replace(predictor, classes=labels)
         elif labels is not None and self._is("GLM"):  # which is seldom the one expected
             predictor = replace(predictor, noun=f"chance of {labels.tolist()[-1]!r}")
-        caveat = self._order_caveat(X) or self._offset_caveat() or predictor.caveat
-        return replace(predictor, caveat=caveat)
+        return predictor
 
     def read(self, X: Any, engine: str) -> Description | None:
         if not self._is(*_LINEAR):
@@ -126,6 +132,9 @@ class Statsmodels(Library):
             return patsy.read(design, coef, X)
         step = FunctionTransformer(lambda X: np.asarray(design.get_model_matrix(X)))
         return Chain({"formula": step, "": Linear(coef)})
+
+    def _log_hazard_ratio(self, X: Any, **options: Any) -> Any:
+        return self.model.predict(exog=X, **options).predicted_values
 
     def _predict(self, X: Any, **options: Any) -> Any:
         """Some count models would use the offsets of their training, unless told."""
@@ -176,10 +185,12 @@ class Statsmodels(Library):
     def _offset_caveat(self) -> str:
         n_trained = len(self._no_offsets())
         if self.hints.has_offset:
-            return _ONE_COLUMN_FOR_BOTH * (n_trained == 2)
+            return (_NEW_OFFSET, "", _ONE_COLUMN_FOR_BOTH)[n_trained]
         return _WITHOUT_OFFSET * (n_trained > 0)
 
     def _with_offset(self, X: Any, offsets: Array, **options: str) -> Array | None:
+        if self._is("PHReg"):
+            return self._log_hazard_ratio(X, offset=offsets)
         if not (self._takes("offset") and self._takes("which")):
             return None
         return np.asarray(self._predict(X, offset=offsets, **options))

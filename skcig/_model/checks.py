@@ -105,17 +105,20 @@ def check_filling(model: FittedModel, table: Table) -> None:
     model.tried_missing.update(columns)
 
 
-def check_dense_form(model: FittedModel, rows: Sparse) -> None:
-    """After a dense ``fit``, refuse sparse rows if absent does not mean 0."""
-    some = rows[:_N_ROWS]
+def check_zeros(model: FittedModel, rows: Sparse) -> None:
+    """Sparse and dense rows stand for each other only if absent means 0."""
+    some = rows.reshape(-1, rows.shape[-1]).tocsr()[:_N_ROWS]
     try:
-        own, ours = map(model.answers, (some, some.toarray()))
-    except Exception:  # it takes no sparse rows, so they can only mean zeros
+        if_sparse, if_dense = map(model.answers, (some, some.toarray()))
+    except Exception:  # it takes only one kind, so the other can only mean the same
         return
-    if differ(own, ours, model.sample_answers):
+    if differ(if_sparse, if_dense, model.sample_answers):
+        seen, cure = ("dense", "X.toarray()")
+        if model.schema.is_sparse:
+            seen, cure = ("sparse", "scipy.sparse.csr_array(X)")
         raise ValueError(
-            "The model tells an absent entry from a zero, and fit saw dense rows. "
-            "Fit the explainer on sparse rows, or pass X.toarray()."
+            f"The model tells an absent entry from a zero, and fit saw {seen} rows. "
+            f"Fit the explainer on rows like these, or pass {cure}."
         )
 
 

@@ -16,7 +16,8 @@ from .predictor import Call, Predictor, last_column
 
 _ASSUMED_LOGITS = (
     "The model returns several columns, which are taken for the logits of classes. Say "
-    "what they are with returns='logit', 'value' or 'probability'."
+    "what they are with returns='logit', 'value' or 'probability'; or pass a function "
+    "that returns probabilities, or one column."
 )
 _KINDS_OF_METHODS = {
     "predict_proba": "probability",
@@ -76,7 +77,10 @@ def predictor_of_function(
         and np.allclose(output.sum(axis=1), 1, atol=max(1e-4, 2 * precision))
     )
     predictor: Callable[..., Predictor] = partial(Predictor, precision=precision)
+    owner = getattr(function, "__self__", None)
     if returns == "auto":
+        if n_columns == 1 and (own := _labels_behind(function, output)) is not None:
+            return Predictor(own, label=function)
         if n_columns == 1 or kind == "value":
             returns = "value"
         elif is_distribution:
@@ -87,7 +91,6 @@ def predictor_of_function(
     if returns == "value":
         return predictor(value=function)
     classes = np.arange(max(n_columns, 2))
-    owner = getattr(function, "__self__", None)
     labels = list(getattr(given, "columns", getattr(owner, "classes_", ())))
     if caveat := _numbering_caveat(labels, classes):
         predictor = partial(predictor, caveat=caveat)
@@ -100,6 +103,15 @@ def predictor_of_function(
     if n_columns == 1 or is_distribution:
         return predictor(classes, probability=function)
     return predictor(probability=function, outputs=(np.arange(2),) * n_columns)
+
+
+def _labels_behind(function: Call, output: Any) -> Any:
+    """The classes of a classifier's bound ``predict``, unless they are just 0 and 1."""
+    classes = getattr(getattr(function, "__self__", None), "classes_", None)
+    if classes is None or getattr(function, "__name__", "") != "predict":
+        return None
+    is_label = np.isin(output, classes).all()
+    return np.asarray(classes) if is_label and {*classes} - {0, 1} else None
 
 
 def _numbering_caveat(labels: list[Any], classes: Any) -> str:

@@ -128,7 +128,7 @@ class Features:
     def _level_sets(self) -> dict[int, frozenset[str]]:
         return {j: frozenset(levels) for j, levels in self.levels.items()}
 
-    def align(self, X: Any, model: Any) -> Rows:
+    def align(self, X: Any, model: Any, order: Any = None) -> Rows:
         """Read one row or many forgivingly, matching columns by name."""
         X = as_rows(X, model)
         if _has_no_rows(X):
@@ -137,7 +137,7 @@ class Features:
                 np.empty(0, object) if self.n_text_steps else None,
             )
         if not self.n_text_steps:
-            table, single = self.schema.align(X)
+            table, single = self.schema.align(X, order)
             return Rows(self.checked(table), single=single)
         documents, single = Schema.of_documents().align(X)
         table = _vectorize(self._text_steps(model), documents)

@@ -20,6 +20,7 @@ from .._inputs import (
     take_rows,
 )
 from .._inputs.classes import class_positions, output_positions
+from .._inputs.labels import displaced
 from .._storage import record
 from .._types import Array, Mask, Table, issparse
 from .anatomy import Anatomy, run_steps
@@ -89,7 +90,7 @@ class FittedModel:
         Whether the final model has methods of the user's own, which may do anything.
     may_run_own_code : bool
         Whether it has any steps, or is not all a trusted library's.
-    classes, output_classes, precision, integers, caveat
+    classes, output_classes, precision, integers, noun
         As in :class:`Predictor`; ``integers`` only if there are no steps.
     """
 
@@ -145,7 +146,7 @@ class FittedModel:
         self.is_custom = hasattr(final, "predict") and not is_trusted(final)
         self.may_run_own_code = bool(self.steps) or not is_trusted(final)
         self.classes, self.output_classes = predictor.classes, predictor.outputs
-        self.precision, self.caveat = predictor.precision, predictor.caveat
+        self.precision, self.noun = predictor.precision, predictor.noun
         self.integers = False if self.steps else predictor.integers
         #: The context in which anything that calls a part of the model must run.
         self.configured = feed.configured
@@ -202,6 +203,19 @@ class FittedModel:
         """The names of several outputs, as the model itself or ``fit`` gave them."""
         own = self.call(self._main_function, self._probe_rows)
         return list(own) if isinstance(own, pd.DataFrame) else self.calling.y_names
+
+    @property
+    def caveat(self) -> str:
+        """A warning for the user, of something that had to be assumed or left out."""
+        if self._predictor.caveat or self.classes is not None:
+            return self._predictor.caveat
+        names = (self.y_names or ()) if self.sample_answers.ndim > 1 else ()
+        if not (moved := displaced(range(len(names)), names)):
+            return ""
+        return (
+            f"target counts the outputs from 0, so {moved[0]} stands for the one that "
+            f"is labelled {names[moved[0]]!r}. Label them with text to tell them apart."
+        )
 
     def keep_answers(self) -> None:
         """Get ready for :meth:`check_unchanged`."""

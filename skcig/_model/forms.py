@@ -55,7 +55,10 @@ def on_its_own(estimator: Any, X: Any) -> tuple[FittedModel, Table]:
     """A model outside any explainer, and ``X`` as its table of features."""
     X = unbatched(X, estimator)
     features, table = Features.learn(*Schema.learn(X, model=estimator), estimator)
-    return in_its_form(estimator, features, X, sample_rows(table), Calling()), table
+    model = in_its_form(estimator, features, X, sample_rows(table), Calling())
+    if model.caveat:
+        warn(model.caveat)
+    return model, table
 
 
 def _agrees(model: FittedModel, own: Any) -> bool:

@@ -52,6 +52,7 @@ _LIBRARIES = {
 #: A function has no class to know it by. Each of these that is loaded may claim it.
 _LIBRARIES_OF_FUNCTIONS = {"torch": "torch.library.Torch", "jax": "jax.Jax"}
 
+_PREDICTING = ("predict", "predict_proba", "predict_log_proba", "decision_function")
 # Replacing a method whose name starts so changes no prediction.
 _HARMLESS = ("__", "fit", "partial_fit", "get_params", "set_", "score", "_abc")
 
@@ -125,6 +126,11 @@ class Library:
 
     def feature_names(self, schema: Schema) -> Sequence[str] | None:
         """The column names that it was trained on, if it was given any."""
+        if inspect.ismethod(self.model) and self.model.__name__ in _PREDICTING:
+            # The method may go by position, and so be content with other names.
+            names = library_of(self.model.__self__).feature_names(schema)
+            is_same = names is not None and {*names} == {*schema.names}
+            return names if is_same and schema.is_frame else None
         return getattr(self.model, "feature_names_in_", None)
 
     def n_features(self) -> int | None:

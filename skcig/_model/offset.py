@@ -38,10 +38,16 @@ class WithOffset(Library):
         X, zeros = self._sample, self._zeros
         if zeros.ndim > 1 or self._final.prediction_with_offset(X, zeros) is None:
             _ = self._readout  # refuses a model that has no place for these offsets
-        own = Predictor(plain.classes, margin=self._margin, caveat=plain.caveat)
+        own = replace(plain, margin=self._margin, label=None)
         if plain.classes is None:
             return replace(own, value=self._prediction)
         return replace(own, probability=self._prediction)
+
+    @property
+    def also_features(self) -> set[str]:
+        """The names of the offsets that the model takes as features too."""
+        both = np.intersect1d(self._columns, self._feed.columns)
+        return set(self._feed.schema.names[both])
 
     def threshold(self, output: int | None = None) -> tuple[float, bool] | None:
         return self._final.threshold(output)

@@ -69,7 +69,7 @@ class Readout(ABC):
     @cached_property
     def link_marks(self) -> Array | None:
         """If a margin is explained, the outputs at three rising ones: its link."""
-        if self.name != "margin":
+        if not self.name.startswith("margin"):
             return None
         with np.errstate(all="ignore"):
             return self.natural(self._rising_margins)
@@ -117,9 +117,12 @@ class Regression(Readout):
 
     @property
     def name(self) -> str:
-        # With no link, the margin is the prediction, whose own name may say more.
-        is_named = self.noun != "prediction" and self.to_value is None
-        return self.noun if self.output == "auto" or is_named else self.output
+        if self.output == "auto":
+            return self.noun
+        if self.noun == "prediction":
+            return self.output
+        # With no link, the margin is the prediction, whose own name says more.
+        return self.noun if self.to_value is None else f"margin of the {self.noun}"
 
     @property
     def link(self) -> ScoreLink:

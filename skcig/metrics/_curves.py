@@ -273,7 +273,9 @@ class _Protocol:
         """How the rows are masked, and the class or the side to follow in each."""
         background = table if self.mask == "marginal" else None
         if self.background is not None:
-            background = model.features.align(self.background, model.estimator).table
+            background = model.features.align(
+                self.background, model.estimator, model.lacking_names
+            ).table
         elif background is None:
             _check_continuous(model.schema, table)
         elif table.shape[0] == 1:

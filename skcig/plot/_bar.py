@@ -120,7 +120,9 @@ def _shared_measure(tables: list[Explanation], signed: bool) -> str:
     first = tables[0]
     if len({_labels.quantity(table) for table in tables}) > 1:
         first = first._with(targets=None, output_name=_scales.unit(first))
-    return _canvas.measure(first, signed=signed)
+    measure = _canvas.measure(first, signed=signed)
+    is_mixed = not signed and any(len(table) == 1 for table in tables)
+    return measure + "\n(of one row, or a mean: its absolute value)" * is_mixed
 
 
 def _draw_intervals(

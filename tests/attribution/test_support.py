@@ -168,3 +168,14 @@ def test_the_error_of_a_lead_is_that_of_both_classes():
     )
     true = np.linalg.norm(few.values - full.values)
     assert 0.5 < np.linalg.norm(few._support_errors) / true < 2
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_few_huge_predictions_do_not_hide_the_error_of_the_other_rows(seed):
+    X = np.random.default_rng(seed).normal(size=(3000, 6))
+    y = np.exp(X[:, 0] * X[:, 1] + X[:, 2] + np.sin(3 * X[:, 3]) + abs(X[:, 4]))
+    model = LGBMRegressor(n_estimators=20, min_child_samples=5, verbose=-1).fit(X, y)
+    explainer = CIGExplainer(model).fit(X)
+    full = CIGExplainer(model, support="full").fit(X).transform(X[:300])
+    misses, sizes = np.linalg.norm([explainer.transform(X[:300]) - full, full], axis=2)
+    assert np.median(misses / sizes) < 2 * reported(explainer)

@@ -132,9 +132,12 @@ def test_a_hazard_is_no_prediction_of_the_time(model, name):
         explainer.explain_loss(X, np.exp(X["a"]))
 
 
-def test_sparse_rows_after_a_dense_fit_are_refused_if_the_model_tells_them_apart():
+def test_sparse_rows_and_dense_ones_do_not_mix_if_the_model_tells_them_apart():
     cells = np.maximum(X.to_numpy(), 0) * [1, -1]
     rows = sparse.csr_array(cells)
     model = xgboost.XGBRegressor(n_estimators=3).fit(rows, cells[:, 1] == 0)
     with pytest.raises(ValueError, match="absent entry"):
         IGExplainer(model).fit(cells).explain(rows)
+    for given in cells, cells[cells[:, 1] == 0][0]:
+        with pytest.raises(ValueError, match="fit saw sparse rows"):
+            IGExplainer(model).fit(rows).explain(given)

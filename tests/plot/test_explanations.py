@@ -93,6 +93,11 @@ def test_a_waterfall_refuses_dfax_scores_and_many_rows():
         plot.waterfall(EXPLANATION)
 
 
+def test_a_mean_beside_rows_is_not_called_a_mean_of_sizes():
+    ax = plot.bar({"mean": EXPLANATION.mean(), "rows": EXPLANATION})
+    assert "a mean: its absolute value" in ax.get_xlabel()
+
+
 def test_the_bars_of_one_row_keep_their_signs():
     ax = plot.bar(SCORES[0], max_display=2)
     assert [bar.get_width() for bar in ax.patches] == [-4, 3]

@@ -7,7 +7,8 @@ a unit switches on the way, so a piecewise linear model's sums are complete.
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
+from itertools import chain, pairwise
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
@@ -16,6 +17,9 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 Bound: TypeAlias = Tensor | float | None
+
+# In a window of more cells than this, a segment is searched in so many stretches.
+_SMALL_WINDOW, _N_STRETCHES = 4, 8
 
 
 class _Ramp(NamedTuple):
@@ -56,6 +60,11 @@ class _Ties(NamedTuple):
     shares: Tensor
     axes: Any
 
+    @classmethod
+    def of(cls, levels: Tensor, axes: Any) -> "_Ties":
+        shares = (levels == levels.amax(axes, keepdim=True)).to(levels.dtype)
+        return cls(levels, shares / shares.sum(axes, keepdim=True), axes)
+
     def pick(self, levels: Tensor) -> Tensor:
         # A masked value may be infinite.
         picked = torch.where(self.shares > 0, levels * self.shares, 0)
@@ -64,6 +73,25 @@ class _Ties(NamedTuple):
     def pull_back(self, other: Any, gradient: Tensor) -> Tensor:
         own = _share_in_lead(self, other)
         return gradient.reshape(own.shape) * torch.lerp(other.shares, self.shares, own)
+
+
+class _Maxima(NamedTuple):
+    """Some values, their winners, and how to find those of other values."""
+
+    levels: Tensor
+    winners: _Winners | _Ties
+    find: Callable[[Tensor], _Winners | _Ties]
+
+    def pull_back(self, other: Any, gradient: Tensor) -> Tensor:
+        # Among many cells, some take the lead for a while and win at neither end.
+        is_large = self.levels.numel() > _SMALL_WINDOW * gradient.numel()
+        n = _N_STRETCHES if is_large else 1
+        between = (
+            self.find((1 - k / n) * self.levels + k / n * other.levels)
+            for k in range(1, n)
+        )
+        stretches = pairwise(chain([self.winners], between, [other.winners]))
+        return reduce(torch.add, (a.pull_back(b, gradient / n) for a, b in stretches))
 
 
 def _share_in_lead(one: _Winners | _Ties, other: _Winners | _Ties) -> Tensor:
@@ -97,7 +125,7 @@ class Kinks(TorchFunctionMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self.seen: list[_Ramp | _Winners | _Ties] = []
+        self.seen: list[_Ramp | _Maxima] = []
         self.others = self.seen
 
     def toward(self, other: "Kinks") -> None:
@@ -172,11 +200,9 @@ class Kinks(TorchFunctionMode):
         return -self.maximum(-x, -other)
 
     def amax(self, x: Tensor, dim: Any = (), keepdim: bool = False) -> Tensor:
-        levels = x.detach().clone()
-        shares = (levels == levels.amax(dim, keepdim=True)).to(x.dtype)
-        shares /= shares.sum(dim, keepdim=True)
+        levels, find = x.detach().clone(), partial(_Ties.of, axes=dim)
         compute = partial(torch.amax, dim=dim, keepdim=keepdim)
-        return self._through(x, _Ties(levels, shares, dim), compute)
+        return self._through(x, _Maxima(levels, find(levels), find), compute)
 
     def amin(self, x: Tensor, dim: Any = (), keepdim: bool = False) -> Tensor:
         return -self.amax(-x, dim, keepdim)
@@ -186,14 +212,16 @@ class Kinks(TorchFunctionMode):
             return self.maximum(x, dim)
         if dim == ():
             return self.amax(x)
+
+        def find(levels: Tensor) -> _Winners:
+            return _Winners(levels, levels.argmax(dim, keepdim=True), dim)
+
         levels = x.detach().clone()
         values, places = levels.max(dim, keepdim)
-        seen = _Winners(
-            levels, places.clone() if keepdim else places.unsqueeze(dim), dim
+        largest = self._through(
+            x, _Maxima(levels, find(levels), find), lambda _: values
         )
-        return torch.return_types.max(
-            [self._through(x, seen, lambda _: values), places]
-        )
+        return torch.return_types.max([largest, places])
 
     def min(self, x: Tensor, dim: Any = (), keepdim: bool = False) -> Any:
         found = self.max(-x, -dim if isinstance(dim, Tensor) else dim, keepdim)
@@ -204,9 +232,13 @@ class Kinks(TorchFunctionMode):
     def _pool(
         self, x: Tensor, *args: Any, pool: Any, n_axes: int, **kwargs: Any
     ) -> Any:
+        def find(levels: Tensor, places: Any = None) -> _Winners:
+            places = pool(levels, *args, **kwargs)[1] if places is None else places
+            return _Winners(levels.flatten(-n_axes), places.flatten(-n_axes), -1)
+
         levels = x.detach().clone()
         values, places = pool(levels, *args, **kwargs)
-        seen = _Winners(levels.flatten(-n_axes), places.flatten(-n_axes), -1)
+        seen = _Maxima(levels, find(levels, places), find)
         return self._through(x, seen, lambda _: values.clone())
 
     def _above(self, x: Tensor, floor: float, *, in_place: bool = False) -> Tensor:
@@ -214,7 +246,7 @@ class Kinks(TorchFunctionMode):
         return self._through(x, _Ramp(x.detach() - floor), partial(clamp, min=floor))
 
     def _through(
-        self, x: Tensor, seen: _Ramp | _Winners | _Ties, compute: Callable[..., Tensor]
+        self, x: Tensor, seen: _Ramp | _Maxima, compute: Callable[..., Tensor]
     ) -> Tensor:
         place = len(self.seen)
         self.seen.append(seen)

@@ -116,12 +116,12 @@ def _embedder(network: Network, X: Any) -> Embedder:
     moving = _has_gradient(embedder, probes)[probed]
     if not moving.all():
         moving |= _has_gradient(embedder, points)[probed]
-    if not moving.all() and np.ndim(X) > 2:
-        # Behind a global maximum, each image shows the gradient of a few cells only.
+    if not moving.all():
+        # Behind a global maximum, each row shows the gradient of a few cells only.
         noise, cells = probes.repeat(8, axis=0), points[:, probed]
-        noise[:, probed] = rng.uniform(
-            cells.min(), cells.max(), (len(noise), len(probed))
-        )
+        axis = 0 if np.ndim(X) == 2 else None  # a table's columns each have a range
+        low, high = cells.min(axis), cells.max(axis)
+        noise[:, probed] = rng.uniform(low, high, (len(noise), len(probed)))
         with suppress(*INPUT_ERRORS):
             moving |= _has_gradient(embedder, noise)[probed]
     if not moving.any():  # Where nothing at all happens, as past a ReLU, keep them all.

@@ -384,3 +384,24 @@ def test_a_cell_that_is_picked_for_a_short_stretch_is_not_missed(pool):
     explainer = IGExplainer(function).fit(torch.tensor(rows))
     exact = fine_integral(function, rows, rows.mean(axis=0)[None], power=2)
     assert_each_row_within_tol(explainer.explain(rows), exact)
+
+
+@pytest.mark.parametrize(
+    "pool",
+    [
+        lambda z: z.amax(dim=1),
+        lambda z: z.max(dim=1).values,
+        lambda z: F.adaptive_max_pool1d(z[:, None], 1)[:, 0, 0],
+    ],
+)
+def test_a_cell_that_wins_at_neither_end_of_a_segment_gets_its_credit(pool):
+    starts = np.random.default_rng(0).normal(size=(1, 60))
+    ends = np.random.default_rng(1).normal(size=(60, 60))
+    explainer = IGExplainer(lambda x: pool(torch.relu(x + 9)), baseline=starts).fit(
+        ends
+    )
+    t = np.linspace(0, 1, 20_001)[:, None]
+    for row, values in zip(ends, explainer.transform(ends)):
+        winners = (starts + t * (row - starts)).argmax(axis=1)
+        exact = np.bincount(winners, minlength=60) / len(t) * (row - starts[0])
+        assert np.linalg.norm(values - exact) < 0.02 * np.linalg.norm(exact)

@@ -86,12 +86,21 @@ def by_names(names: np.ndarray, groups: Mapping[str, Collection[str]]) -> Partit
     return [*groups, *names[rest]], members + [[j] for j in rest]
 
 
-def by_mask(shape: tuple[int, ...], mask: np.ndarray) -> Partition:
+def by_mask(shape: tuple[int, ...], mask: np.ndarray, n_rows: int) -> Partition:
     """A group for each integer in a mask, which is broadcast to the shape of a row."""
     if mask.dtype.kind not in "iu":
         raise TypeError(
             "groups must be a dict from names to lists of features, or an array of "
             "integers that gives each cell of a row its group."
+        )
+    if (
+        len(shape) == 3
+        and mask.shape == (n_rows, *shape[1:])
+        and (mask != mask[0]).any()
+    ):
+        raise ValueError(
+            f"The mask may hold the regions of each of the {n_rows} images, but all "
+            "rows share one. Group each by itself: explanation[i].group(masks[i])."
         )
     try:
         cells = np.broadcast_to(mask, shape).ravel()

@@ -287,7 +287,7 @@ class Explanation(Viewable):
             if isinstance(groups, pd.Series):
                 groups = by_name(self.feature_names, groups, "groups")
             mask = np.asarray(as_table(groups) if is_tensor(groups) else groups)
-            partition = _grouping.by_mask(self._row_shape, mask)
+            partition = _grouping.by_mask(self._row_shape, mask, len(table))
             regions = _grouping.regions_of(table, self._row_shape, mask)
         grouped = _grouping.group(table, partition, regions)
         return grouped[0] if self._is_row else grouped

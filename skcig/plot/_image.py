@@ -120,13 +120,28 @@ def _check_shape(row: Explanation, shape: tuple[int, ...]) -> tuple[int, ...]:
             "any mean or difference."
         )
     size = len(row.values)
-    shape = (isqrt(size), isqrt(size)) if len(shape) == 1 else tuple(shape)
+    shape = _shape_of_flat(row) if len(shape) == 1 else tuple(shape)
     if prod(shape) != size or not is_image(shape):
         raise ValueError(
             f"Cannot draw {size:,} values as an image of shape {shape}. Pass "
             "shape=(height, width), with 1, 3 or 4 channels before or after."
         )
     return shape
+
+
+def _shape_of_flat(row: Explanation) -> tuple[int, ...]:
+    """That of the block of cells that the names count through, or else a square."""
+    cells = [tuple(map(int, re.findall(r"\d+", str(n)))) for n in row.feature_names]
+    if len(set(map(len, cells))) == 1 and len(set(cells)) > 1:
+        sides = [int(n) for n in np.ptp(cells, axis=0) + 1 if n > 1]
+        if cells != sorted(cells) or prod(sides) != len(cells):
+            raise ValueError(
+                "The names of these features are not those of a whole image, in order. "
+                "Draw the row before selecting any, or pass its shape."
+            )
+        if len(sides) > 1:
+            return tuple(sides)
+    return (isqrt(len(cells)),) * 2
 
 
 def _sums_by_region(row: Explanation) -> Array:

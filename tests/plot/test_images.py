@@ -76,6 +76,11 @@ def test_each_superpixel_shows_its_sum_over_its_own_picture():
     ("call", "message"),
     [
         (lambda e: plot.image(e[0], smooth=-1), "smooth must"),
+        (lambda e: plot.image(e[:, [9, 2, 4, 7]][0]), "whole image, in order"),
+        (
+            lambda e: e[[0, 1, 0]].group([MASK, MASK, MASK[::-1]]),
+            "each of the 3 images",
+        ),
         (lambda e: plot.image(e.group(MASK).mean()), r"group\(mask\) last"),
         (lambda e: plot.image(e[0].group(axis=(1, 2))), "where its groups lie"),
         (lambda e: plot.image(e[0].group(np.arange(3)[:, None, None])), "channels"),

@@ -38,9 +38,7 @@ class WordExplainer(PathExplainer):
         if not self._schema.is_documents:
             return super().explain(X, target=target, versus=versus)
         sides = list(getattr(self, "feature_names_in_", ()))
-        if sides and set(sides) <= set(getattr(X, "columns", ())):
-            X = X[sides]
-        rows, texts, words = read_words(self._model, X)
+        rows, texts, words = read_words(self._model, X, sides)
         rows = self._paired(rows, X, target=target, versus=versus)
         ends: Sparse = rows.table
         rows = replace(rows, table=ends.sign())
@@ -78,7 +76,8 @@ class WordExplainer(PathExplainer):
             np.zeros(1, bool), self.output, n_steps=self.n_steps, tol=self.tol
         )
         read_texts(X, self._model.library)
-        if len(columns := list(getattr(X, "columns", ()))) == 2:  # the sides of pairs
+        columns = [c for c in getattr(X, "columns", ()) if isinstance(c, str)]
+        if len(columns) == 2:  # the sides of pairs
             self.feature_names_in_ = np.array(columns, dtype=object)
         if self._model.classes is not None:
             self.classes_ = self._model.classes

@@ -47,6 +47,10 @@ class Targets:
             if versus is not None:
                 raise ValueError("versus names a class, but the model is a regressor.")
             return cls(output_positions(target, route.readout.n_scores, n_rows))
+        if route.model.names_quantities and (target is None or is_predicted(target)):
+            raise ValueError(
+                f"The model is a regressor of {classes.tolist()}. Name one as target."
+            )
         if target is None:
             target = classes.tolist()[1] if len(classes) == 2 else "predicted"
         first = sum(map(len, outputs[:output]))

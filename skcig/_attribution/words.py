@@ -1,6 +1,6 @@
 """Texts as a table of their words, each explained from the same text with none."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from scipy import sparse
 from .._engines.objective import Objective
 from .._explanation._words import WordTable
 from .._inputs import as_table
+from .._inputs.loaders import LABELS
 from .._model.changes import stale_error
 from .._model.features import Rows
 from .._model.fitted import FittedModel
@@ -34,10 +35,17 @@ def read_encoder(model: FittedModel, output: str) -> None:
         model.library = encoder.opened(model.sample)
 
 
-def read_texts(X: Any, library: Library) -> tuple[NDArray[np.object_], bool]:
-    """One text or pair, or many; and whether it was one."""
+def read_texts(
+    X: Any, library: Library, sides: Sequence[str] = ()
+) -> tuple[NDArray[np.object_], bool]:
+    """One text or pair, or many; and whether it was one.
+
+    ``sides`` are the columns of a table of pairs that ``fit`` saw.
+    """
+    if isinstance(X, pd.Series) and _sides_among(X.index, sides):
+        X = X.to_dict()  # a row of such a table
     if isinstance(X, Mapping):
-        single = all(isinstance(side, str) for side in X.values())
+        single = all(isinstance(X[k], str) for k in _sides_among(X, sides) or X)
     elif isinstance(X, list | tuple) and 1 not in library.n_sides:
         single = len(X) == 2 and isinstance(X[0], str)
     else:
@@ -46,14 +54,35 @@ def read_texts(X: Any, library: Library) -> tuple[NDArray[np.object_], bool]:
     if not isinstance(items, list | tuple):
         items = as_table(items)
     if isinstance(items, pd.DataFrame):
-        is_named = set(SIDES) <= set(items.columns)
-        items = (items[list(SIDES)] if is_named else items).to_numpy()
-    return np.fromiter((_as_text(item, library) for item in items), object), single
+        items = _pairs_in(items, sides, library).to_numpy()
+    texts = (_as_text(item, library, sides) for item in items)
+    return np.fromiter(texts, object), single
 
 
-def _as_text(item: Any, library: Library) -> Text:
-    if isinstance(item, Mapping) and set(item) == set(SIDES):
-        item = [item[side] for side in SIDES]
+def _sides_among(labels: Iterable[Any], sides: Sequence[str]) -> list[str]:
+    known = (list(own) for own in (sides, SIDES) if own and {*own} <= {*labels})
+    return next(known, [])
+
+
+def _pairs_in(frame: pd.DataFrame, sides: Sequence[str], library: Library) -> Any:
+    """Its two columns of texts, in the order in which the model reads them."""
+    frame = frame[_sides_among(frame, sides) or list(frame)]
+    names = [name for name in frame if isinstance(name, str)]
+    if sides and names and names not in (list(sides), list(SIDES)):
+        raise ValueError(f"X has the columns {names}, but fit saw {list(sides)}.")
+    classes = set(getattr(library, "classes", ()))
+    for name, cells in frame.items() if frame.shape[1] == 2 else ():
+        if str(name).lower() in LABELS or set(cells.astype(str)) <= classes:
+            raise ValueError(
+                f"Two columns are read as a pair of texts, but {name!r} seems to hold "
+                "labels. Pass only the column of texts; or for pairs, a list of tuples."
+            )
+    return frame
+
+
+def _as_text(item: Any, library: Library, sides: Sequence[str]) -> Text:
+    if isinstance(item, Mapping) and (names := _sides_among(item, sides)):
+        item = [item[name] for name in names]
     if isinstance(item, str) and 1 in library.n_sides:
         return str(item)
     is_pair = isinstance(item, list | tuple | np.ndarray) and len(item) == 2
@@ -70,10 +99,10 @@ def _as_text(item: Any, library: Library) -> Text:
 
 
 def read_words(
-    model: FittedModel, X: Any
+    model: FittedModel, X: Any, sides: Sequence[str]
 ) -> tuple[Rows, NDArray[np.object_], NDArray[np.object_]]:
     """The table of where each word ends; the texts; and the ``Words`` of each."""
-    texts, single = read_texts(X, model.library)
+    texts, single = read_texts(X, model.library, sides)
     with model.configured():
         words = [model.library.words(text) for text in texts]
     if cuts := [own.cut_at for own in words if own.cut_at]:

@@ -15,7 +15,7 @@ from .tables import as_table, is_tensor
 
 # Hugging Face's names for what says how to read the tokens, and is no feature.
 MASKS = ("attention_mask", "token_type_ids", "position_ids")
-_LABELS = {"label", "labels", "label_ids", "y", "target", "targets"}
+LABELS = {"label", "labels", "label_ids", "y", "target", "targets"}
 
 
 def unbatched(X: Any, model: Any) -> Any:
@@ -72,13 +72,15 @@ def _inputs_in(batches: list[Any], model: Any) -> Any:
     elif is_tensor(first[lead]):
         n_required = max(len(parameters_of(model, required=True)), 1)
         taken = dict(zip(names[:n_required] or ["x"], numbers))
+        if "attention_mask" in taken:
+            taken = _with_mask_in_place(taken, {key: columns[key] for key in numbers})
     else:
         return _joined(columns[lead])
     inputs = {name: _joined(columns[key]) for name, key in taken.items()}
     left = {
-        key: columns[key] for key in numbers if key not in {*taken.values(), *_LABELS}
+        key: columns[key] for key in numbers if key not in {*taken.values(), *LABELS}
     }
-    spare = [name for name in names if name not in {*inputs, *_LABELS}]
+    spare = [name for name in names if name not in {*inputs, *LABELS}]
     if left and (spare or _takes_any_keyword(model)):
         inputs |= _optional_inputs(next(iter(inputs.values())), left, spare)
     if isinstance(first, Mapping):
@@ -86,6 +88,19 @@ def _inputs_in(batches: list[Any], model: Any) -> Any:
     if len(inputs) == 1:
         return inputs.popitem()[1]
     return tuple(inputs.values()) if list(inputs) == names[: len(inputs)] else inputs
+
+
+def _with_mask_in_place(taken: dict[str, Any], items: dict[Any, Any]) -> dict[str, Any]:
+    """A tokenizer's order, with the token types first, is seldom that of a forward."""
+    parts = {
+        key: _joined(batches) for key, batches in items.items() if is_tensor(batches[0])
+    }
+    ids, own = parts[next(iter(taken.values()))], taken["attention_mask"]
+    for key, part in parts.items():
+        if _hides_padding(part, ids) and _marks_second_text(parts[own], part):
+            swap = {own: key, key: own}
+            return {name: swap.get(old, old) for name, old in taken.items()}
+    return taken
 
 
 def _optional_inputs(
@@ -145,6 +160,13 @@ def _marks_second_text(types: Any, mask: Any) -> bool:
     return bool(((types == types.cummax(1).values) | (mask == 0)).all())
 
 
+def inputs_among(batch: Mapping[Any, Any], model: Any) -> list[Any]:
+    """The keys that the model takes; or may read, if it takes the whole dict."""
+    known = _keywords(batch, model)
+    arrays = [k for k, part in batch.items() if count_axes(part) and k not in LABELS]
+    return [key for key in batch if key in known and batch[key] is not None] or arrays
+
+
 def _keywords(batch: Mapping[Any, Any], model: Any) -> set[str]:
     """The keys that the model takes, by name or through ``**kwargs``, less labels."""
     named = set(parameters_of(model, required=False)) - {"label", "labels"}
@@ -154,7 +176,7 @@ def _keywords(batch: Mapping[Any, Any], model: Any) -> set[str]:
     if hasattr(type(_uncompiled(model)), "main_input_name"):
         # Hugging Face's own models ignore the other columns of a dataset, such as idx.
         return named | {key for key in batch if key.endswith(MASKS)}
-    return named | set(batch) - _LABELS
+    return named | set(batch) - LABELS
 
 
 def _takes_any_keyword(model: Any) -> bool:

@@ -280,6 +280,11 @@ class FittedModel:
     def has_probabilities(self) -> bool:
         return self._predictor.probability is not None
 
+    @property
+    def names_quantities(self) -> bool:
+        """Whether its ``classes`` are only the names of a regressor's outputs."""
+        return self._predictor.value is not None and self._predictor.label is None
+
     def labels(self, table: Table, n_jobs: int | None = None) -> NDArray[Any]:
         """The predicted class of each row, by the model's own ``predict``."""
         # The size of a sparse matrix counts only its stored values.

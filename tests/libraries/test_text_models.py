@@ -318,7 +318,32 @@ def test_the_columns_of_pairs_are_matched_to_those_of_fit():
     frame = pd.DataFrame([PAIR], columns=["query", "passage"])
     explainer = IGExplainer(text_pipeline()).fit(frame)
     turned = explainer.explain(frame[["passage", "query"]])
-    assert turned[0].as_input().equals(explainer.explain(frame)[0].as_input())
+    expected = explainer.explain(frame)[0].as_input()
+    assert turned[0].as_input().equals(expected)
+    row = frame.assign(id=7).iloc[0, ::-1]
+    for given in row, row.to_dict():
+        assert explainer.explain(given).as_input().equals(expected)
+    with pytest.raises(ValueError, match=r"but fit saw \['query', 'passage'\]"):
+        explainer.explain(frame.set_axis(["doc", "query"], axis=1))
+
+
+def test_a_column_of_labels_is_no_second_text():
+    explainer = IGExplainer(text_pipeline()).fit([])
+    for name, label in ("label", "yes"), ("mood", explainer.classes_[0]):
+        with pytest.raises(ValueError, match=f"'{name}' seems to hold labels"):
+            explainer.explain(pd.DataFrame({"text": TEXTS, name: label}))
+
+
+def test_one_of_a_regressors_outputs_must_be_named():
+    pipeline = text_pipeline()
+    pipeline.model.config.problem_type = "regression"
+    explainer = IGExplainer(pipeline).fit([])
+    with pytest.raises(ValueError, match="Name one as target"):
+        explainer.explain(TEXTS)
+    name = explainer.classes_[0]
+    scores = {own["label"]: own["score"] for own in pipeline(TEXTS[0], top_k=None)}
+    outputs = explainer.explain(TEXTS[0], target=name).outputs
+    assert_allclose(outputs, scores[name], atol=1e-6)
 
 
 def test_a_selection_does_not_pass_on_the_other_texts_words():

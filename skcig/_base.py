@@ -21,6 +21,7 @@ from ._inputs.loaders import cut_loose
 from ._migrations import upgraded
 from ._model.changes import Change, stale_error, watch
 from ._model.checks import (
+    check_dtypes,
     check_filling,
     check_missing_values,
     check_repeatable,
@@ -232,7 +233,7 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         self._check_has_columns()
         if self._features.n_text_steps:
             return self._features.align(Schema.of_documents().read(X), self.estimator_)
-        table = self._schema.read(as_rows(X, self.estimator_))
+        table = self._schema.read(X := self._features.as_rows(X, self.estimator_))
         validate_data(self, table, reset=False, skip_check_array=True)
         self._schema.check_labels(table)
         table = self._features.checked(self._schema.conform(table, source=X))
@@ -241,10 +242,12 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
     def _align(self, X: Any, **by_row: Any) -> Rows:
         """Read one row or many forgivingly, matching columns by name."""
         self._check_has_columns()
-        return self._paired(self._held_to(self._rows_in(X), X), X, **by_row)
+        own = self._features.as_rows(X, self.estimator_)
+        return self._paired(self._held_to(self._rows_in(own), own), X, **by_row)
 
     def _rows_in(self, X: Any) -> Rows:
-        order = None if self.estimator_ is None else self._model.lacking_names
+        has_names = self.estimator_ is not None and self._schema.bundle is None
+        order = self._model.lacking_names if has_names else None
         return self._features.align(X, self.estimator_, order)
 
     def _held_to(self, rows: Rows, X: Any) -> Rows:
@@ -252,6 +255,7 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         if self.estimator_ is None:
             return rows
         check_filling(self._model, rows.table)
+        check_dtypes(self._model, X, rows.table)
         if issparse(X) != self._schema.is_sparse and rows.documents is None:
             check_zeros(self._model, X if issparse(X) else rows.table)
         if self._schema.is_frame:

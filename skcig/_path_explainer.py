@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -138,7 +139,7 @@ class PathExplainer(PathState):
         rows = self._align(X, y=y, target=target)
         target = self.target if target is None else target
         self._check_model()
-        if np.ndim(y) == 2 - rows.single and np.size(y) > rows.table.shape[0]:
+        if np.ndim(y) == 2 - rows.single and prod(np.shape(y)) > rows.table.shape[0]:
             y = by_name(self._model.y_names, y, "y")  # it has several outputs
             y = [y] if rows.single else y
         else:

@@ -80,8 +80,8 @@ def fixed_columns(fixed: Any, schema: Schema, table: Table, model: Any) -> Mask:
         return mask if bundle is None else bundle.columns(bundle.masks(table, model))
     keys = [] if fixed is None else fixed
     if bundle is not None:  # a name or a position is first of all that of an input
-        keys, inputs = np.atleast_1d(np.array(keys, object)), bundle.positions(model)
-        mask = bundle.columns([inputs[key] for key in keys if key in inputs])
+        keys = np.atleast_1d(np.array(keys, object)).tolist()
+        mask = bundle.columns(list((inputs := bundle.named(keys, model)).values()))
         keys = [str(key) for key in keys if key not in inputs]
     mask[schema.positions(keys, parameter="fixed")] = True
     if mask.all():

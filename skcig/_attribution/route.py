@@ -28,6 +28,7 @@ from .._reading.checking import Final, disagreements
 from .._reading.parts import Part
 from .._reading.registered import described_margin
 from .._types import Array, Indices, Mask, Matrix, Table
+from .._warnings import warn
 from .results import Attributions, gather
 from .settings import Settings
 
@@ -35,6 +36,11 @@ from .settings import Settings
 # baseline is one of many, whose errors average out, it needs only these.
 _STEPS_FOR_ONE_OF_MANY = 12
 _SPARSE_ROWS = 64
+_OFF_THE_PATH = (
+    "Some rows refute what fit found of the model, such as that a column does nothing. "
+    "The black box explains those, and flips the categories that for other rows move "
+    "gradually. Fit the explainer on rows that vary as these do."
+)
 _WORDS = "its steps are expensive, so quadrature stops at tol"
 
 
@@ -130,6 +136,9 @@ class Route:
             if not len(pending):
                 return gather(parts, table)
             route = route._more_general
+            is_gradual = self.part.engine.takes_steps and self.categories.any()
+            if is_gradual and self.part.is_guess and route.part.is_black_box:
+                warn(_OFF_THE_PATH)
 
     @cached_property
     def _more_general(self) -> "Route":

@@ -66,8 +66,8 @@ def route_like(
 
 def check_same_offset(model: FittedModel, other: FittedModel) -> None:
     """A booster does not record its offset, but seldom has one as a feature too."""
-    ours, theirs = (getattr(m.library, "also_features", set()) for m in (model, other))
-    if twice := sorted(theirs - ours):
+    ours, theirs = (getattr(m.library, "also_features", ()) for m in (model, other))
+    if twice := sorted({*theirs} - {*ours}):
         raise ValueError(
             f"This model takes {twice} as features, and for_model would add them as an "
             "offset too. Fit it an explainer of its own."

@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 
 from .._inputs.labels import SHUFFLED, is_mask, is_shuffled, labels_of, selected
+from .._inputs.tables import is_tensor
+from .._warnings import warn
 from . import _cells
 from ._mixed import MixedTable
 
@@ -108,6 +110,8 @@ class BaseResult(ABC):
 
 def _row_positions(key: Any, n_rows: int, labels: pd.Index | None) -> Any:
     """Find the position of one row, or those of several."""
+    if labels is not None and is_shuffled(labels):
+        _check_own_mask(key)
     if is_mask(key):
         key = selected(labels, key)
     elif isinstance(key, pd.Index) and key.dtype.kind in "iu" and labels is not None:
@@ -118,6 +122,19 @@ def _row_positions(key: Any, n_rows: int, labels: pd.Index | None) -> Any:
     if rows.ndim > 1:
         raise IndexError("Select rows with an integer, a slice or a 1-D array.")
     return rows
+
+
+def _check_own_mask(key: Any) -> None:
+    """Rows from a loader that shuffles are not in the order of a mask of the data."""
+    if np.asarray(key).dtype != bool or is_shuffled(key):
+        return
+    cause = (
+        "A DataLoader shuffled these rows, so a mask of the data set selects others. "
+        "Explain its dataset, or one with shuffle=False."
+    )
+    if is_mask(key) or is_tensor(key):
+        raise IndexError(cause)
+    warn(f"{cause} For a mask of this result's own rows, pass np.flatnonzero(mask).")
 
 
 def _check_positions(key: pd.Index, labels: pd.Index) -> None:

@@ -14,7 +14,7 @@ from .._storage import record
 from .._types import Array, Indices, Mask, issparse
 from .axes import cell_names
 from .labels import by_name, check_paired
-from .loaders import MASKS, count_axes, parameters_of
+from .loaders import MASKS, count_axes, inputs_among, parameters_of
 from .padding import Padding
 from .tables import as_table, dense, is_numeric, is_tensor
 
@@ -93,6 +93,12 @@ class Bundle:
             check_paired(X[a], X[b], f"X[{b!r}]", rows_name=f"X[{a!r}]")
         return self.joined(arrays), single
 
+    def dtypes_in(self, X: Any) -> list[str]:
+        """Those of the same inputs in other rows. A flat table shows none."""
+        if not isinstance(X, tuple | Mapping):
+            return self.dtypes
+        return [_numbers(X[k], k).dtype.name for k in self.keys or range(len(X))]
+
     def joined(self, parts: list[Any]) -> Array:
         """The inputs' cells side by side, which :meth:`split` undoes."""
         flat = [a.reshape(len(a), prod(s)) for a, s in zip(parts, self.shapes)]
@@ -126,6 +132,17 @@ class Bundle:
         each = range(len(self.shapes))
         arguments = [] if self.keys else parameters_of(model, required=False)
         return {k: i for ks in (each, self.stems, arguments) for k, i in zip(ks, each)}
+
+    def named(self, keys: Sequence[Any], model: Any) -> dict[Any, int]:
+        """Those of the user's keys that stand for an input, with its position."""
+        found = {k: i for k, i in self.positions(model).items() if k in keys}
+        for key, i in found.items():
+            if key in self.stems and (j := self.stems.index(key)) != i:
+                raise ValueError(
+                    f"{key!r} is the model's name for input {i}, and that of input {j} "
+                    "in an Explanation. Give the input's position, from 0."
+                )
+        return found
 
     def masks(self, table: Array, model: Any) -> list[int]:
         """The inputs that are masks by their names, or by never changing."""
@@ -198,6 +215,21 @@ def is_bundle(X: Any, model: Any) -> bool:
     return len({(part.shape, is_tensor(part)) for part in parts}) > 1 or (
         is_tensor(parts[0]) and callable(model)
     )
+
+
+def check_seen(bundle: Bundle | None, X: Any, model: Any) -> None:
+    """Refuse an input that ``fit`` did not see: the model would be run without it."""
+    unseen: Any = None
+    if bundle is None:
+        takes_several = len(parameters_of(model, required=False)) > 1
+        unseen = "several inputs" if takes_several and is_bundle(X, model) else None
+    elif bundle.keys and isinstance(X, Mapping):
+        unseen = [key for key in inputs_among(X, model) if key not in bundle.keys]
+    if unseen:
+        raise ValueError(
+            f"X has {unseen}, which fit did not see, and the model may read. Fit the "
+            "explainer on rows like those of X, or give X only the inputs of fit."
+        )
 
 
 def _numbers(part: Any, key: Any) -> NDArray[Any]:

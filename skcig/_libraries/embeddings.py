@@ -166,7 +166,9 @@ class Embedding(Generic[N]):
 def advice_to_fix(bundle: Bundle, columns: Indices) -> str:
     """The end of a warning, if holding the inputs with these columns would help."""
     inputs = np.unique(bundle.input_of_column[columns]).tolist()
-    held = [bundle.stems[i] for i in sorted({*bundle.fixed, *inputs})]
+    held = [
+        bundle.keys[i] if bundle.keys else i for i in sorted({*bundle.fixed, *inputs})
+    ]
     if not inputs or len(held) == len(bundle.stems):
         return ""
     names = " and ".join(bundle.stems[i] for i in inputs)

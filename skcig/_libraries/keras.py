@@ -225,8 +225,9 @@ class _Call:
     def __call__(self, X: Any) -> NDArray[Any]:
         model, array = self.model, as_numbers(X)
         _check_structure(model, None if self.bundle else array.shape[1:])
-        if self.bundle is None:  # integers must keep all their digits
-            dtypes = [t.dtype for t in getattr(model, "inputs", ()) if "int" in t.dtype]
+        if self.bundle is None:  # ids and times must keep all their digits
+            dtypes = [t.dtype for t in getattr(model, "inputs", ())]
+            dtypes = [own for own in dtypes if "int" in own or own == "float64"]
             array = array.astype(dtypes[0] if dtypes else _dtype(model))
         with modules.predicting(model) if _BACKEND == "torch" else nullcontext():
             outputs = in_batches(self._predict, array)

@@ -15,9 +15,7 @@ from .._model.predictor import Call, Predictor
 from .._types import Indices
 from .batches import INPUT_ERRORS, as_numbers, check_padding, refusal
 from .torch.library import Torch
-from .torch.modules import Group, evaluating, placement
-
-_FLOATS = {torch.float64: np.float64, torch.float16: np.float16}
+from .torch.modules import Group, evaluating, placement, to_numpy
 
 
 class Skorch(Library):
@@ -30,12 +28,13 @@ class Skorch(Library):
     def predictor(self, X: Any) -> Predictor:
         """The net's own methods, and its module's output if that precedes a link."""
         net, module = self.model, self._module(X)
-        takes_codes = module is not None and bool(module.network(X).integers.all())
-        predict = partial(self._call, net.predict, takes_codes)
+        taken = module.network(X).dtypes[0] if module else placement(net.module_)[1]
+        dtype = to_numpy(torch.empty(0, dtype=taken)).dtype
+        predict = partial(self._call, net.predict, dtype)
         eps = 0.0 if module is None else module.network(X).precision(X)
         if not is_classifier(net):
             return Predictor(value=predict, precision=eps)
-        probability = partial(self._call, net.predict_proba, takes_codes)
+        probability = partial(self._call, net.predict_proba, dtype)
         probabilities = probability(X)
         # With several labels a row, each has a sigmoid, and skorch gives 1 - p and p.
         if is_multilabel := probabilities.ndim == 3:
@@ -85,9 +84,7 @@ class Skorch(Library):
                 return module
         return None
 
-    def _call(self, method: Call, takes_codes: bool, X: Any) -> NDArray[Any]:
-        floats = _FLOATS.get(placement(self.model.module_)[1], np.float32)
-        dtype = np.int64 if takes_codes else floats
+    def _call(self, method: Call, dtype: Any, X: Any) -> NDArray[Any]:
         array, parts = as_numbers(X).astype(dtype), list(vars(self.model).values())
         modules = Group(part for part in parts if isinstance(part, torch.nn.Module))
         # skorch leaves its modules in evaluation mode, and its loader draws a seed.

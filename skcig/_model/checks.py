@@ -122,6 +122,32 @@ def check_zeros(model: FittedModel, rows: Sparse) -> None:
         )
 
 
+def check_dtypes(model: FittedModel, X: Any, table: Table) -> None:
+    """A path is of floats, and a model may scale bytes but take floats as they are."""
+    schema = model.schema
+    if not (isinstance(table, np.ndarray) and table.size and is_numeric(table.dtype)):
+        return
+    seen, given = [schema.template.dtype.name], [table.dtype.name]
+    if (bundle := schema.bundle) is not None:
+        seen, given = bundle.dtypes, bundle.dtypes_in(X)
+    if given == seen or (usual := model.sample_answers).dtype.kind != "f":
+        return
+    rows = table[:_N_ROWS]
+    minds = not model.steps and model.library.minds_dtypes(
+        given, schema.shaped(rows), float(np.ptp(usual))
+    )
+    for whole in (rows, model.sample[:_N_ROWS]) if model.may_run_own_code else ():
+        with suppress(Exception):  # if it refuses floats, it gets none
+            if whole.dtype.kind in "iu":
+                as_floats = model.answers(whole.astype(np.float64))
+                minds |= differ(model.answers(whole), as_floats, usual)
+    if minds:
+        raise ValueError(
+            f"X holds {', '.join(given)} where fit saw {', '.join(seen)}, and the "
+            "model tells these apart. Fit the explainer on rows like those of X."
+        )
+
+
 def check_missing_values(model: FittedModel, X: Any, table: pd.DataFrame) -> None:
     """A table has only NaN, where the user's code may tell that from NA or null."""
     if not (model.may_run_own_code and _is_held_as_in_fit(model, X, table)):

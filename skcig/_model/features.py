@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from sklearn import config_context
 
 from .._inputs import Schema, as_table, dtypes_of, sample_rows, take_rows, unbatched
+from .._inputs.bundles import check_seen
 from .._inputs.spelling import text_levels, warn_of_misspellings
 from .._storage import record, without_unused
 from .._types import Array, Mask, Table
@@ -128,9 +129,16 @@ class Features:
     def _level_sets(self) -> dict[int, frozenset[str]]:
         return {j: frozenset(levels) for j, levels in self.levels.items()}
 
+    def as_rows(self, X: Any, model: Any) -> Any:
+        """:func:`as_rows`, unless X has an input that the table has no place for."""
+        X = as_rows(X, model)
+        if model is not None:
+            check_seen(self.schema.bundle, X, model)
+        return X
+
     def align(self, X: Any, model: Any, order: Any = None) -> Rows:
         """Read one row or many forgivingly, matching columns by name."""
-        X = as_rows(X, model)
+        X = self.as_rows(X, model)
         if _has_no_rows(X):
             return Rows(
                 take_rows(self.sample, slice(0)),

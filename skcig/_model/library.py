@@ -153,6 +153,13 @@ class Library:
         """The user's X; or, if the model itself reads it into arrays, those."""
         return X
 
+    def minds_dtypes(self, dtypes: Sequence[str], X: Any, spread: float) -> bool:
+        """If it casts its inputs, whether it would answer otherwise for these dtypes.
+
+        ``spread`` is that of its usual outputs.
+        """
+        return False
+
     # Calling it.
 
     def opened(self, X: Any) -> "Library":

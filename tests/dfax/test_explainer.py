@@ -370,9 +370,7 @@ def test_bad_input_is_named(wine):
     for message, call in {
         "predictions as y": lambda: DFAXExplainer().fit(X),
         "one class, 0": lambda: DFAXExplainer(model).fit(X[:20]),
-        "returned NaN": lambda: DFAXExplainer(lambda X: X[["ash", "hue"]] * np.nan).fit(
-            X
-        ),
+        "returned NaN": lambda: DFAXExplainer(lambda X: X["ash"] * np.nan).fit(X),
         "versus=9": lambda: explainer.explain(X, versus=9),
         "same class": lambda: explainer.explain(X, target=1, versus=1),
         "178 rows": lambda: explainer.explain(X, target=[0, 1]),

@@ -74,7 +74,7 @@ def test_several_inputs_of_which_one_is_fixed(function):
 @pytest.mark.parametrize("length", [lambda n: n, lambda n: jnp.arange(3)[n]])
 def test_an_input_that_costs_the_gradient_is_named(length):
     data = X[:, :2], X[:, 2:], 1 + np.arange(40) % 2
-    with pytest.warns(UserWarning, match=r"fixed=\['x2'\]"):
+    with pytest.warns(UserWarning, match=r"fixed=\[2\]"):
         explainer = IGExplainer(lambda a, b, n: several(a, b, length(n))).fit(data)
     assert_close(explainer.explain([x[1:2] for x in data]).residuals + 1, 1, 1e-5)
 

@@ -3,7 +3,7 @@
 import inspect
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from numbers import Integral
@@ -16,6 +16,7 @@ from torch import nn
 from ..._engines.links import Affine
 from ..._engines.network.layers import RELU
 from ..._inputs import Schema, own_copy, take_rows
+from ..._model.changes import differ
 from ..._model.conventions import kind_of_method, predictor_of_function
 from ..._model.library import Library
 from ..._model.pieces import Description
@@ -99,6 +100,14 @@ class Torch(Library):
 
     def categories(self, X: Any) -> Indices:
         return np.flatnonzero(code_columns(self.network(X), X))
+
+    def minds_dtypes(self, dtypes: Sequence[str], X: Any, spread: float) -> bool:
+        network = self.network(X)
+        try:
+            own = network.given(dtypes)(X)
+        except Exception:  # it cannot take the user's dtypes, so any answer will do
+            return False
+        return differ(own, ours := network(X), ours, spread)
 
     def network(self, X: Any) -> Network:
         """The call whose output is read: the margin's, where there is one."""

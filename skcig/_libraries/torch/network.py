@@ -1,10 +1,10 @@
 """A torch module or a function of tensors, called on one flat table."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from itertools import product
 from typing import Any
 
@@ -18,6 +18,7 @@ from ..._inputs import Bundle
 from ..._types import Array, Mask
 from ..batches import (
     INPUT_ERRORS,
+    as_numbers,
     check_padding,
     flat_rows,
     gist,
@@ -83,7 +84,9 @@ class Network:
                 except Exception as error:
                     errors.append(error)
                 else:
-                    return network._with_quantities(flat_rows(X, slice(256)))
+                    network = network._with_quantities(flat_rows(X, slice(256)))
+                    given = bundle.dtypes if bundle else [as_numbers(X).dtype.name]
+                    return network._unrounded(given, rows)
         # A TypeError is more often about the form that was tried than about X.
         cause = min(errors, key=lambda error: isinstance(error, TypeError))
         shapes = ", ".join(str(shape) for shape in inputs.shapes)
@@ -103,7 +106,7 @@ class Network:
     def dtype(self) -> Any:
         """That of its points. Half precision would round a fixed length or position."""
         least = torch.float32 if self.bundle.fixed else self.floats
-        return torch.promote_types(self.floats, least)
+        return reduce(torch.promote_types, (self.floats, least, *self.dtypes))
 
     def __call__(self, X: Any) -> NDArray[Any]:
         try:
@@ -207,6 +210,23 @@ class Network:
 
         size = batch_size(self.holder, self.bundle.runs[-1].stop)
         return run(self.holder, forward, np.shape(X)[0], size)
+
+    def given(self, dtypes: Sequence[str]) -> "Network":
+        """The call that passes each input in the dtype in which the user holds it."""
+        own = (getattr(torch, name, self.floats) for name in dtypes)
+        return replace(self, dtypes=tuple(own))
+
+    def _unrounded(self, dtypes: Sequence[str], rows: Array) -> "Network":
+        """Pass floats as wide as they came, if it takes them: they may be times."""
+        network = self
+        for i, pair in enumerate(zip(self.dtypes, self.given(dtypes).dtypes)):
+            own, wide = network.dtypes, torch.promote_types(*pair)
+            if all(dtype.is_floating_point for dtype in pair) and wide != own[i]:
+                wider = replace(self, dtypes=(*own[:i], wide, *own[i + 1 :]))
+                with suppress(Exception):
+                    wider._outputs(rows)
+                    network = wider
+        return network
 
     def _with_quantities(self, rows: Array) -> "Network":
         """Pass counts as floats, which have gradients, if that changes no output."""

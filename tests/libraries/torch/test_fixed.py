@@ -163,7 +163,7 @@ def test_a_mask_that_only_the_baseline_changes_is_named():
     def masked(series, kept):
         return series.sum(dim=2).exp().masked_fill(~kept, 0).sum(dim=1)
 
-    with pytest.warns(UserWarning, match=r"fixed=\['x1'\]"):
+    with pytest.warns(UserWarning, match=r"fixed=\[1\]"):
         IGExplainer(masked, baseline="zeros").fit((SERIES[:1], MASK[:1].bool()))
 
 

@@ -1,0 +1,178 @@
+"""A network answers in an explanation as it does for the user's own inputs."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+from skorch import NeuralNetRegressor
+from torch import nn
+from torch.utils.data import DataLoader, StackDataset, TensorDataset
+
+from skcig import IGExplainer
+from skcig._inputs import unbatched
+
+rng = np.random.default_rng(0)
+X = torch.tensor(rng.normal(size=(30, 3)), dtype=torch.float32)
+BYTES = rng.integers(256, size=(30, 3), dtype=np.uint8)
+TIMES = 1.7e9 + rng.integers(100, size=(30, 1))
+MASK = 1 * (torch.arange(3) <= torch.arange(30)[:, None] % 3)
+
+
+class Weighted(nn.Module):
+    """Each subclass says what it sums, with the weights 1, 2 and 3."""
+
+    def __init__(self):
+        super().__init__()
+        self.head = nn.Linear(3, 1, bias=False)
+        self.head.weight.data[:] = torch.tensor([1.0, 2.0, 3.0])
+
+    def total(self, cells):
+        return self.head(cells.to(self.head.weight.dtype))
+
+
+class Optional(Weighted):
+    def forward(self, x, attention_mask=None):
+        return self.total(x if attention_mask is None else x * attention_mask)
+
+
+class WholeDict(Weighted):
+    def forward(self, batch):
+        return self.total(batch["x"] * batch.get("attention_mask", 1))
+
+
+@pytest.mark.parametrize("model", [Optional(), WholeDict()])
+def test_an_input_that_fit_did_not_see_is_not_dropped(model):
+    explainer, rows = IGExplainer(model).fit({"x": X}), {"x": X, "attention_mask": MASK}
+    for call in explainer.explain, explainer.transform:
+        for given in rows, DataLoader(StackDataset(**rows), batch_size=8):
+            with pytest.raises(ValueError, match=r"\['attention_mask'\], which fit"):
+                call(given)
+    labelled = {"x": X, "labels": MASK[:, 0], "id": list("abc" * 10)}
+    assert_array_equal(explainer.transform(labelled), explainer.transform({"x": X}))
+
+
+def test_a_row_and_its_mask_are_not_two_rows():
+    with pytest.raises(ValueError, match="several inputs, which fit did not see"):
+        IGExplainer(Optional()).fit(X).explain((X[0], MASK[0]))
+
+
+class Timed(Weighted):
+    def forward(self, x, time):
+        return self.total(x * (time - 1.7e9))
+
+
+class TimeInTable(Weighted):
+    def forward(self, x):
+        return self.total(x - 1.7e9)
+
+
+def test_a_time_in_double_precision_is_not_rounded_to_the_weights():
+    explainer = IGExplainer(Timed(), baseline="zeros", fixed="time").fit((X, TIMES))
+    expected = X.numpy() * (TIMES - 1.7e9) * [1, 2, 3]
+    assert_allclose(explainer.transform((X, TIMES))[:, :3], expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda m: m, lambda m: NeuralNetRegressor(m).initialize()]
+)
+def test_nor_is_one_in_a_table(wrap):
+    times = TIMES + BYTES
+    values = IGExplainer(wrap(TimeInTable())).fit(times).transform(times)
+    assert_allclose(values, (times - times.mean(axis=0)) * [1, 2, 3], atol=1e-3)
+
+
+def test_codes_are_not_rounded_to_half_precision():
+    class Coded(nn.Embedding):
+        def forward(self, x):
+            return super().forward(x.long()).sum(dim=1)
+
+    model = Coded(2000, 1).bfloat16()
+    codes = torch.tensor(1000.0 + BYTES[:, :1], dtype=torch.float32)
+    outputs = IGExplainer(model, baseline=codes[:1]).fit(codes).explain(codes).outputs
+    assert_allclose(outputs, model(codes).detach().float()[:, 0])
+
+
+class Scaling(Weighted):
+    def forward(self, x):
+        return self.total(x if x.is_floating_point() else x / 255)
+
+
+def scaling(x):
+    return (x / 255 if x.dtype == np.uint8 else x) @ np.arange(3.0)
+
+
+@pytest.mark.filterwarnings("ignore:The black box is used")
+@pytest.mark.parametrize("model", [Scaling(), scaling])
+def test_bytes_and_floats_do_not_mix_if_the_model_scales_only_bytes(model):
+    floats = BYTES.astype(np.float32)
+    for seen, given in (floats / 255, BYTES), (BYTES, floats):
+        with pytest.raises(ValueError, match=f"{given.dtype} where fit saw"):
+            IGExplainer(model, baseline=seen[:1]).fit(seen).explain(given)
+
+
+def test_otherwise_they_do():
+    explainer = IGExplainer(Optional(), baseline="zeros").fit(X)
+    for given in BYTES, BYTES.astype(float), BYTES[0].tolist():
+        assert_allclose(
+            explainer.explain(given)._table().values[0], BYTES[0] * [1, 2, 3]
+        )
+
+
+@pytest.mark.parametrize("order", ["types, mask", "mask, types"])
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda input_ids, attention_mask: 0,
+        lambda input_ids, attention_mask, token_type_ids: 0,
+        lambda input_ids, token_type_ids, attention_mask: 0,
+    ],
+)
+def test_a_mask_that_is_required_is_known_by_its_values(model, order):
+    ids, types = (torch.tensor(BYTES).long() + 1) * MASK, MASK * torch.tensor([0, 0, 1])
+    parts = [{"types": types, "mask": MASK}[name] for name in order.split(", ")]
+    inputs = unbatched(TensorDataset(ids, *parts, X[:, 0]), model)
+    expected = {"input_ids": ids, "attention_mask": MASK, "token_type_ids": types}
+    for name, given in zip(model.__code__.co_varnames, inputs, strict=True):
+        assert_array_equal(given, expected[name])
+
+
+def test_a_name_that_stands_for_two_inputs_is_refused():
+    class Two(Weighted):
+        def forward(self, x1, x2):
+            return self.total(x1 * x2)
+
+    with pytest.raises(ValueError, match="name for input 0, and that of input 1"):
+        IGExplainer(Two(), fixed="x1").fit((X, X + 1))
+    values = IGExplainer(Two(), fixed="x2").fit((X, X + 1)).transform((X, X + 1))
+    assert values[:, :3].all()
+    assert not values[:, 3:].any()
+
+
+def test_a_mask_of_the_data_does_not_select_shuffled_rows():
+    loader = DataLoader(TensorDataset(X), batch_size=8, shuffle=True)
+    explanation = IGExplainer(Optional()).fit(X).explain(loader)
+    for mask in X[:, 0] > 0, pd.Series(X[:, 0].numpy() > 0):
+        with pytest.raises(IndexError, match="shuffled these rows"):
+            explanation[mask]
+    with pytest.warns(UserWarning, match="flatnonzero"):
+        assert (explanation[explanation.outputs > 0].outputs > 0).all()
+    assert (explanation[explanation.to_frame()["x0"] > 0].values[:, 0] > 0).all()
+
+
+def test_outcomes_may_be_a_tensor_of_one_column():
+    explainer = IGExplainer(model := Optional()).fit(X)
+    expected = (model(X).detach() - X[:, :1]).square()[:, 0]
+    assert_allclose(explainer.explain_loss(X, X[:, :1]).outputs, expected, rtol=1e-4)
+
+
+def test_a_row_that_leaves_the_path_of_the_others_is_warned_of():
+    class Seasonal(nn.Embedding):
+        def forward(self, x):
+            level = super().forward(x[:, 0].long()).sum(dim=1) + x[:, 1]
+            return level.tanh() * (1 + (x[:, 2].long() - 1) // 3)
+
+    february, july = (np.c_[BYTES[:, 0] % 4, X[:, 0], [m] * 30] for m in (2, 7))
+    explainer = IGExplainer(Seasonal(4, 2)).fit(february)
+    with pytest.warns(UserWarning, match="refute what fit found"):
+        assert explainer.transform(july[:2])[:, 2].all()

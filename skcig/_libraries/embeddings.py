@@ -4,7 +4,7 @@ An embedding is an encoder. The path is straight between the embedded vectors, w
 credit is summed back to the column that chose them.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
@@ -86,6 +86,9 @@ class Embedding(Generic[N]):
     free: Indices
     #: A row whose values the model is given in the other columns.
     anchor: Array  # (p,)
+    #: The free columns that are guessed to do nothing. They move along a path all the
+    #: same, since one may count only midway, as under a maximum.
+    idle: Sequence[int] = ()
 
     @cached_property
     def owners(self) -> Indices:
@@ -112,6 +115,13 @@ class Embedding(Generic[N]):
         batches = slices(len(rows), rows_per_batch(rows.shape[1]))
         return np.concatenate([self._points(rows[i]) for i in batches])
 
+    def resting(self, points: Array) -> Array:
+        """The points with the anchor's idle columns, whose outputs test that guess."""
+        if not len(self.idle):
+            return points
+        is_idle = np.isin(self.owners, self.idle)
+        return np.where(is_idle, self.anchor[self.owners], points)
+
     def substitution(self, points: Any, xp: ModuleType) -> Hook:
         """The hook for one call of the model; ``xp`` is the framework of the points."""
         places, sizes = count(), [k.owners.size * k.size for k in self.lookups.values()]
@@ -130,7 +140,8 @@ class Embedding(Generic[N]):
 
         That is a guess, and so is checked on each row that is explained.
         """
-        if not self.lookups and len(self.free) == len(self.anchor):
+        working = np.setdiff1d(self.free, self.idle)
+        if not self.lookups and len(working) == len(self.anchor):
             return engine
         rows, owners = flat_rows(X), self.owners
         points = self.transform(rows)
@@ -139,11 +150,12 @@ class Embedding(Generic[N]):
         allowed = engine.mismatch * np.ptp(real) + engine.rounding * np.abs(real).max()
         if np.abs(own - real).max() > allowed:
             varying = np.flatnonzero(np.ptp(rows, axis=0))
-            suspects = np.setdiff1d(varying, self.free)
+            suspects = np.setdiff1d(varying, working)
+            unread = np.setdiff1d(suspects, owners[len(self.free) :])
             reason = (
                 f"columns among {suspects[:10].tolist()} move the output in a way that "
                 "has no gradient, as a mask or a comparison does"
-                + advice_to_fix(self.network.bundle, np.setdiff1d(varying, owners))
+                + advice_to_fix(self.network.bundle, unread)
             )
             if (codes := self.codes & is_whole(rows)).any():
                 raise CodesError(reason, codes)

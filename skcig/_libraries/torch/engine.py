@@ -10,12 +10,14 @@ from torch import Tensor, nn
 
 from ..._engines.base import UnsupportedModelError
 from ..._engines.objective import Objective
+from ..._engines.paths import Layout
 from ..._engines.quadrature import Pullback
 from ..._engines.remeshing import integrate_by_segments
 from ..._engines.smooth import KINKED_TOLERANCE, SmoothEngine
 from ..._engines.tolerance import Goal
+from ..._inputs import dense
 from ..._reading.gradients import has_kinks, steps_for_picks, tolerance_for, trial_paths
-from ..._types import Array
+from ..._types import Array, Matrix
 from ..batches import INPUT_ERRORS
 from .device import DeviceIntegrand
 from .embeddings import Embedder
@@ -79,6 +81,9 @@ class TorchEngine(SmoothEngine):
 
     def linearise(self, points: Array) -> tuple[Array, Pullback]:
         return linearise(self.module, self.forward, partial(self._tensor, points))
+
+    def scores(self, points: Matrix, layout: Layout) -> Array:
+        return super().scores(self.embedder.resting(dense(points)), layout)
 
     def batch_size(self, p: int) -> int:
         return batch_size(self.module, p)

@@ -30,7 +30,7 @@ def read_network(network: Network, X: Any) -> Engine | Part:
     """The engine, behind its embeddings if it has any."""
     try:
         embedder = _embedder(network, X)
-        points = embedder.transform(flat_rows(X))
+        points = embedder.resting(embedder.transform(flat_rows(X)))
         if network.bundle.fixed:  # kinks are sought between points, which these share
             some = points[np.linspace(0, len(points) - 1, _N_PROBES).astype(int)]
             points = np.where(embedder.moves, np.vstack([some, some / 2]), some[0])
@@ -81,13 +81,14 @@ def code_columns(network: Network, X: Any) -> Mask:
         embedder = _embedder(network, X)
     except INPUT_ERRORS:
         return network.integers
-    if not len(embedder.owners) and network.is_plain(X):  # it has no gradient at all
+    working = np.setdiff1d(embedder.free, embedder.idle)
+    if not (len(working) or embedder.lookups) and network.is_plain(X):  # no gradient
         return network.integers
     rows, codes = flat_rows(X), embedder.codes
     # Other whole numbers are codes if they move the output with no gradient. Where it
     # is merely flat, as past a ReLU, they are quantities.
     unclear = ~codes & is_whole(rows)
-    unclear[embedder.free] = False
+    unclear[working] = False
     some = rows[:_N_PROBES]
     with suppress(ValueError):  # a number that it refuses is a code too
         moved = np.where(unclear, other_rows(some, rows), some)
@@ -127,7 +128,11 @@ def _embedder(network: Network, X: Any) -> Embedder:
     if not moving.any():  # Where nothing at all happens, as past a ReLU, keep them all.
         scores = TorchEngine(embedder).scores(probes, Layout.plain(probes.shape[1]))
         moving[:] = (scores == scores[0]).all()
-    return replace(embedder, free=np.delete(free, probed[~moving]))
+    flat, codes = free[probed[~moving]], np.flatnonzero(embedder.codes)
+    idle = np.setdiff1d(flat, codes).tolist()
+    return replace(
+        embedder, free=np.setdiff1d(free, np.intersect1d(flat, codes)), idle=idle
+    )
 
 
 def _has_gradient(embedder: Embedder, points: Array) -> Mask:

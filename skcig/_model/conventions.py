@@ -15,9 +15,9 @@ from .._inputs.labels import displaced
 from .predictor import Call, Predictor, last_column
 
 _ASSUMED_LOGITS = (
-    "The model returns several columns, which are taken for the logits of classes. Say "
-    "what they are with returns='logit', 'value' or 'probability'; or pass a function "
-    "that returns probabilities, or one column."
+    "The model returns several columns, which are taken for the logits of classes. "
+    "Pass a function that returns probabilities, or one column; or tell CIG or IG what "
+    "they are with returns='logit', 'value' or 'probability'."
 )
 _KINDS_OF_METHODS = {
     "predict_proba": "probability",

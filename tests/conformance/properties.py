@@ -153,6 +153,7 @@ class FixedColumns:
         assert_close(matrices.sum(axis=2), dense(example.explanation.values))
 
     @pytest.mark.filterwarnings("ignore:Fewer than 10 training rows")
+    @pytest.mark.filterwarnings("ignore:The model returns several columns")
     def test_dfax_uses_the_models_own_predictions(self, example):
         X, target = example.X, example.parameters["target"]
         own = example.own_labels(X) if example.is_classifier else example.call(X)

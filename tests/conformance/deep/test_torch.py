@@ -45,7 +45,7 @@ def smooth():
 
 @regressor("torch")
 def kinks():
-    return example(network(nn.Hardtanh(), 1))
+    return example(network(nn.Hardtanh(), 1), negligible=1e-6)
 
 
 @classifier("torch")

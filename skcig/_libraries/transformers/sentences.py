@@ -23,6 +23,11 @@ from .outputs import eps_of, labels_in, predictor_of_labels
 from .texts import TextModel
 
 _PROBE = np.array(["so it is"], dtype=object)
+# Texts that are nobody's data, whose vectors show the size of each entry.
+_SAMPLES = np.array(
+    ["good", "a bad film", "not it", "12", "who is she?", "rain"], dtype=object
+)
+_N_STEPS = 128
 
 
 class _Sentences(TextModel):
@@ -116,12 +121,11 @@ class Encoder(_Sentences):
 
     def opened(self, X: Any) -> Library:
         super().opened(X)
-        # Trees and neighbours are flat, or jump.
-        near, far = (self._jacobian(self._anchor[0], times) for times in (1, 2))
-        if not np.linalg.norm(near - far) < 0.1 * np.linalg.norm(near):
+        if not self._is_continuous():
             raise ValueError(
                 f"The {type(Anatomy.of(self.model).final).__name__} after the encoder "
-                "has no gradient, so its output cannot be traced back to the words. "
+                "has no gradient, or a part that has none, such as a forest. So its "
+                "output cannot be traced back to the words. "
                 "Use a linear model, an MLP or an SVM; or explain the head alone, on "
                 "encoder.encode(texts)."
             )
@@ -165,16 +169,42 @@ class Encoder(_Sentences):
     def _scores(self, vectors: Array) -> Any:
         return as_scores(self.readout.function(self._later(vectors)), len(vectors))
 
-    def _jacobian(self, vector: Array, times: float = 1) -> Array:
+    def _is_continuous(self) -> bool:
+        """Trees and neighbours are flat, or jump, on the way between some texts."""
+        starts, ends = self._samples[:-1], self._samples[1:]
+        moves = False
+        for start, end in zip(starts[:3], ends):
+            times, rises = np.linspace(0, 1, _N_STEPS + 1), []
+            for _ in range(3):  # closer and closer to the sharpest bend
+                scores = self.head(start + times[:, None] * (end - start))
+                rises.append(np.abs(np.diff(scores, axis=0)).max())
+                i = np.abs(np.diff(scores, 2, axis=0)).max(axis=1).argmax()
+                times = np.linspace(times[i], times[i + 2], _N_STEPS + 1)
+            noise = 100 * self._eps * np.abs(scores).max()
+            if rises[-1] > max(rises[0] / 100, noise):
+                return False
+            moves |= rises[0] > 0
+        return moves
+
+    def _jacobian(self, vector: Array) -> Array:
         """The head's, with a row for each entry of the vector."""
-        step = times * self._step
-        scores = self.head(vector + step * np.eye(len(vector) + 1, len(vector), -1))
-        return (scores[1:] - scores[0]) / step
+        steps = self._steps * np.eye(len(vector) + 1, len(vector), -1)
+        scores = self.head(vector + steps)
+        return (scores[1:] - scores[0]) / self._steps[:, None]
 
     @cached_property
-    def _step(self) -> float:
-        eps = np.finfo(self._scores(self._anchor).dtype).eps
-        return float(np.cbrt(eps) * np.sqrt(np.mean(self._anchor**2)))
+    def _samples(self) -> Array:
+        return np.asarray(self._encode(_SAMPLES), dtype=np.float64)
+
+    @cached_property
+    def _eps(self) -> float:
+        return float(np.finfo(self._scores(self._anchor).dtype).eps)
+
+    @cached_property
+    def _steps(self) -> Array:
+        """Some entries are all but 0 for any text, and a scaler blows those up."""
+        sizes = np.sqrt(np.mean(self._samples**2, axis=0))
+        return np.cbrt(self._eps) * np.where(sizes > 0, sizes, sizes.mean())
 
     @cached_property
     def _tangent(self) -> tuple[Array, Array]:

@@ -10,7 +10,13 @@ from sklearn.utils.validation import check_is_fitted
 from ._attribution.results import Attributions
 from ._attribution.settings import Settings
 from ._attribution.targets import Targets
-from ._attribution.words import attribute_texts, read_encoder, read_texts, read_words
+from ._attribution.words import (
+    attribute_texts,
+    read_encoder,
+    read_texts,
+    read_words,
+    sides_in,
+)
 from ._explanation._references import Tags, tags_of
 from ._explanation.explanation import Explanation
 from ._model.features import Features
@@ -58,6 +64,8 @@ class WordExplainer(PathExplainer):
                 "The other model has another tokenizer or mask token, so it cannot "
                 "start from the same baselines. Give it an explainer of its own."
             )
+        if hasattr(self, "feature_names_in_"):
+            twin.feature_names_in_ = self.feature_names_in_
         return twin
 
     def _fit_words(self, X: Any) -> Any:
@@ -76,9 +84,8 @@ class WordExplainer(PathExplainer):
             np.zeros(1, bool), self.output, n_steps=self.n_steps, tol=self.tol
         )
         read_texts(X, self._model.library)
-        columns = [c for c in getattr(X, "columns", ()) if isinstance(c, str)]
-        if len(columns) == 2:  # the sides of pairs
-            self.feature_names_in_ = np.array(columns, dtype=object)
+        if sides := sides_in(X):
+            self.feature_names_in_ = np.array(sides, dtype=object)
         if self._model.classes is not None:
             self.classes_ = self._model.classes
         if self.engine not in ("auto", self._route.part.name):

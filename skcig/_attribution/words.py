@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -59,8 +60,19 @@ def read_texts(
     return np.fromiter(texts, object), single
 
 
+def sides_in(X: Any) -> list[str]:
+    """The names of the two texts, if ``X`` is a table of pairs, or their records."""
+    first = X[0] if isinstance(X, list | tuple) and X else X
+    if nw.dependencies.is_into_dataframe(X):
+        first = nw.from_native(X).columns
+    elif not isinstance(first, Mapping):
+        return []
+    names = [name for name in first if isinstance(name, str)]
+    return _sides_among(names, ()) or names * (len(names) == 2)
+
+
 def _sides_among(labels: Iterable[Any], sides: Sequence[str]) -> list[str]:
-    known = (list(own) for own in (sides, SIDES) if own and {*own} <= {*labels})
+    known = (list(own) for own in (SIDES, sides) if own and {*own} <= {*labels})
     return next(known, [])
 
 

@@ -43,7 +43,6 @@ def group(table: E, partition: Partition, regions: Any = None) -> E:
         std_errors=errors,
         _support_errors=bounds,
         _word_ends=None,
-        _is_by_word=False,
         _regions=regions,
     )
 

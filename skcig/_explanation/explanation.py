@@ -399,4 +399,6 @@ class Explanation(Viewable):
             batch = batch._map(lambda t: t.to_frame(self.feature_names), DATA)
         if batch._word_ends is not None:
             batch = batch._select_features(_words.in_order(batch._word_ends))
+        else:
+            batch = _words.without_other_words(batch)
         return batch._map(_cells.drop_row_axis)

@@ -1,5 +1,6 @@
 """Pairs, zero-shot labels and sentence-transformers, against a plain integral."""
 
+import copy
 import pickle
 from functools import partial
 
@@ -14,7 +15,7 @@ from scipy.special import logit
 from sentence_transformers import CrossEncoder, SentenceTransformer
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import RandomForestClassifier, VotingClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
@@ -275,6 +276,10 @@ def test_an_encoder_whose_words_cannot_be_followed_is_refused_by_name(encoder):
     def behind(encode, head=LogisticRegression):
         return make_pipeline(FunctionTransformer(encode), head()).fit(TEXTS, LABELS)
 
+    def vote():
+        members = [("a", LogisticRegression()), ("b", RandomForestClassifier())]
+        return VotingClassifier(members, voting="soft")
+
     def pooled(texts):
         tokens = encoder.tokenizer(list(texts), padding=True, return_tensors="pt")
         return encoder.transformers_model(**tokens)[0][:, 0].detach().numpy()
@@ -295,12 +300,28 @@ def test_an_encoder_whose_words_cannot_be_followed_is_refused_by_name(encoder):
             IGExplainer(behind(encoder.encode, RandomForestClassifier)),
             "RandomForestClassifier after the encoder has no gradient",
         ),
+        (IGExplainer(behind(encoder.encode, vote)), "a part that has none"),
     ]:
         with pytest.raises(ValueError, match=message):
             explainer.fit(TEXTS).explain(TEXTS)
     column = np.array(TEXTS, dtype=object)[:, None]
     with pytest.raises(ValueError, match="to a SentenceTransformer"):
         IGExplainer(lambda X: model.predict_proba(X[:, 0])).fit(column)
+
+
+def test_an_entry_that_is_all_but_zero_may_be_scaled_up(encoder):
+    def explained(encoder):
+        head = MLPClassifier((8,), "tanh", solver="lbfgs", alpha=1, random_state=0)
+        model = make_pipeline(
+            FunctionTransformer(encoder.encode), StandardScaler(), head
+        )
+        return IGExplainer(model.fit(TEXTS, LABELS)).fit([]).explain("not good").values
+
+    faint = copy.deepcopy(encoder)
+    norm = faint.transformers_model.encoder.layer[-1].output.LayerNorm
+    norm.weight.data[0] *= 2**-30
+    norm.bias.data[0] *= 2**-30
+    assert_within(explained(faint), explained(encoder))
 
 
 def test_a_text_column_beside_others_is_still_one_feature(encoder):
@@ -320,6 +341,14 @@ def test_the_columns_of_pairs_are_matched_to_those_of_fit():
     turned = explainer.explain(frame[["passage", "query"]])
     expected = explainer.explain(frame)[0].as_input()
     assert turned[0].as_input().equals(expected)
+    for other in (
+        explainer.for_model(explainer.estimator),
+        IGExplainer(explainer.estimator).fit(frame.to_dict("list")),
+    ):
+        assert other.explain(frame.iloc[:, ::-1])[0].as_input().equals(expected)
+    named = frame.set_axis(["text", "text_pair"], axis=1).iloc[:, ::-1]
+    other = IGExplainer(explainer.estimator).fit(named)
+    assert other.explain(named)[0].as_input().equals(expected)
     row = frame.assign(id=7).iloc[0, ::-1]
     for given in row, row.to_dict():
         assert explainer.explain(given).as_input().equals(expected)
@@ -354,6 +383,15 @@ def test_a_selection_does_not_pass_on_the_other_texts_words():
     assert b"secret" not in pickle.dumps(some) and "secret" not in some._repr_html_()
     stored = pickle.loads(pickle.dumps(some))
     assert stored[1].as_input().equals(explanation[1].as_input())
+
+
+def test_nor_does_a_selection_of_its_groups():
+    both = IGExplainer(text_pipeline()).fit([]).explain(["a good film", "Zqxjkv bad"])
+    groups = {"praise": ["a", "good"]}
+    for result in both[:1].group(groups), both.group(groups)[0]:
+        stored = pickle.dumps(result)
+        assert b"Zqxjkv" not in stored
+        assert_array_equal(pickle.loads(stored).feature_names, ["praise", "film"])
 
 
 def test_nor_does_its_mean_or_a_difference():

@@ -16,7 +16,7 @@ from .axes import cell_names
 from .labels import by_name, check_paired
 from .loaders import MASKS, count_axes, inputs_among, parameters_of
 from .padding import Padding
-from .tables import as_table, dense, is_numeric, is_tensor
+from .tables import as_table, check_digits, dense, is_numeric, is_tensor
 
 
 @record("bundle")
@@ -236,9 +236,5 @@ def _numbers(part: Any, key: Any) -> NDArray[Any]:
     array = np.asarray(dense(as_table(part)))
     if not is_numeric(array.dtype):
         raise ValueError(f"X[{key!r}] must hold numbers. Encode it, or leave it out.")
-    if array.dtype.kind in "iu" and np.abs(array).max(initial=0) > 2**53:
-        raise ValueError(
-            f"X[{key!r}] holds integers above 2**53, which would lose digits. Number "
-            "the ids from 0, or hash them before the model."
-        )
+    check_digits(array, f"X[{key!r}]")
     return array

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Mapping
 from itertools import islice
 from numbers import Integral
+from operator import eq
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -67,12 +68,30 @@ def is_shuffled(rows: Any) -> bool:
     if not is_loader:
         labels = rows if isinstance(rows, pd.Index) else labels_of(rows)
         return labels is not None and labels.name == SHUFFLED
+    if rows.batch_sampler is not None and _sorts_batches(rows):
+        return True
     order = rows.sampler if rows.batch_sampler is None else rows.batch_sampler
     if hasattr(getattr(order, "sampler", order), "__getitem__"):
         return False  # it is a list, in the order that the user chose
     # A few rows may come in order by chance, so look at the start of many passes.
     passes = ([i for b in islice(order, 16) for i in np.ravel(b)] for _ in range(32))
     return any(None not in drawn and drawn != sorted(drawn) for drawn in passes)
+
+
+def _sorts_batches(loader: Any) -> bool:
+    """Whether its ``collate_fn`` has an order of its own, as for packed sequences."""
+    if not (first := list(next(iter(loader.batch_sampler), []))[:16]):
+        return False
+    items = [loader.dataset[i] for i in first]
+    one, other = (_first_input(loader.collate_fn(own)) for own in (items, items[::-1]))
+    return sum(map(eq, one, other)) > sum(map(eq, one, other[::-1]))
+
+
+def _first_input(batch: Any) -> list[Any]:
+    if isinstance(batch, Mapping | list | tuple):
+        parts = batch.values() if isinstance(batch, Mapping) else batch
+        return next(filter(None, map(_first_input, parts)), [])
+    return list(map(_contents, batch)) if getattr(batch, "ndim", 0) else []
 
 
 def _contents(item: Any) -> Any:

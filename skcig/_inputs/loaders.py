@@ -3,6 +3,7 @@
 import inspect
 import sys
 from collections.abc import Mapping
+from difflib import get_close_matches
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -133,7 +134,7 @@ def _optional_inputs(
                 found["token_type_ids"] = joined[types[0]]
                 keys.remove(types[0])
     spare = [name for name in spare if name not in found]
-    doubtful = [key for key in keys if key in alike]
+    doubtful = [k for k in keys if k in alike or get_close_matches(str(k), spare)]
     if spare and len(keys) > 1 and isinstance(keys[0], int):  # one is the label
         doubtful = doubtful or keys
     if doubtful:

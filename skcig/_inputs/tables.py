@@ -54,6 +54,16 @@ def is_numeric(dtype: Any) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
 
 
+def check_digits(array: NDArray[Any], name: str) -> None:
+    """A network's inputs pass through doubles, which hold integers up to 2**53."""
+    is_long = array.dtype.kind in "iu" and array.itemsize == 8 and array.size
+    if is_long and max(int(array.max()), -int(array.min())) > 2**53:
+        raise ValueError(
+            f"{name} holds integers above 2**53, which would lose digits. Number the "
+            "ids from 0, or hash them before the model."
+        )
+
+
 def is_documents(table: Table) -> bool:
     """Whether ``table`` is a sequence of texts."""
     return table.ndim == 1 and all(isinstance(item, str | bytes) for item in table)

@@ -12,6 +12,8 @@ from scipy.special import logsumexp
 
 from .._chunks import check_abandoned, rows_per_batch
 from .._inputs import Bundle, dense
+from .._inputs.tables import check_digits
+from .._model.changes import differ
 from .._types import Array, Mask, issparse
 
 #: What the frameworks raise for input that a model cannot take.
@@ -63,6 +65,7 @@ def kind_of_outputs(outputs: NDArray[Any], eps: float) -> str | None:
 def as_numbers(X: Any) -> NDArray[Any]:
     """The array that a network is given for a table."""
     array = np.asarray(dense(X))
+    check_digits(array, "X")
     try:
         return array if array.dtype.kind in "iuf" else array.astype(np.float64)
     except (TypeError, ValueError) as error:
@@ -101,6 +104,20 @@ def integer_inputs(
             if np.allclose(ours, own, rtol=1e-6, atol=1e-6 * np.ptp(own)):
                 integers = fewer
     return integers
+
+
+def minds_integers(
+    outputs: Callable[[list[int]], NDArray[Any]],
+    dtypes: Sequence[str],
+    integers: Sequence[int],
+    spread: float,
+) -> bool:
+    """Whether the outputs change if all the integers go as such, and not just some."""
+    every = [i for i, dtype in enumerate(dtypes) if "float" not in dtype]
+    with suppress(*INPUT_ERRORS):
+        ours = outputs(list(integers))
+        return differ(outputs(every), ours, ours, spread)
+    return False
 
 
 def inputs_of(table: Any, bundle: Bundle, integers: Sequence[int]) -> list[Any]:

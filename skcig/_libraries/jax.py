@@ -30,6 +30,7 @@ from .batches import (
     integer_inputs,
     is_whole,
     kind_of_outputs,
+    minds_integers,
     padded_batches,
     refusal,
 )
@@ -85,6 +86,12 @@ class Jax(Library):
     def is_smooth(self) -> bool:
         return True
 
+    def minds_dtypes(self, dtypes: Sequence[str], X: Any, spread: float) -> bool:
+        return minds_integers(partial(self._outputs, X), dtypes, self._integers, spread)
+
+    def _outputs(self, X: Any, integers: Sequence[int]) -> NDArray[Any]:
+        return _call(partial(self._of_table, integers=integers), X)
+
     def _of_table(self, table: Any, integers: Sequence[int] | None = None) -> Any:
         """The function, of one array in which any several inputs lie side by side."""
         if (bundle := self.hints.bundle) is None:
@@ -97,10 +104,7 @@ class Jax(Library):
     def _find_call(self, rows: Array) -> bool:
         """Try the ways to pass several inputs, until the function gives an array."""
         assert self.hints.bundle is not None
-
-        def outputs(integers: Sequence[int]) -> NDArray[Any]:
-            return _call(partial(self._of_table, integers=integers), rows)
-
+        outputs = partial(self._outputs, rows)
         for self._spreads in (True, False):
             with suppress(Exception):
                 self._integers = integer_inputs(self.hints.bundle, rows, outputs)

@@ -32,6 +32,7 @@ from .batches import (
     inputs_of,
     integer_inputs,
     kind_of_outputs,
+    minds_integers,
     refusal,
 )
 from .embeddings import Hook
@@ -104,6 +105,12 @@ class Keras(Library):
             hints.bundle, rows, lambda own: replace(call, integers=own)(rows)
         )
         return self
+
+    def minds_dtypes(self, dtypes: Sequence[str], X: Any, spread: float) -> bool:
+        call = self._call(None)
+        return minds_integers(
+            lambda own: replace(call, integers=own)(X), dtypes, self._integers, spread
+        )
 
     def predictor(self, X: Any) -> Predictor:
         """Probabilities saturate in single precision, so take their logits."""

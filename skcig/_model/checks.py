@@ -130,21 +130,27 @@ def check_dtypes(model: FittedModel, X: Any, table: Table) -> None:
     seen, given = [schema.template.dtype.name], [table.dtype.name]
     if (bundle := schema.bundle) is not None:
         seen, given = bundle.dtypes, bundle.dtypes_in(X)
-    if given == seen or (usual := model.sample_answers).dtype.kind != "f":
+    rows, what = table[:_N_ROWS], f"{', '.join(given)} where fit saw {', '.join(seen)}"
+    if given == seen:
+        if not any("int" in dtype for dtype in given) or model.steps:
+            return
+        rows = table[(np.abs(table) > 2**24).any(axis=1)][:_N_ROWS]
+        what = "integers that fit, on smaller ones, took for floats"
+    if not len(rows) or (usual := model.sample_answers).dtype.kind != "f":
         return
-    rows = table[:_N_ROWS]
     minds = not model.steps and model.library.minds_dtypes(
         given, schema.shaped(rows), float(np.ptp(usual))
     )
-    for whole in (rows, model.sample[:_N_ROWS]) if model.may_run_own_code else ():
+    is_doubtful = model.may_run_own_code and given != seen
+    for whole in (rows, model.sample[:_N_ROWS]) if is_doubtful else ():
         with suppress(Exception):  # if it refuses floats, it gets none
             if whole.dtype.kind in "iu":
                 as_floats = model.answers(whole.astype(np.float64))
                 minds |= differ(model.answers(whole), as_floats, usual)
     if minds:
         raise ValueError(
-            f"X holds {', '.join(given)} where fit saw {', '.join(seen)}, and the "
-            "model tells these apart. Fit the explainer on rows like those of X."
+            f"X holds {what}, and the model tells these apart. Fit the explainer on "
+            "rows like those of X."
         )
 
 

@@ -105,6 +105,9 @@ def steps_for_picks(linearise: Linearise, rows: Array, eps: float) -> int:
     It may pick another for a short stretch and then the first again. That shows in
     neither the gradient nor the output at any other point, and yet is much of the row.
     """
+    if len(rows) < _MOST_PATHS:  # so few pick too few cells to tell
+        shares = np.random.default_rng(0).uniform(0.25, 1, (_MOST_PATHS, rows.shape[1]))
+        rows = np.resize(rows, shares.shape) * shares
     starts, ends = trial_paths(rows)
     gradients = _Probe(linearise, eps).at(np.vstack([starts, ends])).gradients
     squares = (gradients * np.std([*starts, *ends], axis=0)) ** 2

@@ -190,3 +190,15 @@ def test_a_softmax_in_half_precision_gives_probabilities():
     assert explainer.engine_ == "gradient"
     assert_close(result.outputs, softmax(logits(ROWS), axis=1)[:, 1], 0.02)
     assert_close(result.values, integral(lambda X: softmax(logits(X), 1)[:, 1]), 0.05)
+
+
+def test_ids_too_large_for_floats_are_not_rounded_in_silence():
+    @jax.jit
+    def function(x, ids):
+        return (x * (ids.astype(int) % 7)).sum(axis=1)
+
+    x, ids = np.ones((8, 1), np.float32), np.arange(8)[:, None]
+    with pytest.warns(UserWarning, match="black box"):
+        explainer = IGExplainer(function).fit((x, ids))
+    with pytest.raises(ValueError, match="took for floats"):
+        explainer.explain((x, ids + 2**28))

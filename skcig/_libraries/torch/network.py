@@ -217,11 +217,14 @@ class Network:
         return replace(self, dtypes=tuple(own))
 
     def _unrounded(self, dtypes: Sequence[str], rows: Array) -> "Network":
-        """Pass floats as wide as they came, if it takes them: they may be times."""
+        """Pass floats as wide as the numbers came, if it lets us: they may be ids."""
         network = self
-        for i, pair in enumerate(zip(self.dtypes, self.given(dtypes).dtypes)):
-            own, wide = network.dtypes, torch.promote_types(*pair)
-            if all(dtype.is_floating_point for dtype in pair) and wide != own[i]:
+        for i, given in enumerate(self.given(dtypes).dtypes):
+            own = network.dtypes
+            needs_doubles = given.itemsize >= (8 if given.is_floating_point else 4)
+            least = torch.float64 if needs_doubles else torch.float32
+            wide = torch.promote_types(own[i], least) if given.itemsize > 1 else own[i]
+            if own[i].is_floating_point and own[i] not in (given, wide):
                 wider = replace(self, dtypes=(*own[:i], wide, *own[i + 1 :]))
                 with suppress(Exception):
                     wider._outputs(rows)

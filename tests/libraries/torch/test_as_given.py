@@ -7,7 +7,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from skorch import NeuralNetRegressor
 from torch import nn
-from torch.utils.data import DataLoader, StackDataset, TensorDataset
+from torch.utils.data import DataLoader, StackDataset, TensorDataset, default_collate
 
 from skcig import IGExplainer
 from skcig._inputs import unbatched
@@ -176,3 +176,32 @@ def test_a_row_that_leaves_the_path_of_the_others_is_warned_of():
     explainer = IGExplainer(Seasonal(4, 2)).fit(february)
     with pytest.warns(UserWarning, match="refute what fit found"):
         assert explainer.transform(july[:2])[:, 2].all()
+
+
+def test_a_loader_that_sorts_each_batch_is_paired_with_nothing():
+    def sorting(items):
+        return default_collate(sorted(items, key=lambda item: item[0][0]))
+
+    explainer = IGExplainer(Optional()).fit(X)
+    with pytest.raises(ValueError, match="a DataLoader shuffles"):
+        explainer.explain_loss(
+            DataLoader(TensorDataset(X), 8, collate_fn=sorting), X[:, 0]
+        )
+
+
+def test_a_key_that_is_almost_an_argument_is_warned_of():
+    with pytest.warns(UserWarning, match="'length' of each batch"):
+        unbatched(StackDataset(x=X, length=MASK[:, 0]), lambda x, lengths=None: 0)
+
+
+class Hashed(nn.Embedding):
+    def forward(self, ids):
+        return super().forward(ids.long() % 97).sum(dim=(1, 2))
+
+
+def test_ids_keep_their_digits_though_fit_saw_small_ones():
+    model, ids = Hashed(97, 2), torch.randint(2 * 10**7, 10**12, (4, 3))
+    explainer = IGExplainer(model).fit(torch.randint(10**6, (50, 3)))
+    assert_allclose(explainer.explain(ids).outputs, model(ids).detach(), atol=1e-6)
+    with pytest.raises(ValueError, match=r"above 2\*\*53"):
+        explainer.explain(ids + 2**60)

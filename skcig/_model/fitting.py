@@ -1,17 +1,20 @@
 """A fitted model is used as it is; an unfitted one is cloned and trained."""
 
 import inspect
+from contextlib import suppress
 from typing import Any
 
+import numpy as np
 from sklearn import clone, get_config
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
-from .._inputs import own_copy
+from .._inputs import own_copy, take_rows
 from .._types import Array
-from .library import library_of
+from .._warnings import warn
+from .library import is_trusted, library_of
 
 
 def is_fitted(model: Any) -> bool:
@@ -28,6 +31,9 @@ def fitted_model(model: Any, X: Any, y: Any, sample_weight: Array | None) -> Any
             f"The {type(model).__name__} is not fitted. Train it first: the explainer "
             "can train only a scikit-learn estimator."
         )
+    answers = _own_answers(model, X)
+    if y is None and answers is not None:
+        return model
     if y is None:
         raise ValueError(
             f"The {type(model).__name__} is not fitted, so fit requires y to be passed,"
@@ -40,9 +46,26 @@ def fitted_model(model: Any, X: Any, y: Any, sample_weight: Array | None) -> Any
             f"The unfitted {type(model).__name__} cannot be trained with "
             "sample_weight. Fit it yourself first, or leave the weights out."
         )
-    model = clone(model)
-    model.fit(own_copy(X), y, **dict.fromkeys(names, sample_weight))
-    return model
+    trained = clone(model)
+    trained.fit(own_copy(X), y, **dict.fromkeys(names, sample_weight))
+    if answers is not None and not np.array_equal(answers, _own_answers(trained, X)):
+        warn(
+            f"The {type(model).__name__} can predict, but shows no sign of a fit, so a "
+            "copy is trained on X and y. To explain it as it is, leave y out, or give "
+            "it an attribute whose name ends in an underscore."
+        )
+    return trained
+
+
+def _own_answers(model: Any, X: Any) -> Any:
+    """Some predictions of a class of the user's own, if it gives any as it stands."""
+    final = model
+    while isinstance(final, Pipeline) and final.steps:
+        final = final.steps[-1][1]
+    if not is_trusted(final):
+        with suppress(Exception):
+            return np.asarray(model.predict(own_copy(take_rows(X, slice(16)))))
+    return None
 
 
 def _weight_parameters(model: Any) -> list[str]:

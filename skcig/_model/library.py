@@ -106,7 +106,7 @@ class Library:
             return True
         if hasattr(model, "__sklearn_is_fitted__"):
             return bool(model.__sklearn_is_fitted__())
-        return has_learned(model) or not hasattr(model, "get_params")
+        return has_learned(model) or not hasattr(type(model), "get_params")
 
     def stamp(self) -> Any:
         """Something quick to read that changes if the model is trained in place."""
@@ -356,8 +356,18 @@ def is_trusted(model: Any) -> bool:
 
 
 def has_learned(model: Any) -> bool:
-    """scikit-learn's sign of a fit: an attribute whose name ends in an underscore."""
-    return any(name.endswith("_") for name in getattr(model, "__dict__", ()))
+    """scikit-learn's sign of a fit: an attribute whose name ends in an underscore.
+
+    A user's class may instead hold a fitted model, that is not one of its parameters.
+    """
+    held = getattr(model, "__dict__", {})
+    if any(name.endswith("_") for name in held):
+        return True
+    parameters = inspect.signature(type(model).__init__).parameters
+    parts = (part for name, part in held.items() if name not in parameters)
+    return not is_trusted(model) and any(
+        hasattr(part, "predict") and library_of(part).is_fitted() for part in parts
+    )
 
 
 def package_of(cls: type) -> str:

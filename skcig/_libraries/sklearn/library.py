@@ -81,7 +81,7 @@ class ScikitLearn(Library):
         try:
             check_is_fitted(model)
         except NotFittedError:
-            return False
+            return not hasattr(model, "__sklearn_is_fitted__") and has_learned(model)
         return True
 
     def members(self) -> list[Any]:

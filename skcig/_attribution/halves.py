@@ -10,9 +10,12 @@ the baselines show by how much.
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
+from scipy.optimize import nnls
 
+from .._engines.errors import squared_norms
 from .._inputs import dense, take_rows
-from .._types import Table, issparse
+from .._types import Array, Table, issparse
 from .._warnings import warn
 from .attributor import Attributor
 from .loss import Outcomes
@@ -55,13 +58,29 @@ def with_support_errors(
             "reference, since few baselines decide the loss of these rows. Fit with a "
             "higher n_baselines, or with support='full'."
         )
+    # A row whose loss hardly moves still has the errors of the outputs that cancel.
+    terms = np.c_[np.ones(n), squared_norms(result.values)]
+    by_row = np.sqrt(terms @ _scaled_fit(terms[rows], squares.sum(axis=1)))
+    usual = np.sqrt(squares.sum(axis=0) / (squares.sum() or 1.0))
     if issparse(result.values):  # an error for every term would not be sparse
-        return result
-    usual = np.sqrt(squares.sum(axis=0)) / whole_size
-    errors = np.outer(np.linalg.norm(result.values, axis=1), usual)
+        errors = sparse.csr_array((result.values != 0).multiply(usual))
+        scale = by_row / np.maximum(np.sqrt(squared_norms(errors)), 1e-100)
+        errors = sparse.diags_array(scale) @ errors
+    else:
+        errors = np.outer(by_row, usual)
     if result.std_errors is not None:
-        errors = np.hypot(errors, result.std_errors)
+        errors = (errors**2 + result.std_errors**2) ** 0.5
     return replace(result, std_errors=errors)
+
+
+def _scaled_fit(terms: Array, squares: Array) -> Array:
+    """The weights of the terms whose sum is the rows' squared error, on average."""
+    weights = np.zeros(terms.shape[1])
+    expected = np.full(len(squares), squares.mean() or 1.0)
+    for _ in range(4):  # a square is as noisy as it is large
+        weights = nnls(terms / expected[:, None], squares / expected)[0]
+        expected = terms @ weights + 1e-3 * expected.mean()
+    return weights * squares.sum() / ((terms @ weights).sum() or 1.0)
 
 
 def _one_half(attributor: Attributor) -> Attributor:

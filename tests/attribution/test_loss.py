@@ -3,14 +3,16 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from lightgbm import LGBMClassifier
+from lightgbm import LGBMClassifier, LGBMRegressor
 from numpy.testing import assert_allclose
+from scipy import sparse
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import Ridge
 from sklearn.metrics import log_loss, mean_poisson_deviance
 from sklearn.svm import LinearSVC
 
 from skcig import CIGExplainer, IGExplainer
+from skcig._inputs import dense
 from tests.attribution import cases
 from tests.attribution.cases import BASELINES, GRADES, LABELS, X, Y
 from tests.datasets import credit
@@ -187,3 +189,20 @@ def test_reasons_that_a_small_support_gets_wrong_are_more_often_close():
     )
     is_wrong = few["feature"] != full["feature"]
     assert few["close"][is_wrong].mean() > 2 * few["close"][~is_wrong].mean()
+
+
+@pytest.mark.parametrize("container", [np.array, sparse.csr_matrix])
+def test_a_row_with_a_small_loss_does_not_report_a_small_error(container):
+    cells = np.random.default_rng(0).normal(size=(800, 4))
+    rows, y = (
+        container(cells),
+        cells[:, 0] * cells[:, 1] + 3 * cells[:, 2] + cells[:, 3],
+    )
+    model = LGBMRegressor(n_estimators=30, verbose=-1).fit(rows, y)
+    few, full = (
+        CIGExplainer(model, support=support).fit(rows).explain_loss(rows[:200], y[:200])
+        for support in ("auto", "full")
+    )
+    parts = map(dense, (few.values - full.values, few.std_errors))
+    true, reported = np.linalg.norm(list(parts), axis=2)
+    assert np.quantile(true / reported, 0.95) < 2

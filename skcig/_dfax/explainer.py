@@ -85,7 +85,7 @@ class DFAXExplainer(BaseExplainer):
         regressor with several outputs, the index of one.
     categorical_features : "from_dtype", None or array-like, default="from_dtype"
         The columns whose values match only themselves, by name, position or mask.
-        "from_dtype" takes booleans, and columns that the model sends to an encoder.
+        "from_dtype" takes booleans, and columns that the model encodes or looks up.
         Text and category columns are always among them.
     n_jobs : int, default=None
         The number of joblib workers.

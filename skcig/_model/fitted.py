@@ -194,7 +194,7 @@ class FittedModel:
         if not issparse(self.sample):
             with self.running(self.sample) as inputs:
                 mask[self.columns] = encoded_columns(
-                    steps, self.library, inputs.first, guesses=True, native=False
+                    steps, self.library, inputs.first, guesses=True
                 )
         return mask
 

@@ -59,24 +59,24 @@ def split_steps(steps: Sequence[Any], X: Any, guesses: bool) -> Split:
 
 
 def encoded_columns(
-    steps: Sequence[Any], final: Library, X: Any, guesses: bool, *, native: bool
+    steps: Sequence[Any], final: Library, X: Any, guesses: bool
 ) -> Mask:
     """Mask of the columns of ``X`` that reach an encoder, however deep in the model.
 
-    If ``native``, a final estimator that takes codes counts as an encoder.
+    A final estimator that takes codes counts as an encoder.
     """
     split = split_steps(steps, X, guesses)
     Z = run_steps(split.head, X)
     later = np.zeros(width(Z), dtype=bool)
     if split.tail:
         mixed = run_steps(split.tail[:1], Z)
-        found = encoded_columns(split.tail[1:], final, mixed, guesses, native=native)
+        found = encoded_columns(split.tail[1:], final, mixed, guesses)
         later = passed_through(Z, mixed, found) | declared_codes(split.tail[:1], Z)
     else:
-        later[list(final.categories(Z)) if native else []] = True
+        later[list(final.categories(Z))] = True
         for inner in map(Anatomy.of, final.members()):
             member = library_of(inner.final)
-            later |= encoded_columns(inner.steps, member, Z, guesses, native=native)
+            later |= encoded_columns(inner.steps, member, Z, guesses)
     return split.lineage.categories(later, width(X))
 
 

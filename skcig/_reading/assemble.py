@@ -17,8 +17,10 @@ from .._engines.base import Cuts, Engine, Member, UnsupportedModelError
 from .._engines.blackbox import BlackBoxEngine
 from .._engines.composed import build as compose
 from .._engines.composed import steps
+from .._engines.composed.segments import Roughness, roughness_of
 from .._engines.linear import LinearEngine
 from .._engines.links import Affine, Elementwise, Rowwise
+from .._engines.objective import Objective
 from .._inputs import Encoding, Schema, as_table, dense, take_rows
 from .._model import pieces
 from .._model.affine import is_known_affine, probe_affine
@@ -153,7 +155,7 @@ class Assembler:
             if self.guesses:  # no later step is guessed at, so its codes are found here
                 codes |= takes_as_codes(partial(run_steps, tail[:1]), X, codes)
                 if isinstance(last, Final):
-                    codes |= encoded_columns(tail, last.library, X, True, native=True)
+                    codes |= encoded_columns(tail, last.library, X, True)
             block = Block.of(X, np.flatnonzero(codes))
             reason = "it mixes columns, which bends the path"
             stages = stages_of(shown[:1], "segments", reason)
@@ -208,6 +210,10 @@ class Assembler:
         elif part is None:
             reason = failure or f"no engine reads a {kind_of(final.library.model)}"
             stage = final.stage("blackbox", reason, deserves_warning=bool(failure))
+        elif _gains_nothing(part):
+            stage = final.stage(
+                "blackbox", "its link bends, and no engine reads its members"
+            )
         else:
             return part
         whole = opaque_model(
@@ -353,6 +359,14 @@ def _on_array(part: Part, X: Any) -> Part:
     if isinstance(X, np.ndarray) or issparse(X):
         return part
     return part.after([_AS_ARRAY], Lineage.of(range(width(X))))
+
+
+def _gains_nothing(part: Part) -> bool:
+    """Whether it is a rough link of black boxes, whose jumps segments would miss."""
+    if {stage.engine for stage in part.stages} != {"composed", "blackbox"}:
+        return False
+    plain = Objective(np.ones((1, part.n_scores)))
+    return roughness_of(part.engine, plain) is Roughness.BOTH_JUMP
 
 
 def _interpolates(part: Part) -> bool:

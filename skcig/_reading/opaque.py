@@ -71,7 +71,7 @@ def _black_box(
     **fields: Any,
 ) -> Part:
     """``codes`` flip, as do the columns that a step or the model takes as levels."""
-    encoded = encoded_columns(steps, library, X, guesses, native=True)
+    encoded = encoded_columns(steps, library, X, guesses)
     if not interpolates:  # a model with gradients takes any number
         encoded |= takes_as_codes(function, X, encoded | discrete)
     if codes is not None:

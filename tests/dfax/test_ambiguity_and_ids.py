@@ -88,3 +88,11 @@ def test_long_integers_score_as_their_distances_from_an_origin(kernel, dtype):
     expected = DFAXExplainer(kernel=kernel).fit(short[:100], Y[:100]).transform(short)
     stored = pickle.dumps(DFAXExplainer(kernel=kernel).fit(long[:100], Y[:100]))
     assert_allclose(pickle.loads(stored).transform(long), expected, atol=1e-4)
+
+
+def test_integer_codes_that_the_model_declares_have_no_order():
+    rows = X.assign(id=np.arange(3000) % 20)
+    model = HistGradientBoostingClassifier(max_iter=3, categorical_features=["id"])
+    model.fit(rows, rows["id"] % 2)
+    scores = DFAXExplainer(model, target=1).fit(rows).transform(rows)[:, 1]
+    assert_allclose(scores, np.where(rows["id"] % 2, 0.1, -0.1))

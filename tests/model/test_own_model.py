@@ -10,7 +10,7 @@ from catboost import CatBoostClassifier
 from lightgbm import LGBMClassifier, LGBMRegressor
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, logit
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import StackingRegressor, VotingClassifier, VotingRegressor
@@ -278,3 +278,68 @@ def test_a_product_in_single_precision_keeps_its_engine():
     explainer = IGExplainer(model, baseline="zeros").fit(rows)
     assert explainer.engine_ == "linear"
     assert_allclose(explainer.transform(rows), rows * model.coef_, atol=1e-6)
+
+
+class Holding(RegressorMixin, BaseEstimator):
+    def fit(self, X, y):
+        self.model = Ridge().fit(X, y)
+        return self
+
+    def predict(self, X):
+        return self.model.predict(X)
+
+
+class Forwarding:
+    def fit(self, X, y):
+        self.model = Ridge().fit(X, y)
+        return self
+
+    def __getattr__(self, name):
+        return getattr(object.__getattribute__(self, "model"), name)
+
+
+class Unmarked(RegressorMixin, BaseEstimator):
+    def fit(self, X, y):
+        self.slopes = np.linalg.lstsq(X, y)[0]
+        return self
+
+    def predict(self, X):
+        return X @ self.slopes
+
+
+@pytest.mark.parametrize("make", [Holding, Forwarding])
+def test_a_fitted_model_with_no_underscore_is_not_trained_again(make):
+    model = make().fit(X, y)
+    explainer = clone(IGExplainer(model)).fit(X, -y)
+    assert_allclose(explainer.explain(X[:3]).outputs, model.predict(X[:3]))
+
+
+def test_one_that_shows_no_sign_of_its_fit_is_not_replaced_in_silence():
+    model = Unmarked().fit(X, y)
+    assert IGExplainer(model).fit(X).estimator_ is model
+    with pytest.warns(UserWarning, match="a copy is trained"):
+        IGExplainer(model).fit(X, -y)
+    for unfitted in Unmarked(), Holding():
+        assert IGExplainer(unfitted).fit(X, y).estimator_ is not unfitted
+
+
+def test_an_isotonic_calibration_of_unread_members_is_one_black_box():
+    class Wrapped(ClassifierMixin, BaseEstimator):
+        def fit(self, X, y):
+            self.tree_ = DecisionTreeClassifier(max_depth=3).fit(X, y)
+            self.classes_ = self.tree_.classes_
+            return self
+
+        def predict_proba(self, X):
+            return self.tree_.predict_proba(X)
+
+        def predict(self, X):
+            return self.tree_.predict(X)
+
+    model = CalibratedClassifierCV(Wrapped(), method="isotonic", cv=2).fit(X, y > 0)
+    explainer = IGExplainer(model, baseline=X[:1]).fit(X)
+    assert explainer.engine_ == "blackbox"
+    expected = [
+        staircase(lambda X: model.predict_proba(X)[:, 1], x, X[:1], [1]) for x in X[1:4]
+    ]
+    assert_allclose(explainer.transform(X[1:4]), expected, atol=1e-6)

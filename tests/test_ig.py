@@ -1,7 +1,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+from lightgbm import LGBMRegressor
 from numpy.testing import assert_allclose
+from scipy import sparse
 from scipy.optimize import minimize_scalar
 from sklearn.datasets import make_classification
 from sklearn.neural_network import MLPClassifier
@@ -101,3 +103,10 @@ def test_rival_baselines_score_below_cig():
     for baseline in ("zeros", "mean", "data"):
         rival = IGExplainer(parabola, baseline=baseline, n_steps=1)
         assert rival.fit(train).score(test) < cig
+
+
+def test_the_mean_of_sparse_rows_leaves_out_zeros_that_are_missing():
+    rows = np.where(X > 0, X + 100, 0)
+    model = LGBMRegressor(zero_as_missing=True, n_estimators=2, verbose=-1)
+    explainer = IGExplainer(model.fit(rows, X[:, 0])).fit(sparse.csr_matrix(rows))
+    assert_allclose(explainer.baselines_.toarray()[0], rows.mean(axis=0, where=X > 0))

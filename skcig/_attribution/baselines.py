@@ -50,7 +50,10 @@ def mean_row(route: Route, table: Table, weights: Array, discrete: Mask) -> Tabl
     """
     schema = route.model.schema
     if issparse(table):
-        row = weights @ table / weights.sum()
+        total = np.full(table.shape[1], weights.sum())
+        if not route.model.steps and route.model.library.sentinel() == 0:
+            total = np.where((held := weights @ (table != 0)) > 0, held, total)
+        row = weights @ table / total
         for j in np.flatnonzero(discrete | np.isnan(row)):
             column = dense(table[:, [j]])
             row[j] = (

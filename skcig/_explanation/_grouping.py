@@ -51,14 +51,20 @@ def with_grouped_data(table: R, partition: Partition, fields: tuple[str, ...]) -
     """Group the fields that hold the user's values."""
     # An array becomes a frame, whose index must not pass for the user's.
     labels = False if table._given_index is None else table._row_labels
-    return table._map(partial(_merged, partition=partition), fields, _row_labels=labels)
+    are_terms = getattr(table, "documents", None) is not None
+    merged = partial(_merged, partition=partition, are_terms=are_terms)
+    return table._map(merged, fields, _row_labels=labels)
 
 
-def _merged(data: Any, partition: Partition) -> Any:
+def _merged(data: Any, partition: Partition, are_terms: bool) -> Any:
     """Keep the values of lone features. Dense data become a frame."""
     names, members = partition
-    if issparse(data):
+    if issparse(data) and are_terms:  # a group is present if any of its terms is
         return _cells.sum_columns(abs(data), members)
+    if issparse(data):
+        data = MixedTable(
+            sparse.csr_array(data), pd.DataFrame(index=range(data.shape[0]))
+        )
     if isinstance(data, MixedTable):
         lone = [g[0] if len(g) == 1 else -1 for g in members]
         table = data.with_columns(_cells.sum_columns(data.terms, members), lone)

@@ -151,7 +151,7 @@ class Explanation(Viewable):
             Dense, with categories coded as numbers in ``data`` and spelled out in
             ``display_data``. The base values of DFAX scores are 0.
         """
-        table, shape = self._table(), self._row_shape
+        table, shape = self._own._table(), self._row_shape
         if text is None and image is None:
             text = self._word_ends is not None
         if text:
@@ -376,10 +376,10 @@ class Explanation(Viewable):
         return f"<Explanation of {summary(self)}>"
 
     def _repr_html_(self) -> str:
-        return render(_words.without_other_words(self))
+        return render(self._own)
 
     def __getstate__(self) -> dict[str, Any]:
-        own = _hashing.with_own_words(_words.without_other_words(self))
+        own = self._own
         stored = {field.name: getattr(own, field.name) for field in fields(own)}
         stored["_support_errors"] = _cells.compact(own._support_errors)
         return {"format": _storage.FORMAT, "fields": _storage.pack_rows(stored)}
@@ -392,6 +392,11 @@ class Explanation(Viewable):
         )
         self.__dict__["_is_change"] = self._is_change or self._before is not None
         self.__dict__["_is_by_word"] = self._is_by_word or self._word_ends is not None
+
+    @property
+    def _own(self) -> "Explanation":
+        """What is handed on: without the words of texts that are no longer in it."""
+        return _hashing.with_own_words(_words.without_other_words(self))
 
     def _only_row(self) -> "Explanation":
         batch = self

@@ -205,6 +205,11 @@ def selected(labels: pd.Index | None, mask: pd.Series) -> Mask:
         return chosen
     lacking = ours[~ours.isin(theirs)]
     if len(lacking) == 0 and theirs.is_unique:
+        if len(ours) == len(theirs) and not ours.is_unique:
+            warn(
+                "The mask selects by label, but these rows repeat their labels, as "
+                "batches do once joined. To select by position, pass mask.to_numpy()."
+            )
         return chosen[theirs.get_indexer(ours)]
     if len(ours) == len(theirs) and (_is_numbered(ours) or _is_numbered(theirs)):
         return chosen

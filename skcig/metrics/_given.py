@@ -15,6 +15,7 @@ from .._inputs.classes import class_positions
 from .._inputs.labels import check_paired, displaced
 from .._masking import Response
 from .._types import Indices, Mask, Matrix, issparse
+from .._warnings import warn
 
 
 def values_of(given: Any) -> Matrix:
@@ -60,8 +61,28 @@ def signed(given: Any, X: Any, response: Response, targets: NDArray[Any]) -> Mat
     cure = "Pass X as it was explained, or pass attributions as an array."
     check_paired(X, rows_of(given), "attributions", cure=cure)
     values = _in_order(values.reshape(n_rows, n_features), names_of(given), schema)
+    if explanation is None and values_of(given).shape in (values.shape, shape):
+        _warn_if_for_one_class(values, response.model.classes, targets)
     signs = np.where(_against(explanation, response, targets), -1.0, 1.0)
     return sparse.diags_array(signs, format="csr") @ values
+
+
+def _warn_if_for_one_class(values: Matrix, classes: Any, targets: NDArray[Any]) -> None:
+    """Sums that part two classes at 0 are those of one class's output in all rows."""
+    if classes is None or len(classes) != 2:
+        return
+    sums, is_second = values @ np.ones(values.shape[1]), targets == classes[1]
+    first, second = sums[~is_second], sums[is_second]
+    if (
+        min(len(first), len(second)) >= 5
+        and np.median(first) < 0
+        and np.quantile(first, 0.9) < np.quantile(second, 0.1)
+    ):
+        warn(
+            "An array of attributions is taken to speak for each row's target, but "
+            f"this one seems to speak for {classes.tolist()[1]!r} in all rows, as "
+            "transform and shap_values do. Pass the Explanation itself."
+        )
 
 
 def _layers(response: Response, targets: NDArray[Any], n: int) -> Indices | int | None:

@@ -332,3 +332,13 @@ def test_changes_have_no_reference_and_their_mean_is_still_a_change():
 def test_a_probability_names_the_output_that_has_factors():
     with pytest.raises(ValueError, match=r"output='logit'\.$"):
         replace(EXPLANATION, output_name="probability").factors()
+
+
+def test_grouping_sparse_rows_keeps_the_signs_of_lone_features():
+    cells = sparse.csr_array([[-2.0, 1.0, 0.0], [3.0, 0.0, 1.0]])
+    explanation = Explanation(values=cells, feature_names=list("abc"), data=cells)
+    grouped = pickle.loads(pickle.dumps(explanation.group({"level": ["b", "c"]})))
+    assert grouped[0].top(2, by="abs", wording={})["text"].tolist() == [
+        "a = -2",
+        "level",
+    ]

@@ -155,3 +155,9 @@ def test_long_integers_beside_a_gap_stay_apart_as_cohorts():
     for by in NAMES[0], ids, pl.Series(ids):
         cohorts = explanation.summary(by=by).index.unique("cohort")
         assert cohorts[:2].tolist() == [2**60 + 1, 2**60 + 2]
+
+
+def test_a_mask_of_renumbered_batches_is_warned_of():
+    both = Explanation.concat([additive(VALUES, FRAME.reset_index(drop=True))] * 2)
+    with pytest.warns(UserWarning, match="repeat their labels"):
+        both[pd.Series(np.arange(6) == 4)]

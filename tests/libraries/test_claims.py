@@ -68,7 +68,7 @@ def test_the_curves_take_polars_categories(converts):
     given = model
     if converts:
         given = make_pipeline(FunctionTransformer(pl.DataFrame.to_pandas), model)
-    values = IGExplainer(given).fit(frame).transform(frame)
+    values = IGExplainer(given).fit(frame).explain(frame)
     own = metrics.deletion_score(given, frame, values, random_state=0)
     expected = metrics.deletion_score(model, frame.to_pandas(), values, random_state=0)
     assert own == expected

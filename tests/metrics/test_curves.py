@@ -264,3 +264,12 @@ def test_waveform_areas_match_the_dfax_paper(kernel, published):
     scores = DFAXExplainer(model, kernel=kernel).fit(X).explain(rows)
     areas = [curve(model, rows, scores, mask="normal").area for curve in CURVES]
     assert_allclose(areas, published, atol=0.04)
+
+
+def test_an_array_that_speaks_for_one_class_in_all_rows_is_warned_of():
+    X, model = fitted(load_breast_cancer)
+    for_second = model.coef_ * X.to_numpy()
+    with pytest.warns(UserWarning, match="speak for 1 in all rows"):
+        wrong = metrics.insertion_score(model, X, for_second)
+    for_each = for_second * np.where(model.predict(X), 1, -1)[:, None]
+    assert metrics.insertion_score(model, X, for_each) > wrong

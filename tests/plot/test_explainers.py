@@ -87,7 +87,7 @@ def test_the_wrong_or_an_unfitted_explainer_is_refused():
 
 def test_the_curves_of_a_method_share_a_colour():
     model = LogisticRegression().fit(X, LABELS)
-    rankings = {"_same": X, "$opposite$": -X}
+    rankings = {"_same": abs(X), "$opposite$": -abs(X)}
     deletion = {k: metrics.deletion_curve(model, X, v) for k, v in rankings.items()}
     insertion = {k: metrics.insertion_curve(model, X, v) for k, v in rankings.items()}
     ax = plot.deletion_insertion(deletion, insertion)

@@ -337,7 +337,7 @@ def test_an_isotonic_calibration_of_unread_members_is_one_black_box():
             return self.tree_.predict(X)
 
     model = CalibratedClassifierCV(Wrapped(), method="isotonic", cv=2).fit(X, y > 0)
-    explainer = IGExplainer(model, baseline=X[:1]).fit(X)
+    explainer = IGExplainer(model, baseline=X[:1], output="probability").fit(X)
     assert explainer.engine_ == "blackbox"
     expected = [
         staircase(lambda X: model.predict_proba(X)[:, 1], x, X[:1], [1]) for x in X[1:4]

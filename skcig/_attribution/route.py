@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from .._chunks import rows_per_chunk, slices
 from .._engines.base import Cuts
 from .._engines.composed.beside import Linked
+from .._engines.composed.segments import Roughness, roughness_of
 from .._engines.linear import LinearEngine
 from .._engines.objective import Objective
 from .._engines.paths import Estimate, Layout, Paths
@@ -200,6 +201,15 @@ class Route:
     @property
     def is_coupled(self) -> bool:
         return Cuts.COUPLING in self.part.engine.cuts(_any_objective(self.readout))
+
+    @property
+    def may_graze(self) -> bool:
+        """Whether a step bends the paths, on their way to a model that jumps."""
+        engine, objective = self.part.engine, _any_objective(self.readout)
+        is_rough = roughness_of(engine, objective) is not Roughness.SMOOTH
+        return (
+            Cuts.BENDS in engine.cuts(objective) and is_rough and not engine.is_sampled
+        )
 
     @property
     def cost(self) -> float:

@@ -45,6 +45,8 @@ _EXPENSIVE = 300
 # _MOST_SHRINKING, where their paths would take more than _PATIENCE microseconds.
 _N_PROBES, _N_CANDIDATES, _PATIENCE, _MOST_SHRINKING = (64, 64), 2048, 3e6, 0.375
 _EXPENSIVE_PROBES, _MOST_EXPENSIVE_FEATURES = 6, 2000
+# Where a path may graze a split, a few rows hold most of the error.
+_GRAZING_PROBES = 48
 _SKETCH = 48  # the most numbers to keep of a path's attribution
 _MANY_CLASSES = 20
 
@@ -220,11 +222,8 @@ class Herding:
         """Two sets of rows, which are drawn by their values and frequencies alone."""
         population = self.fit.population
         distinct = population.merged(population.frequencies)
-        sizes = (
-            [0, _EXPENSIVE_PROBES]
-            if self._is_expensive
-            else map(self._scaled, _N_PROBES)
-        )
+        n = _GRAZING_PROBES if self.route.may_graze else _EXPENSIVE_PROBES
+        sizes = [0, n] if self._is_expensive else map(self._scaled, _N_PROBES)
         ends = np.cumsum([*sizes])
         drawn = distinct.rows[thin(distinct.weights, ends[-1]).rows]
         return np.split(drawn, ends[:-1] * len(drawn) // ends[-1])

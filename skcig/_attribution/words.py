@@ -82,9 +82,12 @@ def _pairs_in(frame: pd.DataFrame, sides: Sequence[str], library: Library) -> An
     names = [name for name in frame if isinstance(name, str)]
     if sides and names and names not in (list(sides), list(SIDES)):
         raise ValueError(f"X has the columns {names}, but fit saw {list(sides)}.")
-    classes = set(getattr(library, "classes", ()))
+    classes = {str(label).lower() for label in getattr(library, "classes", ())}
     for name, cells in frame.items() if frame.shape[1] == 2 else ():
-        if str(name).lower() in LABELS or set(cells.astype(str)) <= classes:
+        if (
+            str(name).lower() in LABELS
+            or {str(cell).lower() for cell in cells} <= classes
+        ):
             raise ValueError(
                 f"Two columns are read as a pair of texts, but {name!r} seems to hold "
                 "labels. Pass only the column of texts; or for pairs, a list of tuples."

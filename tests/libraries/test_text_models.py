@@ -358,7 +358,7 @@ def test_the_columns_of_pairs_are_matched_to_those_of_fit():
 
 def test_a_column_of_labels_is_no_second_text():
     explainer = IGExplainer(text_pipeline()).fit([])
-    for name, label in ("label", "yes"), ("mood", explainer.classes_[0]):
+    for name, label in ("label", "yes"), ("mood", explainer.classes_[0].swapcase()):
         with pytest.raises(ValueError, match=f"'{name}' seems to hold labels"):
             explainer.explain(pd.DataFrame({"text": TEXTS, name: label}))
 

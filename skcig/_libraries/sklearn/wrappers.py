@@ -182,7 +182,13 @@ def read_adaboost(model: Any, X: Any) -> Description:
         from .median import weighted_median  # late, as it imports Numba
 
         scores = Beside([Model(member, "predict", every) for member in members])
-        return Chain([scores, Link(partial(weighted_median, weights))])
+        median = partial(weighted_median, weights)
+        if all(hasattr(member, "tree_") for member in members):
+            return Chain([scores, Link(median)])
+        # Other members glide together, and pass each other only as they differ.
+        mean = np.full((len(members), 1), 1 / len(members))
+        centred = Linear(np.c_[mean, np.eye(len(members)) - mean.T])
+        return Chain([scores, centred, Link(lambda z: z[:, :1] + median(z[:, 1:]))])
     # A member's vote counts 1 for its class, and is taken from the others evenly.
     k, weights = model.n_classes_, weights / model.estimator_weights_.sum()
     votes = (k * np.eye(k) - 1) / (k - 1) if k > 2 else np.array([[-2.0], [2.0]])

@@ -27,6 +27,7 @@ from ._model.checks import (
     check_repeatable,
     check_zeros,
     warn_of_other_codes,
+    warn_of_other_columns,
     warn_of_other_dtypes,
 )
 from ._model.features import Features, Rows, as_rows
@@ -262,6 +263,7 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
             check_missing_values(self._model, X, rows.table)
             warn_of_other_dtypes(self._model, X, rows.table)
             warn_of_other_codes(self._model, rows.table)
+            warn_of_other_columns(self._model, X, rows.table)
         return rows
 
     @staticmethod

@@ -163,6 +163,15 @@ class Schema:
             )
         return table, single
 
+    def other_columns(self, X: Any) -> pd.DataFrame:
+        """Those that ``fit`` did not see, and :meth:`arrange` leaves out."""
+        rows, seen = self._as_rows(X)[0], self.template.columns
+        if len(getattr(rows, "columns", ())) != len(seen):
+            frame = as_table(rows)
+            if isinstance(frame, pd.DataFrame) and seen.isin(frame.columns).any():
+                return frame.drop(columns=seen, errors="ignore")
+        return pd.DataFrame()
+
     def conform(self, table: Table, *, source: Any = None) -> Table:
         """Give a table with the right columns the container and dtypes of ``fit``.
 
@@ -240,6 +249,7 @@ class Schema:
         if self.is_frame and displaced(getattr(X, "_fields", ()), self.names):
             X = X._asdict()  # a row of itertuples, in another order
         if isinstance(X, pd.Series):
+            self._check_digits(X)
             row = X.to_numpy()[None]
             index = [0 if X.name is None else X.name]
             return pd.DataFrame(row, index, X.index, dtype=row.dtype), True
@@ -255,6 +265,18 @@ class Schema:
             return X, False
         single = table.ndim == 1 or (table.ndim > 1 and table.shape == self.row_shape)
         return (table[None] if single and table.size else table), single
+
+    def _check_digits(self, row: pd.Series) -> None:
+        """A row of a frame of numbers is all floats, in which a long id is another."""
+        if not (self.is_frame and row.dtype.kind == "f"):
+            return
+        for label in self.template.columns.intersection(row.index[row.abs() >= 2**53]):
+            dtype = self.template[label].dtype
+            if getattr(getattr(dtype, "categories", None), "dtype", dtype).kind in "iu":
+                raise ValueError(
+                    f"{label!r} held integers in fit, but a Series holds it as a "
+                    "float, too large to have kept its digits. Pass X.iloc[[i]]."
+                )
 
     def _select_by_name(self, frame: pd.DataFrame) -> pd.DataFrame:
         expected = self.template.columns

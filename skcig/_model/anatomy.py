@@ -181,6 +181,17 @@ def check_records(X: Any, model: Any) -> None:
             )
 
 
+def with_absent_keys(X: Any, model: Any, keys: Any) -> Any:
+    """For a vectorizer of dicts, give each record the keys that it lacks, as NaN."""
+    first = X[0] if isinstance(X, list) and X else X
+    if not (
+        isinstance(first, dict) and isinstance(Anatomy.of(model).first, _FromRecords)
+    ):
+        return X
+    absent = dict.fromkeys(keys, np.nan)
+    return [absent | own for own in X] if isinstance(X, list) else absent | X
+
+
 @contextmanager
 def naming_records(X: Any) -> Iterator[None]:
     """If a model fails on the frame into which dicts were read, say so."""

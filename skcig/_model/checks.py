@@ -190,6 +190,28 @@ def warn_of_other_dtypes(model: FittedModel, X: Any, table: pd.DataFrame) -> Non
         )
 
 
+def warn_of_other_columns(model: FittedModel, X: Any, table: pd.DataFrame) -> None:
+    """A step may take whichever columns it finds, and a vectorizer whichever keys."""
+    if not (model.may_run_own_code and len(table)):
+        return
+    others = model.schema.other_columns(X)
+    rows = np.flatnonzero(others.notna().any(axis=1))[: rows_per_chunk(table.shape[1])]
+    if not len(rows):
+        return
+    some = table.iloc[rows]
+    whole = pd.concat([some, others.iloc[rows].set_axis(some.index)], axis=1)
+    try:
+        own = model.answers_to_own(whole)
+    except Exception:  # it takes only those of fit
+        return
+    if differ(own, model.answers(some), model.sample_answers):
+        warn(
+            f"The model reads some of {others.columns.tolist()}, which fit did not "
+            "see. They are left out, so `outputs` are not its predictions for X as it "
+            "is. Fit the explainer on rows that have them, or drop them."
+        )
+
+
 def warn_of_other_codes(model: FittedModel, table: pd.DataFrame) -> None:
     """A model that reads a category's codes takes a level for another if those move."""
     if not model.may_run_own_code:

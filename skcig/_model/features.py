@@ -16,7 +16,7 @@ from .._inputs.bundles import check_seen
 from .._inputs.spelling import text_levels, warn_of_misspellings
 from .._storage import record, without_unused
 from .._types import Array, Mask, Table
-from .anatomy import check_records, run_steps
+from .anatomy import check_records, run_steps, with_absent_keys
 from .changes import stale_error
 from .library import library_of
 from .vectorizers import Vocabulary, anatomy_of, text_anatomy
@@ -145,6 +145,8 @@ class Features:
                 np.empty(0, object) if self.n_text_steps else None,
             )
         if not self.n_text_steps:
+            if self.schema.is_frame:
+                X = with_absent_keys(X, model, self.schema.template.columns)
             table, single = self.schema.align(X, order)
             return Rows(self.checked(table), single=single)
         documents, single = Schema.of_documents().align(X)

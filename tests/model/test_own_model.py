@@ -13,7 +13,13 @@ from scipy.special import expit, logit
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import StackingRegressor, VotingClassifier, VotingRegressor
+from sklearn.ensemble import (
+    AdaBoostRegressor,
+    StackingRegressor,
+    VotingClassifier,
+    VotingRegressor,
+)
+from sklearn.feature_extraction import DictVectorizer
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.linear_model import LogisticRegression, Ridge, SGDClassifier
 from sklearn.model_selection import FixedThresholdClassifier
@@ -343,3 +349,38 @@ def test_an_isotonic_calibration_of_unread_members_is_one_black_box():
         staircase(lambda X: model.predict_proba(X)[:, 1], x, X[:1], [1]) for x in X[1:4]
     ]
     assert_allclose(explainer.transform(X[1:4]), expected, atol=1e-6)
+
+
+def test_a_key_that_fit_did_not_see_is_not_dropped_in_silence():
+    records = [{"a": a} | ({"rare": 1} if a > 2 else {}) for a in X[:, 0]]
+    model = make_pipeline(DictVectorizer(), Ridge()).fit(records, y)
+    plain, rare = {"a": 0.5}, {"a": 2.5, "rare": 1}
+    explainer = IGExplainer(model).fit([own for own in records if len(own) == 1])
+    with pytest.warns(UserWarning, match=r"reads some of \['rare'\]"):
+        explainer.explain([plain, rare])
+    for own, row in (
+        (explainer, plain | {"id": 7}),
+        (IGExplainer(model).fit(records), plain),
+    ):
+        assert_allclose(own.explain(row).outputs, model.predict([plain])[0])
+
+
+def test_a_long_code_that_a_series_has_rounded_is_refused():
+    rows = pd.DataFrame({"x": y, "site": 2**60 + np.arange(600) % 3})
+    explainer = IGExplainer(lambda X: X["x"] * (X["site"] % 2), fixed="site").fit(rows)
+    with pytest.raises(ValueError, match="too large to have kept its digits"):
+        explainer.explain(rows.iloc[1])
+
+
+def test_a_median_of_members_that_glide_together():
+    model = AdaBoostRegressor(Ridge(), n_estimators=30, random_state=0)
+    model.fit(X, y + 9 * X[:, 1])
+    slopes = np.array([member.coef_ for member in model.estimators_])
+    explanation = IGExplainer(model, baseline="zeros").fit(X).explain(X[:10])
+    for row, values in zip(X, explanation.values):
+        path = np.linspace(0, 1, 5000)[:, None] * row
+        each = np.array([member.predict(path) for member in model.estimators_])
+        exact = (
+            slopes[abs(each - model.predict(path)).argmin(axis=0)].mean(axis=0) * row
+        )
+        assert np.linalg.norm(values - exact) < 0.02 * np.linalg.norm(exact)

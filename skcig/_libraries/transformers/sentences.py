@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -121,7 +122,7 @@ class Encoder(_Sentences):
 
     def opened(self, X: Any) -> Library:
         super().opened(X)
-        if not self._is_continuous():
+        if not self._follows_its_slope():
             raise ValueError(
                 f"The {type(Anatomy.of(self.model).final).__name__} after the encoder "
                 "has no gradient, or a part that has none, such as a forest. So its "
@@ -169,22 +170,20 @@ class Encoder(_Sentences):
     def _scores(self, vectors: Array) -> Any:
         return as_scores(self.readout.function(self._later(vectors)), len(vectors))
 
-    def _is_continuous(self) -> bool:
-        """Trees and neighbours are flat, or jump, on the way between some texts."""
-        starts, ends = self._samples[:-1], self._samples[1:]
-        moves = False
-        for start, end in zip(starts[:3], ends):
-            times, rises = np.linspace(0, 1, _N_STEPS + 1), []
-            for _ in range(3):  # closer and closer to the sharpest bend
-                scores = self.head(start + times[:, None] * (end - start))
-                rises.append(np.abs(np.diff(scores, axis=0)).max())
-                i = np.abs(np.diff(scores, 2, axis=0)).max(axis=1).argmax()
-                times = np.linspace(times[i], times[i + 2], _N_STEPS + 1)
-            noise = 100 * self._eps * np.abs(scores).max()
-            if rises[-1] > max(rises[0] / 100, noise):
-                return False
-            moves |= rises[0] > 0
-        return moves
+    def _follows_its_slope(self) -> bool:
+        """On the way between some texts, trees and neighbours move only by jumps."""
+        missed = travel = 0.0
+        knots, h = np.linspace(0, 1, _N_STEPS + 1)[:, None], 1 / _N_STEPS
+        for start, end in pairwise(self._samples):
+            at_knots, before, after = (
+                self.head(start + times * (end - start))
+                for times in (knots, knots[1:] - h * 17 / 32, knots[1:] - h * 15 / 32)
+            )
+            changes = np.diff(at_knots, axis=0)
+            missed += np.abs(changes - 16 * (after - before)).sum()
+            travel += np.abs(changes).sum()
+        # libsvm's probabilities have a few small jumps, which do no harm.
+        return bool(missed < 0.15 * travel and self._tangent[1].any())
 
     def _jacobian(self, vector: Array) -> Array:
         """The head's, with a row for each entry of the vector."""

@@ -66,6 +66,11 @@ def differentiable(linearise: Linearise, rows: Array, eps: float) -> GradientEng
     return GradientEngine(linearise, kinked, tolerance, rounding, steps)
 
 
+def jumps(linearise: Linearise, rows: Array, eps: float) -> bool:
+    """Whether the output jumps between some of the rows. Two jumps can cancel."""
+    return _Probe(linearise, eps).jumps(*trial_paths(rows))
+
+
 def is_stopped(linearise: Linearise, rows: Array, eps: float) -> bool:
     """Whether the gradient misses a part of the slope, in random directions.
 

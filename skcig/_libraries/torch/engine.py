@@ -21,11 +21,14 @@ from ..._types import Array, Matrix
 from ..batches import INPUT_ERRORS
 from .device import DeviceIntegrand
 from .embeddings import Embedder
-from .modules import batch_size, linearise, on_device, placement, recording
+from .kinks import Kinks
+from .modules import batch_size, linearise, on_device, placement, predicting, recording
 from .slopes import cut
 
 # A network of this size takes some tens of microseconds for each gradient.
 _LARGE = 10**5
+# A smaller one pools few windows, and two coarser cuts often miss the same winner.
+_POOLED_STEPS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +64,10 @@ class TorchEngine(SmoothEngine):
         if engine.stops_at_tol and not engine.takes_mean_slopes:
             steps = steps_for_picks(engine.linearise, points, eps)
             engine = replace(engine, pick_steps=steps)
+        elif engine.takes_mean_slopes and not engine.is_expensive:
+            with predicting(engine.module), Kinks() as kinks:
+                engine.forward(engine._tensor(points[:1]))
+            engine = replace(engine, pick_steps=_POOLED_STEPS * kinks.has_maxima)
         return engine
 
     @property

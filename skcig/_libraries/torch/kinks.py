@@ -128,6 +128,10 @@ class Kinks(TorchFunctionMode):
         self.seen: list[_Ramp | _Maxima] = []
         self.others = self.seen
 
+    @property
+    def has_maxima(self) -> bool:
+        return any(isinstance(kink, _Maxima) for kink in self.seen)
+
     def toward(self, other: "Kinks") -> None:
         """Take the far ends from another run, if it met the same kinks.
 
@@ -165,7 +169,8 @@ class Kinks(TorchFunctionMode):
         return self.leaky_relu(x, slopes.to(x.dtype)).reshape(x.shape)
 
     def abs(self, x: Tensor) -> Tensor:
-        return self.leaky_relu(x, -1)
+        # As in torch, a difference that stays 0 gives no credit to either side.
+        return self.relu(x) + self.relu(-x)
 
     def threshold(self, x: Tensor, threshold: float, value: float) -> Tensor:
         return self._above(x, threshold) + (x <= threshold).to(x) * (value - threshold)

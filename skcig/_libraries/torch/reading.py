@@ -10,7 +10,7 @@ import torch
 from ..._chunks import slices
 from ..._engines.base import Engine, UnsupportedModelError
 from ..._engines.paths import Layout
-from ..._reading.gradients import STOPPED, is_stopped
+from ..._reading.gradients import STOPPED, is_stopped, jumps
 from ..._reading.parts import Part
 from ..._types import Array, Mask
 from ..batches import INPUT_ERRORS, flat_rows, is_whole
@@ -41,6 +41,8 @@ def read_network(network: Network, X: Any) -> Engine | Part:
         is_spared = engine.is_expensive and stops is False
         if not is_spared and is_stopped(engine.linearise, points, eps):
             raise UnsupportedModelError(STOPPED)
+        if not engine.is_expensive and jumps(engine.linearise, points, eps):
+            raise UnsupportedModelError("its output jumps, as after a comparison")
     except INPUT_ERRORS as error:
         raise UnsupportedModelError(
             f"autograd cannot run the module: {error}"

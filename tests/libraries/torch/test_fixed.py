@@ -154,6 +154,7 @@ def test_an_input_that_costs_the_gradients_is_named(make):
     assert_allclose(explainer.explain(X).residuals, 0, atol=1e-9)
 
 
+@pytest.mark.filterwarnings("ignore:The black box is used")
 def test_a_length_of_zero_points_to_fixed():
     with pytest.raises(ValueError, match="belongs in fixed"):
         IGExplainer(Packed(), baseline="zeros").fit((SERIES[:1], LENGTHS[:1]))

@@ -405,3 +405,22 @@ def test_a_cell_that_wins_at_neither_end_of_a_segment_gets_its_credit(pool):
         winners = (starts + t * (row - starts)).argmax(axis=1)
         exact = np.bincount(winners, minlength=60) / len(t) * (row - starts[0])
         assert np.linalg.norm(values - exact) < 0.02 * np.linalg.norm(exact)
+
+
+def test_a_difference_that_stays_at_zero_gives_neither_side_credit():
+    rows = torch.tensor(np.vstack([[1.0, 3, 3, 3, 1], MORE]))
+    explainer = IGExplainer(lambda x: x.diff().abs().sum(dim=1), baseline="zeros")
+    values = explainer.fit(rows).explain(rows[0]).values
+    np.testing.assert_allclose(values, [-1, 3, 0, 3, -1], atol=1e-9)
+
+
+def test_two_jumps_that_cancel_each_get_their_credit():
+    def function(x):
+        return x @ OUT[:5] + (x > 1).sum(dim=1)
+
+    with pytest.warns(UserWarning, match="its output jumps"):
+        explainer = IGExplainer(function, baseline=2 * np.eye(1, 5)).fit(
+            torch.tensor(MORE)
+        )
+    expected = (2 * OUT[:5].numpy() + 1) * [-1, 1, 0, 0, 0]
+    np.testing.assert_allclose(explainer.transform(2 * np.eye(1, 5, 1))[0], expected)

@@ -71,8 +71,6 @@ def is_shuffled(rows: Any) -> bool:
     if rows.batch_sampler is not None and _sorts_batches(rows):
         return True
     order = rows.sampler if rows.batch_sampler is None else rows.batch_sampler
-    if hasattr(getattr(order, "sampler", order), "__getitem__"):
-        return False  # it is a list, in the order that the user chose
     # A few rows may come in order by chance, so look at the start of many passes.
     passes = ([i for b in islice(order, 16) for i in np.ravel(b)] for _ in range(32))
     return any(None not in drawn and drawn != sorted(drawn) for drawn in passes)

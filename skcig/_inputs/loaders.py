@@ -68,6 +68,12 @@ def _inputs_in(batches: list[Any], model: Any) -> Any:
         known = _keywords(numbers, model)
         keys = [key for key in items if key in known] or list(numbers)
         taken = dict(zip(keys, keys))
+        for key in {*numbers} & {*names} - {*keys, "label", "labels"}:
+            warn(
+                f"{key!r} is taken for the outcome, and left out, though the model has "
+                "such an argument. If it is an input, pass a dict of all the rows. If "
+                "not, call it 'labels'."
+            )
     elif isinstance(first[lead], Mapping):
         return _inputs_in(columns[lead], model)
     elif is_tensor(first[lead]):
@@ -170,11 +176,13 @@ def inputs_among(batch: Mapping[Any, Any], model: Any) -> list[Any]:
 
 def _keywords(batch: Mapping[Any, Any], model: Any) -> set[str]:
     """The keys that the model takes, by name or through ``**kwargs``, less labels."""
-    named = set(parameters_of(model, required=False)) - {"label", "labels"}
     required = set(parameters_of(model, required=True))
+    named = set(parameters_of(model, required=False)) - LABELS
+    named |= required - {"label", "labels"}
     if not _takes_any_keyword(model) or not required <= set(batch):
         return named
-    if hasattr(type(_uncompiled(model)), "main_input_name"):
+    home = getattr(getattr(_uncompiled(model), "forward", None), "__module__", "")
+    if str(home).startswith("transformers."):
         # Hugging Face's own models ignore the other columns of a dataset, such as idx.
         return named | {key for key in batch if key.endswith(MASKS)}
     return named | set(batch) - LABELS

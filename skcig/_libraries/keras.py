@@ -175,6 +175,11 @@ def _overrides(model: Any, *names: str) -> bool:
 def _kind_of_loss(model: Any, hints: Hints) -> str | None:
     """Outputs that are no probabilities are logits, under a classifier's loss."""
     loss = getattr(model, "loss", None)  # a name, a function or an object
+    if isinstance(loss, dict | list | tuple):  # one for each head
+        try:
+            loss = loss[hints.select] if len(loss) > 1 else keras.tree.flatten(loss)[0]
+        except (LookupError, TypeError):
+            return None
     name = getattr(loss, "__name__", loss if isinstance(loss, str) else repr(loss))
     is_binary = re.search("binary.*crossentropy", name.lower())
     if is_binary and getattr(loss, "from_logits", False) and hints.finds_labels:

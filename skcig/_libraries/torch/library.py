@@ -48,11 +48,13 @@ class Torch(Library):
         return self
 
     def claims_function(self, X: Any) -> bool:
-        """It is taken to, if it names torch or refuses arrays, and has a gradient."""
+        """It is taken to if it has a gradient, or runs on nothing but tensors."""
         if self.hints.needs_tensors:
             return not self._is_for_jax(X)
         if self.hints.tensors or _names_torch(self.model) or self._refuses_arrays(X):
-            self._network = _with_gradient(self.model, X)
+            network, has_gradient = _on_tensors(self.model, X)
+            if has_gradient or (network and self._refuses_arrays(X)):
+                self._network = network
         return self._network is not None
 
     def predictor(self, X: Any) -> Predictor:
@@ -80,6 +82,10 @@ class Torch(Library):
             return "value"
         has_label_loss = any(isinstance(part, _LABEL_LOSSES) for part in parts)
         has_class_loss = any(isinstance(part, _CLASS_LOSSES) for part in parts)
+        if self.hints.select is not None:  # a loss may be that of another head
+            losses = [p for p in parts if type(p).__name__.endswith("Loss")]
+            has_label_loss &= all(isinstance(p, _LABEL_LOSSES) for p in losses)
+            has_class_loss = False
         if self.hints.finds_labels:
             if "multi_label_classification" in problems:
                 return "labels"
@@ -158,8 +164,8 @@ def _names_torch(function: Any) -> bool:
     )
 
 
-def _with_gradient(function: Any, X: Any) -> Network | None:
-    """A function that takes tensors, unless it is written for arrays after all."""
+def _on_tensors(function: Any, X: Any) -> tuple[Network | None, bool]:
+    """The call of a function if it takes tensors; and whether it has a gradient."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of torch.tensor(tensor), for one
@@ -171,8 +177,8 @@ def _with_gradient(function: Any, X: Any) -> Network | None:
                 if x.requires_grad:
                     gradient(output, x, torch.ones_like(output), strict=False)
     except Exception:
-        return None
-    return network if output.requires_grad else None
+        return None, False
+    return network, output.requires_grad
 
 
 def _read_stack(network: Network, X: Any) -> Description | None:

@@ -205,3 +205,29 @@ def test_ids_keep_their_digits_though_fit_saw_small_ones():
     assert_allclose(explainer.explain(ids).outputs, model(ids).detach(), atol=1e-6)
     with pytest.raises(ValueError, match=r"above 2\*\*53"):
         explainer.explain(ids + 2**60)
+
+
+def test_a_function_under_no_grad_gets_tensors():
+    model = Optional()
+    with pytest.warns(UserWarning, match="has no gradient"):
+        explainer = IGExplainer(
+            torch.no_grad(lambda x: model(x)), baseline="zeros"
+        ).fit(X)
+    assert_allclose(explainer.transform(X), X.numpy() * [1, 2, 3], atol=1e-4)
+
+
+def test_an_outcome_in_a_batch_is_not_fed_to_the_model():
+    with pytest.warns(UserWarning, match="'target' is taken for the outcome"):
+        inputs = unbatched(StackDataset(x=X, target=X), lambda x, target=None: 0)
+    assert list(inputs) == ["x"]
+
+
+@pytest.mark.parametrize("loss", [nn.CrossEntropyLoss(), nn.BCEWithLogitsLoss()])
+def test_the_loss_of_one_head_does_not_say_what_another_is(loss):
+    class Heads(nn.ModuleList):
+        def forward(self, x):
+            return {"kind": x.tanh(), "forecast": 3 * x}
+
+    model = Heads([loss, nn.MSELoss()])
+    with pytest.warns(UserWarning, match="taken for the logits"):
+        IGExplainer(model, select="forecast").fit(X)

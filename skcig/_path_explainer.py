@@ -68,6 +68,7 @@ class PathExplainer(PathState):
         ----------
         X : array-like, frame, sparse matrix, documents, Series, dict or str
             Columns are matched by name. A 1-D array, Series, dict or str is one row.
+            None in a dict stands for the kind of missing value that ``fit`` saw.
         target : label, "predicted" or array-like of shape (n_rows,), default=None
             The class, or the output, to explain instead of ``self.target``.
         versus : label or array-like of shape (n_rows,), default=None

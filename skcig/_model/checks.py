@@ -7,6 +7,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from .._chunks import rows_per_chunk, slices
 from .._inputs import (
@@ -124,34 +125,38 @@ def check_zeros(model: FittedModel, rows: Sparse) -> None:
 
 def check_dtypes(model: FittedModel, X: Any, table: Table) -> None:
     """A path is of floats, and a model may scale bytes but take floats as they are."""
-    schema = model.schema
-    if not (isinstance(table, np.ndarray) and table.size and is_numeric(table.dtype)):
+    if not (isinstance(table, np.ndarray) and is_numeric(table.dtype)):
         return
-    seen, given = [schema.template.dtype.name], [table.dtype.name]
-    if (bundle := schema.bundle) is not None:
+    seen, given = [model.schema.template.dtype.name], [table.dtype.name]
+    if (bundle := model.schema.bundle) is not None:
         seen, given = bundle.dtypes, bundle.dtypes_in(X)
-    rows, what = table[:_N_ROWS], f"{', '.join(given)} where fit saw {', '.join(seen)}"
-    if given == seen:
-        if not any("int" in dtype for dtype in given) or model.steps:
-            return
+    if given != seen:
+        rows = table[:_N_ROWS]
+        what = f"{', '.join(given)} where fit saw {', '.join(seen)}"
+        minds = any(_tells_integers(model, own) for own in (rows, model.sample))
+    elif any("int" in dtype for dtype in given):
         rows = table[(np.abs(table) > 2**24).any(axis=1)][:_N_ROWS]
-        what = "integers that fit, on smaller ones, took for floats"
-    if not len(rows) or (usual := model.sample_answers).dtype.kind != "f":
+        what, minds = "integers that fit, on smaller ones, took for floats", False
+    else:
         return
-    minds = not model.steps and model.library.minds_dtypes(
-        given, schema.shaped(rows), float(np.ptp(usual))
-    )
-    is_doubtful = model.may_run_own_code and given != seen
-    for whole in (rows, model.sample[:_N_ROWS]) if is_doubtful else ():
-        with suppress(Exception):  # if it refuses floats, it gets none
-            if whole.dtype.kind in "iu":
-                as_floats = model.answers(whole.astype(np.float64))
-                minds |= differ(model.answers(whole), as_floats, usual)
+    if len(rows) and not model.steps and model.sample_answers.dtype.kind == "f":
+        spread = float(np.ptp(model.sample_answers))
+        minds |= model.library.minds_dtypes(given, model.schema.shaped(rows), spread)
     if minds:
         raise ValueError(
             f"X holds {what}, and the model tells these apart. Fit the explainer on "
             "rows like those of X."
         )
+
+
+def _tells_integers(model: FittedModel, array: NDArray[Any]) -> bool:
+    """Whether it answers otherwise for an array of integers than for their floats."""
+    if model.may_run_own_code and array.dtype.kind in "iu":
+        with suppress(Exception):  # if it refuses floats, it gets none
+            rows = array[:_N_ROWS]
+            as_floats = model.answers(rows.astype(np.float64))
+            return differ(model.answers(rows), as_floats, model.sample_answers)
+    return False
 
 
 def check_missing_values(model: FittedModel, X: Any, table: pd.DataFrame) -> None:

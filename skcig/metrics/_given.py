@@ -73,11 +73,9 @@ def _warn_if_for_one_class(values: Matrix, classes: Any, targets: NDArray[Any]) 
         return
     sums, is_second = values @ np.ones(values.shape[1]), targets == classes[1]
     first, second = sums[~is_second], sums[is_second]
-    if (
-        min(len(first), len(second)) >= 5
-        and np.median(first) < 0
-        and np.quantile(first, 0.9) < np.quantile(second, 0.1)
-    ):
+    if min(len(first), len(second)) < 5 or np.median(first) >= 0:
+        return
+    if np.quantile(first, 0.9) < np.quantile(second, 0.1):
         warn(
             "An array of attributions is taken to speak for each row's target, but "
             f"this one seems to speak for {classes.tolist()[1]!r} in all rows, as "

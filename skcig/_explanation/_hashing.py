@@ -51,9 +51,12 @@ def with_own_words(explanation: E, rows: Mask | slice = slice(None)) -> E:
     if not explanation._hashed or explanation._hashed_words is None:
         return explanation
     own = set().union(*np.atleast_1d(explanation._hashed_words)[rows])
-    words = {
-        number: kept
-        for number, *every in explanation._hashed.values()
-        if (kept := own.intersection(every))
-    }
+    names = pd.Series(explanation.feature_names, dtype=object)
+    shown = (explanation._hashed[n] for n in names[names.isin([*explanation._hashed])])
+    words = {number: kept for number, *every in shown if (kept := own & {*every})}
+    if own != (named := set().union(*words.values())):  # some terms are gone
+        only_named = np.frompyfunc(
+            lambda held: type(held)(named.intersection(held)), 1, 1
+        )
+        explanation = explanation._map(only_named, ("_hashed_words",))
     return with_words(explanation, words)

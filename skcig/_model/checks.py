@@ -176,16 +176,20 @@ def check_missing_values(model: FittedModel, X: Any, table: pd.DataFrame) -> Non
 
 
 def warn_of_other_dtypes(model: FittedModel, X: Any, table: pd.DataFrame) -> None:
-    """Numbers get the dtypes of ``fit``, in which a step may overflow or spell them."""
+    """Numbers and times get the dtypes of ``fit``, and a step may mind that."""
     if not (model.may_run_own_code and isinstance(X, pd.DataFrame)):
         return
     if table is X:  # nothing was converted
         return
+
+    def is_quantity(dtype: Any) -> bool:
+        return is_numeric(dtype) or getattr(dtype, "kind", "O") in "mM"
+
     given = dict(zip(X.columns, X.dtypes))
     cast = [
         name
         for name, dtype in zip(table.columns, model.features.schema.dtypes)
-        if is_numeric(given.get(name)) and is_numeric(dtype) and given[name] != dtype
+        if is_quantity(given.get(name)) and is_quantity(dtype) and given[name] != dtype
     ]
     if cast and _tells_apart(model, X, table, slice(rows_per_chunk(table.shape[1]))):
         warn(

@@ -1,14 +1,20 @@
 """Finding the numbers, such as -999, that a model or a step reads as missing."""
 
 import inspect
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
+import pandas as pd
 
 from .._engines.sentinels import Sentinels
-from .._inputs import as_table, columns_of, dense, is_numeric
-from .._types import Array
+from .._inputs import as_table, columns_of, dense, is_numeric, take_rows
+from .._inputs.dtypes import to_polars
+from .._types import Array, issparse
 from .anatomy import Anatomy, run_steps
 from .columnwise import width
 from .library import Library, library_of
@@ -16,6 +22,7 @@ from .pipelines import steps_with_inputs
 
 _CALLS = ("predict", "predict_proba", "decision_function")
 _MOST_PAIRS = 2**22  # of columns that are compared
+_MOST_TRIED = 2000  # columns
 MOST_IN_A_COLUMN = 8
 
 
@@ -39,10 +46,49 @@ def sentinels_before(steps: Sequence[Any], X: Any, later: Sentinels) -> Sentinel
     """Those of the columns of ``X``, if the steps' outputs have the ``later`` ones."""
     if not steps:
         return later
-    found = _traced(X, run_steps(steps, X), later)
+    found = _traced(X, run_steps(steps, X), later) | _tried(steps, X)
     for step, Z in steps_with_inputs(steps, X):
         found |= _traced(X, Z, declared_sentinels(library_of(step), Z))
     return found
+
+
+def _tried(steps: Sequence[Any], X: Any) -> Sentinels:
+    """The odd extremes that the steps treat as NaN, whatever else they then do."""
+    found: list[Sentinels] = []
+    for j, row, number, nearest in _odd_extremes(X):
+        nudge = (nearest - number) / 100
+        rows = pd.DataFrame(as_table(take_rows(X, [row] * 5)))
+        rows.isetitem(j, [np.nan, nearest, *(number + nudge * np.arange(3))])
+        with suppress(Exception), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of the logarithm of a negative number
+            Z = run_steps(steps, _held_as(X, rows))
+            at_nan, at_nearest, own, near, further = _numbers(Z)
+            same = partial(np.allclose, rtol=1e-6, atol=0, equal_nan=True)
+            # A clip or an unused column treats it as its neighbour. An imputer may
+            # fill with it, and then it is a number like those beside it.
+            is_number = not same(own, near) and same(near - own, further - near)
+            if same(own, at_nan) and not same(own, at_nearest) and not is_number:
+                found.append(Sentinels.of(number, np.array([j])))
+    return Sentinels.union(found)
+
+
+def _odd_extremes(X: Any) -> Iterator[tuple[int, int, float, float]]:
+    """Those that are far from the rest, or alone below 0; each with its neighbour."""
+    if len(getattr(X, "shape", ())) != 2 or issparse(X) or width(X) > _MOST_TRIED:
+        return
+    for j, column in enumerate(_numbers(X).T):
+        if len(values := np.unique(column[~np.isnan(column)])) < 4:
+            continue
+        for number, *others in values, values[::-1]:
+            is_far = abs(others[0] - number) > abs(others[-1] - others[0])
+            if is_far or number < 0 <= others[0]:
+                yield j, int((column == number).argmax()), number, others[0]
+
+
+def _held_as(X: Any, frame: pd.DataFrame) -> Any:
+    if nw.dependencies.is_polars_dataframe(X):
+        return to_polars(frame, [])
+    return frame if isinstance(X, pd.DataFrame) else frame.to_numpy()
 
 
 def _traced(X: Any, Z: Any, sentinels: Sentinels) -> Sentinels:

@@ -20,11 +20,18 @@ from sklearn.ensemble import (
     VotingRegressor,
 )
 from sklearn.feature_extraction import DictVectorizer
+from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge, SGDClassifier
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    MinMaxScaler,
+    OneHotEncoder,
+    StandardScaler,
+)
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from xgboost import XGBClassifier
 
@@ -384,3 +391,55 @@ def test_a_median_of_members_that_glide_together():
             slopes[abs(each - model.predict(path)).argmin(axis=0)].mean(axis=0) * row
         )
         assert np.linalg.norm(values - exact) < 0.02 * np.linalg.norm(exact)
+
+
+def in_years(X):
+    return X.replace(-999, np.nan) / 365
+
+
+def as_ratio(X):
+    return X.replace(-999, np.nan).assign(a=lambda own: own["a"] / own["b"])
+
+
+@pytest.mark.parametrize("step", [in_years, as_ratio])
+@pytest.mark.parametrize("baseline", ["mean", "data"])
+def test_a_sentinel_is_missing_though_its_step_does_more(step, baseline):
+    gappy = pd.DataFrame(1 + abs(X[:60]), columns=list("abc"))
+    gappy.loc[::7, "a"] = np.nan
+    coded = gappy.fillna(-999)
+    model = make_pipeline(FunctionTransformer(step), SimpleImputer(), Ridge())
+    explainer = IGExplainer(model.fit(coded, y[:60]), baseline=baseline)
+    ours, expected = (
+        explainer.fit(rows).transform(rows[:3]) for rows in (coded, gappy)
+    )
+    assert_allclose(ours, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        SimpleImputer(strategy="constant", fill_value=-999),
+        FunctionTransformer(lambda X: X.fillna(0).clip(lower=1)),
+    ],
+)
+def test_an_extreme_that_is_a_number_to_the_steps_stays_one(step):
+    rows = pd.DataFrame(np.where(X < -1, -999, np.maximum(X, 1)), columns=list("abc"))
+    explainer = IGExplainer(make_pipeline(step, Ridge()).fit(rows, y)).fit(rows)
+    assert_allclose(explainer.baselines_.iloc[0], rows.mean())
+
+
+def test_another_unit_of_time_is_warned_of_if_a_step_counts_in_it():
+    rows = pd.DataFrame({"t": np.arange(600).astype("datetime64[D]").astype("M8[us]")})
+    step = FunctionTransformer(lambda X: X.astype("int64") / 1e13)
+    explainer = IGExplainer(make_pipeline(step, Ridge()).fit(rows, y)).fit(rows)
+    with pytest.warns(UserWarning, match="other dtypes than in fit"):
+        explainer.explain(rows[5:7].astype("M8[ns]"))
+
+
+def test_a_pickle_of_other_columns_holds_no_hashed_words():
+    rows = pd.DataFrame({"a": y[:20], "note": [f"secret{i}" for i in range(20)]})
+    steps = ("passthrough", ["a"]), (HashingVectorizer(n_features=64), "note")
+    model = make_pipeline(make_column_transformer(*steps), Ridge()).fit(rows, y[:20])
+    explanation = IGExplainer(model, expand="note").fit(rows).explain(rows)
+    assert b"secret" in pickle.dumps(explanation)
+    assert b"secret" not in pickle.dumps(explanation[["a"]])

@@ -74,7 +74,8 @@ class PathState(BaseExplainer):
         ----------
         estimator : object
             A fitted model that takes the same columns, and has the same classes. If
-            this explainer has an ``offset``, it is added to that model too.
+            this explainer has an ``offset``, it is added to that model too. So does
+            ``returns`` apply, unless it is "logit" and that model gives probabilities.
 
         Returns
         -------
@@ -94,6 +95,12 @@ class PathState(BaseExplainer):
         calling = replace(self._calling, transform_output=None, answers=None)
         with self._features.naming_unlisted():
             twin._fit_model(X, None, sample, None, calling)
+            # `returns` was said of this model, and the other may end in its link.
+            is_linked = calling.returns == "logit" and twin._model.has_bounded_margins
+            if is_linked and not self._model.has_bounded_margins:
+                twin.returns = "probability"
+                calling = replace(calling, returns=twin.returns)
+                twin._fit_model(X, None, sample, None, calling)
             if twin._model.dtype_probe.reading_codes(self._features.unlisted):
                 raise ValueError("The model reads the codes of a category.")
         check_same_offset(self._model, twin._model)

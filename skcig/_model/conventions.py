@@ -46,6 +46,9 @@ def predictor_of_model(model: Any, X: Any, returns: str) -> Predictor:
         if callable(function):
             own = predictor_of_function(function, X, returns, kind_of_method(function))
             is_decision = getattr(function, "__name__", "") == "decision_function"
+            if is_decision and own.classes is not None and hasattr(model, "predict"):
+                labels = np.unique(model.predict(X)).tolist()
+                own = replace(own, caveat=_numbering_caveat(labels, own.classes))
             return replace(own, noun="decision value") if is_decision else own
     raise TypeError(
         "estimator must be a model with predict, a torch module or a callable, got "

@@ -285,6 +285,14 @@ class FittedModel:
         """Whether its ``classes`` are only the names of a regressor's outputs."""
         return self._predictor.value is not None and self._predictor.label is None
 
+    @property
+    def has_bounded_margins(self) -> bool:
+        """Whether what is taken for its logits stays within 0 and 1 on the sample."""
+        if (margin := self._predictor.margin) is None:
+            return False
+        scores = np.asarray(self.call(margin, self.sample))
+        return bool(scores.min() >= 0 and scores.max() <= 1)
+
     def labels(self, table: Table, n_jobs: int | None = None) -> NDArray[Any]:
         """The predicted class of each row, by the model's own ``predict``."""
         # The size of a sparse matrix counts only its stored values.

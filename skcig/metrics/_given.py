@@ -61,7 +61,8 @@ def signed(given: Any, X: Any, response: Response, targets: NDArray[Any]) -> Mat
     cure = "Pass X as it was explained, or pass attributions as an array."
     check_paired(X, rows_of(given), "attributions", cure=cure)
     values = _in_order(values.reshape(n_rows, n_features), names_of(given), schema)
-    if explanation is None and values_of(given).shape in (values.shape, shape):
+    is_unnamed = explanation is None or getattr(explanation, "targets", 0) is None
+    if is_unnamed and values_of(given).shape in (values.shape, shape):
         _warn_if_for_one_class(values, response.model.classes, targets)
     signs = np.where(_against(explanation, response, targets), -1.0, 1.0)
     return sparse.diags_array(signs, format="csr") @ values
@@ -77,9 +78,9 @@ def _warn_if_for_one_class(values: Matrix, classes: Any, targets: NDArray[Any]) 
         return
     if np.quantile(first, 0.9) < np.quantile(second, 0.1):
         warn(
-            "An array of attributions is taken to speak for each row's target, but "
-            f"this one seems to speak for {classes.tolist()[1]!r} in all rows, as "
-            "transform and shap_values do. Pass the Explanation itself."
+            "Attributions that name no class are taken to speak for each row's target, "
+            f"but these seem to speak for {classes.tolist()[1]!r} in all rows, as "
+            "those of transform do. Pass an Explanation of the classifier itself."
         )
 
 
@@ -128,6 +129,8 @@ def _against(explanation: Any, response: Response, targets: NDArray[Any]) -> Mas
     explained = (
         None if explanation is None else _classes_of(explanation, classes, second)
     )
+    if isinstance(explanation, Explanation) and explained is not None:
+        _check_classes(explanation, classes, targets)
     other = targets != (targets if explained is None else explained)
     if other.any() and second is None:
         raise ValueError(
@@ -135,6 +138,21 @@ def _against(explanation: Any, response: Response, targets: NDArray[Any]) -> Mas
             "target=explanation.targets, or explain with target='predicted'."
         )
     return other
+
+
+def _check_classes(explanation: Explanation, classes: Any, targets: Any) -> None:
+    """A function's classes are the positions of its columns, and not their labels."""
+    explained, outputs = explanation.targets, explanation.outputs
+    cause = (
+        "The targets of a function's Explanation are the positions of its columns, "
+        "and not the model's classes. Explain the classifier itself."
+    )
+    if classes is not None and not {*np.ravel(explained)} <= {*classes}:
+        raise ValueError(f"The model lacks a class of the Explanation. {cause}")
+    if outputs is not None:
+        own, others = outputs[targets == explained], outputs[targets != explained]
+        if min(len(own), len(others)) >= 5 and own.max() < others.min():
+            warn(f"The Explanation's outputs are lowest for its own class. {cause}")
 
 
 def _classes_of(explanation: Any, classes: Any, default: Any) -> Any:

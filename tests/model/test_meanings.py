@@ -1,5 +1,7 @@
 """What a model's output means reaches every explainer, however the model is given."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -135,3 +137,38 @@ def test_after_a_fit_on_an_array_the_models_own_names_count():
     row, expected = turned.iloc[1], model.coef_ * (X.iloc[1] - X.iloc[0])
     for given in row, row.to_dict(), [row.to_dict()], turned[1:2]:
         assert_allclose(np.ravel(explainer.explain(given).values), expected)
+
+
+def test_returns_does_not_make_logits_of_another_models_probabilities():
+    model = LogisticRegression().fit(X, y > 0)
+    first = IGExplainer(lambda X: model.decision_function(X), returns="logit").fit(X)
+    second = first.for_model(lambda X: model.predict_proba(X)[:, 1])
+    assert_allclose(second.explain(X[:5]).outputs, model.decision_function(X[:5]))
+
+
+@pytest.mark.parametrize(
+    ("labels", "objects"),
+    [(["no", "yes"], partial(pytest.raises, ValueError)), ([1, 2], pytest.warns)],
+)
+def test_the_curves_do_not_take_a_functions_columns_for_labels(labels, objects):
+    model = LogisticRegression().fit(X, np.take(labels, DATA["bad"]))
+    both = IGExplainer(lambda X: model.predict_proba(X)).fit(X).explain(X)
+    with objects(match="positions of its columns"):
+        metrics.deletion_score(model, X, both)
+    one = IGExplainer(lambda X: model.predict_proba(X)[:, 1]).fit(X).explain(X)
+    with pytest.warns(UserWarning, match="name no class"):
+        metrics.deletion_score(model, X, one)
+
+
+def test_the_labels_of_a_wrapper_with_decision_values_are_not_positions():
+    model = LogisticRegression().fit(X, pd.qcut(y, 3, labels=False) + 1)
+
+    class Wrapper:
+        def predict(self, X):
+            return model.predict(X)
+
+        def decision_function(self, X):
+            return model.decision_function(X)
+
+    with pytest.warns(UserWarning, match="stands for the label"):
+        IGExplainer(Wrapper()).fit(X)

@@ -76,7 +76,7 @@ class BonusPipeline(Pipeline):
 
 def _functions(rng):
     """For each name: a function of a frame that keeps its columns, and may add some."""
-    p, q, r = rng.permutation(NUMBERS)[:3]
+    p, q, r = rng.permutation(NUMBERS)[:3].tolist()
     order = rng.random(99)
 
     def in_place(X):
@@ -137,10 +137,10 @@ def make_case(seed):
     X["flag"] = rng.random(n + 8) < rate
 
     functions = _functions(rng)
-    names = list(rng.choice(list(functions), rng.integers(1, 4), replace=False))
+    names = rng.choice(list(functions), rng.integers(1, 4), replace=False).tolist()
     chosen = [functions[name] for name in names]
     if rng.random() < 0.4:
-        gappy, donor = rng.permutation(NUMBERS)[:2]
+        gappy, donor = rng.permutation(NUMBERS)[:2].tolist()
         X.loc[rng.random(n + 8) < rate, gappy] = np.nan
         names.insert(0, "fill")
         chosen.insert(0, lambda X: X.fillna({gappy: X[donor]}))

@@ -135,7 +135,8 @@ class Groups:
         """The class in a target, which may name one of several outputs too."""
         if self.mean is not None:
             index = self.output or 0
-            if target is None or is_predicted(target) or np.array_equal(target, index):
+            is_own = not isinstance(target, str) and np.array_equal(target, index)
+            if target is None or is_predicted(target) or is_own:
                 return _HIGH
             raise ValueError(
                 f"fit tabulated output {index} of a regressor, which has no classes, "

@@ -17,10 +17,10 @@ from .._engines.base import Cuts, Engine, Member, UnsupportedModelError
 from .._engines.blackbox import BlackBoxEngine
 from .._engines.composed import build as compose
 from .._engines.composed import steps
+from .._engines.composed.beside import PLAIN
 from .._engines.composed.segments import Roughness, roughness_of
 from .._engines.linear import LinearEngine
 from .._engines.links import Affine, Elementwise, Rowwise
-from .._engines.objective import Objective
 from .._inputs import Encoding, Schema, as_table, dense, take_rows
 from .._model import pieces
 from .._model.affine import is_known_affine, probe_affine
@@ -365,8 +365,7 @@ def _gains_nothing(part: Part) -> bool:
     """Whether it is a rough link of black boxes, whose jumps segments would miss."""
     if {stage.engine for stage in part.stages} != {"composed", "blackbox"}:
         return False
-    plain = Objective(np.ones((1, part.n_scores)))
-    return roughness_of(part.engine, plain) is Roughness.BOTH_JUMP
+    return roughness_of(part.engine, PLAIN) is Roughness.BOTH_JUMP
 
 
 def _interpolates(part: Part) -> bool:

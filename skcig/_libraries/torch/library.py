@@ -24,7 +24,7 @@ from ..._model.predictor import Predictor
 from ..._types import Indices
 from ..batches import flat_rows, kind_of_outputs
 from ..sklearn.network import network_engine, own_layer
-from .modules import gradient, recording, to_numpy
+from .modules import gradient, problem_types, recording, to_numpy
 from .network import Network, objects_named_by
 from .reading import code_columns, read_network
 
@@ -76,8 +76,7 @@ class Torch(Library):
         """What the model shows several columns to be. A forecaster has several too."""
         network = self.network(X)
         parts = list(network.holder.modules())
-        configs = (getattr(part, "config", None) for part in parts)
-        problems = [getattr(config, "problem_type", None) for config in configs]
+        problems = problem_types(network.holder)
         if "regression" in problems:  # Hugging Face calls any head's output its logits
             return "value"
         has_label_loss = any(isinstance(part, _LABEL_LOSSES) for part in parts)

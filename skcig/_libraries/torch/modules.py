@@ -193,6 +193,12 @@ def placement(module: nn.Module) -> tuple[Any, Any]:
     return torch.device("cpu"), torch.get_default_dtype()
 
 
+def problem_types(module: nn.Module) -> list[str | None]:
+    """What the configs of any Hugging Face models in it say that their heads do."""
+    configs = (getattr(part, "config", None) for part in module.modules())
+    return [getattr(config, "problem_type", None) for config in configs]
+
+
 def batch_size(module: nn.Module, row_size: int) -> int:
     return rows_per_batch(row_size, accelerated=placement(module)[0].type != "cpu")
 

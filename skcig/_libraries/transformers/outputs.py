@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from ..._model.predictor import Call, Predictor
-from ..torch.modules import placement
+from ..torch.modules import placement, problem_types
 
 
 def eps_of(module: Any) -> float:
@@ -36,9 +36,7 @@ def predictor_of_labels(
         "precision": eps,
     }
     if np.allclose(own, logits(X), rtol=2 * eps, atol=1e-4):
-        configs = (getattr(part, "config", None) for part in module.modules())
-        problems = [getattr(config, "problem_type", None) for config in configs]
-        if "regression" in problems and len(classes) > 1:
+        if "regression" in problem_types(module) and len(classes) > 1:
             common["label"] = None  # the largest of several quantities is no choice
         return Predictor(classes, value=outputs, **common)
     exclusive = len(classes) > 1 and np.allclose(own.sum(axis=1), 1)

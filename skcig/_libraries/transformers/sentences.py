@@ -196,14 +196,11 @@ class Encoder(_Sentences):
         return np.asarray(self._encode(_SAMPLES), dtype=np.float64)
 
     @cached_property
-    def _eps(self) -> float:
-        return float(np.finfo(self._scores(self._anchor).dtype).eps)
-
-    @cached_property
     def _steps(self) -> Array:
         """Some entries are all but 0 for any text, and a scaler blows those up."""
         sizes = np.sqrt(np.mean(self._samples**2, axis=0))
-        return np.cbrt(self._eps) * np.where(sizes > 0, sizes, sizes.mean())
+        eps = float(np.finfo(self._scores(self._anchor).dtype).eps)
+        return np.cbrt(eps) * np.where(sizes > 0, sizes, sizes.mean())
 
     @cached_property
     def _tangent(self) -> tuple[Array, Array]:

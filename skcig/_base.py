@@ -247,9 +247,10 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         return self._paired(self._held_to(self._rows_in(own), own), X, **by_row)
 
     def _rows_in(self, X: Any) -> Rows:
+        """``X`` has been through :meth:`Features.as_rows`."""
         has_names = self.estimator_ is not None and self._schema.bundle is None
         order = self._model.lacking_names if has_names else None
-        return self._features.align(X, self.estimator_, order)
+        return self._features.rows_of(X, self.estimator_, order)
 
     def _held_to(self, rows: Rows, X: Any) -> Rows:
         """The rows, if the model answers for them as it does for the user's own."""

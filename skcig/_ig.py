@@ -268,7 +268,8 @@ class IGExplainer(WordExplainer):
 
     def _given_rows(self) -> Table:
         try:
-            return self._rows_in(self.baseline).table
+            given = self._features.as_rows(self.baseline, self.estimator_)
+            return self._rows_in(given).table
         except ValueError:
             if (bundle := self._schema.bundle) is None or not bundle.fixed:
                 raise

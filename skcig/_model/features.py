@@ -138,7 +138,10 @@ class Features:
 
     def align(self, X: Any, model: Any, order: Any = None) -> Rows:
         """Read one row or many forgivingly, matching columns by name."""
-        X = self.as_rows(X, model)
+        return self.rows_of(self.as_rows(X, model), model, order)
+
+    def rows_of(self, X: Any, model: Any, order: Any = None) -> Rows:
+        """:meth:`align`, for what has been through :meth:`as_rows`."""
         if _has_no_rows(X):
             return Rows(
                 take_rows(self.sample, slice(0)),

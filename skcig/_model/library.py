@@ -363,9 +363,11 @@ def has_learned(model: Any) -> bool:
     held = getattr(model, "__dict__", {})
     if any(name.endswith("_") for name in held):
         return True
+    if is_trusted(model):
+        return False
     parameters = inspect.signature(type(model).__init__).parameters
     parts = (part for name, part in held.items() if name not in parameters)
-    return not is_trusted(model) and any(
+    return any(
         hasattr(part, "predict") and library_of(part).is_fitted() for part in parts
     )
 

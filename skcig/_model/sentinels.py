@@ -79,10 +79,10 @@ def _odd_extremes(X: Any) -> Iterator[tuple[int, int, float, float]]:
     for j, column in enumerate(_numbers(X).T):
         if len(values := np.unique(column[~np.isnan(column)])) < 4:
             continue
-        for number, *others in values, values[::-1]:
-            is_far = abs(others[0] - number) > abs(others[-1] - others[0])
-            if is_far or number < 0 <= others[0]:
-                yield j, int((column == number).argmax()), number, others[0]
+        for number, nearest, farthest in values[[0, 1, -1]], values[[-1, -2, 0]]:
+            is_far = abs(nearest - number) > abs(farthest - nearest)
+            if is_far or number < 0 <= nearest:
+                yield j, int((column == number).argmax()), number, nearest
 
 
 def _held_as(X: Any, frame: pd.DataFrame) -> Any:

@@ -17,11 +17,12 @@ from sklearn.base import RegressorMixin
 from .._engines.base import UnsupportedModelError
 from .._engines.quadrature import Pullback
 from .._inputs import Bundle, Schema
+from .._model.changes import differ
 from .._model.conventions import predictor_of_function
 from .._model.library import Hints, Library
 from .._model.pieces import Description
 from .._model.predictor import Predictor
-from .._reading.gradients import differentiable
+from .._reading.gradients import JumpError, differentiable
 from .._types import Array
 from .batches import (
     INPUT_ERRORS,
@@ -142,6 +143,10 @@ class Keras(Library):
             raise UnsupportedModelError(
                 f"Keras runs on {_BACKEND}, and has gradients here only on torch or JAX"
             )
+        if self.hints.bundle is None and as_numbers(X).dtype.kind in "iu":
+            call, rows = self._call(None), as_numbers(X)
+            if differ(call(rows.astype(np.float64)), own := call(rows), own):
+                raise JumpError(np.arange(rows[0].size), "it reads the dtype of X")
         read = _on_torch if _BACKEND == "torch" else _on_jax
         # A sigmoid or a softmax adds no jumps, but can hide them, so try without it.
         logits = read(self._call(self._head), X)
@@ -237,7 +242,8 @@ class _Call:
     def __call__(self, X: Any) -> NDArray[Any]:
         model, array = self.model, as_numbers(X)
         _check_structure(model, None if self.bundle else array.shape[1:])
-        if self.bundle is None:  # ids and times must keep all their digits
+        if self.bundle is None and not self._takes_as_they_are(array):
+            # Ids and times must keep all their digits.
             dtypes = [t.dtype for t in getattr(model, "inputs", ())]
             dtypes = [own for own in dtypes if "int" in own or own == "float64"]
             array = array.astype(dtypes[0] if dtypes else _dtype(model))
@@ -247,6 +253,14 @@ class _Call:
             outputs, array, self.bundle.runs if self.bundle else [slice(None)]
         )
         return outputs
+
+    def _takes_as_they_are(self, array: NDArray[Any]) -> bool:
+        """Whether these are integers for a subclass, which ``predict`` passes on."""
+        if array.dtype.kind in "iu" and not hasattr(self.model, "inputs"):
+            with suppress(ValueError):
+                self._predict(array[:1])
+                return True
+        return False
 
     def forward(self, rows: Any) -> Any:
         """The one tensor of a step of ``predict``."""

@@ -234,6 +234,7 @@ if keras.backend.backend() == "torch":  # these are the same on any backend
         assert capfd.readouterr() == ("", "")
 
     def test_a_model_with_embeddings_shows_its_classes_by_its_loss():
+        keras.utils.set_random_seed(0)  # outputs within 0 and 1 could be sigmoids
         parts = layers.Embedding(3, 2), layers.Flatten()
         model = keras.Sequential([keras.Input((2,), dtype="int32"), *parts])
         codes = np.arange(20).reshape(-1, 2) % 3
@@ -251,3 +252,26 @@ if keras.backend.backend() == "torch":  # these are the same on any backend
             text=True,
         )
         assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_a_subclass_gets_bytes_as_predict_gives_them():
+    class Scaling(keras.Model):
+        def call(self, x):
+            scale = 255 if keras.backend.standardize_dtype(x.dtype) == "uint8" else 1
+            return keras.ops.sum(keras.ops.cast(x, "float32") / scale, axis=1)
+
+    pixels, model = np.arange(240, dtype=np.uint8).reshape(-1, 3), Scaling()
+    expected = model.predict(pixels[9:12], verbose=0)
+    with pytest.warns(UserWarning, match="black box"):
+        explainer = IGExplainer(model, baseline=pixels[:1]).fit(pixels)
+    explanation = explainer.explain(pixels[9:12])
+    assert_close(explanation.outputs, expected, 1e-6)
+    assert_close(explanation.values, (pixels[9:12] - pixels[0]) / 255, 1e-5)
+
+
+def test_integers_keep_all_their_digits():
+    ids = keras.Input((1,), dtype="int32")
+    model = keras.Model(ids, keras.ops.cast(ids % 10, "float32"))
+    rows = 2**30 + np.arange(20)[:, None]
+    explainer = IGExplainer(model, baseline=rows[:1], engine="blackbox").fit(rows)
+    assert_close(explainer.explain(rows).outputs, rows[:, 0] % 10, 1e-9)

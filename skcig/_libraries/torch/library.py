@@ -81,16 +81,13 @@ class Torch(Library):
             return "value"
         has_label_loss = any(isinstance(part, _LABEL_LOSSES) for part in parts)
         has_class_loss = any(isinstance(part, _CLASS_LOSSES) for part in parts)
-        if self.hints.select is not None:  # a loss may be that of another head
-            losses = [p for p in parts if type(p).__name__.endswith("Loss")]
-            has_label_loss &= all(isinstance(p, _LABEL_LOSSES) for p in losses)
-            has_class_loss = False
+        is_one_head = self.hints.select is None  # else a loss may be another head's
         if self.hints.finds_labels:
             if "multi_label_classification" in problems:
                 return "labels"
             if has_label_loss:  # with both, either may be that of these columns
-                return None if has_class_loss else "labels"
-        has_classes = has_class_loss or any(
+                return "labels" if is_one_head and not has_class_loss else None
+        has_classes = (has_class_loss and is_one_head) or any(
             _has_classes(part, n_columns) for part in parts
         )
         return "logit" if has_classes or network.picks_logits(X) else None

@@ -222,12 +222,13 @@ def test_an_outcome_in_a_batch_is_not_fed_to_the_model():
     assert list(inputs) == ["x"]
 
 
+@pytest.mark.parametrize("others", [[], [nn.MSELoss()]])
 @pytest.mark.parametrize("loss", [nn.CrossEntropyLoss(), nn.BCEWithLogitsLoss()])
-def test_the_loss_of_one_head_does_not_say_what_another_is(loss):
+def test_the_loss_of_one_head_does_not_say_what_another_is(loss, others):
     class Heads(nn.ModuleList):
         def forward(self, x):
             return {"kind": x.tanh(), "forecast": 3 * x}
 
-    model = Heads([loss, nn.MSELoss()])
+    model = Heads([loss, *others])
     with pytest.warns(UserWarning, match="taken for the logits"):
         IGExplainer(model, select="forecast").fit(X)

@@ -20,21 +20,13 @@ from ._inputs.labels import check_paired
 from ._inputs.loaders import cut_loose
 from ._migrations import upgraded
 from ._model.changes import Change, stale_error, watch
-from ._model.checks import (
-    check_dtypes,
-    check_filling,
-    check_missing_values,
-    check_repeatable,
-    check_zeros,
-    warn_of_other_codes,
-    warn_of_other_columns,
-    warn_of_other_dtypes,
-)
+from ._model.checks import check_rows
 from ._model.features import Features, Rows, as_rows
 from ._model.fitted import Calling, FittedModel
 from ._model.fitting import fitted_model, is_fitted
 from ._model.forms import in_its_form
 from ._model.gaps import Gaps
+from ._model.independence import check_filling, check_repeatable
 from ._model.library import library_of, refusing_text_networks
 from ._storage import FORMAT, check_format, pack, unpack
 from ._types import Array, Mask, Matrix, Table, issparse
@@ -234,7 +226,8 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         self._check_has_columns()
         if self._features.n_text_steps:
             return self._features.align(Schema.of_documents().read(X), self.estimator_)
-        table = self._schema.read(X := self._features.as_rows(X, self.estimator_))
+        X = self._features.as_rows(X, self.estimator_)
+        table = self._schema.read(X)
         validate_data(self, table, reset=False, skip_check_array=True)
         self._schema.check_labels(table)
         table = self._features.checked(self._schema.conform(table, source=X))
@@ -254,17 +247,8 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
 
     def _held_to(self, rows: Rows, X: Any) -> Rows:
         """The rows, if the model answers for them as it does for the user's own."""
-        if self.estimator_ is None:
-            return rows
-        check_filling(self._model, rows.table)
-        check_dtypes(self._model, X, rows.table)
-        if issparse(X) != self._schema.is_sparse and rows.documents is None:
-            check_zeros(self._model, X if issparse(X) else rows.table)
-        if self._schema.is_frame:
-            check_missing_values(self._model, X, rows.table)
-            warn_of_other_dtypes(self._model, X, rows.table)
-            warn_of_other_codes(self._model, rows.table)
-            warn_of_other_columns(self._model, X, rows.table)
+        if self.estimator_ is not None:
+            check_rows(self._model, X, rows.table)
         return rows
 
     @staticmethod

@@ -28,6 +28,7 @@ from ._inputs import declared_categorical, digest_of
 from ._model.fitted import Calling
 from ._model.fitting import is_fitted
 from ._model.gaps import Gaps
+from ._model.independence import check_index
 from ._parameters import (
     check_choice,
     check_columns,
@@ -103,6 +104,7 @@ class PathState(BaseExplainer):
                 twin._fit_model(X, None, sample, None, calling)
             if twin._model.dtype_probe.reading_codes(self._features.unlisted):
                 raise ValueError("The model reads the codes of a category.")
+        check_index(twin._model)
         check_same_offset(self._model, twin._model)
         baselines = self._attributor.baselines
         twin._route = route_like(
@@ -143,6 +145,7 @@ class PathState(BaseExplainer):
         optional = sorted({*columns, *(offset or ())})
         calling = Calling(optional, self.returns, offset=offset, select=self.select)
         self._fit_model(X, y, table, frequencies, calling)
+        check_index(self._model)
         self._route, scores = choose_route(
             self._model, settings, table, frequencies, clips=clips
         )

@@ -366,6 +366,12 @@ def _check_shape(table: Table, *, documents: bool) -> None:
     if documents:
         if not is_documents(table):
             raise ValueError("X must be a list or Series of documents, each a str.")
+    elif table.ndim == 1 and isinstance(table[0], list | tuple | set):
+        raise ValueError(
+            "The items of X are lists of different lengths, or lists in a Series. If "
+            "they are tokens, pass a frame with a column of them, and let the "
+            "Pipeline's first step pick that column."
+        )
     elif table.ndim < 2:
         raise ValueError(
             f"Expected 2D array, got {table.ndim}D array instead. Reshape your data "

@@ -71,6 +71,12 @@ class Statsmodels(Library):
         return None
 
     def predictor(self, X: Any) -> Predictor:
+        if self._is("TimeSeriesModel"):
+            raise ValueError(
+                "A time series model predicts from earlier values, and not from a row "
+                "alone. For the part that is due to exog, pass a function such as "
+                "lambda X: X @ result.params[X.columns]."
+            )
         predictor = self._calls(X)
         caveat = self._order_caveat(X) or self._offset_caveat() or predictor.caveat
         return replace(predictor, caveat=caveat)

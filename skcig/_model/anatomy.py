@@ -1,8 +1,7 @@
 """A wrapped model, opened into steps, a final estimator and target transforms."""
 
 import copy
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,10 +21,6 @@ from .._types import Table
 from .library import is_altered, is_plain, library_of
 
 THRESHOLDS = FixedThresholdClassifier | TunedThresholdClassifierCV
-_TO_RECORDS = (
-    "Pass a frame, and start the Pipeline with "
-    "FunctionTransformer(lambda X: X.to_dict('records'))."
-)
 
 
 @dataclass(frozen=True)
@@ -87,6 +82,11 @@ class Anatomy:
     def first(self) -> Any:
         """The part that receives the user's columns."""
         return self.steps[0] if self.steps else self.final
+
+    @property
+    def takes_records(self) -> bool:
+        """Whether that part is a vectorizer of dicts."""
+        return isinstance(self.first, _FromRecords)
 
     def without(self, n_steps: int) -> "Anatomy":
         """The model of what the first ``n_steps`` steps return."""
@@ -165,45 +165,6 @@ class _FromRecords:
         return self.vectorizer.transform(
             [{key: v for key, v in record.items() if v == v} for record in records]
         )
-
-
-def check_records(X: Any, model: Any) -> None:
-    """A vectorizer of dicts tells NaN from an absent key, and a frame cannot."""
-    records = X if isinstance(X, list) else [X]
-    if not (records and isinstance(records[0], dict)):
-        return
-    if isinstance(Anatomy.of(model).first, _FromRecords):
-        gaps = {k for own in records for k, v in own.items() if pd.isna(v) is True}
-        if gaps:
-            raise ValueError(
-                f"The records hold None or NaN under {sorted(map(str, gaps))}, which "
-                f"would be read as an absent key. {_TO_RECORDS}"
-            )
-
-
-def with_absent_keys(X: Any, model: Any, keys: Any) -> Any:
-    """For a vectorizer of dicts, give each record the keys that it lacks, as NaN."""
-    first = X[0] if isinstance(X, list) and X else X
-    if not (
-        isinstance(first, dict) and isinstance(Anatomy.of(model).first, _FromRecords)
-    ):
-        return X
-    absent = dict.fromkeys(keys, np.nan)
-    return [absent | own for own in X] if isinstance(X, list) else absent | X
-
-
-@contextmanager
-def naming_records(X: Any) -> Iterator[None]:
-    """If a model fails on the frame into which dicts were read, say so."""
-    try:
-        yield
-    except (AttributeError, LookupError, TypeError) as error:
-        if not (isinstance(X, list) and isinstance(X[0], dict)):
-            raise
-        raise TypeError(
-            f"X is a list of dicts, which the model gets as a frame, and it failed on "
-            f"that: {error}. {_TO_RECORDS}"
-        ) from error
 
 
 def is_search(model: Any) -> bool:

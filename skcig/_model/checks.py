@@ -1,7 +1,6 @@
-"""Refusing a model, or rows, for which a table cannot stand in for the user's data."""
+"""Holding a table to the user's own rows, for which it stands in."""
 
 from contextlib import suppress
-from itertools import zip_longest
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -10,103 +9,32 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from .._chunks import rows_per_chunk, slices
-from .._inputs import (
-    as_table,
-    columns_of,
-    is_numeric,
-    missing_columns,
-    take_rows,
-)
+from .._inputs import is_numeric, take_rows
 from .._inputs.dtypes import held_dtypes
 from .._types import Indices, Sparse, Table, issparse
 from .._warnings import warn
-from .changes import differ, state_of
+from .changes import differ
 from .fitted import FittedModel
+from .independence import check_filling
 
 _N_ROWS = 16
-_N_NEIGHBOURS = 256
 
 
-def check_repeatable(model: FittedModel, table: Table) -> None:
-    """A row must have one output, whenever it is asked for and in any company."""
-    n = model.sample.shape[0]
-    parts = [slice(None, None, max(1, n // _N_ROWS))]
-    trials = [(model.sample, model.sample_answers, parts)]
-    if model.may_run_own_code:
-        parts += [slice(n // 2, None), slice(n - 1, None)]
-        parts += [slice(i, i + 1) for i in _rows_of_each_level(model)]
-    if model.may_run_own_code and table.shape[0] > n:
-        # The rows of one customer or one day lie side by side, and a sample parts them.
-        first = take_rows(table, slice(_N_NEIGHBOURS))
-        trials.append((first, model.answers(first), [slice(1, None, 2)]))
-    for rows, answers, parts in trials:
-        if not any(
-            differ(model.answers(take_rows(rows, some)), answers[some], answers)
-            for some in parts
-        ):
-            continue
-        if differ(model.answers(rows), answers, answers):
-            raise ValueError(
-                "The model gives different outputs for the same rows, so they cannot "
-                "be explained. Switch off its randomness, such as dropout."
-            )
-        raise ValueError(
-            "The model's output for a row depends on the other rows of the batch, so "
-            "it cannot be explained. Look for a step that ranks, groups, encodes, "
-            "standardises or fills by the batch, and have it learn that in its fit."
-        )
+def check_rows(model: FittedModel, X: Any, table: Table) -> None:
+    """Refuse or warn, unless the model answers for ``table`` as for the user's X."""
+    schema = model.features.schema
+    check_filling(model, table)
+    _check_dtypes(model, X, table)
+    if issparse(X) != schema.is_sparse and not model.features.n_text_steps:
+        _check_zeros(model, X if issparse(X) else table)
+    if schema.is_frame:
+        _check_missing_values(model, X, table)
+        _warn_of_other_dtypes(model, X, table)
+        _warn_of_other_codes(model, table)
+        _warn_of_other_columns(model, X, table)
 
 
-def _rows_of_each_level(model: FittedModel) -> list[int]:
-    """A step that encodes by the batch gives any lone row the first level."""
-    state = None if model.is_custom or not model.steps else state_of(model.steps)
-    is_known = state is not None and b"FunctionTransformer" not in state
-    if is_known or not model.schema.is_frame:
-        return []
-    firsts = []
-    for cells in columns_of(model.sample):
-        if cells.dtype.kind != "f":
-            with suppress(TypeError):  # lists, which no encoder takes
-                firsts.append(np.flatnonzero(~cells.duplicated()).tolist())
-    # A level of each column in turn, until there are enough.
-    in_turn = (i for rows in zip_longest(*firsts) for i in rows if i is not None)
-    return list(dict.fromkeys(in_turn))[:_N_ROWS]
-
-
-def check_filling(model: FittedModel, table: Table) -> None:
-    """A missing value must not be filled from other rows, nor change their outputs."""
-    if not model.may_run_own_code or issparse(table) or not table.shape[0]:
-        return
-    if not (
-        columns := sorted({*missing_columns(table).tolist()} - model.tried_missing)
-    ):
-        return
-    sample, usual = model.sample, model.sample_answers
-    is_gap = np.zeros(sample.shape[0], dtype=bool)
-    is_gap[1:-1:4] = True
-    cells = np.outer(is_gap, np.isin(range(table.shape[1]), columns))
-    gaps, known = np.flatnonzero(is_gap), np.flatnonzero(~is_gap)
-    # Beside one known row, a mean or a neighbour is that row's value. Try two unlike.
-    ranked = known[np.argsort(usual.reshape(len(usual), -1)[known, -1])]
-    parts = [np.r_[i, gaps, i] for i in ranked[[0, -1]]]
-    try:
-        rows = model.schema.conform(as_table(pd.DataFrame(sample).mask(cells)))
-        whole = model.answers(rows)
-        trials = [(model.answers(take_rows(rows, part)), whole[part]) for part in parts]
-    except Exception:  # it takes no missing values, and will say so itself
-        return
-    trials.append((whole[known], usual[known]))
-    if any(differ(*trial, usual) for trial in trials):
-        raise ValueError(
-            f"With missing values in {model.schema.names[columns].tolist()}, the "
-            "model's output for a row depends on the other rows of the batch, so it "
-            "cannot be explained. A step may fill them from the batch, as "
-            "X.fillna(X.mean()) does, or make floats of integers. Use an imputer."
-        )
-    model.tried_missing.update(columns)
-
-
-def check_zeros(model: FittedModel, rows: Sparse) -> None:
+def _check_zeros(model: FittedModel, rows: Sparse) -> None:
     """Sparse and dense rows stand for each other only if absent means 0."""
     some = rows.reshape(-1, rows.shape[-1]).tocsr()[:_N_ROWS]
     try:
@@ -123,7 +51,7 @@ def check_zeros(model: FittedModel, rows: Sparse) -> None:
         )
 
 
-def check_dtypes(model: FittedModel, X: Any, table: Table) -> None:
+def _check_dtypes(model: FittedModel, X: Any, table: Table) -> None:
     """A path is of floats, and a model may scale bytes but take floats as they are."""
     if not (isinstance(table, np.ndarray) and is_numeric(table.dtype)):
         return
@@ -159,7 +87,7 @@ def _tells_integers(model: FittedModel, array: NDArray[Any]) -> bool:
     return False
 
 
-def check_missing_values(model: FittedModel, X: Any, table: pd.DataFrame) -> None:
+def _check_missing_values(model: FittedModel, X: Any, table: pd.DataFrame) -> None:
     """A table has only NaN, where the user's code may tell that from NA or null."""
     if not (model.may_run_own_code and _is_held_as_in_fit(model, X, table)):
         return
@@ -175,7 +103,7 @@ def check_missing_values(model: FittedModel, X: Any, table: pd.DataFrame) -> Non
             )
 
 
-def warn_of_other_dtypes(model: FittedModel, X: Any, table: pd.DataFrame) -> None:
+def _warn_of_other_dtypes(model: FittedModel, X: Any, table: pd.DataFrame) -> None:
     """Numbers and times get the dtypes of ``fit``, and a step may mind that."""
     if not (model.may_run_own_code and isinstance(X, pd.DataFrame)):
         return
@@ -199,7 +127,7 @@ def warn_of_other_dtypes(model: FittedModel, X: Any, table: pd.DataFrame) -> Non
         )
 
 
-def warn_of_other_columns(model: FittedModel, X: Any, table: pd.DataFrame) -> None:
+def _warn_of_other_columns(model: FittedModel, X: Any, table: pd.DataFrame) -> None:
     """A step may take whichever columns it finds, and a vectorizer whichever keys."""
     if not (model.may_run_own_code and len(table)):
         return
@@ -221,7 +149,7 @@ def warn_of_other_columns(model: FittedModel, X: Any, table: pd.DataFrame) -> No
         )
 
 
-def warn_of_other_codes(model: FittedModel, table: pd.DataFrame) -> None:
+def _warn_of_other_codes(model: FittedModel, table: pd.DataFrame) -> None:
     """A model that reads a category's codes takes a level for another if those move."""
     if not model.may_run_own_code:
         return

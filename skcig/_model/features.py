@@ -16,9 +16,10 @@ from .._inputs.bundles import check_seen
 from .._inputs.spelling import text_levels, warn_of_misspellings
 from .._storage import record, without_unused
 from .._types import Array, Mask, Table
-from .anatomy import check_records, run_steps, with_absent_keys
+from .anatomy import run_steps
 from .changes import stale_error
 from .library import library_of
+from .records import check_records, like_records
 from .vectorizers import Vocabulary, anatomy_of, text_anatomy
 
 
@@ -134,7 +135,7 @@ class Features:
         X = as_rows(X, model)
         if model is not None:
             check_seen(self.schema.bundle, X, model)
-        return X
+        return like_records(X, model, self.sample) if self.schema.is_frame else X
 
     def align(self, X: Any, model: Any, order: Any = None) -> Rows:
         """Read one row or many forgivingly, matching columns by name."""
@@ -148,8 +149,6 @@ class Features:
                 np.empty(0, object) if self.n_text_steps else None,
             )
         if not self.n_text_steps:
-            if self.schema.is_frame:
-                X = with_absent_keys(X, model, self.schema.template.columns)
             table, single = self.schema.align(X, order)
             return Rows(self.checked(table), single=single)
         documents, single = Schema.of_documents().align(X)

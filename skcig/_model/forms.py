@@ -15,10 +15,10 @@ import pandas as pd
 from .._inputs import Schema, dtypes_of, sample_rows, take_rows, unbatched
 from .._types import Indices, Table
 from .._warnings import warn
-from .anatomy import naming_records
 from .changes import differ
 from .features import Features
 from .fitted import Calling, FittedModel
+from .records import naming_records
 
 
 def in_its_form(

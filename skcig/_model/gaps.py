@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from .._engines.sentinels import Sentinels
-from .._inputs import take_rows
+from .._inputs import sample_rows, take_rows
 from .._inputs.mixing import stack_rows
 from .._inputs.rows import extreme_rows
 from .._types import Indices, Table, issparse
@@ -29,8 +29,10 @@ def find_gaps(model: FittedModel, table: Table, read: Sentinels | None = None) -
         return gaps
     for _ in range(MOST_IN_A_COLUMN):
         # A rare one shows only in the rows that hold it, and it is an extreme.
-        extremes = take_rows(table, extreme_rows(with_nan(table, gaps)))
-        rows = stack_rows(model.schema, model.sample, extremes)
+        shown = np.union1d(sample_rows(table), extreme_rows(with_nan(table, gaps)))
+        rows = take_rows(table, shown)
+        if len(table) < len(model.sample):
+            rows = stack_rows(model.schema, model.sample, rows)
         with model.running(rows) as inputs:
             later = sentinels_of(model.library, inputs.final)
             found = read | sentinels_before(inputs.steps, inputs.first, later)

@@ -88,6 +88,12 @@ def text_anatomy(model: Any, documents: Table = _TEXT) -> tuple[Anatomy, int]:
         return anatomy, n_steps
     wrapper = anatomy.final
     wrappers = CalibratedClassifierCV | VotingClassifier | VotingRegressor
+    if isinstance(wrapper, Pipeline):
+        raise ValueError(
+            f"{type(wrapper).__name__} replaces methods of Pipeline, so its vectorizer "
+            "cannot be taken apart from it. Pass Pipeline(model.steps), inside a "
+            "FixedThresholdClassifier if it has a threshold of its own."
+        )
     if not is_plain(wrapper, wrappers):
         raise ValueError(
             "X is a sequence of texts, so the model must be a Pipeline that starts "

@@ -326,3 +326,10 @@ def test_a_second_table_is_picked_by_name(kind):
     assert_allclose(found.values, expected.values, atol=1e-3)
     with pytest.raises(ValueError, match=rf"{keyword}.*lacks \['b'\]"):
         IGExplainer(results).fit(X[["a"]])
+
+
+def test_a_time_series_model_is_refused_by_name():
+    rows = pd.DataFrame({"price": np.sin(np.arange(60.0))})
+    result = sm.tsa.AutoReg(rows.price**3, 1, exog=rows).fit()
+    with pytest.raises(ValueError, match="time series model"):
+        IGExplainer(result).fit(rows)

@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.feature_extraction import text
 from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import MultinomialNB
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 
 from skcig import CIGExplainer, IGExplainer
 
@@ -85,3 +85,17 @@ def test_reasons_keep_the_labels_of_their_texts():
     explanation = IGExplainer(model, baseline="zeros").fit(texts).explain(texts)
     assert explanation.top(1).set_index("row")["feature"].to_dict() == texts.to_dict()
     assert explanation.to_frame().index.equals(texts.index)
+
+
+def test_a_pipeline_with_methods_of_its_own_and_lists_of_tokens_name_their_cures():
+    class Strict(Pipeline):
+        def predict(self, X):
+            return self.predict_proba(X)[:, 1] > 0.9
+
+    texts = ["good film", "bad", "so good", "a bad film"]
+    model = Strict([("words", text.CountVectorizer()), ("model", LogisticRegression())])
+    explainer = IGExplainer(model.fit(texts, [1, 0, 1, 0]))
+    with pytest.raises(ValueError, match="Strict replaces methods of Pipeline"):
+        explainer.fit(texts)
+    with pytest.raises(ValueError, match="If they are tokens"):
+        explainer.fit([each.split() for each in texts])

@@ -312,3 +312,31 @@ def test_dates_are_continuous_however_they_are_held(held):
     assert_allclose(explainer.transform(rows), expected)
     assert "values near" in Report(explainer, rows)._repr_html_()
     assert plot.density(explainer, "age", row=rows.iloc[0]).lines
+
+
+@pytest.mark.parametrize(
+    ("index", "read"),
+    [
+        (pd.date_range("2020", periods=N, freq="h"), lambda index: index.hour),
+        (3 * np.arange(N), lambda index: index % 7),
+        (pd.RangeIndex(N), lambda index: index),
+    ],
+)
+def test_a_model_that_reads_the_index_is_refused_where_paths_have_none(index, read):
+    rows = X.set_axis(index)
+    y = rows.age + np.asarray(read(rows.index))
+    model = behind(lambda X: X.assign(t=read(X.index)), rows, y)
+    with pytest.raises(ValueError, match="reads the index"):
+        CIGExplainer(model).fit(rows)
+    assert DFAXExplainer(model).fit(rows).explain(rows[:3]).values.shape == (3, 2)
+
+
+def test_a_step_may_sort_and_join_by_the_index():
+    rows = X.rename_axis("id")
+
+    def step(X):
+        return X[["age"]].join(2 * X[["income"]]).sort_index()
+
+    model = behind(step, rows, X.age + X.income)
+    explanation = IGExplainer(model, baseline=rows[:1]).fit(rows).explain(rows[5:9])
+    assert_allclose(explanation.values, rows[5:9] - rows.iloc[0])

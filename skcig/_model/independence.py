@@ -1,0 +1,112 @@
+"""Refusing a model whose output for a row depends on more than that row's cells."""
+
+from contextlib import suppress
+from itertools import zip_longest
+
+import numpy as np
+import pandas as pd
+
+from .._inputs import as_table, columns_of, missing_columns, take_rows
+from .._types import Table, issparse
+from .changes import differ, state_of
+from .fitted import FittedModel
+
+_N_ROWS = 16
+_N_NEIGHBOURS = 256
+
+
+def check_repeatable(model: FittedModel, table: Table) -> None:
+    """A row must have one output, whenever it is asked for and in any company."""
+    n = model.sample.shape[0]
+    parts = [slice(None, None, max(1, n // _N_ROWS))]
+    trials = [(model.sample, model.sample_answers, parts)]
+    if model.may_run_own_code:
+        parts += [slice(n // 2, None), slice(n - 1, None)]
+        parts += [slice(i, i + 1) for i in _rows_of_each_level(model)]
+    if model.may_run_own_code and table.shape[0] > n:
+        # The rows of one customer or one day lie side by side, and a sample parts them.
+        first = take_rows(table, slice(_N_NEIGHBOURS))
+        trials.append((first, model.answers(first), [slice(1, None, 2)]))
+    for rows, answers, parts in trials:
+        if not any(
+            differ(model.answers(take_rows(rows, some)), answers[some], answers)
+            for some in parts
+        ):
+            continue
+        if differ(model.answers(rows), answers, answers):
+            raise ValueError(
+                "The model gives different outputs for the same rows, so they cannot "
+                "be explained. Switch off its randomness, such as dropout."
+            )
+        raise ValueError(
+            "The model's output for a row depends on the other rows of the batch, so "
+            "it cannot be explained. Look for a step that ranks, groups, encodes, "
+            "standardises or fills by the batch, and have it learn that in its fit."
+        )
+
+
+def check_index(model: FittedModel) -> None:
+    """The rows along a path have no labels, and the index has no attribution."""
+    sample, usual = model.sample, model.sample_answers
+    if not (model.may_run_own_code and model.schema.is_frame):
+        return
+    error = None
+    try:
+        labels = pd.RangeIndex(1, len(sample) + 1, name=sample.index.name)
+        if not differ(model.answers(sample.set_axis(labels)), usual, usual):
+            return
+    except Exception as raised:
+        error = raised
+    raise ValueError(
+        "The model reads the index of X, which can be given no credit. Make it a "
+        "column with X.reset_index(), and have the model read that column."
+    ) from error
+
+
+def _rows_of_each_level(model: FittedModel) -> list[int]:
+    """A step that encodes by the batch gives any lone row the first level."""
+    state = None if model.is_custom or not model.steps else state_of(model.steps)
+    is_known = state is not None and b"FunctionTransformer" not in state
+    if is_known or not model.schema.is_frame:
+        return []
+    firsts = []
+    for cells in columns_of(model.sample):
+        if cells.dtype.kind != "f":
+            with suppress(TypeError):  # lists, which no encoder takes
+                firsts.append(np.flatnonzero(~cells.duplicated()).tolist())
+    # A level of each column in turn, until there are enough.
+    in_turn = (i for rows in zip_longest(*firsts) for i in rows if i is not None)
+    return list(dict.fromkeys(in_turn))[:_N_ROWS]
+
+
+def check_filling(model: FittedModel, table: Table) -> None:
+    """A missing value must not be filled from other rows, nor change their outputs."""
+    if not model.may_run_own_code or issparse(table) or not table.shape[0]:
+        return
+    if not (
+        columns := sorted({*missing_columns(table).tolist()} - model.tried_missing)
+    ):
+        return
+    sample, usual = model.sample, model.sample_answers
+    is_gap = np.zeros(sample.shape[0], dtype=bool)
+    is_gap[1:-1:4] = True
+    cells = np.outer(is_gap, np.isin(range(table.shape[1]), columns))
+    gaps, known = np.flatnonzero(is_gap), np.flatnonzero(~is_gap)
+    # Beside one known row, a mean or a neighbour is that row's value. Try two unlike.
+    ranked = known[np.argsort(usual.reshape(len(usual), -1)[known, -1])]
+    parts = [np.r_[i, gaps, i] for i in ranked[[0, -1]]]
+    try:
+        rows = model.schema.conform(as_table(pd.DataFrame(sample).mask(cells)))
+        whole = model.answers(rows)
+        trials = [(model.answers(take_rows(rows, part)), whole[part]) for part in parts]
+    except Exception:  # it takes no missing values, and will say so itself
+        return
+    trials.append((whole[known], usual[known]))
+    if any(differ(*trial, usual) for trial in trials):
+        raise ValueError(
+            f"With missing values in {model.schema.names[columns].tolist()}, the "
+            "model's output for a row depends on the other rows of the batch, so it "
+            "cannot be explained. A step may fill them from the batch, as "
+            "X.fillna(X.mean()) does, or make floats of integers. Use an imputer."
+        )
+    model.tried_missing.update(columns)

@@ -48,7 +48,7 @@ def check_repeatable(model: FittedModel, table: Table) -> None:
 def check_index(model: FittedModel) -> None:
     """The rows along a path have no labels, and the index has no attribution."""
     sample, usual = model.sample, model.sample_answers
-    if not (model.may_run_own_code and model.schema.is_frame):
+    if not (model.may_run_own_code and isinstance(sample, pd.DataFrame)):
         return
     error = None
     try:

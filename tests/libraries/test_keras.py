@@ -243,6 +243,24 @@ if keras.backend.backend() == "torch":  # these are the same on any backend
         model.compile(loss=keras.losses.CategoricalCrossentropy(from_logits=True))
         assert IGExplainer(model).fit(codes).engine_ == "torch"
 
+    def test_each_head_is_read_by_its_own_loss():
+        keras.utils.set_random_seed(0)
+        inputs, losses = keras.Input((4,)), keras.losses
+        heads = {name: layers.Dense(3, name=name)(inputs) for name in ("kind", "tags")}
+        model = keras.Model(inputs, heads)
+        model.compile(
+            loss={
+                "kind": losses.CategoricalCrossentropy(from_logits=True),
+                "tags": losses.BinaryCrossentropy(from_logits=True),
+            }
+        )
+        own = model.predict(ROWS, verbose=0)
+        expected = {"kind": own["kind"] - own["kind"].mean(axis=1, keepdims=True)}
+        for name in heads:
+            explainer = IGExplainer(model, select=name, target=1).fit(X)
+            logits = expected.get(name, own[name])[:, 1]
+            assert_close(explainer.explain(ROWS).outputs, logits, 1e-5)
+
     def test_all_of_this_holds_on_jax():
         """Keras has one backend in a process."""
         result = subprocess.run(

@@ -232,3 +232,15 @@ def test_the_loss_of_one_head_does_not_say_what_another_is(loss, others):
     model = Heads([loss, *others])
     with pytest.warns(UserWarning, match="taken for the logits"):
         IGExplainer(model, select="forecast").fit(X)
+
+
+@pytest.mark.parametrize("order", [[0, 2, 4], [4, 0, 2]])
+def test_a_list_as_sampler_shuffles_only_if_it_is_out_of_order(order):
+    loader = DataLoader(TensorDataset(X), batch_size=2, sampler=order)
+    explanation = IGExplainer(lambda x: x.tanh().sum(1)).fit(X).explain(loader)
+    mask = torch.tensor([True, False, False])
+    if order == sorted(order):
+        assert_allclose(explanation[mask].data, X[:1])
+    else:
+        with pytest.raises(IndexError, match="shuffled"):
+            explanation[mask]

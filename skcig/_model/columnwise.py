@@ -23,6 +23,7 @@ from .._inputs import (
     dense,
     is_numeric,
     spaced_rows,
+    take_columns,
     take_rows,
 )
 from .._inputs.mixing import hybrids, same_cells, separating_sets
@@ -152,6 +153,7 @@ def takes_as_codes(
     function: Callable[[Any], Any],
     X: Any,
     known: Mask | np.bool_ = np.False_,
+    levels: Mask | np.bool_ = np.False_,
     *,
     least_share: float = _SOME_VALUES,
 ) -> Mask:
@@ -159,7 +161,8 @@ def takes_as_codes(
 
     It then fails on such a value, tells even 1.0 from 1, as a hash of the text does, or
     looks up at least a share of the values: its answer for one is unlike those on both
-    sides. Columns ``known`` to be discrete are not tried.
+    sides. So it is if the least change makes another text, or another of the outputs
+    that are read as ``levels``. Columns ``known`` to be discrete are not tried.
     """
     table = as_table(X)
     found = np.zeros(prod(table.shape[1:]), dtype=bool)
@@ -183,7 +186,7 @@ def takes_as_codes(
         floats = answer(columns, 0.0)
         if floats.shape != own.shape or not same_cells(floats, own).all():
             return True
-        rows = _stands_apart(own, answer(columns, 0.01), answer(columns, -0.02))
+        rows = _stands_apart(own, answer(columns, 0.01), answer(columns, -0.02), levels)
         if len(columns) > 1:
             return len(columns) <= _MOST_ALONE or bool(rows.any())
         cells = pd.Series(points[:, columns[0]])
@@ -210,16 +213,24 @@ def takes_as_codes(
     return found
 
 
-def _stands_apart(own: Table, above: Table, below: Table) -> Mask:
-    """The rows whose answer is far from two on either side, which are alike."""
-    are_alike = same_cells(above, below)
-    for j, (x, a, b) in enumerate(zip(*map(columns_of, (own, above, below)))):
+def _stands_apart(
+    own: Table, above: Table, below: Table, levels: Mask | np.bool_
+) -> Mask:
+    """The rows whose answer is far from two on either side, which are alike.
+
+    Any two levels are alike: neither lies nearer to a third.
+    """
+    are_far = ~same_cells(above, own) & ~same_cells(below, own)
+    numbers = np.flatnonzero(are_far.any(axis=0) & ~levels)
+    some = (columns_of(take_columns(table, numbers)) for table in (own, above, below))
+    for j, (x, a, b) in zip(numbers, zip(*some)):
         if all(is_numeric(cells.dtype) for cells in (x, a, b)):
+            is_same = same_cells(a.to_frame(), b.to_frame())[:, 0]
             x, a, b = (cells.to_numpy(float) for cells in (x, a, b))
             with np.errstate(invalid="ignore"):
-                are_alike[:, j] |= 5 * abs(a - b) < np.minimum(abs(a - x), abs(b - x))
-    are_far = ~same_cells(above, own) & ~same_cells(below, own)
-    return np.asarray((are_alike & are_far).any(axis=1))
+                is_near = 5 * abs(a - b) < np.minimum(abs(a - x), abs(b - x))
+            are_far[:, j] &= is_same | is_near
+    return np.asarray(are_far.any(axis=1))
 
 
 def _fails(function: Callable[..., Any], *arguments: Any) -> bool:

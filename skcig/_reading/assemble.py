@@ -149,13 +149,13 @@ class Assembler:
             )
             return whole.feeding(later, tail[:n], X, Z)
 
+        codes, levels = declared_codes(tail[:n], X), later.space.categories(width(Z))
+        if affine is None or levels.any():
+            codes |= takes_as_codes(partial(run_steps, tail[:n]), X, codes, levels)
         if affine is None:
             step = read_step(tail[0], X, Z)
-            codes = declared_codes(tail[:1], X)
-            if self.guesses:  # no later step is guessed at, so its codes are found here
-                codes |= takes_as_codes(partial(run_steps, tail[:1]), X, codes)
-                if isinstance(last, Final):
-                    codes |= encoded_columns(tail, last.library, X, True)
+            if self.guesses and isinstance(last, Final):  # `later` guessed no encoder
+                codes |= encoded_columns(tail, last.library, X, True)
             block = Block.of(X, np.flatnonzero(codes))
             reason = "it mixes columns, which bends the path"
             stages = stages_of(shown[:1], "segments", reason)
@@ -168,7 +168,7 @@ class Assembler:
             engine = LinearEngine(dense(affine.matrix), affine.offset)
             first = Part.of(
                 engine,
-                Block.of(X, interpolates=interpolates),
+                Block.of(X, np.flatnonzero(codes), interpolates=interpolates),
                 width(Z),
                 stages=stages_of(shown[:n], "linear"),
                 is_guess=not all(map(is_known_affine, tail[:n])),

@@ -93,6 +93,13 @@ MODELS = {
         FunctionTransformer(lambda X: ratio(X).astype({"k": "category"})),
         LGBMRegressor(n_estimators=20, min_child_samples=5, n_jobs=1, verbose=-1),
     ).fit(X, y),
+    "lookup in a second step": lambda: make_pipeline(
+        FunctionTransformer(ratio),
+        FunctionTransformer(
+            lambda X: X.assign(z=X["k"].isin([1, 3]) * X["a"] * X["k"])
+        ),
+        Ridge(),
+    ).fit(X, y),
     "formula": lambda: smf.ols("y ~ a + C(k) + I(b / c)", X.assign(y=y)).fit(),
 }
 
@@ -115,3 +122,29 @@ def test_they_flip_halfway(make, engine):
     explainer = IGExplainer(model, baseline=rows[:1], engine=engine, **settings)
     values = explainer.fit(X).transform(rows[3:])
     assert_allclose(values[0], [first + last, 0, 0, jump], atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:.*categorical_.* in param")
+@pytest.mark.parametrize(
+    "make_code",
+    [
+        lambda X: 4 * X["day"] + X["hour"],
+        lambda X: X["day"] * X["day"] * 4 + X["hour"],
+        lambda X: X["day"].round().astype(int).astype(str) + X["hour"].astype(str),
+    ],
+    ids=["affine", "bent", "text"],
+)
+@pytest.mark.parametrize("is_encoded", [True, False])
+def test_integers_that_make_up_a_code_flip(make_code, is_encoded):
+    rows = pd.DataFrame(np.indices((3, 4)).reshape(2, -1).T, columns=["day", "hour"])
+    rows = pd.concat([rows] * 20, ignore_index=True)
+    step = FunctionTransformer(lambda X: make_code(X).to_frame("code"))
+    final = one_hot("code", Ridge(1e-9))
+    if not is_encoded and make_code(rows).dtype.kind == "i":
+        final = trees(0)
+    model = make_pipeline(step, final).fit(rows, rows["hour"] % 2 + rows["day"] / 10)
+    corners = pd.DataFrame({"day": [0, 2, 0, 2], "hour": [0, 0, 3, 3]})
+    neither, day, hour, both = model.predict(corners)
+    expected = np.array([day + both - hour, hour + both - day]) - neither
+    values = IGExplainer(model, baseline=corners[:1]).fit(rows).transform(corners[3:])
+    assert_allclose(values[0], expected / 2, atol=1e-6)

@@ -103,7 +103,7 @@ def _refined(rule: Rule, batch: PathBatch, rows: slice, screens: bool) -> list[M
         first = (0.5 if screens else 1) * min(_USUAL_TOL / tol, 1)
         most = _MOST_DOUBLINGS + max(int(np.ceil(np.log2(_USUAL_TOL / tol))), 0)
     share, finer = _second_look_at(len(batch.paths.weights))
-    if len(batch.paths.weights) == 1 and not screens:
+    if most and len(batch.paths.weights) == 1 and not screens:
         finer = 4  # both looks may miss the same turn, and no other path shows that
     crude = None
     if screens and share < 1:

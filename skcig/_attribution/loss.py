@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 from .._engines.links import Blocks, Logits, ScoreLink, series
 from .._engines.losses import BinaryLogProbabilities, LogProbabilities, Loss
 from .._engines.objective import Objective
 from .._explanation._scales import LOSSES
-from .._inputs import dense
+from .._inputs import dense, take_rows
 from .._inputs.classes import class_positions, split_target
 from .._model.readouts import (
     Margins,
@@ -22,11 +23,13 @@ from .._model.readouts import (
 )
 from .._parameters import check_choice
 from .._types import Array, Indices, Table
+from .._warnings import warn
 from .route import Route
 from .targets import Targets
 
-# What a regressor's output must be for its distance from y to mean something.
-_OUTCOMES = ("prediction", "survival time")
+#: What a regressor's output must be for its distance from y to mean something.
+OUTCOMES = ("prediction", "survival time")
+_N_ROWS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +74,12 @@ class Outcomes(Targets):
         return Objective(-1.0 * (self.chosen[:, None] == np.arange(n_classes)), link)
 
     def check(self, route: Route, baseline_scores: Array, table: Table) -> None:
-        """Refuse predictions for which the loss is not defined."""
+        """Refuse predictions for which the loss is not defined, or warn of them."""
+        if self.values is not None and len(self.values) >= 5:
+            rows = np.arange(0, len(self.values), -(-len(self.values) // _N_ROWS))
+            own = route.readout.natural(route.scores(take_rows(table, rows)))
+            own = own[np.arange(len(rows)), self.chosen[rows]]
+            _warn_if_logarithms(own, self.values[rows])
         if self.loss != "poisson" or not table.shape[0]:
             return
         scores = np.vstack([baseline_scores, route.scores(table)])
@@ -85,6 +93,20 @@ class Outcomes(Targets):
 
     def name(self, route: Route, versus: Any) -> str:
         return LOSSES[self.loss]
+
+
+def _warn_if_logarithms(predictions: Array, y: Array) -> None:
+    """A model that was trained on log(y) has a huge loss, which no feature moves."""
+    if y.min() < 0:
+        return
+    loss = np.mean((predictions - y) ** 2)
+    for log in (np.log1p, np.log, np.log10)[: 3 if y.all() else 1]:
+        if np.mean((predictions - log(y)) ** 2) < min(log(y).var(), loss / 10):
+            warn(
+                "The model's predictions are far nearer to the logarithm of y than to "
+                "y. Pass y on the scale on which the model was trained."
+            )
+            return
 
 
 def check_output_name(names: Any, y: Any, target: Any) -> None:
@@ -102,7 +124,7 @@ def check_output_name(names: Any, y: Any, target: Any) -> None:
 
 def _check_loss(loss: str, readout: Readout) -> str:
     check_choice("loss", loss, ("auto", *LOSSES))
-    if isinstance(readout, Regression) and readout.noun not in _OUTCOMES:
+    if isinstance(readout, Regression) and readout.noun not in OUTCOMES:
         raise ValueError(
             "A loss compares predictions with y, but the model's output is on a scale "
             f"of its own: the {readout.noun}. Leave y out, and call explain; or if "
@@ -115,6 +137,12 @@ def _check_loss(loss: str, readout: Readout) -> str:
                 "returns a probability or a logit, say so with `returns`."
             )
         return "squared_error" if loss == "auto" else loss
+    if isinstance(readout, Regression) and readout.to_value is expit:
+        raise ValueError(
+            "A loss needs classes that exclude each other, and each of the model's has "
+            "a sigmoid of its own. Pass a function that returns the logit of one, with "
+            "returns='logit'."
+        )
     if not isinstance(readout, Probabilistic | SeveralOutputs):
         raise ValueError(
             "A loss needs predictions or probabilities, but the explainer has only "

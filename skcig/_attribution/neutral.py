@@ -24,6 +24,7 @@ from .._types import Array, Indices, Table
 from .._warnings import warn
 from .context import Context
 from .gate import threshold_of
+from .loss import OUTCOMES
 from .route import Route
 
 _SMALL_GROUP = 10
@@ -170,6 +171,15 @@ def neutral_source(
         )
     if y is None:
         raise ValueError("neutral='outcome' needs y: call fit(X, y).")
+    if classes is None and not route.model.output_classes:
+        labels = route.model.library.class_labels()
+        if labels is not None and len(labels) == 2:  # it gives the second's chance
+            y = class_positions(labels, y, "y")
+        elif route.model.noun not in OUTCOMES:
+            raise ValueError(
+                "neutral='outcome' is the mean of y, but the model's output is on a "
+                f"scale of its own: the {route.model.noun}. Use neutral='prediction'."
+            )
     if np.ndim(y) > 1:
         y = by_name(route.model.y_names, y, "y")
     if classes is not None:

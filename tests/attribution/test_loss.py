@@ -206,3 +206,13 @@ def test_a_row_with_a_small_loss_does_not_report_a_small_error(container):
     parts = map(dense, (few.values - full.values, few.std_errors))
     true, reported = np.linalg.norm(list(parts), axis=2)
     assert np.quantile(true / reported, 0.95) < 2
+
+
+@pytest.mark.parametrize("log", [np.log, np.log1p, np.log10])
+def test_outcomes_of_a_model_of_their_logarithm_are_warned_of(log):
+    rows = np.random.default_rng(0).normal(size=(50, 2))
+    price = np.exp(5 + rows[:, 0])
+    explainer = IGExplainer(Ridge().fit(rows, log(price))).fit(rows)
+    with pytest.warns(UserWarning, match="nearer to the logarithm of y"):
+        explainer.explain_loss(rows, price)
+    assert explainer.explain_loss(rows, log(price)).outputs.max() < 0.01

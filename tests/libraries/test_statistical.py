@@ -333,3 +333,13 @@ def test_a_time_series_model_is_refused_by_name():
     result = sm.tsa.AutoReg(rows.price**3, 1, exog=rows).fit()
     with pytest.raises(ValueError, match="time series model"):
         IGExplainer(result).fit(rows)
+
+
+def test_the_average_outcome_is_of_the_level_that_a_glm_predicts():
+    is_high = X["a"] + rng.normal(size=N) > 2
+    family = sm.families.Binomial()
+    result = smf.glm("y ~ a", X.assign(y=is_high), family=family).fit()
+    explainer = CIGExplainer(result, neutral="outcome").fit(X, is_high)
+    assert_allclose(explainer.neutral_, result.predict(X).mean())
+    with pytest.raises(ValueError, match="scale of its own: the anomaly score"):
+        CIGExplainer(OneClassSVM().fit(X), neutral="outcome").fit(X, is_high)

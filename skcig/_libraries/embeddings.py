@@ -19,7 +19,8 @@ from .._engines.base import Engine, UnsupportedModelError
 from .._engines.links import runs
 from .._engines.paths import Layout
 from .._inputs import Bundle
-from .._model.columnwise import Lineage
+from .._model.columnwise import Lineage, width
+from .._model.library import Library
 from .._model.pieces import Columnwise
 from .._model.space import Block
 from .._reading.gradients import JumpError
@@ -185,6 +186,17 @@ def advice_to_fix(bundle: Bundle, columns: Indices) -> str:
         return ""
     names = " and ".join(bundle.stems[i] for i in inputs)
     return f". To let each row keep its own {names}, use IGExplainer with fixed={held}"
+
+
+def codes_read_by(library: Library, X: Any) -> Indices:
+    """The columns that a network looks up, whether or not it has a gradient."""
+    try:
+        part = library.read(X, "auto")
+    except UnsupportedModelError as error:
+        return error.codes if isinstance(error, JumpError) else np.arange(0)
+    if not isinstance(part, Part):
+        return np.arange(0)
+    return np.flatnonzero(part.space.categories(width(X)))
 
 
 def find_lookups(network: Watched, rows: Array) -> dict[int, Lookup]:

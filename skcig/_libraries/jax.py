@@ -20,7 +20,7 @@ from .._model.pieces import Description
 from .._model.predictor import Predictor
 from .._reading.gradients import JumpError, Linearise, differentiable
 from .._reading.parts import Part
-from .._types import Array, Mask
+from .._types import Array, Indices, Mask
 from .batches import (
     INPUT_ERRORS,
     as_numbers,
@@ -34,7 +34,15 @@ from .batches import (
     padded_batches,
     refusal,
 )
-from .embeddings import Calls, CodesError, Embedding, Hook, advice_to_fix, find_lookups
+from .embeddings import (
+    Calls,
+    CodesError,
+    Embedding,
+    Hook,
+    advice_to_fix,
+    codes_read_by,
+    find_lookups,
+)
 
 
 class Jax(Library):
@@ -85,6 +93,9 @@ class Jax(Library):
 
     def is_smooth(self) -> bool:
         return True
+
+    def categories(self, X: Any) -> Indices:
+        return codes_read_by(self, X)
 
     def minds_dtypes(self, dtypes: Sequence[str], X: Any, spread: float) -> bool:
         return minds_integers(partial(self._outputs, X), dtypes, self._integers, spread)

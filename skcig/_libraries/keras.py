@@ -23,7 +23,7 @@ from .._model.library import Hints, Library
 from .._model.pieces import Description
 from .._model.predictor import Predictor
 from .._reading.gradients import JumpError, differentiable
-from .._types import Array
+from .._types import Array, Indices
 from .batches import (
     INPUT_ERRORS,
     as_numbers,
@@ -36,7 +36,7 @@ from .batches import (
     minds_integers,
     refusal,
 )
-from .embeddings import Hook
+from .embeddings import Hook, codes_read_by
 from .threads import for_this_thread
 
 _BACKEND = keras.backend.backend()  # a process has only one
@@ -155,6 +155,9 @@ class Keras(Library):
 
     def is_smooth(self) -> bool:
         return True
+
+    def categories(self, X: Any) -> Indices:
+        return codes_read_by(self, X)
 
     def _call(self, head: Head | None) -> "_Call":
         return _Call(self.network, self.hints.bundle, self._integers, head)

@@ -9,7 +9,7 @@ import pytest
 from keras import layers
 from scipy.special import expit, logit
 
-from skcig import IGExplainer
+from skcig import DFAXExplainer, IGExplainer
 from tests.engines.smooth import assert_close
 from tests.libraries.network import (
     BASELINE,
@@ -293,3 +293,17 @@ def test_integers_keep_all_their_digits():
     rows = 2**30 + np.arange(20)[:, None]
     explainer = IGExplainer(model, baseline=rows[:1], engine="blackbox").fit(rows)
     assert_close(explainer.explain(rows).outputs, rows[:, 0] % 10, 1e-9)
+
+
+def test_what_an_embedding_looks_up_is_a_category_for_dfax_and_the_black_box():
+    model = keras.Sequential([keras.Input((2,)), layers.Embedding(6, 1)])
+    model.add(layers.Lambda(lambda x: keras.ops.prod(x, axis=1)))
+    model.set_weights([np.array([[1.0], [-2], [3], [0.5], [-1], [2]])])
+    codes = np.random.default_rng(0).integers(6, size=(60, 2)).astype(np.float32)
+    ours, named = (
+        DFAXExplainer(model, **settings).fit_transform(codes)
+        for settings in ({}, {"categorical_features": [0, 1]})
+    )
+    assert_close(ours, named, 1e-12)
+    explainer = IGExplainer(model, baseline=[[0, 1]], engine="blackbox").fit(codes)
+    assert_close(explainer.explain([5, 2]).values, np.array([0.5, 7.5]), 1e-6)

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from functools import partial
+from operator import eq
 from typing import Any
 
 import numpy as np
@@ -47,9 +48,12 @@ class Skorch(Library):
             if is_alike and np.allclose(outputs, probabilities, atol=1e-5):
                 margin = None
         n_columns = probabilities.shape[1]
-        # Whatever its classes_ say, its predict gives the position of a class.
+        classes = np.arange(max(n_columns, 2))
+        # Whatever its classes_ say, its predict gives positions, unless it is replaced.
+        if not is_multilabel and type(net).predict.__module__.split(".")[0] != "skorch":
+            classes = _labels_or(classes, net, predict(X), probabilities.argmax(axis=1))
         return Predictor(
-            np.arange(max(n_columns, 2)),
+            classes,
             probability=probability,
             margin=margin,
             label=None if is_multilabel else predict,
@@ -100,6 +104,14 @@ class Skorch(Library):
                 raise refusal(array, error, advice) from None
         check_padding(outputs, array)
         return outputs
+
+
+def _labels_or(positions: Indices, net: Any, labels: Any, best: Indices) -> Any:
+    """The net's ``classes_``, if it predicts those for the ``best`` columns."""
+    own, labels = np.asarray(getattr(net, "classes_", ())), np.ravel(labels).tolist()
+    if own.shape != positions.shape:
+        return positions
+    return max(positions, own, key=lambda c: sum(map(eq, c[best].tolist(), labels)))
 
 
 def _of_each_label(probability: Call, X: Any) -> NDArray[Any]:

@@ -48,7 +48,7 @@ def predictor_of_model(model: Any, X: Any, returns: str) -> Predictor:
             is_decision = getattr(function, "__name__", "") == "decision_function"
             if is_decision and own.classes is not None and hasattr(model, "predict"):
                 labels = np.unique(model.predict(X)).tolist()
-                own = replace(own, caveat=_numbering_caveat(labels, own.classes))
+                own = replace(own, caveat=numbering_caveat(labels, own.classes))
             return replace(own, noun="decision value") if is_decision else own
     raise TypeError(
         "estimator must be a model with predict, a torch module or a callable, got "
@@ -80,7 +80,7 @@ def predictor_of_function(
         and np.allclose(output.sum(axis=1), 1, atol=max(1e-4, 2 * precision))
     )
     predictor: Callable[..., Predictor] = partial(Predictor, precision=precision)
-    owner = getattr(function, "__self__", None)
+    owner, _ = _bound_to(function)
     if returns == "auto":
         if n_columns == 1 and (own := _labels_behind(function, output)) is not None:
             return Predictor(own, label=function)
@@ -95,7 +95,7 @@ def predictor_of_function(
         return predictor(value=function)
     classes = np.arange(max(n_columns, 2))
     labels = list(getattr(given, "columns", getattr(owner, "classes_", ())))
-    if caveat := _numbering_caveat(labels, classes):
+    if caveat := numbering_caveat(labels, classes):
         predictor = partial(predictor, caveat=caveat)
     if returns == "logit":
         exclusive = kind != "labels" or n_columns == 1
@@ -108,16 +108,22 @@ def predictor_of_function(
     return predictor(probability=function, outputs=(np.arange(2),) * n_columns)
 
 
+def _bound_to(function: Any) -> tuple[Any, str]:
+    """The object and the name of a method, with or without options of the user's."""
+    method = function.func if isinstance(function, partial) else function
+    return getattr(method, "__self__", None), getattr(method, "__name__", "")
+
+
 def _labels_behind(function: Call, output: Any) -> Any:
     """The classes of a classifier's bound ``predict``, unless they are just 0 and 1."""
-    classes = getattr(getattr(function, "__self__", None), "classes_", None)
-    if classes is None or getattr(function, "__name__", "") != "predict":
+    owner, name = _bound_to(function)
+    if (classes := getattr(owner, "classes_", None)) is None or name != "predict":
         return None
     is_label = np.isin(output, classes).all()
     return np.asarray(classes) if is_label and {*classes} - {0, 1} else None
 
 
-def _numbering_caveat(labels: list[Any], classes: Any) -> str:
+def numbering_caveat(labels: list[Any], classes: Any) -> str:
     """Classes that are not listed are positions, which may be others' labels."""
     if len(labels) != len(classes) or np.ndim(labels[0]):
         return ""
@@ -125,14 +131,14 @@ def _numbering_caveat(labels: list[Any], classes: Any) -> str:
         return ""
     return (
         f"The classes are the positions of the model's columns, so {moved[0]} stands "
-        f"for the label {labels[moved[0]]}. To name them by their labels, pass a model "
-        "that has classes_."
+        f"for the label {labels[moved[0]]}. Give target as a position; or to name them "
+        "by their labels, pass a model that has predict_proba and classes_."
     )
 
 
 def kind_of_method(function: Any) -> str | None:
     """What several columns are, as far as a bound method's name and owner tell."""
-    owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
+    owner, name = _bound_to(function)
     if name == "predict" and isinstance(owner, BaseEstimator) and is_regressor(owner):
         return "value"
     return _KINDS_OF_METHODS.get(name)
@@ -173,7 +179,7 @@ def _of_classifier(model: Any, X: Any) -> Predictor:
         shares = np.asarray(model.predict_proba(X))
         classes = np.arange(max((*shares.shape[1:], 2)))
         seen = pd.Series(np.ravel(labels)).drop_duplicates()
-        caveat = _numbering_caveat(seen.sort_values().tolist(), classes)
+        caveat = numbering_caveat(seen.sort_values().tolist(), classes)
         label = label and _as_positions(label, labels, shares.reshape(len(shares), -1))
     if probability and len(classes) == 2:
         probability = partial(last_column, probability)

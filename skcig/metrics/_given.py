@@ -72,16 +72,17 @@ def _warn_if_for_one_class(values: Matrix, classes: Any, targets: NDArray[Any]) 
     """Sums that part two classes at 0 are those of one class's output in all rows."""
     if classes is None or len(classes) != 2:
         return
-    sums, is_second = values @ np.ones(values.shape[1]), targets == classes[1]
-    first, second = sums[~is_second], sums[is_second]
-    if min(len(first), len(second)) < 5 or np.median(first) >= 0:
-        return
-    if np.quantile(first, 0.9) < np.quantile(second, 0.1):
-        warn(
-            "Attributions that name no class are taken to speak for each row's target, "
-            f"but these seem to speak for {classes.tolist()[1]!r} in all rows, as "
-            "those of transform do. Pass an Explanation of the classifier itself."
-        )
+    sums = values @ np.ones(values.shape[1])
+    for label in classes.tolist():
+        own, others = sums[targets == label], sums[targets != label]
+        if min(len(own), len(others)) < 5 or np.median(others) >= 0:
+            continue
+        if np.quantile(others, 0.9) < np.quantile(own, 0.1):
+            warn(
+                "Attributions that name no class are taken to speak for each row's "
+                f"target, but these seem to speak for {label!r} in all rows, as those "
+                "of transform do. Pass an Explanation of the classifier itself."
+            )
 
 
 def _layers(response: Response, targets: NDArray[Any], n: int) -> Indices | int | None:

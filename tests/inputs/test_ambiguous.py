@@ -1,10 +1,12 @@
 """What could be paired in two ways is refused, with the cure."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
 from skcig import CIGExplainer, DFAXExplainer, IGExplainer, metrics
@@ -95,3 +97,10 @@ def test_the_curves_take_neither_moved_features_nor_a_loss():
     ):
         with pytest.raises(ValueError, match=cause):
             metrics.deletion_score(explainer.estimator_, X, attributions)
+
+
+def test_a_method_with_options_bound_to_it_warns_of_its_labels_as_the_method_does():
+    rows = np.random.default_rng(0).normal(size=(40, 2))
+    model = LogisticRegression().fit(rows, 1 + (rows[:, 0] > 0))
+    with pytest.warns(UserWarning, match="1 stands for the label 2"):
+        IGExplainer(partial(model.predict_proba), target=1).fit(rows)

@@ -145,3 +145,16 @@ def test_each_of_several_labels_has_its_own_log_odds(last, target):
     expected = explainer_of(alone).explain(ROWS)
     assert_close(explanation.outputs, expected.outputs, 1e-6)
     assert_close(explanation.values, expected.values, 1e-6)
+
+
+def test_a_predict_of_the_users_own_may_give_labels():
+    class Net(NeuralNetClassifier):
+        def predict(self, X):
+            return 1 + super().predict(X)
+
+    net = Net(module(nn.Tanh(), V), criterion=nn.CrossEntropyLoss, classes=[1, 2, 3])
+    rows = X.astype(np.float32)
+    explainer = IGExplainer(net.initialize(), output="probability").fit(rows)
+    explanation = explainer.explain(rows)
+    assert explanation.targets.tolist() == net.predict(rows).tolist()
+    assert_close(explanation.outputs, net.predict_proba(rows).max(axis=1), 1e-5)

@@ -424,3 +424,19 @@ def test_bfloat16_takes_a_bounded_number_of_steps(explainer):
     row = IGExplainer(own).fit([TEXT]).explain(TEXT)
     assert_within(row.values, explainer.explain(TEXT).values, 0.02)
     assert sum(sizes) < 100
+
+
+def test_a_group_that_leaves_out_a_words_later_uses_says_so(explainer):
+    explanation = explainer.explain("good film good")
+    with pytest.warns(UserWarning, match=r"good \(2\)'\] are left out"):
+        explanation.group({"praise": ["good"]})
+    whole = explanation.group({"praise": ["good", "good (2)"]})
+    assert_allclose(whole["praise"].values, explanation.as_input()["good"].sum())
+
+
+def test_labels_that_are_swapped_after_fit_make_the_explainer_stale():
+    own = pickle.loads(pickle.dumps(text_pipeline()))
+    explainer, config = IGExplainer(own).fit([TEXT]), own.model.config
+    config.id2label = dict(enumerate([*config.id2label.values()][::-1]))
+    with pytest.raises(ValueError, match="stale"):
+        explainer.explain(TEXT)

@@ -273,3 +273,5 @@ def test_an_array_that_speaks_for_one_class_in_all_rows_is_warned_of():
         wrong = metrics.insertion_score(model, X, for_second)
     for_each = for_second * np.where(model.predict(X), 1, -1)[:, None]
     assert metrics.insertion_score(model, X, for_each) > wrong
+    with pytest.warns(UserWarning, match="speak for 0 in all rows"):
+        metrics.insertion_score(model, X, -for_second)

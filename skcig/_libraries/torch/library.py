@@ -17,7 +17,11 @@ from ..._engines.links import Affine
 from ..._engines.network.layers import RELU
 from ..._inputs import Schema, own_copy, take_rows
 from ..._model.changes import differ
-from ..._model.conventions import kind_of_method, predictor_of_function
+from ..._model.conventions import (
+    kind_of_method,
+    numbering_caveat,
+    predictor_of_function,
+)
 from ..._model.library import Library
 from ..._model.pieces import Description
 from ..._model.predictor import Predictor
@@ -66,6 +70,9 @@ class Torch(Library):
             kind = self.kind_of_columns(X, outputs.shape[-1])
         predictor = predictor_of_function(network, X, self.hints.returns, kind, eps)
         predictor = replace(predictor, integers=network.integers)
+        if predictor.classes is not None and not predictor.caveat:
+            caveat = numbering_caveat(_labels_of(self.model), predictor.classes)
+            predictor = replace(predictor, caveat=caveat)
         lacks_logits = predictor.classes is not None and predictor.margin is None
         if lacks_logits and (logits := network.before_last_link(X)):
             self.use(logits)
@@ -149,6 +156,13 @@ def _has_classes(module: nn.Module, n: int) -> bool:
         counts.append(len(labels))
     counts.append(np.size(getattr(module, "classes_", ())))
     return any(isinstance(c, Integral) and c == n for c in counts)
+
+
+def _labels_of(model: Any) -> list[Any]:
+    """Those that a module keeps of its columns. A config holds numbers as text."""
+    named = getattr(getattr(model, "config", None), "id2label", None) or {}
+    labels = np.ravel(getattr(model, "classes_", [named[k] for k in sorted(named)]))
+    return [int(own) if str(own).isdecimal() else own for own in labels.tolist()]
 
 
 def _names_torch(function: Any) -> bool:

@@ -15,7 +15,7 @@ from ..._model.predictor import Predictor
 from ..._types import Array
 from ..torch.library import Torch
 from ..torch.modules import on_device, placement, predicting, to_numpy
-from .outputs import labels_in, predictor_of_labels
+from .outputs import check_labels, labels_in, predictor_of_labels
 
 
 class OfPixels(nn.Module):
@@ -73,7 +73,7 @@ class Images(Library):
 
     def predictor(self, X: Any) -> Predictor:
         logits, module = self._torch.network(X), self.model.model
-        return predictor_of_labels(labels_in(module), self._outputs, logits, X, module)
+        return predictor_of_labels(self._labels, self._outputs, logits, X, module)
 
     def read(self, X: Any, engine: str) -> Description | None:
         return self._torch.read(X, engine)
@@ -100,9 +100,14 @@ class Images(Library):
             )
         return X
 
+    @cached_property
+    def _labels(self) -> Any:
+        return labels_in(self.model.model)
+
     def _outputs(self, X: Any) -> Array:
         """The pipeline's own call, from where its preprocessing ends."""
-        twin, labels = copy.copy(self.model), labels_in(self.model.model)
+        twin, labels = copy.copy(self.model), self._labels
+        check_labels(labels, self.model.model)
         twin.preprocess = lambda pixels, **_: {"pixel_values": pixels}
         # It reports its scores by name, so no two may share one.
         twin.model = copy.copy(twin.model)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..._model.changes import stale_error
 from ..._model.predictor import Call, Predictor
 from ..torch.modules import placement, problem_types
 
@@ -23,6 +24,12 @@ def labels_in(transformer: Any) -> Any:
         uses[label] += 1
         names.append(label if uses[label] == 1 else f"{label} ({uses[label]})")
     return np.array(names, dtype=object)
+
+
+def check_labels(classes: Any, transformer: Any) -> None:
+    """Other names for its classes change none of its outputs, yet what they mean."""
+    if not np.array_equal(classes, labels_in(transformer)):
+        raise stale_error()
 
 
 def predictor_of_labels(

@@ -11,7 +11,7 @@ from ..._model.library import Library
 from ..._model.predictor import Predictor
 from ..._model.texts import SIDES, Text
 from ..._types import Array
-from .outputs import labels_in, predictor_of_labels
+from .outputs import check_labels, labels_in, predictor_of_labels
 from .texts import TextModel
 
 
@@ -31,7 +31,7 @@ class _TextPipeline(TextModel):
     def module(self) -> Any:
         return self.model.model
 
-    @property
+    @cached_property
     def classes(self) -> Any:
         return labels_in(self.module)
 
@@ -99,6 +99,7 @@ class Texts(_TextPipeline):
     n_sides = (1, 2)
 
     def call(self, text: Text, n_tokens: int) -> tuple[list[Any], Array]:
+        check_labels(self.classes, self.module)
         given = text if isinstance(text, str) else dict(zip(SIDES, text))
         options = self._truncation(n_tokens)
         inputs, result = self._watched("preprocess", given, top_k=None, **options)

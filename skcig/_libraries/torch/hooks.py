@@ -15,6 +15,12 @@ from torch.overrides import TorchFunctionMode
 from ..embeddings import Hook
 
 _DETACHING = torch.detach, Tensor.detach, inspect.getattr_static(Tensor, "data").__get__
+_COPYING = ("tensor", "new_tensor", "item", "tolist", "__float__")
+_STEPPING = (
+    *("gt", "ge", "lt", "le", "__gt__", "__ge__", "__lt__", "__le__"),
+    *("round", "floor", "ceil", "trunc", "sign", "heaviside", "bucketize"),
+    *("searchsorted", "argmax", "argmin", "argsort", "topk"),
+)
 
 
 class Lookups(TorchFunctionMode):
@@ -97,16 +103,20 @@ class Precision(TorchFunctionMode):
 
 
 class Stops(TorchFunctionMode):
-    """Within this context, each ``detach`` or step under ``no_grad`` is counted."""
+    """Within this context, what stops a gradient is counted, and what may jump."""
 
-    count = 0
+    count = n_steps = 0
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if func in _DETACHING or not torch.is_grad_enabled():
-            self.count += any(torch.is_tensor(x) and not x.is_leaf for x in args)
-        return func(*args, **(kwargs or {}))
+        output, name = func(*args, **(kwargs or {})), getattr(func, "__name__", "")
+        given = args[name == "new_tensor" :]
+        if any(torch.is_tensor(x) and not x.is_leaf for x in given):
+            is_copy = func in _DETACHING or name in _COPYING
+            self.count += is_copy or not torch.is_grad_enabled()
+            self.n_steps += name in _STEPPING
+        return output
 
 
 class Attached(TorchFunctionMode):

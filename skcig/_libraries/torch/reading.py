@@ -35,13 +35,17 @@ def read_network(network: Network, X: Any) -> Engine | Part:
             some = points[np.linspace(0, len(points) - 1, _N_PROBES).astype(int)]
             points = np.where(embedder.moves, np.vstack([some, some / 2]), some[0])
         engine = TorchEngine.of(embedder, points, eps := network.precision(X))
-        stops = _stops_gradient(embedder, points)
+        stops, steps = _stops_and_steps(embedder, points)
         if stops and not network.attaches and _detach_matters(embedder, points, eps):
             return read_network(replace(network, attaches=True), X)
         is_spared = engine.is_expensive and stops is False
         if not is_spared and is_stopped(engine.linearise, points, eps):
             raise UnsupportedModelError(STOPPED)
-        if not engine.is_expensive and jumps(engine.linearise, points, eps):
+        # The black box is no help with an image.
+        may_jump = steps is not False and len(embedder.anchor) <= _MOST_PROBED
+        if (may_jump or not engine.is_expensive) and jumps(
+            engine.linearise, points, eps
+        ):
             raise UnsupportedModelError("its output jumps, as after a comparison")
     except INPUT_ERRORS as error:
         raise UnsupportedModelError(
@@ -50,15 +54,16 @@ def read_network(network: Network, X: Any) -> Engine | Part:
     return embedder.before(engine, X)
 
 
-def _stops_gradient(embedder: Embedder, points: Array) -> bool | None:
-    """Whether the model is seen to stop a gradient; None if it cannot be watched."""
+def _stops_and_steps(embedder: Embedder, points: Array) -> tuple[bool | None, ...]:
+    """Whether it stops a gradient, and compares or rounds; None if that is hidden."""
     network, module = embedder.network, embedder.network.holder
     is_script = any(isinstance(m, torch.jit.ScriptModule) for m in module.modules())
     if is_script or is_compiled(module):
-        return None
+        return None, None
     with recording(module), Stops() as stops:
-        embedder.forward(network.tensor(points[:1]).requires_grad_())
-    return stops.count > len(network.bundle.fixed)  # which the embedder detaches
+        embedder.forward(network.tensor(points[:1]).requires_grad_().clone())
+    n_own = len(network.bundle.fixed)  # which the embedder detaches
+    return stops.count > n_own, stops.n_steps > 0
 
 
 def _detach_matters(embedder: Embedder, points: Array, eps: float) -> bool:

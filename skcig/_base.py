@@ -1,14 +1,15 @@
 """What all explainers share: the rule for fitted models, reading X, and pickles."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
-from sklearn import config_context
+from sklearn import config_context, get_config
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
@@ -16,7 +17,7 @@ from sklearn.utils.metadata_routing import MetadataRequest
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ._inputs import Schema, check_sample_weight, is_documents, sample_rows
-from ._inputs.labels import check_paired
+from ._inputs.labels import check_paired, labels_of
 from ._inputs.loaders import cut_loose
 from ._migrations import upgraded
 from ._model.changes import Change, stale_error, watch
@@ -232,6 +233,14 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         self._schema.check_labels(table)
         table = self._features.checked(self._schema.conform(table, source=X))
         return self._held_to(Rows(table), X)
+
+    def _labelled(self, values: Matrix, X: Any) -> Any:
+        """scikit-learn's frames get the index of one input, and not that of several."""
+        asked = getattr(self, "_sklearn_output_config", {}).get("transform")
+        is_frame = (asked or get_config()["transform_output"]) == "pandas"
+        if is_frame and isinstance(X, tuple | Mapping) and not issparse(values):
+            return pd.DataFrame(values, labels_of(X))
+        return values
 
     def _align(self, X: Any, **by_row: Any) -> Rows:
         """Read one row or many forgivingly, matching columns by name."""

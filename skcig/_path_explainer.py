@@ -59,7 +59,8 @@ class PathExplainer(PathState):
             A CSR matrix if the explainer was fitted on sparse data or documents, or
             with ``expand``.
         """
-        return self._by_term(self._attribute(self._read(X).table)[0]).values
+        result, _ = self._attribute(self._read(X).table)
+        return self._labelled(self._by_term(result).values, X)
 
     def explain(self, X: Any, *, target: Any = None, versus: Any = None) -> Explanation:
         """Explain one row or many.

@@ -60,9 +60,8 @@ def pack(value: Any) -> Any:
     if isinstance(value, pd.MultiIndex):
         levels = [pack(value.get_level_values(i)) for i in range(value.nlevels)]
         return {_TAG: "multiindex", "levels": levels}
-    if isinstance(value, pd.CategoricalIndex) and _lists_ids(value.dtype):
-        value = value.remove_unused_categories()
     if isinstance(value, pd.Index):
+        value = without_other_labels(value)
         return {_TAG: "index", **_pack_named(value)}
     if hasattr(type(value), "untyped_storage"):  # a tensor's slice pickles the whole
         return value.detach().clone()
@@ -94,6 +93,16 @@ def without_other_ids(frame: pd.DataFrame) -> pd.DataFrame:
     """The frame, whose long lists of categories are cut to those that occur."""
     ids = [j for j, dtype in enumerate(frame.dtypes) if _lists_ids(dtype)]
     return without_unused(frame, ids) if ids else frame
+
+
+def without_other_labels(labels: pd.Index) -> pd.Index:
+    """An index that does not list the labels of the rows from which it was cut."""
+    if isinstance(labels, pd.MultiIndex):
+        labels = labels.remove_unused_levels()
+        return labels.set_levels([without_other_labels(own) for own in labels.levels])
+    if isinstance(labels, pd.CategoricalIndex) and _lists_ids(labels.dtype):
+        return labels.remove_unused_categories()
+    return labels
 
 
 def _lists_ids(dtype: Any) -> bool:

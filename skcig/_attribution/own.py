@@ -12,6 +12,7 @@ from .._inputs.axes import channel_axis
 from .._inputs.mixing import row_hashes, with_columns
 from .._storage import record
 from .._types import Array, Indices, Mask, Table
+from .._warnings import warn
 
 # The blur's standard deviation, as a share of the image's side. It leaves the layout of
 # light and colour, and no object that a classifier can name.
@@ -101,6 +102,12 @@ def image_columns(schema: Schema) -> Mask:
         raise ValueError(
             "baseline='blur' needs images: rows of shape (height, width), or with 1, 3 "
             f"or 4 channels first or last. Those of X have {inputs.shapes}."
+        )
+    if len(shape := schema.row_shape) == 2 and max(shape) > 2 * min(shape):
+        warn(
+            f"Rows of shape {shape} are blurred along both axes, as grey images. For "
+            "series with several channels, use baseline='mean'. For images, add an "
+            "axis of length 1 for the channel."
         )
     return inputs.columns(images)
 

@@ -228,7 +228,7 @@ class DFAXExplainer(BaseExplainer):
         scores : ndarray of shape (n_rows, n_features)
             Dense, since a zero has a score too.
         """
-        return self._values_by_output(self._read(X).table)[0]
+        return self._labelled(self._values_by_output(self._read(X).table)[0], X)
 
     def explain(self, X: Any, *, target: Any = None, versus: Any = None) -> Explanation:
         """Explain one row or many, matching columns by name.

@@ -146,8 +146,9 @@ def by_axis(inputs: Bundle, axis: int | tuple[int, ...]) -> Partition:
         for place in np.ndindex(*(shape[a] for a in kept)):
             at = dict(zip(kept, place))
             cell = ", ".join(str(at.get(a, ":")) for a in range(n))
-            names.append(f"{stem}[{cell}]" if kept else stem)
             cells = columns[tuple(at.get(a, slice(None)) for a in range(n))]
+            name = f"{stem}[{cell}]" if kept else stem
+            names.append(name if np.ndim(cells) else inputs.names[cells])
             members.append(np.ravel(cells).tolist())
     return names, members
 

@@ -10,6 +10,7 @@ import pandas as pd
 
 from .._inputs.labels import SHUFFLED, is_mask, is_shuffled, labels_of, selected
 from .._inputs.tables import is_tensor
+from .._storage import without_other_labels
 from .._warnings import warn
 from . import _cells
 from ._mixed import MixedTable
@@ -56,7 +57,8 @@ class BaseResult(ABC):
     @property
     def _index(self) -> pd.Index:
         given = self._given_index
-        return _cells.row_labels(self.data, len(self)) if given is None else given
+        labels = _cells.row_labels(self.data, len(self)) if given is None else given
+        return without_other_labels(labels)
 
     @property
     def _given_index(self) -> pd.Index | None:

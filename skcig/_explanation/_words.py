@@ -15,6 +15,7 @@ from scipy import sparse
 
 from .._model.texts import SIDES, Text, sides_of
 from .._types import Indices
+from .._warnings import warn
 from . import _cells
 from ._view import PER_CELL, E, Viewable
 
@@ -78,6 +79,16 @@ def with_features(table: E, names: np.ndarray) -> E:
 def as_written(feature: str) -> str:
     """The word itself, without its side or the count of its uses."""
     return _SIDE.sub("", _USE.sub("", feature))
+
+
+def warn_of_later_uses(names: np.ndarray, groups: list[list[int]]) -> None:
+    """In a group, a bare word may be meant for all its uses, and is only the first."""
+    listed = {names[j] for group in groups for j in group}
+    if left := [n for n in names if n not in listed and _USE.sub("", n) in listed]:
+        warn(
+            f"A word in a group stands for its first use in a text, so {left[:5]} are "
+            "left out. List them too, in that group or in another."
+        )
 
 
 def in_order(ends: Any) -> Indices:

@@ -99,7 +99,7 @@ class Explanation(Viewable):
         Returns
         -------
         ndarray, CSR matrix, DataFrame, Series, tuple, dict or list
-            A tuple or dict of inputs gets one of arrays, and a frame gets a frame.
+            A tuple or dict of inputs gets another, and a frame gets a frame.
             A text that is explained word by word gets a Series of its words, in order,
             and several texts a list of those. A word of a pair is named after its side.
         """
@@ -113,7 +113,14 @@ class Explanation(Viewable):
                     "Features were selected or grouped, so they no longer have the "
                     "shape of the input. Call as_input first, or use to_frame."
                 )
-            return self._bundle.pack(self._bundle.split(self.values.copy()))
+            parts = self._bundle.split(self.values.copy())
+            for i, names in self._bundle.headers.items():
+                parts[i] = (
+                    pd.Series(parts[i], names)
+                    if self._is_row
+                    else pd.DataFrame(parts[i], self._index, names)
+                )
+            return self._bundle.pack(parts)
         if isinstance(self.data, pd.DataFrame):
             return _cells.as_frame(self.values, self._index, list(self.data.columns))
         if isinstance(self.data, pd.Series):
@@ -283,6 +290,10 @@ class Explanation(Viewable):
             partition = _grouping.by_axis(self._inputs, axis)
         elif isinstance(groups, Mapping):
             partition = _grouping.by_names(self.feature_names, groups)
+            if self._is_by_word:
+                _words.warn_of_later_uses(
+                    self.feature_names, partition[1][: len(groups)]
+                )
         else:
             if isinstance(groups, pd.Series):
                 groups = by_name(self.feature_names, groups, "groups")

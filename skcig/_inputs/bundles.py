@@ -1,9 +1,10 @@
 """Several arrays with the same rows, as one flat table; and batches, as one X."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import combinations
+from itertools import chain, combinations
 from math import prod
 from typing import Any
 
@@ -63,7 +64,18 @@ class Bundle:
 
     @cached_property
     def names(self) -> list[str]:
-        return [n for pair in zip(self.stems, self.shapes) for n in cell_names(*pair)]
+        """A frame's columns keep their names, after the input's if one is shared."""
+        labels = {
+            i: list(map(str, own))
+            for i, own in self.headers.items()
+            if own != list(range(len(own)))
+        }
+        uses = Counter(chain(self.stems, *labels.values()))
+        names: list[str] = []
+        for i, (stem, shape) in enumerate(zip(self.stems, self.shapes)):
+            own = [f"{stem}[{n}]" if uses[n] > 1 else n for n in labels.get(i, ())]
+            names += own or cell_names(stem, shape)
+        return names
 
     def flatten(self, X: Any) -> tuple[Array, bool]:
         """The table for inputs of this form, and whether they were a single row."""

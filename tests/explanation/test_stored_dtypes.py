@@ -89,3 +89,10 @@ def test_a_dtype_name_that_an_earlier_format_wrote_need_not_be_readable():
     stored = {"dtype": str(ARRAYS["decimal"].dtype), "values": np.array(PRICES, object)}
     index = _storage.unpack({"__skcig__": "index", "name": "price", **stored})
     assert index.tolist() == PRICES
+
+
+@pytest.mark.parametrize("make", [pd.CategoricalIndex, lambda ids: [ids, [0] * 500]])
+def test_the_frame_of_a_slice_lists_no_other_rows_labels(make):
+    frame = pd.DataFrame({"a": 1.0}, make([f"id{i:04}" for i in range(500)]))
+    stored = pickle.dumps(additive(frame.to_numpy(), frame, ["a"])[:2].to_frame())
+    assert set(re.findall(rb"id\d{4}", stored)) == {b"id0000", b"id0001"}

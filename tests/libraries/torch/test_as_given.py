@@ -1,5 +1,7 @@
 """A network answers in an explanation as it does for the user's own inputs."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +11,7 @@ from skorch import NeuralNetRegressor
 from torch import nn
 from torch.utils.data import DataLoader, StackDataset, TensorDataset, default_collate
 
-from skcig import IGExplainer
+from skcig import DFAXExplainer, IGExplainer
 from skcig._inputs import unbatched
 
 rng = np.random.default_rng(0)
@@ -244,3 +246,52 @@ def test_a_list_as_sampler_shuffles_only_if_it_is_out_of_order(order):
     else:
         with pytest.raises(IndexError, match="shuffled"):
             explanation[mask]
+
+
+def of_two(numbers, history):
+    return numbers @ torch.tensor([1.0, 100.0]) + history.sum(axis=1)
+
+
+@pytest.mark.parametrize("kind", [IGExplainer, DFAXExplainer])
+def test_a_frame_among_the_inputs_keeps_its_labels(kind):
+    frame = pd.DataFrame(X[:, :2].numpy(), np.arange(30)[::-1], ["age", "history"])
+    inputs = {"numbers": frame, "history": X[:, 2:]}
+    explainer = kind(of_two).set_output(transform="pandas").fit(inputs)
+    explanation = explainer.explain(inputs | {"numbers": frame.iloc[:, ::-1]})
+    names = ["age", "numbers[history]", "history[0]"]
+    assert explanation.group(axis=0).feature_names.tolist() == names
+    pd.testing.assert_frame_equal(explainer.transform(inputs), explanation.to_frame())
+    by_input = explanation.as_input()["numbers"]
+    assert_array_equal(
+        by_input.loc[frame.index, "age"], explanation["age"].values[:, 0]
+    )
+
+
+@pytest.mark.parametrize("attribute", ["classes_", "config"])
+def test_a_modules_labels_that_are_other_positions_are_warned_of(attribute):
+    module, config = nn.Linear(3, 3), SimpleNamespace(id2label=dict(enumerate("123")))
+    setattr(module, attribute, config if attribute == "config" else [1, 2, 3])
+    with pytest.warns(UserWarning, match="1 stands for the label 2"):
+        IGExplainer(module).fit(X)
+
+
+def test_a_blur_across_the_channels_of_a_series_is_warned_of():
+    with pytest.warns(UserWarning, match="blurred along both axes"):
+        IGExplainer(lambda x: x[:, :, 0].mean(1), baseline="blur").fit(X[None])
+
+
+@pytest.mark.parametrize(
+    ("extra", "credit"),
+    [
+        (lambda x: 1.0 * (x[:, 0] > 0.5) - 1.0 * (x[:, 1] > 0.5), [1, -1, 0]),
+        (lambda x: x[:, 0] * x.new_tensor(x[:, 1].tolist()), [1, 1, 0]),
+    ],
+)
+def test_a_large_module_is_checked_if_it_compares_or_copies_its_values(extra, credit):
+    class Large(nn.Linear):
+        def forward(self, x):
+            return 0 * super().forward(x).tanh().sum(axis=1) + extra(x)
+
+    with pytest.warns(UserWarning, match="black box is used"):
+        explainer = IGExplainer(Large(3, 30_000), baseline="zeros").fit(X)
+    assert_allclose(explainer.explain([1.0, 2.0, 0.0]).values, credit, atol=1e-2)

@@ -20,6 +20,8 @@ from .steps import MIXED, Transformer, transform
 
 # At a step's own jumps the black box overstates its error, and segments cost far more.
 _LEEWAY = 1.25
+# Beside the flips' own jump. What glides changes far less across their narrow segment.
+_LEAST_JUMP = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -192,10 +194,13 @@ class ChainEngine(Composed, Mergeable):
         """Slopes on middle segments: glide half-way, share the flips, and glide on."""
         n, p = segments.starts.shape
         lines = Lines.between(segments.starts, segments.ends, segments.layout)
-        # Four points on each: its start, before the flips, after them, and its end.
-        points = lines.at(
-            repeated(n, 4), np.tile([0, 0.5, 0.5, 1], n), np.tile(np.arange(4) > 1, n)
+        jumps = self._jumping(segments, lines.flips, objective)
+        # Four points on each: its start, before the jumps, after them, and its end.
+        halfway = lines.at(np.arange(n), np.full(n, 0.5), np.zeros(n, dtype=bool))
+        before, after = (
+            np.where(jumps, own, halfway) for own in (lines.start, lines.end)
         )
+        points = np.stack([lines.start, before, after, lines.end], 1).reshape(-1, p)
         keys, is_middle = segments.keys.repeat(3), np.tile([False, True, False], n)
         first = np.flatnonzero(np.arange(4 * n) % 4 < 3)
         spans = segments.spans.repeat(3) / 2
@@ -205,4 +210,25 @@ class ChainEngine(Composed, Mergeable):
         )
         whole = BlackBoxEngine(lambda points, _: self.scores(points, segments.layout))
         flips = whole.slopes(thirds.take(np.flatnonzero(is_middle)), objective)
-        return np.where(lines.flips, flips, glides.reshape(n, 2, p).mean(axis=1))
+        return np.where(jumps, flips, glides.reshape(n, 2, p).mean(axis=1))
+
+    def _jumping(self, segments: Segments, flips: Mask, objective: Objective) -> Mask:
+        """The flips, and the columns that meet a split with them, as integers do."""
+        (n, p), starts, ends = flips.shape, segments.starts, segments.ends
+        # A split on a mixed column is met there only by chance.
+        if not (is_copied := np.isin(range(p), self.joint.sources)).any():
+            return flips
+        # The whole glide before the flips, and the whole glide after them.
+        corners = np.where(flips, starts, ends), np.where(flips, ends, starts)
+        points = np.stack([starts, *corners, ends], axis=1)
+        scores = self.scores(points.reshape(-1, p), segments.layout)
+        outputs = objective.take(repeated(n, 4))(scores).reshape(n, 4)
+        changes = np.abs(np.diff(outputs))
+        least, jumps = _LEAST_JUMP * changes.max(axis=1), np.zeros_like(flips)
+        if len(i := np.flatnonzero(changes[:, ::2].max(axis=1) > least)):
+            twice, ends = i.repeat(2), points[i].reshape(-1, 2, p).swapaxes(0, 1)
+            glides = Segments.between(ends[0], ends[1], segments.layout)
+            glides = replace(glides, spans=segments.spans[twice])
+            credits = self._by_chain_rule(glides, objective.take(twice)) * glides.moves
+            jumps[i] = np.abs(credits).reshape(-1, 2, p).max(axis=1) > least[i, None]
+        return flips | (jumps & is_copied)

@@ -1,7 +1,5 @@
 """Which input column each output column of a transformer comes from."""
 
-import warnings
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
@@ -19,16 +17,13 @@ from .._inputs import (
     Encoding,
     Schema,
     as_table,
-    columns_of,
     dense,
-    is_numeric,
-    spaced_rows,
-    take_columns,
     take_rows,
 )
 from .._inputs.mixing import hybrids, same_cells, separating_sets
-from .._types import Array, Indices, Mask, Table, issparse
+from .._types import Array, Indices, Mask, Table
 from .anatomy import run_steps
+from .codes import takes_as_codes
 from .library import is_altered, is_trusted, library_of
 from .pieces import Columnwise, Kind
 
@@ -42,11 +37,9 @@ _ONE_TO_ONE = (
 )
 
 
-# Codes are looked for on this many rows, and in this many columns one at a time.
-_N_ROWS, _MOST_ALONE = 256, 64
-# The share of a code's values that are looked up, as a weekend's days are. A step that
-# is never called between two rows must look up most, or its column stays a number.
-_SOME_VALUES, _MOST_VALUES = 0.1, 0.5
+# A step that is never called between two rows must look up most of a code's values, or
+# its column stays a number.
+_MOST_VALUES = 0.5
 _MOST_CELLS = 2**24  # in the outputs that a guess compares
 
 # In the place of a term: a column is the term that its source was, or is none.
@@ -147,98 +140,6 @@ def guess_lineage(step: Any, X: Any, output: Any) -> Lineage | None:
     return Lineage(
         owners, np.where(is_code & (kinds == Kind.VALUE), Kind.CATEGORY, kinds)
     )
-
-
-def takes_as_codes(
-    function: Callable[[Any], Any],
-    X: Any,
-    known: Mask | np.bool_ = np.False_,
-    levels: Mask | np.bool_ = np.False_,
-    *,
-    least_share: float = _SOME_VALUES,
-) -> Mask:
-    """The columns of whole numbers in which a function knows no value in between.
-
-    It then fails on such a value, tells even 1.0 from 1, as a hash of the text does, or
-    looks up at least a share of the values: its answer for one is unlike those on both
-    sides. So it is if the least change makes another text, or another of the outputs
-    that are read as ``levels``. Columns ``known`` to be discrete are not tried.
-    """
-    table = as_table(X)
-    found = np.zeros(prod(table.shape[1:]), dtype=bool)
-    if issparse(table) or table.ndim != 2:
-        return found
-    encoding, table = Encoding.of(X, finite=False), spaced_rows(table, _N_ROWS)
-    points, encoding = encoding.encode(table)
-    is_whole = ((points == points.round()) | np.isnan(points)).all(axis=0)
-    is_whole[list(encoding.levels)] = False
-
-    def answer(columns: Indices, shift: float) -> Table:
-        moved, stay = points.copy(), is_whole.copy()
-        moved[:, columns] += shift
-        stay[columns] = False
-        with np.errstate(all="ignore"), warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of levels that it does not know
-            output = dense(as_table(function(encoding.decode(moved, stay))))
-        return output[:, None] if output.ndim == 1 else output
-
-    def looks_up(columns: Indices) -> bool:
-        floats = answer(columns, 0.0)
-        if floats.shape != own.shape or not same_cells(floats, own).all():
-            return True
-        rows = _stands_apart(own, answer(columns, 0.01), answer(columns, -0.02), levels)
-        if len(columns) > 1:
-            return len(columns) <= _MOST_ALONE or bool(rows.any())
-        cells = pd.Series(points[:, columns[0]])
-        n_found, n_values = cells[rows].nunique(), cells.nunique()
-        if n_found == 1:  # the flag `amount != 0` makes no code of an amount
-            n_values = cells.max() - cells.min() + 1
-        return n_found > 0 and n_found >= least_share * n_values
-
-    def search(columns: Indices) -> None:
-        try:
-            is_found = looks_up(columns)
-        except Exception:
-            is_found = _fails(answer, columns, 0.01)  # below 0 may be out of bounds
-        if is_found and len(columns) > 1:
-            for half in np.array_split(columns, 2):
-                search(half)
-        elif is_found:
-            found[columns] = True
-
-    is_open = is_whole & ~known
-    if is_open.any() and not _fails(answer, nothing := np.empty(0, np.intp), 0.0):
-        own = answer(nothing, 0.0)
-        search(np.flatnonzero(is_open))
-    return found
-
-
-def _stands_apart(
-    own: Table, above: Table, below: Table, levels: Mask | np.bool_
-) -> Mask:
-    """The rows whose answer is far from two on either side, which are alike.
-
-    Any two levels are alike: neither lies nearer to a third.
-    """
-    are_far = ~same_cells(above, own) & ~same_cells(below, own)
-    numbers = np.flatnonzero(are_far.any(axis=0) & ~levels)
-    some = (columns_of(take_columns(table, numbers)) for table in (own, above, below))
-    for j, (x, a, b) in zip(numbers, zip(*some)):
-        if all(is_numeric(cells.dtype) for cells in (x, a, b)):
-            is_same = same_cells(a.to_frame(), b.to_frame())[:, 0]
-            x, a, b = (cells.to_numpy(float) for cells in (x, a, b))
-            with np.errstate(invalid="ignore"):
-                is_near = 5 * abs(a - b) < np.minimum(abs(a - x), abs(b - x))
-            are_far[:, j] &= is_same | is_near
-    return np.asarray(are_far.any(axis=1))
-
-
-def _fails(function: Callable[..., Any], *arguments: Any) -> bool:
-    try:
-        function(*arguments)
-    except Exception:
-        return True
-    return False
 
 
 def _likeness(table: Table, output: Table) -> Array:

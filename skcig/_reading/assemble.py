@@ -25,7 +25,8 @@ from .._inputs import Encoding, Schema, as_table, dense, take_rows
 from .._model import pieces
 from .._model.affine import is_known_affine, probe_affine
 from .._model.anatomy import Anatomy, join, run_steps
-from .._model.columnwise import Lineage, takes_as_codes, width
+from .._model.codes import takes_as_codes
+from .._model.columnwise import Lineage, width
 from .._model.library import is_trusted, open_model, registered
 from .._model.outputs import choose_readout
 from .._model.pieces import Columnwise
@@ -132,6 +133,10 @@ class Assembler:
         later = inner.behind(shown[n:], last, Z, name)
         interpolates = affine is not None and n == len(tail) and _interpolates(later)
         too_wide = affine is None and width(X) > MOST_COLUMNS
+        codes, levels = declared_codes(tail[:n], X), later.space.categories(width(Z))
+        if not too_wide and (affine is None or levels.any()):
+            function = partial(run_steps, tail[:n])
+            codes |= takes_as_codes(function, X, codes, levels, is_step=True)
         if isinstance(last, Final) and (too_wide or later.is_black_box):
             reason = "it is called together with the model after it"
             own = later.stages[-1]
@@ -144,14 +149,12 @@ class Assembler:
                 X,
                 self.guesses,
                 interpolates=interpolates,
+                codes=np.flatnonzero(codes),
                 stages=(*stages_of(shown, "blackbox", reason), own),
                 can_be_certain=later.can_be_certain,
             )
             return whole.feeding(later, tail[:n], X, Z)
 
-        codes, levels = declared_codes(tail[:n], X), later.space.categories(width(Z))
-        if affine is None or levels.any():
-            codes |= takes_as_codes(partial(run_steps, tail[:n]), X, codes, levels)
         if affine is None:
             step = read_step(tail[0], X, Z)
             if self.guesses and isinstance(last, Final):  # `later` guessed no encoder

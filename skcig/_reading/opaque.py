@@ -14,7 +14,7 @@ from .._inputs import Encoding, own_copy
 from .._inputs.classes import class_positions
 from .._model import pieces
 from .._model.anatomy import Anatomy, run_steps
-from .._model.columnwise import takes_as_codes
+from .._model.codes import takes_as_codes
 from .._model.library import Library, library_of
 from .._model.outputs import as_scores
 from .._model.pipelines import encoded_columns

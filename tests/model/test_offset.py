@@ -21,7 +21,7 @@ from tests.oracles import assert_near, staircase
 
 rng = np.random.default_rng(0)
 FRAME = pd.DataFrame(rng.uniform(0, 2, (400, 3)), columns=["age", "exposure", "power"])
-OWN, OFFSET = FRAME[["age", "power"]], FRAME["exposure"].to_numpy()
+OWN, OFFSET = FRAME[["age", "power"]], FRAME["exposure"].to_numpy(copy=True)
 COUNTS = rng.poisson(np.exp(FRAME["age"] * FRAME["power"] / 2 + OFFSET))
 CAT = {
     "iterations": 10,

@@ -148,3 +148,31 @@ def test_integers_that_make_up_a_code_flip(make_code, is_encoded):
     expected = np.array([day + both - hour, hour + both - day]) - neither
     values = IGExplainer(model, baseline=corners[:1]).fit(rows).transform(corners[3:])
     assert_allclose(values[0], expected / 2, atol=1e-6)
+
+
+@pytest.mark.parametrize("engine", ["auto", "blackbox"])
+@pytest.mark.parametrize(
+    "rate", [lambda k: k % 2, lambda k: np.array([0, 0, 5, 1, 0])[k.astype(int)]]
+)
+def test_integers_at_which_a_step_jumps_flip(rate, engine):
+    step = FunctionTransformer(lambda X: (rate(X["k"]) * X["a"]).to_frame("z"))
+    model = make_pipeline(step, Ridge(1e-12)).fit(X, rate(X["k"]) * X["a"])
+    rows = pd.DataFrame({"a": [1.0, 2.0], "b": 1.5, "c": 1.5, "k": [4, 3]})
+    values = IGExplainer(model, baseline=rows[:1], engine=engine).fit(X).transform(rows)
+    assert_allclose(values[1], [0.5, 0, 0, 1.5], atol=1e-4)
+
+
+def test_a_split_that_is_met_with_the_flips_shares_their_jump():
+    rows = pd.DataFrame(np.indices((2, 2, 2)).reshape(3, -1).T, columns=[*"ijk"])
+    step = FunctionTransformer(lambda X: X[["j"]].assign(code=2 * X["i"] + X["k"]))
+    model = make_pipeline(step, one_hot("code", DecisionTreeRegressor()))
+    model.fit(rows, rows.prod(axis=1))
+    values = IGExplainer(model, baseline=rows[:1]).fit(rows).transform(rows[-1:])
+    assert_allclose(values, 1 / 3, atol=1e-6)
+
+
+def test_a_curve_that_turns_at_a_whole_number_makes_no_code():
+    def peak(X):  # it is as high just above 2 as a little further below
+        return np.cos(3 * (X["k"] - 1.995)) * X["a"]
+
+    assert_allclose(IGExplainer(peak).fit(X).baselines_["k"], X["k"].mean())

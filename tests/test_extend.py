@@ -153,8 +153,8 @@ def test_the_check_finds_credit_in_the_wrong_column_and_a_rare_difference():
     with pytest.raises(AssertionError, match="not its attributions"):
         extend.check_reader(described(lambda X: X @ W, swapped), X)
     rare = described(lambda X: X @ W + (X[:, 3] > 5), Linear(W))
-    with pytest.raises(AssertionError, match=r"1 rows of X.*\[2\]"):
-        extend.check_reader(rare, X + 9 * np.outer(np.arange(400) == 2, [0, 0, 0, 1]))
+    with pytest.raises(AssertionError, match=r"1 rows of X.*\[4\]"):
+        extend.check_reader(rare, X + 9 * np.outer(np.arange(400) == 4, [0, 0, 0, 1]))
 
 
 def test_a_stored_explainer_gains_an_engine_or_says_that_it_lost_one():

@@ -15,6 +15,7 @@ from scipy.optimize import nnls
 
 from .._engines.errors import squared_norms
 from .._inputs import dense, take_rows
+from .._inputs.rows import spread
 from .._types import Array, Table, issparse
 from .._warnings import warn
 from .attributor import Attributor
@@ -38,7 +39,7 @@ def with_support_errors(
     reference, n = attributor.reference, table.shape[0]
     if reference.errors is None or not reference.errors.any() or not n:
         return result
-    rows = np.arange(0, n, -(-n // _N_ROWS))
+    rows = spread(n, _N_ROWS)
     some, losses = take_rows(table, rows), dense(result.values[rows])
     groups, plain = reference.context.known_codes(some), Targets(outcomes.chosen[rows])
     whole, half = attributor.for_losses, _one_half(attributor.for_losses)

@@ -13,6 +13,7 @@ from .._engines.objective import Objective
 from .._explanation._scales import LOSSES
 from .._inputs import dense, take_rows
 from .._inputs.classes import class_positions, split_target
+from .._inputs.rows import spread
 from .._model.readouts import (
     Margins,
     Probabilistic,
@@ -76,7 +77,7 @@ class Outcomes(Targets):
     def check(self, route: Route, baseline_scores: Array, table: Table) -> None:
         """Refuse predictions for which the loss is not defined, or warn of them."""
         if self.values is not None and len(self.values) >= 5:
-            rows = np.arange(0, len(self.values), -(-len(self.values) // _N_ROWS))
+            rows = spread(len(self.values), _N_ROWS)
             own = route.readout.natural(route.scores(take_rows(table, rows)))
             own = own[np.arange(len(rows)), self.chosen[rows]]
             _warn_if_logarithms(own, self.values[rows])

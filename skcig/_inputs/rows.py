@@ -18,6 +18,7 @@ from .tables import (
 )
 
 _SAMPLE_SIZE = 256
+_GOLDEN = (5**0.5 - 1) / 2  # whose multiples fall into no cycle
 
 
 def check_sample_weight(sample_weight: Any, n_rows: int) -> Array:
@@ -41,16 +42,22 @@ def check_sample_weight(sample_weight: Any, n_rows: int) -> Array:
     return weights
 
 
+def spread(n_rows: int, most: int) -> Indices:
+    """A row of each of so many stretches. A stride could skip a panel's periods."""
+    each = np.arange(n := min(n_rows, most))
+    firsts = np.arange(n + 1) * n_rows // max(n, 1)
+    return firsts[:-1] + (each * _GOLDEN % 1 * np.diff(firsts)).astype(np.intp)
+
+
 def sample_rows(table: Table, weights: Array | None = None) -> Indices:
-    """Evenly spaced rows, and a few that show each column missing and present.
+    """Evenly spread rows, and a few that show each column missing and present.
 
     They are stored with the explainer, so none has a weight of 0.
     """
     if weights is not None and not weights.all():
         counted = np.flatnonzero(weights)
         return counted[sample_rows(take_rows(table, counted))]
-    n_rows = table.shape[0]
-    rows = np.linspace(0, n_rows - 1, min(n_rows, _SAMPLE_SIZE)).astype(np.intp)
+    rows = spread(table.shape[0], _SAMPLE_SIZE)
     if issparse(table):
         return rows
     missing = np.asarray(pd.isna(table))
@@ -72,8 +79,9 @@ def extreme_rows(table: Table) -> Indices:
 
 
 def spaced_rows(table: Table, n_rows: int) -> Table:
-    """Every kth row, for at least ``n_rows`` of them; all if there are fewer."""
-    return take_rows(table, slice(None, None, max(1, table.shape[0] // n_rows)))
+    """So many rows from all over the table; all if there are fewer."""
+    n = table.shape[0]
+    return table if n <= n_rows else take_rows(table, spread(n, n_rows))
 
 
 def distinct_rows(

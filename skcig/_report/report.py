@@ -16,7 +16,7 @@ from .._chunks import slices
 from .._explanation import _cells, _grouping
 from .._explanation._mixed import MixedTable
 from .._explanation.explanation import Explanation
-from .._inputs import dense, take_rows
+from .._inputs import dense, spaced_rows, take_rows
 from .._inputs.classes import is_predicted
 from .._model.gaps import with_nan
 from .._types import Table
@@ -199,8 +199,7 @@ class Report:
         if not classes and sections.is_by_class(explanation):  # all of them are rare
             classes = {pd.Series(explanation.targets).mode()[0]: explanation}
         importances = {label: rows.importance() for label, rows in classes.items()}
-        step = -(-len(explanation) // _ROWS_PER_CLASS)
-        few, toward, found = take_rows(self._sample, slice(0, None, step)), {}, []
+        few, toward, found = spaced_rows(self._sample, _ROWS_PER_CLASS), {}, []
         for j in largest(sizes, _MAX_EFFECTS).index:
             shown = explanation
             if classes:

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from .._chunks import rows_per_chunk
-from .._inputs import columns_of, dtypes_of, take_columns, take_rows
+from .._inputs import columns_of, dense, dtypes_of, take_columns, take_rows
 from .._inputs.classes import class_positions, merge_classes
 from .._inputs.dtypes import as_times
 from .._types import Array, Indices, Mask, Matrix, Table, issparse
@@ -187,7 +187,7 @@ class Profile:
                 evidence[block, k] = np.log(counts[k]) + cells.sum(axis=1)
         return evidence.argmax(axis=1)
 
-    def densities(self, j: int, target: int, template: Any) -> pd.DataFrame:
+    def densities(self, j: int, target: int, sample: Any) -> pd.DataFrame:
         """The two means across feature j: on a grid, or at levels of dtype object."""
         values = self.density.landmarks(j)
         numbers = values[~np.isnan(values)]
@@ -197,9 +197,14 @@ class Profile:
             shares = np.linspace(0, 1, _GRID_SIZE)
             even = numbers[0] + shares * (numbers[-1] - numbers[0])
             values = np.union1d(even, np.quantile(numbers, shares))
+            rows = dense(self._points(sample)[:, [j]])
+            bulk = np.quantile(np.nan_to_num(rows, nan=numbers[0]), shares[::2])
+            values = np.union1d(
+                values, bulk[(numbers[0] < bulk) & (bulk < numbers[-1])]
+            )
         own, other = self.density.means(np.full(len(values), j), values, target, None)
         values = values + self.origins.get(j, 0)
-        dtype = np.dtype("M8[s]") if j in self.dates else dtypes_of(template)[j]
+        dtype = np.dtype("M8[s]") if j in self.dates else dtypes_of(sample)[j]
         shown = pd.Series(decode(values, self.levels.get(j), dtype))
         shown = shown if is_grid else shown.astype(object)
         curves = pd.DataFrame({"value": shown, "target": own, "others": other})

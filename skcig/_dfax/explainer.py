@@ -436,7 +436,7 @@ class DFAXExplainer(BaseExplainer):
         else:
             (j,) = self._schema.positions(feature, parameter="feature")
         k = self._groups.position(target)
-        return self._profile.densities(j, k, self._schema.template)
+        return self._profile.densities(j, k, self._features.sample)
 
     @cached_property
     def _profile(self) -> "Profile":

@@ -43,6 +43,7 @@ def densities(explainer: Any, explanation: Explanation, j: int) -> Section:
     lead, x = (curves["target"] - curves["others"]).to_numpy(), curves["value"]
     if is_curve := _trend.is_number(x):
         x = _rounded(x, cells)
+    lacking = explanation.values[cells.isna().to_numpy() & is_curve, j]
 
     def draw(ax: Axes) -> None:
         draw_densities(ax, curves, target, marked=None)
@@ -50,6 +51,8 @@ def densities(explainer: Any, explanation: Explanation, j: int) -> Section:
 
     return {
         "is_curve": is_curve,
+        "missing": len(lacking) >= MIN_ROWS
+        and _labels.amount(np.median(lacking), abs(lead).max(), signed=True),
         "typical": lead.max() > 0 and _labels.cell(x.iloc[lead.argmax()]),
         "untypical": lead.min() < 0 and _labels.cell(x.iloc[lead.argmin()]),
         "svg": svg(draw, j),
@@ -68,8 +71,8 @@ def _curve(cells: pd.Series, values: np.ndarray, j: int) -> Section:
     def amount(value: float) -> str:
         return _labels.amount(value, scale, signed=True)
 
-    def point(i: int) -> tuple[str, str]:
-        return _labels.cell(curve["x"][i]), amount(y[i])
+    ends = sorted([y.argmin(), y.argmax()])
+    places = _labels.told_apart(curve["x"][ends[0]], curve["x"][ends[1]], _labels.cell)
 
     def draw(ax: Axes) -> None:
         ax.axhline(0, color=_canvas.GREY, linewidth=0.8)
@@ -84,7 +87,7 @@ def _curve(cells: pd.Series, values: np.ndarray, j: int) -> Section:
         "is_mostly": span > 0 and abs(y.rank().corr(y.index.to_series())) >= _MOSTLY,
         "rises": rises > falls,
         "is_date": cells.dtype.kind == "M",
-        "points": [point(i) for i in sorted({y.argmin(), y.argmax()})],
+        "points": [(x, amount(y[i])) for x, i in zip(places, ends)],
         "missing": len(lacking) >= MIN_ROWS and amount(np.median(lacking)),
         "svg": svg(draw, j),
     }

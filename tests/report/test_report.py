@@ -147,7 +147,9 @@ def test_by_default_nothing_of_a_single_row_is_shown(kind):
     else:
         explainer = DFAXExplainer().fit(rows, np.where(rows["job"] == "nurse", 1, 0))
     page = read(explainer, rows, by="job")
-    assert not re.search(r"person-|astronaut|Name\d|987,?6|[1-9]00,000", page.html)
+    # A curve's coordinates have any digits after their points.
+    private = r"person-|astronaut|Name\d|(?<![\d.])987,?6|[1-9]00,000"
+    assert not re.search(private, page.html)
     assert "Groups of fewer than 10 rows are left out" in page.text("cohorts")
     assert "Too few rows share each value" in page.text("effects")
 
@@ -343,3 +345,37 @@ def test_cohorts_of_several_classes_are_compared_in_one():
     assert "the centred logit of 'young'" in page.text("cohorts")
     assert "The average is higher" in page.text("cohorts")
     assert "the relative score of" in page.text("effects")
+
+
+def text_of(*args):
+    page = unescape(re.search('srcdoc="([^"]*)"', Report(*args)._repr_html_())[1])
+    return " ".join(re.sub("<[^>]+>", "", page).split())
+
+
+@pytest.mark.parametrize("n_rows", [2000, 5100])
+def test_every_period_of_a_panel_is_charted_and_counts_for_importance(n_rows):
+    rows = pd.DataFrame({"quarter": np.arange(n_rows) % 4, "x": np.sin(range(n_rows))})
+
+    def logits(X):
+        return np.c_[5.0 * (X["quarter"] == 1), 1 + X["x"], 1 - X["x"]]
+
+    settings = {"baseline": rows[:1], "returns": "logit", "categorical_features": [0]}
+    explainer = IGExplainer(logits, **settings).fit(rows)
+    assert "highest for 1 and" in text_of(explainer, rows)
+    whole = explainer.explain(rows).importance()
+    # Of 256 rows drawn at random, a quarter's share would vary by 11%.
+    np.testing.assert_allclose(explainer.feature_importances_, whole, rtol=0.25)
+
+
+def test_dfax_finds_the_bulk_of_a_skewed_column_and_tells_of_its_gaps():
+    amount = np.random.default_rng(0).lognormal(5, 2, 3000)
+    rows = pd.DataFrame({"amount": np.where(np.arange(3000) % 9, amount, np.nan)})
+    text = text_of(DFAXExplainer().fit(rows, ~(rows["amount"] < 100)), rows)
+    assert number(re.search(r"other rows: values near ([\d,]+)", text)[1]) < 100
+    assert "A missing value gets +" in text
+
+
+def test_the_ends_of_a_curve_are_told_apart():
+    rows = pd.DataFrame({"latitude": np.linspace(52.517, 52.523, 300)})
+    explainer = IGExplainer(LinearRegression().fit(rows, rows["latitude"])).fit(rows)
+    assert re.search(r"at 52\.51\d+ to \S+ at 52\.52\d", text_of(explainer, rows))

@@ -22,7 +22,7 @@ from ._attribution.neutral import (
 from ._attribution.support import Choice, Herding, is_by_class, units_of
 from ._attribution.targets import Targets
 from ._attribution.training import TrainingOutputs
-from ._model.readouts import Probabilistic, Regression
+from ._model.readouts import Classification, Probabilistic, Regression
 from ._parameters import check_choice, check_number
 from ._path_explainer import PathExplainer
 from ._path_state import PathState
@@ -320,15 +320,27 @@ class CIGExplainer(PathExplainer):
     def _fit_support(
         self, fit: Neutrality, n_references: int, units: Array | None
     ) -> Choice:
-        herding = Herding(self._route, fit, n_references, self._is_by_class, units)
-        for_target = replace(herding, target=self._own_class)
+        """With ``expand``, it is the terms whose attributions must be served."""
+        terms = self._expansion
+        route = self._route if terms is None else terms.route_by_terms
+        choice = self._choose(
+            Herding(route, fit, n_references, self._is_by_class, units)
+        )
+        if terms is None:
+            return choice
+        return replace(choice, feature_errors=terms.by_column(choice.feature_errors))
+
+    def _choose(self, herding: Herding) -> Choice:
+        fit, readout = herding.fit, herding.route.readout
+        for_target = replace(herding, target=self._own_target)
         free = self._route.needs_only_the_mean and not self._schema.is_sparse
         if self.support == "mass":
             return for_target.measured(fit.heaviest(self.support_mass))
         if self.support == "auto" and not free:
             choice = herding.herded(self.n_baselines)
             # Of several classes, a rare one is served less well than the usual ones.
-            differs = self._own_class is not None and self._route.readout.n_scores > 2
+            n_alike = 2 if isinstance(readout, Classification) else 1
+            differs = self._own_target is not None and readout.n_scores > n_alike
             return for_target.measured(choice.support) if differs else choice
         return herding.unmeasured(
             herding.full, np.nan if self.support == "adaptive" else 0.0
@@ -365,7 +377,12 @@ class CIGExplainer(PathExplainer):
     @property
     def _own_class(self) -> int | None:
         """The position of the class that ``target`` names, if it names one."""
-        if self.target is None or isinstance(self._route.readout, Regression):
+        return None if isinstance(self._route.readout, Regression) else self._own_target
+
+    @property
+    def _own_target(self) -> int | None:
+        """The same, or that of the output of a regressor."""
+        if self.target is None:
             return None
         position = int(Targets.of(self._route, self.target, None, 1).chosen[0])
         return position if position >= 0 else None

@@ -15,7 +15,7 @@ from .._chunks import rows_per_chunk, slices
 from .._engines.objective import Objective
 from .._engines.paths import Paths
 from .._inputs import dense, take_rows
-from .._model.readouts import Classification, Regression
+from .._model.readouts import Classification, Regression, SeveralOutputs
 from .._reference import (
     LARGEST_HERD,
     Likeness,
@@ -78,7 +78,7 @@ class Herding:
     n_references: int = 1
     by_class: bool = False
     units: Array | None = None
-    #: The class to measure on. Never to choose by, or the support would depend on it.
+    #: The class or output to measure on. The support is not chosen by it.
     target: int | None = None
     _yardsticks: dict[int, tuple[Array, float]] = field(
         default_factory=dict, init=False
@@ -237,6 +237,9 @@ class Herding:
         route = self.route.with_categories_of(baselines.table)
         rows = route.locate(take_rows(population.table, self._probes[probes]))
         targets = np.arange(len(rows.scores)) % readout.n_scores
+        if isinstance(readout, SeveralOutputs):  # the last class of each in turn
+            lasts = np.cumsum([part.n_classes for part in readout.parts]) - 1
+            targets = np.resize(lasts, len(targets))
         if self.target is not None:
             targets = np.full(len(targets), self.target)
         elif isinstance(readout, Classification):

@@ -71,6 +71,17 @@ class Expansion:
         self._is_other = index.isin([f"{columns[j]}: {_OTHER}" for j in texts])
         self._owners = {route: index.get_indexer(of_points)}
 
+    @property
+    def route_by_terms(self) -> Route:
+        """The route whose features are the terms."""
+        owners, n = self._owners[self._route], len(self.names)
+        layout = replace(self._route.layout, owners=owners, n_features=n)
+        return replace(self._route, layout=layout)
+
+    def by_column(self, errors: Array) -> Array:
+        """The norm of the errors of each column's terms."""
+        return np.sqrt(np.bincount(self._sources, errors**2))
+
     def by_terms_on(self, route: Route, rows: Points) -> Points:
         """The same points, and so the same paths, with each term as a feature."""
         if route not in self._owners:  # some rows have fallen back

@@ -4,15 +4,21 @@ import pickle
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import pytest
 from lightgbm import LGBMClassifier, LGBMRegressor
 from numpy.testing import assert_allclose
 from scipy.special import log_softmax
+from sklearn.compose import make_column_transformer
 from sklearn.datasets import make_friedman1
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.multioutput import MultiOutputClassifier, MultiOutputRegressor
 from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
 
 from skcig import CIGExplainer
+from skcig._inputs import dense
 from tests.datasets import ames, credit
 from tests.pipelines import ames_network
 
@@ -179,3 +185,38 @@ def test_a_few_huge_predictions_do_not_hide_the_error_of_the_other_rows(seed):
     full = CIGExplainer(model, support="full").fit(X).transform(X[:300])
     misses, sizes = np.linalg.norm([explainer.transform(X[:300]) - full, full], axis=2)
     assert np.median(misses / sizes) < 2 * reported(explainer)
+
+
+def assert_error_is_as_reported(model, X, **settings):
+    explainer = CIGExplainer(model, **settings).fit(X)
+    ours, full = (
+        dense(own.transform(X[:40]))
+        for own in (explainer, CIGExplainer(model, support="full", **settings).fit(X))
+    )
+    error = np.linalg.norm(ours - full) / np.linalg.norm(full)
+    assert error / 2 < reported(explainer) < 2 * error
+
+
+@pytest.mark.parametrize("n_outputs", [2, 7])
+def test_the_error_is_that_of_the_output_named_by_target(n_outputs):
+    X = np.random.default_rng(0).normal(size=(2000, 6))
+    Y = np.c_[X[:, : n_outputs - 1], X[:, 1] * X[:, 2] + X[:, 3]]
+    settings = {"n_estimators": 15, "num_leaves": 15, "n_jobs": 1, "verbose": -1}
+    if n_outputs == 2:
+        model = MultiOutputClassifier(LGBMClassifier(**settings)).fit(X, Y > 1)
+    else:
+        model = MultiOutputRegressor(LGBMRegressor(**settings)).fit(X, Y)
+    assert_error_is_as_reported(model, X, target=n_outputs - 1)
+
+
+def test_with_expand_the_error_is_that_of_the_terms():
+    rng = np.random.default_rng(0)
+    words, weights = rng.integers(200, size=(1500, 12)), rng.normal(size=200)
+    texts = [" ".join(f"w{word}" for word in row) for row in words]
+    X = pd.DataFrame({"size": rng.normal(size=1500), "text": texts})
+    columns = make_column_transformer(
+        (TfidfVectorizer(), "text"), remainder="passthrough"
+    )
+    model = make_pipeline(columns, LogisticRegression())
+    model.fit(X, X["size"] + weights[words].sum(axis=1) > 0)
+    assert_error_is_as_reported(model, X, expand="text", output="probability")

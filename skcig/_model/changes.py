@@ -135,3 +135,9 @@ def state_of(steps: Sequence[Any]) -> bytes | None:
     except Exception:
         return None
     return file.getvalue() if file.tell() <= _MOST_BYTES else None
+
+
+def may_be_own_code(steps: Sequence[Any]) -> bool:
+    """Whether some steps may be other than scikit-learn's own."""
+    state = state_of(steps)
+    return state is None or b"FunctionTransformer" in state

@@ -8,7 +8,7 @@ import pandas as pd
 
 from .._inputs import as_table, columns_of, missing_columns, take_rows
 from .._types import Table, issparse
-from .changes import differ, state_of
+from .changes import differ, may_be_own_code
 from .fitted import FittedModel
 
 _N_ROWS = 16
@@ -65,8 +65,7 @@ def check_index(model: FittedModel) -> None:
 
 def _rows_of_each_level(model: FittedModel) -> list[int]:
     """A step that encodes by the batch gives any lone row the first level."""
-    state = None if model.is_custom or not model.steps else state_of(model.steps)
-    is_known = state is not None and b"FunctionTransformer" not in state
+    is_known = model.steps and not (model.is_custom or may_be_own_code(model.steps))
     if is_known or not model.schema.is_frame:
         return []
     firsts = []
@@ -96,7 +95,8 @@ def check_filling(model: FittedModel, table: Table) -> None:
     ranked = known[np.argsort(usual.reshape(len(usual), -1)[known, -1])]
     parts = [np.r_[i, gaps, i] for i in ranked[[0, -1]]]
     try:
-        rows = model.schema.conform(as_table(pd.DataFrame(sample).mask(cells)))
+        masked = pd.DataFrame(sample).mask(cells & ~pd.isna(np.asarray(sample)))
+        rows = model.schema.conform(as_table(masked), source=masked)
         whole = model.answers(rows)
         trials = [(model.answers(take_rows(rows, part)), whole[part]) for part in parts]
     except Exception:  # it takes no missing values, and will say so itself

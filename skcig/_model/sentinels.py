@@ -1,6 +1,5 @@
 """Finding the numbers, such as -999, that a model or a step reads as missing."""
 
-import inspect
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -14,13 +13,13 @@ import pandas as pd
 from .._engines.sentinels import Sentinels
 from .._inputs import as_table, columns_of, dense, is_numeric, take_rows
 from .._inputs.dtypes import to_polars
-from .._types import Array, issparse
+from .._types import Array, Indices, issparse
 from .anatomy import Anatomy, run_steps
+from .changes import may_be_own_code
 from .columnwise import width
 from .library import Library, library_of
 from .pipelines import steps_with_inputs
 
-_CALLS = ("predict", "predict_proba", "decision_function")
 _MOST_PAIRS = 2**22  # of columns that are compared
 _MOST_TRIED = 2000  # columns
 MOST_IN_A_COLUMN = 8
@@ -33,10 +32,8 @@ def declared_sentinels(library: Library, X: Any) -> Sentinels:
 
 def sentinels_of(library: Library, X: Any) -> Sentinels:
     """Those of the columns of ``X``, for a model that takes it, and for its members."""
-    found, model = declared_sentinels(library, X), library.model
-    is_call = inspect.ismethod(model) and model.__name__ in _CALLS
-    owners = [model.__self__] if is_call else []
-    for inner in map(Anatomy.of, (*owners, *library.members())):
+    found = declared_sentinels(library, X)
+    for inner in map(Anatomy.of, library.members()):
         later = sentinels_of(library_of(inner.final), run_steps(inner.steps, X))
         found |= sentinels_before(inner.steps, X, later)
     return found
@@ -47,6 +44,7 @@ def sentinels_before(steps: Sequence[Any], X: Any, later: Sentinels) -> Sentinel
     if not steps:
         return later
     found = _traced(X, run_steps(steps, X), later) | _tried(steps, X)
+    found |= _guarded_zeros(steps, X)
     for step, Z in steps_with_inputs(steps, X):
         found |= _traced(X, Z, declared_sentinels(library_of(step), Z))
     return found
@@ -72,9 +70,49 @@ def _tried(steps: Sequence[Any], X: Any) -> Sentinels:
     return Sentinels.union(found)
 
 
+def _guarded_zeros(steps: Sequence[Any], X: Any) -> Sentinels:
+    """The zeros that a step takes for NaN in some output, lest it divide by them."""
+    if not (_can_try(X) and may_be_own_code(steps)):
+        return Sentinels()
+    numbers = _numbers(X)
+    least = np.where(numbers > 0, numbers, np.inf).min(axis=0)
+
+    def among(columns: Indices) -> list[int]:
+        """For each: NaN, 0, and two numbers just above it, in a row that holds 0."""
+        first = (numbers[:, columns] == 0).argmax(axis=0)
+        rows = pd.DataFrame(as_table(take_rows(X, first.repeat(4))))
+        rows = rows.reset_index(drop=True)
+        for i, j in enumerate(columns):
+            cells = numbers[first.repeat(4), j]
+            cells[4 * i : 4 * i + 4] = least[j] * np.array([np.nan, 0, 1e-4, 2e-4])
+            rows.isetitem(j, cells)
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                Z = _numbers(run_steps(steps, _held_as(X, rows)))
+        except Exception:  # one of them takes no NaN, or no fraction
+            halves = np.array_split(columns, 2) if len(columns) > 1 else []
+            return [j for half in halves for j in among(half)]
+        at_nan, own, near, further = (Z[i::4] for i in range(4))
+        # Beside it is a pole, which a mere flag for 0 does not have.
+        with np.errstate(invalid="ignore"):
+            is_pole = abs(near - own) > 1.01 * abs(further - own)
+        is_pole |= np.isnan(own) & np.isfinite(near)
+        is_nan = np.isclose(own, at_nan, 1e-6, 0, equal_nan=True)
+        return columns[(is_nan & is_pole).any(axis=1)].tolist()
+
+    columns = np.flatnonzero((numbers == 0).any(axis=0) & np.isfinite(least))
+    return Sentinels.of(0.0, np.array(among(columns) if len(columns) else [], np.intp))
+
+
+def _can_try(X: Any) -> bool:
+    is_table = len(getattr(X, "shape", ())) == 2 and not issparse(X)
+    return is_table and width(X) <= _MOST_TRIED
+
+
 def _odd_extremes(X: Any) -> Iterator[tuple[int, int, float, float]]:
     """Those that are far from the rest, or alone below 0; each with its neighbour."""
-    if len(getattr(X, "shape", ())) != 2 or issparse(X) or width(X) > _MOST_TRIED:
+    if not _can_try(X):
         return
     for j, column in enumerate(_numbers(X).T):
         if len(values := np.unique(column[~np.isnan(column)])) < 4:

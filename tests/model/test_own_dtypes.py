@@ -340,3 +340,14 @@ def test_a_step_may_sort_and_join_by_the_index():
     model = behind(step, rows, X.age + X.income)
     explanation = IGExplainer(model, baseline=rows[:1]).fit(rows).explain(rows[5:9])
     assert_allclose(explanation.values, rows[5:9] - rows.iloc[0])
+
+
+def test_none_beside_nan_is_a_level_of_its_own():
+    levels = np.array(["x", None, np.nan], object)[X["age"] % 3]
+    rows = X[["income"]].assign(kind=pd.Series(levels, dtype=object))
+    columns = make_column_transformer(
+        (OneHotEncoder(), ["kind"]), remainder="passthrough"
+    )
+    model = make_pipeline(columns, LinearRegression()).fit(rows, X["age"] % 3)
+    outputs = CIGExplainer(model).fit(rows).explain(rows[:9]).outputs
+    assert_allclose(outputs, X["age"][:9] % 3, atol=1e-6)

@@ -132,3 +132,31 @@ def test_a_column_may_have_several_and_rare_ones(code, engine):
         assert_allclose(
             own.transform(rows[3:])[0], [first + last, 0, 0, jump], atol=1e-5
         )
+
+
+@pytest.mark.parametrize(
+    "guarded",
+    [
+        lambda X: X["a"] / X["gappy"].replace(0, np.nan),
+        lambda X: (X["a"] / X["gappy"].where(X["gappy"] > 0)).fillna(0),
+        lambda X: X["a"] * np.log(X["gappy"].replace(0, np.nan)),
+    ],
+)
+def test_a_zero_that_a_step_will_not_divide_by_flips_as_nan_does(guarded):
+    rows, step = X.fillna(0), FunctionTransformer(lambda X: guarded(X).to_frame("z"))
+    model = make_pipeline(step, booster(regressor=True)).fit(rows, y)
+    path = rows[:4].assign(a=[1.0, 1.5, 1.5, 2.0], gappy=[0, 0, 1.5, 1.5], b=1.0, c=1.0)
+    first, jump, last = np.diff(model.predict(path))
+    values = IGExplainer(model, baseline=path[:1]).fit(rows).transform(path[3:])
+    assert_allclose(values[0], [first + last, 0, 0, jump], atol=1e-6)
+    assert_allclose(IGExplainer(model).fit(rows).baselines_["gappy"], X["gappy"].mean())
+
+
+@pytest.mark.parametrize("used", [np.sqrt, np.log1p, lambda cells: cells > 0])
+def test_a_zero_that_is_only_filled_in_stays_a_number(used):
+    rows = X.assign(gappy=(X["gappy"] - 1.3).fillna(0))
+    step = FunctionTransformer(
+        lambda X: X.assign(gappy=used(X["gappy"].fillna(0)) * X["a"])
+    )
+    explainer = IGExplainer(make_pipeline(step, Ridge()).fit(rows, y)).fit(rows)
+    assert_allclose(explainer.baselines_["gappy"], rows["gappy"].mean())

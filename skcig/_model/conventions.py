@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.optimize import linear_sum_assignment
 from scipy.special import expit, softmax
 from sklearn.base import BaseEstimator, ClusterMixin, RegressorMixin, is_regressor
 
@@ -18,6 +19,11 @@ _ASSUMED_LOGITS = (
     "The model returns several columns, which are taken for the logits of classes. "
     "Pass a function that returns probabilities, or one column; or tell CIG or IG what "
     "they are with returns='logit', 'value' or 'probability'."
+)
+_TOO_MANY_LABELS = (
+    "The model's predict has more labels than its predict_proba has columns, so it is "
+    "not used: a row's class is its likeliest. Give target and neutral values, or give "
+    "DFAXExplainer() the predictions as y."
 )
 _KINDS_OF_METHODS = {
     "predict_proba": "probability",
@@ -180,7 +186,9 @@ def _of_classifier(model: Any, X: Any) -> Predictor:
         classes = np.arange(max((*shares.shape[1:], 2)))
         seen = pd.Series(np.ravel(labels)).drop_duplicates()
         caveat = numbering_caveat(seen.sort_values().tolist(), classes)
-        label = label and _as_positions(label, labels, shares.reshape(len(shares), -1))
+        label = label and _as_positions(model, labels, shares.reshape(len(shares), -1))
+        if label is None and len(seen) and seen.dtype.kind != "f":
+            caveat = _TOO_MANY_LABELS
     if probability and len(classes) == 2:
         probability = partial(last_column, probability)
     margin = getattr(model, "decision_function", None)
@@ -190,18 +198,33 @@ def _of_classifier(model: Any, X: Any) -> Predictor:
     return replace(own, label=label, caveat=caveat)
 
 
-def _as_positions(label: Call, labels: Any, shares: Any) -> Call | None:
+def _as_positions(model: Any, labels: Any, shares: Any) -> Call | None:
     """The ``predict`` of a model that lists no classes, as positions among its columns.
 
-    It may have a threshold of its own. None if its labels cannot be placed.
+    It may have a threshold of its own. None if it has more labels than columns.
     """
-    labels = np.ravel(labels)
-    seen = pd.unique(labels)
-    if shares.shape[1] <= 2 and len(seen) == 2:
-        second = max(seen, key=lambda own: shares[labels == own, -1].mean())
-        return lambda X: (np.ravel(label(X)) == second).astype(np.intp)
-    is_position = shares.shape[1] > 1 and (labels == shares.argmax(axis=1)).mean() > 0.5
-    return label if is_position else None
+    codes, seen = pd.factorize(np.ravel(labels))
+    shares = shares if shares.shape[1] > 1 else np.hstack([1 - shares, shares])
+    if len(seen) > (n := shares.shape[1]):
+        return None
+    if (
+        n > 2
+        and seen.dtype.kind in "iu"
+        and (seen[codes] == shares.argmax(1)).mean() > 0.5
+    ):
+        return model.predict
+    means = pd.DataFrame(shares).groupby(codes).mean()
+    _, places = linear_sum_assignment(means, maximize=True)
+    free = np.setdiff1d(range(n), places) if len(seen) < n else np.arange(n)
+
+    def positions(X: Any) -> Any:
+        known = pd.Index(seen).get_indexer(np.ravel(model.predict(X)))
+        likeliest = free[0]  # for a label that the sample lacked
+        if len(free) > 1 and (known < 0).any():
+            likeliest = free[np.asarray(model.predict_proba(X))[:, free].argmax(axis=1)]
+        return np.where(known < 0, likeliest, places[known])
+
+    return positions
 
 
 def _scores_pairs(model: Any, X: Any) -> bool:

@@ -65,3 +65,37 @@ def test_labels_that_are_other_columns_positions_warn():
     served = SimpleNamespace(predict=inner.predict, predict_proba=inner.predict_proba)
     with pytest.warns(UserWarning, match="1 stands for the label 2"):
         IGExplainer(served).fit(X)
+
+
+def wrapped(inner, decide):
+    def predict(X):
+        return decide(inner.predict_proba(X))
+
+    return SimpleNamespace(predict_proba=inner.predict_proba, predict=predict)
+
+
+def test_labels_of_text_are_placed_among_several_columns():
+    names = np.array(["low", "mid", "high"])
+    model = wrapped(RATER, lambda shares: names[(shares * [1, 1, 4]).argmax(axis=1)])
+    assert_array_equal(
+        names[IGExplainer(model).fit(X).explain(X).targets], model.predict(X)
+    )
+
+
+def test_a_label_that_the_sample_lacks_is_the_other_class():
+    inner = LogisticRegression().fit(X, RATINGS > 2)
+    model = wrapped(
+        inner, lambda shares: np.where(shares[:, 1] > 0.01, "check", "pass")
+    )
+    explainer = IGExplainer(model, target="predicted").fit(
+        X[model.predict(X) == "pass"]
+    )
+    rows = X[inner.predict_proba(X)[:, 1] < 0.5]
+    assert_array_equal(explainer.explain(rows).targets, model.predict(rows) == "check")
+
+
+def test_more_labels_than_columns_are_warned_of():
+    inner, names = LogisticRegression().fit(X, RATINGS > 2), np.array([*"abc"])
+    model = wrapped(inner, lambda shares: names[np.digitize(shares[:, 1], [0.1, 0.6])])
+    with pytest.warns(UserWarning, match="more labels than its predict_proba has"):
+        IGExplainer(model).fit(X)

@@ -74,18 +74,27 @@ def _step(factors: DesignInfo, makers: list[Any], X: Any) -> Any:
     def transform(X: Any) -> Array:
         return np.asarray(dmatrix(factors, as_table(X), NA_action="raise"))
 
-    sources, categorical = {}, []
-    for factor, info in factors.factor_infos.items():
-        # A column appears as a variable, or as the string in Q("a name").
-        nodes = ast.walk(ast.parse(factor.code))
-        words = [getattr(node, "id", getattr(node, "value", None)) for node in nodes]
-        found = np.flatnonzero(X.columns.isin([w for w in words if isinstance(w, str)]))
-        if len(found) != 1:  # such as I(debt / income), which bends the path
-            return FunctionTransformer(transform)
-        sources[factor] = found[0]
-        if X.iloc[:, found[0]].isin(info.categories or ()).all():
-            categorical.append(found[0])
-    return Columnwise(transform, [sources[factor] for factor in makers], categorical)
+    found = {factor: _columns_in(factor, X) for factor in factors.factor_infos}
+    if any(len(own) != 1 for own in found.values()):  # I(debt / income) bends the path
+        return FunctionTransformer(transform)
+    return Columnwise(transform, [found[f][0] for f in makers], categories(factors, X))
+
+
+def categories(design: DesignInfo, X: Any) -> list[int]:
+    """The columns of a frame whose own values are the levels of a factor."""
+    return [
+        j
+        for factor, info in design.factor_infos.items()
+        for j in _columns_in(factor, X).tolist()
+        if X.iloc[:, j].isin(info.categories or ()).all()
+    ]
+
+
+def _columns_in(factor: Any, X: Any) -> Indices:
+    """A column appears as a variable, or as the string in Q("a name")."""
+    nodes = ast.walk(ast.parse(factor.code))
+    words = [getattr(node, "id", getattr(node, "value", None)) for node in nodes]
+    return np.flatnonzero(X.columns.isin([w for w in words if isinstance(w, str)]))
 
 
 def _polynomial(

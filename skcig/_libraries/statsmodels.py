@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.preprocessing import FunctionTransformer
 
-from .._inputs import Schema
+from .._inputs import Schema, as_table
 from .._inputs.labels import displaced
 from .._model.conventions import predictor_of_function
 from .._model.library import Library, package_of
@@ -116,11 +116,24 @@ class Statsmodels(Library):
         linked = Chain([linear, link])
         return {"predict": linear, "decision_function": linear, "predict_proba": linked}
 
+    def categories(self, X: Any) -> Sequence[int]:
+        if package_of(type(self._design)) != "patsy":
+            return []
+        from . import patsy
+
+        return patsy.categories(self._design, as_table(X))
+
     def margin_with_offset(self, X: Any, offsets: Array) -> Array | None:
         return self._with_offset(X, offsets, which="linear")
 
     def prediction_with_offset(self, X: Any, offsets: Array) -> Array | None:
         return self._with_offset(X, offsets)
+
+    @property
+    def _design(self) -> Any:
+        """What its formula makes of a frame; None if it has no formula."""
+        data = getattr(getattr(self.model, "model", None), "data", None)
+        return getattr(data, "model_spec", None) or getattr(data, "design_info", None)
 
     def _linear_predictor(self, X: Any) -> Description:
         """Parameters such as a dispersion come after those of the columns."""
@@ -130,7 +143,7 @@ class Statsmodels(Library):
             coef = np.pad(coef, [(0, 0), (1, 0)])
         if not hasattr(model, "formula"):
             return Linear(coef[: np.shape(X)[1]])
-        design = getattr(model.data, "model_spec", None) or model.data.design_info
+        design = self._design
         coef = coef[: len(design.column_names)]
         if package_of(type(design)) == "patsy":
             from . import patsy  # late, as statsmodels can use formulaic in its place

@@ -189,7 +189,7 @@ class FittedModel:
         return library.threshold(output)
 
     def encoded(self) -> Mask:
-        """Mask of the table's columns that the model sends to an encoder."""
+        """Mask of the table's columns that the model encodes or looks up."""
         mask, steps = np.zeros(self.sample.shape[1], dtype=bool), self._anatomy.steps
         if not issparse(self.sample):
             with self.running(self.sample) as inputs:

@@ -8,9 +8,10 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.ensemble import BaggingClassifier, HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 from skcig import DFAXExplainer, _storage
 
@@ -96,3 +97,14 @@ def test_integer_codes_that_the_model_declares_have_no_order():
     model.fit(rows, rows["id"] % 2)
     scores = DFAXExplainer(model, target=1).fit(rows).transform(rows)[:, 1]
     assert_allclose(scores, np.where(rows["id"] % 2, 0.1, -0.1))
+
+
+@pytest.mark.parametrize("wrap", ["method", "bagging"])
+def test_codes_that_a_wrapped_pipeline_encodes_are_categories(wrap):
+    rows = np.c_[X["a"], np.arange(len(X)) % 12]
+    columns = make_column_transformer((OneHotEncoder(), [1]), remainder="passthrough")
+    model = make_pipeline(columns, LogisticRegression())
+    model = BaggingClassifier(model, 2) if wrap == "bagging" else model
+    model.fit(rows, rows[:, 1] % 2 == 0)
+    explainer = DFAXExplainer(model.predict_proba if wrap == "method" else model)
+    assert_array_equal(explainer.fit(rows).bandwidth_ == 0, [False, True])

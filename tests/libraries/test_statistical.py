@@ -17,7 +17,7 @@ from statsmodels.gam.api import BSplines, GLMGam
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.othermod.betareg import BetaModel
 
-from skcig import CIGExplainer, IGExplainer
+from skcig import CIGExplainer, DFAXExplainer, IGExplainer
 from tests.conformance.walk import straight, walk
 
 rng, N = np.random.default_rng(0), 200
@@ -343,3 +343,9 @@ def test_the_average_outcome_is_of_the_level_that_a_glm_predicts():
     assert_allclose(explainer.neutral_, result.predict(X).mean())
     with pytest.raises(ValueError, match="scale of its own: the anomaly score"):
         CIGExplainer(OneClassSVM().fit(X), neutral="outcome").fit(X, is_high)
+
+
+def test_dfax_takes_a_formulas_codes_for_categories():
+    result = smf.ols("a ~ b + C(code)", KINDS).fit()
+    bandwidths = DFAXExplainer(result).fit(KINDS[["b", "code"]]).bandwidth_
+    assert bandwidths[0] > 0 == bandwidths[1]

@@ -26,6 +26,7 @@ from ..._inputs import Schema, dense
 from ..._model.anatomy import THRESHOLDS, Anatomy, is_search
 from ..._model.library import Library, has_learned, library_of, package_of
 from ..._model.pieces import Description, Kind
+from ..._model.pipelines import encoded_columns
 from ..._model.predictor import Predictor, last_column
 from ..boosters import are_made_up
 
@@ -175,6 +176,17 @@ class ScikitLearn(Library):
     def categories(self, X: Any) -> Sequence[int]:
         if self._is("CategoricalNB"):
             return range(self.model.n_features_in_)
+        if self._is("Bagging"):  # each member has some of the columns, as an array
+            array, found = np.asarray(dense(X)), set()
+            for member, own in zip(
+                self.model.estimators_, self.model.estimators_features_
+            ):
+                inner = Anatomy.of(member)
+                final = library_of(inner.final)
+                found |= {
+                    *own[encoded_columns(inner.steps, final, array[:, own], True)]
+                }
+            return sorted(found)
         return categorical_columns(self.model)
 
     def _own_classes(self) -> list[type]:

@@ -1,6 +1,6 @@
 """What all explainers share: the rule for fitted models, reading X, and pickles."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property
@@ -238,7 +238,7 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         """scikit-learn's frames get the index of one input, and not that of several."""
         asked = getattr(self, "_sklearn_output_config", {}).get("transform")
         is_frame = (asked or get_config()["transform_output"]) == "pandas"
-        if is_frame and isinstance(X, tuple | Mapping) and not issparse(values):
+        if is_frame and self._schema.bundle is not None:
             return pd.DataFrame(values, labels_of(X))
         return values
 

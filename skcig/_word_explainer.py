@@ -58,8 +58,11 @@ class WordExplainer(PathExplainer):
         check_is_fitted(self)
         if not self._schema.is_documents:
             return super().for_model(estimator)
-        twin, digest = self._unfitted_twin(estimator), self._model.library.mask_digest
-        if not twin._takes_texts() or twin.fit([])._model.library.mask_digest != digest:
+        twin, digest = self._unfitted_twin(estimator), self._model.library.input_digest
+        if (
+            not twin._takes_texts()
+            or twin.fit([])._model.library.input_digest != digest
+        ):
             raise ValueError(
                 "The other model has another tokenizer or mask token, so it cannot "
                 "start from the same baselines. Give it an explainer of its own."
@@ -118,7 +121,7 @@ class WordExplainer(PathExplainer):
         if not self._schema.is_documents:
             return super()._tags(table, targets)
         groups = np.zeros(table.shape[0], np.intp)
-        return tags_of(self._model.library.mask_digest, groups, targets.rivals)
+        return tags_of(self._model.library.input_digest, groups, targets.rivals)
 
     def _text_chunk(self, ends: Table, words: Any, targets: Targets) -> Attributions:
         return attribute_texts(self._route, ends, words, targets)

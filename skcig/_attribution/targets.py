@@ -99,6 +99,8 @@ class Targets:
         name = route.readout.name
         if self.output is not None and isinstance(route.readout, SeveralOutputs):
             name = f"output {self.output}'s {route.readout.parts[self.output].name}"
+        elif isinstance(head := route.model.calling.select, str | int):
+            name = name if head == "logits" else f"output {head}'s {name}"
         if versus is None:
             return name
         return name.replace("centred logit", "log-odds") + describe_rival(versus)

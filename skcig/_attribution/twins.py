@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._explanation._scales import check_same_link
+from .._inputs.labels import displaced
 from .._inputs.mixing import stack_rows
 from .._model.features import Features
 from .._model.fitted import FittedModel
@@ -44,6 +45,17 @@ def route_like(
         raise ValueError(
             f"for_model needs a model with the same classes. The explainer's has "
             f"{ours[0]}, and this one {theirs[0]}."
+        )
+    labels = [each.library.column_labels() for each in (route.model, model)]
+    if all(own is not None for own in labels) and (moved := displaced(*labels)):
+        raise ValueError(
+            f"for_model needs a model with the same classes in the same order, and "
+            f"this one has '{moved[0]}' in another place."
+        )
+    if route.model.library.input_digest != model.library.input_digest:
+        raise ValueError(
+            "The other model crops or prepares its input otherwise, so their cells "
+            "are not the same. Give it an explainer of its own."
         )
     names = [each.y_names for each in (route.model, model)]
     if all(names) and names[0] != names[1]:

@@ -96,6 +96,8 @@ def _pairs_in(frame: pd.DataFrame, sides: Sequence[str], library: Library) -> An
 
 
 def _as_text(item: Any, library: Library, sides: Sequence[str]) -> Text:
+    if _sides_among(getattr(item, "_fields", ()), sides):  # a row of itertuples
+        item = item._asdict()
     if isinstance(item, Mapping) and (names := _sides_among(item, sides)):
         item = [item[name] for name in names]
     if isinstance(item, str) and 1 in library.n_sides:
@@ -118,6 +120,12 @@ def read_words(
 ) -> tuple[Rows, NDArray[np.object_], NDArray[np.object_]]:
     """The table of where each word ends; the texts; and the ``Words`` of each."""
     texts, single = read_texts(X, model.library, sides)
+    names = [] if sides or 1 not in model.library.n_sides else sides_in(X)
+    if names and names != list(SIDES):
+        warn(
+            f"The columns {names} are read as a pair of texts, though fit saw no such "
+            "columns. For single texts, pass their column. For pairs, fit on these."
+        )
     with model.configured():
         words = [model.library.words(text) for text in texts]
     if cuts := [own.cut_at for own in words if own.cut_at]:

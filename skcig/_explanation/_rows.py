@@ -116,14 +116,20 @@ def _row_positions(key: Any, n_rows: int, labels: pd.Index | None) -> Any:
         _check_own_mask(key)
     if is_mask(key):
         key = selected(labels, key)
-    elif isinstance(key, pd.Index) and key.dtype.kind in "iu" and labels is not None:
-        _check_positions(key, labels)
+    elif labels is not None and _may_be_labels(key):
+        _check_positions(pd.Index(key), labels)
     if not isinstance(key, slice):
         key = np.asarray(key) if np.size(key) else np.arange(0)
     rows = np.arange(n_rows)[key]
     if rows.ndim > 1:
         raise IndexError("Select rows with an integer, a slice or a 1-D array.")
     return rows
+
+
+def _may_be_labels(key: Any) -> bool:
+    """An Index of integers, or the column of them that ``top`` returns."""
+    is_column = isinstance(key, pd.Series) and key.name == "row"
+    return (is_column or isinstance(key, pd.Index)) and key.dtype.kind in "iu"
 
 
 def _check_own_mask(key: Any) -> None:
@@ -145,7 +151,7 @@ def _check_positions(key: pd.Index, labels: pd.Index) -> None:
         is_own_label = np.asarray(labels) == np.arange(len(labels))
         if key.isin(labels).all() and not key.isin(np.flatnonzero(is_own_label)).all():
             raise IndexError(
-                "Integers select rows by position, but this Index holds the labels of "
+                "Integers select rows by position, but these are the labels of "
                 "other rows. Select by label with X.index.isin(index), where X is "
                 "what was explained, or by position with index.to_numpy()."
             )

@@ -68,7 +68,8 @@ def is_shuffled(rows: Any) -> bool:
     if not is_loader:
         labels = rows if isinstance(rows, pd.Index) else labels_of(rows)
         return labels is not None and labels.name == SHUFFLED
-    if rows.batch_sampler is not None and _sorts_batches(rows):
+    first = () if rows.batch_sampler is None else islice(rows.batch_sampler, 8)
+    if any(_sorts_batch(rows, list(batch)[:16]) for batch in first):
         return True
     order = rows.sampler if rows.batch_sampler is None else rows.batch_sampler
     # A few rows may come in order by chance, so look at the start of many passes.
@@ -76,11 +77,9 @@ def is_shuffled(rows: Any) -> bool:
     return any(None not in drawn and drawn != sorted(drawn) for drawn in passes)
 
 
-def _sorts_batches(loader: Any) -> bool:
+def _sorts_batch(loader: Any, rows: list[Any]) -> bool:
     """Whether its ``collate_fn`` has an order of its own, as for packed sequences."""
-    if not (first := list(next(iter(loader.batch_sampler), []))[:16]):
-        return False
-    items = [loader.dataset[i] for i in first]
+    items = [loader.dataset[i] for i in rows]
     one, other = (_first_input(loader.collate_fn(own)) for own in (items, items[::-1]))
     return sum(map(eq, one, other)) > sum(map(eq, one, other[::-1]))
 

@@ -60,6 +60,9 @@ def _inputs_in(batches: list[Any], model: Any) -> Any:
     first, names = batches[0], parameters_of(model, required=False)
     if not isinstance(first, Mapping | list | tuple):
         return _joined(batches)
+    fields = [name for name in getattr(first, "_fields", ()) if name in names]
+    if fields and {*parameters_of(model, required=True)} <= {*fields}:
+        return _inputs_in([batch._asdict() for batch in batches], model)
     items = dict(first if isinstance(first, Mapping) else enumerate(first))
     numbers = {key: part for key, part in items.items() if not _is_text(part)} or items
     columns = {key: [batch[key] for batch in batches] for key in items}

@@ -24,7 +24,7 @@ from .dtypes import (
     to_numbers,
     to_polars,
 )
-from .labels import check_not_labels, displaced, is_mask, selected
+from .labels import by_name, check_not_labels, displaced, is_mask, selected
 from .spelling import near_matches
 from .tables import (
     as_table,
@@ -64,6 +64,8 @@ class Schema:
     tensors: bool = False
     #: The columns of a polars frame in which a missing value is NaN rather than null.
     nan_columns: list[str] = field(default_factory=list)
+    #: If each row came as a frame, such as a window of a series, their columns.
+    window_columns: list[Any] | None = None
 
     @classmethod
     def learn(
@@ -75,7 +77,8 @@ class Schema:
         """
         bundle = Bundle.of(X) if model is not None and is_bundle(X, model) else None
         X = X if bundle is None else bundle.flatten(X)[0]
-        table = as_table(X)
+        columns = list(X[0].columns) if _are_windows(X) else None
+        table = as_table(_windows_by_name(X, columns))
         _check_shape(table, documents=table.ndim == 1 and is_documents(table))
         row_shape = table.shape[1:]
         table = table.reshape(len(table), -1) if table.ndim > 2 else table
@@ -89,6 +92,7 @@ class Schema:
             bundle=bundle,
             tensors=is_tensor(X),
             nan_columns=nan_columns(X),
+            window_columns=columns,
         )
         schema._check_finite(table)
         return schema, table
@@ -126,7 +130,9 @@ class Schema:
         """Convert many rows to a 2-D table (or documents), without aligning them."""
         if self.bundle is not None and isinstance(X, tuple | Mapping):
             X = self.bundle.flatten(X)[0]
-        table = as_table(X)
+        table = as_table(_windows_by_name(X, self.window_columns))
+        if self.bundle is not None and isinstance(table, pd.DataFrame):
+            table = as_table(by_name(self.names, table, "X").to_numpy())
         if table.ndim > 2:
             if table.shape[1:] != self.row_shape:
                 raise ValueError(
@@ -260,7 +266,7 @@ class Schema:
             return X, False
         if issparse(X):
             return (X.reshape(1, -1), True) if X.ndim == 1 else (X, False)
-        table = as_table(X)
+        table = as_table(_windows_by_name(X, self.window_columns))
         if isinstance(table, pd.DataFrame):  # a list of dicts
             return X, False
         single = table.ndim == 1 or (table.ndim > 1 and table.shape == self.row_shape)
@@ -355,6 +361,14 @@ def declared_categorical(schema: Schema, table: Table, setting: Any) -> Mask:
         not is_numeric(dtype) or (from_dtype and dtype.kind == "b")
         for dtype in dtypes_of(table)
     ]
+
+
+def _are_windows(X: Any) -> bool:
+    return isinstance(X, list) and bool(X) and hasattr(X[0], "columns")
+
+
+def _windows_by_name(X: Any, columns: list[Any] | None) -> Any:
+    return [by_name(columns, own, "X") for own in X] if _are_windows(X) else X
 
 
 def _check_shape(table: Table, *, documents: bool) -> None:

@@ -123,7 +123,9 @@ class Keras(Library):
         kind = kind_of_outputs(outputs, eps)
         if head and not kind:  # what has been through a link is no logit
             kind = "probability" if self._head else "value"
-        kind = kind or _kind_of_loss(network, self.hints)
+        may_be_sigmoids = 0 <= outputs.min() <= outputs.max() <= 1
+        if kind is None and (returns == "logit" or not may_be_sigmoids):
+            kind = _kind_of_loss(network, self.hints)
         if isinstance(self.model, RegressorMixin):
             returns = "value"
         elif hasattr(self.model, "classes_"):
@@ -184,8 +186,9 @@ def _kind_of_loss(model: Any, hints: Hints) -> str | None:
     """Outputs that are no probabilities are logits, under a classifier's loss."""
     loss = getattr(model, "loss", None)  # a name, a function or an object
     if isinstance(loss, dict | list | tuple):  # one for each head
+        is_lone = len(loss) == 1 and hints.select is None
         try:
-            loss = loss[hints.select] if len(loss) > 1 else keras.tree.flatten(loss)[0]
+            loss = keras.tree.flatten(loss)[0] if is_lone else loss[hints.select]
         except (LookupError, TypeError):
             return None
     name = getattr(loss, "__name__", loss if isinstance(loss, str) else repr(loss))

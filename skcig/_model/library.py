@@ -120,9 +120,14 @@ class Library:
         """The labels of its classes, if it has some but keeps no ``classes_``."""
         return None
 
+    def column_labels(self) -> NDArray[Any] | None:
+        """Any that it keeps of its outputs, though its classes are their positions."""
+        return None
+
     def members(self) -> list[Any]:
-        """The fitted models to which a wrapper hands its own input."""
-        return []
+        """The fitted models to which a wrapper, or a bound method, hands its input."""
+        is_call = inspect.ismethod(self.model) and self.model.__name__ in _PREDICTING
+        return [self.model.__self__] if is_call else []
 
     def feature_names(self, schema: Schema) -> Sequence[str] | None:
         """The column names that it was trained on, if it was given any."""
@@ -230,9 +235,9 @@ class Library:
         raise NotImplementedError
 
     @property
-    def mask_digest(self) -> str:
-        """Equal for models that split texts alike, and mask their words alike."""
-        raise NotImplementedError
+    def input_digest(self) -> str:
+        """Equal for models that crop images alike, or split and mask texts alike."""
+        return ""
 
 
 def library_of(model: Any, hints: Hints | None = None) -> Library:

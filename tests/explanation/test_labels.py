@@ -161,3 +161,8 @@ def test_a_mask_of_renumbered_batches_is_warned_of():
     both = Explanation.concat([additive(VALUES, FRAME.reset_index(drop=True))] * 2)
     with pytest.warns(UserWarning, match="repeat their labels"):
         both[pd.Series(np.arange(6) == 4)]
+
+
+def test_the_rows_that_top_names_are_not_taken_for_positions():
+    with pytest.raises(IndexError, match="labels of other rows"):
+        SHUFFLED[SHUFFLED.top(1)["row"][:1]]

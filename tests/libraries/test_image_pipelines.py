@@ -159,3 +159,21 @@ def test_red_stays_red_when_the_processor_swaps_the_channels(pipeline):
     pixels = own.preprocess(image)["pixel_values"]
     exact = IntegratedGradients(centred).attribute(pixels, n_steps=200)[0].flip(0)
     assert np.linalg.norm(row.values - exact.numpy()) <= 0.01 * exact.norm()
+
+
+def test_floats_with_channels_last_are_refused(pipeline):
+    with pytest.raises(ValueError, match="with channels first"):
+        IGExplainer(pipeline).fit(np.asarray(IMAGES[0])[None] / 255)
+
+
+def test_another_crop_is_another_model_and_another_mean_a_changed_one(explainer):
+    other = image_pipeline()
+    twin = explainer.for_model(other)
+    other.image_processor.image_mean = [0.0, 0.0, 0.0]
+    with pytest.raises(ValueError, match="stale"):
+        twin.explain(IMAGES[0])
+    other.image_processor = transformers.BitImageProcessorPil(
+        size={"shortest_edge": 8}, crop_size={"height": 4, "width": 4}
+    )
+    with pytest.raises(ValueError, match="crops or prepares its input otherwise"):
+        explainer.for_model(other)

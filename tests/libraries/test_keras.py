@@ -307,3 +307,10 @@ def test_what_an_embedding_looks_up_is_a_category_for_dfax_and_the_black_box():
     assert_close(ours, named, 1e-12)
     explainer = IGExplainer(model, baseline=[[0, 1]], engine="blackbox").fit(codes)
     assert_close(explainer.explain([5, 2]).values, np.array([0.5, 7.5]), 1e-6)
+
+
+def test_sigmoids_inside_a_nested_model_are_no_logits_by_its_loss():
+    model = keras.Sequential([keras.Input((4,)), network(head="sigmoid")])
+    model.compile(loss="categorical_crossentropy")
+    with pytest.warns(UserWarning, match="taken for the logits"):
+        IGExplainer(model).fit(X)

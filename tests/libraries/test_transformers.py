@@ -440,3 +440,22 @@ def test_labels_that_are_swapped_after_fit_make_the_explainer_stale():
     config.id2label = dict(enumerate([*config.id2label.values()][::-1]))
     with pytest.raises(ValueError, match="stale"):
         explainer.explain(TEXT)
+
+
+def test_a_separator_in_a_text_stays_in_its_baseline():
+    own = text_pipeline(labels=("LABEL_0", "LABEL_1"))
+    own.tokenizer.add_special_tokens({"sep_token": "[SEP]"})
+    row = IGExplainer(own).fit([TEXT]).explain("good [SEP] film")
+    assert row["[SEP]"].values == 0
+    assert_allclose(row.base_values, log_odds(own, "[MASK] [SEP] [MASK]"), atol=1e-5)
+
+
+def test_pairs_are_matched_by_name_in_named_tuples_and_doubted_if_fit_saw_none(
+    pipeline,
+):
+    pairs = pd.DataFrame({"question": ["good film"], "answer": ["bad"]})
+    explainer = IGExplainer(pipeline).fit(pairs)
+    swapped = list(pairs.iloc[:, ::-1].itertuples(index=False))
+    assert explainer.explain(swapped).outputs == explainer.explain(pairs).outputs
+    with pytest.warns(UserWarning, match="read as a pair of texts, though fit"):
+        explainer.fit(pairs["answer"]).explain(pairs)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
 from ..._engines.links import Affine
@@ -45,6 +46,13 @@ class Torch(Library):
         counted = (p for p in self.model.parameters() if not p.is_inference())
         return [getattr(tensor, "_version", 0) for tensor in counted]
 
+    def column_labels(self) -> NDArray[Any] | None:
+        """A config holds numbers as text."""
+        named = getattr(getattr(self.model, "config", None), "id2label", None) or {}
+        kept = getattr(self.model, "classes_", [named[k] for k in sorted(named)])
+        labels = [int(k) if str(k).isdecimal() else k for k in np.ravel(kept).tolist()]
+        return np.array(labels, object) if labels and "LABEL_0" not in labels else None
+
     def needs_array(self, schema: Schema) -> bool:
         return True
 
@@ -70,8 +78,9 @@ class Torch(Library):
             kind = self.kind_of_columns(X, outputs.shape[-1])
         predictor = predictor_of_function(network, X, self.hints.returns, kind, eps)
         predictor = replace(predictor, integers=network.integers)
-        if predictor.classes is not None and not predictor.caveat:
-            caveat = numbering_caveat(_labels_of(self.model), predictor.classes)
+        labels = self.column_labels()
+        if not (predictor.classes is None or labels is None or predictor.caveat):
+            caveat = numbering_caveat(labels.tolist(), predictor.classes)
             predictor = replace(predictor, caveat=caveat)
         lacks_logits = predictor.classes is not None and predictor.margin is None
         if lacks_logits and (logits := network.before_last_link(X)):
@@ -94,10 +103,11 @@ class Torch(Library):
                 return "labels"
             if has_label_loss:  # with both, either may be that of these columns
                 return "labels" if is_one_head and not has_class_loss else None
-        has_classes = (has_class_loss and is_one_head) or any(
+        has_classes = has_class_loss or any(
             _has_classes(part, n_columns) for part in parts
         )
-        return "logit" if has_classes or network.picks_logits(X) else None
+        is_logit = (has_classes and is_one_head) or network.picks_logits(X)
+        return "logit" if is_logit else None
 
     def read(self, X: Any, engine: str) -> Description | None:
         network = self.network(X)
@@ -156,13 +166,6 @@ def _has_classes(module: nn.Module, n: int) -> bool:
         counts.append(len(labels))
     counts.append(np.size(getattr(module, "classes_", ())))
     return any(isinstance(c, Integral) and c == n for c in counts)
-
-
-def _labels_of(model: Any) -> list[Any]:
-    """Those that a module keeps of its columns. A config holds numbers as text."""
-    named = getattr(getattr(model, "config", None), "id2label", None) or {}
-    labels = np.ravel(getattr(model, "classes_", [named[k] for k in sorted(named)]))
-    return [int(own) if str(own).isdecimal() else own for own in labels.tolist()]
 
 
 def _names_torch(function: Any) -> bool:

@@ -9,6 +9,7 @@ import transformers
 from PIL import Image
 from torch import Tensor, nn
 
+from ..._model.changes import stale_error
 from ..._model.library import Library
 from ..._model.pieces import Description
 from ..._model.predictor import Predictor
@@ -27,7 +28,7 @@ class OfPixels(nn.Module):
         black, white, orange = (
             _plain_colour(pipeline, name) for name in ("black", "white", "orange")
         )
-        self.network = pipeline.model
+        self.network, self.settings = pipeline.model, pipeline.image_processor.to_dict()
         self.std = 1 / np.where(white != black, white - black, 1)
         self.mean = -black * self.std
         #: The network's channels for red, green and blue: orange has less of each.
@@ -81,6 +82,13 @@ class Images(Library):
     def is_smooth(self) -> bool:
         return True
 
+    @cached_property
+    def input_digest(self) -> str:
+        """Which part of a wide picture it keeps, from the ends of two ramps."""
+        ramps = np.indices((256, 384)) * np.reshape([1, 2 / 3], (2, 1, 1))
+        pixels = self._pixels(Image.fromarray(np.dstack(ramps[[0, 1, 1]]).astype("u1")))
+        return str(np.round(16 * pixels[:, [0, -1], [0, -1]]).astype(int))
+
     def _pixels(self, image: Any) -> Array:
         if _is_floats(image):
             return np.asarray(self._checked(image))
@@ -92,7 +100,8 @@ class Images(Library):
 
     def _checked(self, X: Any) -> Any:
         """Pixels that were normalised already would be so twice, in silence."""
-        if len(X) and not -0.02 <= X.min() <= X.max() <= 1.02:
+        has_channels = X.shape[-3:-2] == (len(self._module.channels),)
+        if len(X) and not (has_channels and -0.02 <= X.min() <= X.max() <= 1.02):
             raise ValueError(
                 "Floats are taken for images as the model sees them, with channels "
                 "first and from 0 to 1, as in an explanation's data. Pass those, or "
@@ -108,6 +117,8 @@ class Images(Library):
         """The pipeline's own call, from where its preprocessing ends."""
         twin, labels = copy.copy(self.model), self._labels
         check_labels(labels, self.model.model)
+        if self.model.image_processor.to_dict() != self._module.settings:
+            raise stale_error()
         twin.preprocess = lambda pixels, **_: {"pixel_values": pixels}
         # It reports its scores by name, so no two may share one.
         twin.model = copy.copy(twin.model)

@@ -85,7 +85,7 @@ class TextModel(TextNetwork):
         return np.vstack([self._run(text).scores for text in texts])
 
     @cached_property
-    def mask_digest(self) -> str:
+    def input_digest(self) -> str:
         parts = json.loads(self.tokenizer.backend_tokenizer.to_str())
         del parts["truncation"], parts["padding"]  # those of its latest call
         settings = json.dumps([self.masks, parts], sort_keys=True)
@@ -128,8 +128,11 @@ class TextModel(TextNetwork):
         return owners
 
     def _tokens(self, features: Any, owners: list[int]) -> Tokens:
+        kinds = "sep", "cls", "bos", "eos"  # which stay even where the user wrote them
+        marks = {getattr(self.tokenizer, f"{kind}_token_id") for kind in kinds}
+        marks |= {code for side, _, code in _pieces(self._probe) if side is None}
         masked = [
-            code if owner < 0 else self.masks[side]
+            code if owner < 0 or code in marks else self.masks[side]
             for owner, (side, _, code) in zip(owners, _pieces(features))
         ]
         return Tokens(features, torch.tensor([owners]), torch.tensor([masked]))

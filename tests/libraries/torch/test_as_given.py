@@ -1,5 +1,6 @@
 """A network answers in an explanation as it does for the user's own inputs."""
 
+from collections import namedtuple
 from types import SimpleNamespace
 
 import numpy as np
@@ -295,3 +296,64 @@ def test_a_large_module_is_checked_if_it_compares_or_copies_its_values(extra, cr
     with pytest.warns(UserWarning, match="black box is used"):
         explainer = IGExplainer(Large(3, 30_000), baseline="zeros").fit(X)
     assert_allclose(explainer.explain([1.0, 2.0, 0.0]).values, credit, atol=1e-2)
+
+
+def test_one_frame_in_place_of_several_is_matched_by_name():
+    frame = pd.DataFrame(X.numpy(), columns=["age", "debt", "income"])
+    inputs = {"numbers": frame[["income", "age"]], "history": frame[["debt"]]}
+    explainer = IGExplainer(of_two, baseline=frame.iloc[0]).fit(inputs)
+    expected = (frame - frame.iloc[0]) * [100, 1, 1]
+    for rows in (inputs, frame):
+        assert_allclose(
+            explainer.explain(rows).to_frame()[[*frame]], expected, atol=1e-3
+        )
+    with pytest.raises(ValueError, match="X lacks the names"):
+        explainer.explain(frame.rename(columns=str.upper))
+
+
+def test_the_columns_of_windows_are_matched_by_name():
+    window = pd.DataFrame({"sales": [1.0, 2, 3], "price": [10.0, 20, 30]})
+    explainer = IGExplainer(lambda X: X[:, :, 0].sum(1)).fit([window, 2 * window])
+    assert_allclose(explainer.explain([window.iloc[:, ::-1]]).outputs, [6])
+
+
+def test_a_batch_that_is_a_named_tuple_goes_by_name():
+    batch = namedtuple("Batch", ["history", "numbers", "rating"])
+    loader = DataLoader([batch(row[2:], row[:2], 0.0) for row in X], batch_size=8)
+    outputs = IGExplainer(of_two).fit(loader).explain(loader).outputs
+    assert_allclose(outputs, of_two(X[:, :2], X[:, 2:]), rtol=1e-5)
+
+
+def test_a_loader_may_begin_to_sort_in_a_later_batch():
+    keys = torch.cat([torch.zeros(8), X[8:, 0]])
+    loader = DataLoader(
+        TensorDataset(X, keys),
+        batch_size=8,
+        collate_fn=lambda rows: default_collate(sorted(rows, key=lambda row: row[1])),
+    )
+    with pytest.raises(ValueError, match="a DataLoader shuffles"):
+        IGExplainer(nn.Linear(3, 1)).fit(loader).explain_loss(loader, keys)
+
+
+def test_a_selected_head_is_named_and_owes_nothing_to_the_count_of_classes():
+    class Heads(nn.Module):
+        num_classes = 3
+
+        def forward(self, x):
+            return {"price": x[:, 0], "days": x[:, 1], "box": 3 * x}
+
+    price, days = (
+        IGExplainer(Heads(), select=head).fit(X).explain(X)
+        for head in ("price", "days")
+    )
+    with pytest.raises(ValueError, match=r"output price's prediction.*output days's"):
+        price - days
+    with pytest.warns(UserWarning, match="taken for the logits"):
+        IGExplainer(Heads(), select="box").fit(X)
+
+
+def test_for_model_refuses_a_module_whose_labels_are_in_another_order():
+    one, other = nn.Linear(3, 2), nn.Linear(3, 2)
+    one.classes_, other.classes_ = ["no", "yes"], ["yes", "no"]
+    with pytest.raises(ValueError, match="has 'no' in another place"):
+        IGExplainer(one).fit(X).for_model(other)

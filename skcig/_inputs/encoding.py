@@ -122,7 +122,8 @@ class Encoding:
         matrix = np.array(matrix, order="F")
         dtypes = enumerate(template.dtypes)
         columns = {j: self._column(matrix, j, dtype, whole[j]) for j, dtype in dtypes}
-        frame = pd.DataFrame(columns, copy=False)
+        # Past 100 separate columns, pandas warns whenever a step adds one.
+        frame = pd.DataFrame(columns, copy=len(columns) > 64)
         frame.columns = template.columns
         return self.schema.native(frame)
 

@@ -351,3 +351,11 @@ def test_none_beside_nan_is_a_level_of_its_own():
     model = make_pipeline(columns, LinearRegression()).fit(rows, X["age"] % 3)
     outputs = CIGExplainer(model).fit(rows).explain(rows[:9]).outputs
     assert_allclose(outputs, X["age"][:9] % 3, atol=1e-6)
+
+
+def test_a_wide_frame_reaches_a_step_in_one_piece():
+    counts = rng.integers(9, size=(50, 110))
+    rows = pd.concat([X[:50], pd.DataFrame(counts).add_prefix("n")], axis=1)
+    model = behind(lambda X: X.assign(r=X["income"] / X["age"]), rows, rows["age"])
+    explainer = IGExplainer(model, categorical_features=["n0"]).fit(rows)
+    assert_allclose(explainer.explain(rows[:1]).residuals, 0, atol=1e-6)  # in silence

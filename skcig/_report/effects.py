@@ -43,6 +43,8 @@ def densities(explainer: Any, explanation: Explanation, j: int) -> Section:
     lead, x = (curves["target"] - curves["others"]).to_numpy(), curves["value"]
     if is_curve := _trend.is_number(x):
         x = _rounded(x, cells)
+    ends = x.iloc[lead.argmax()], x.iloc[lead.argmin()]
+    typical, untypical = _labels.told_apart(*ends, _labels.cell)
     lacking = explanation.values[cells.isna().to_numpy() & is_curve, j]
 
     def draw(ax: Axes) -> None:
@@ -53,8 +55,8 @@ def densities(explainer: Any, explanation: Explanation, j: int) -> Section:
         "is_curve": is_curve,
         "missing": len(lacking) >= MIN_ROWS
         and _labels.amount(np.median(lacking), abs(lead).max(), signed=True),
-        "typical": lead.max() > 0 and _labels.cell(x.iloc[lead.argmax()]),
-        "untypical": lead.min() < 0 and _labels.cell(x.iloc[lead.argmin()]),
+        "typical": lead.max() > 0 and typical,
+        "untypical": lead.min() < 0 and untypical,
         "svg": svg(draw, j),
     }
 

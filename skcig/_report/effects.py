@@ -73,6 +73,17 @@ def _curve(cells: pd.Series, values: np.ndarray, j: int) -> Section:
     def amount(value: float) -> str:
         return _labels.amount(value, scale, signed=True)
 
+    # An effect of the last 1% of the values is beyond the curve.
+    ranked = values[np.argsort(_trend.numbers(cells), kind="stable")[: cells.count()]]
+    tails = {"lowest": ranked[:MIN_ROWS], "highest": ranked[-MIN_ROWS:]}
+    beyond = {
+        side: np.median(own)
+        for side, own in tails.items()
+        if abs(np.median(own) - y.median()) > 3 * max(span, scale)
+    }
+    noise = max(
+        [(curve["high"] - curve["low"]).median(), *np.abs([*beyond.values()]) / 20]
+    )
     ends = sorted([y.argmin(), y.argmax()])
     places = _labels.told_apart(curve["x"][ends[0]], curve["x"][ends[1]], _labels.cell)
 
@@ -84,7 +95,8 @@ def _curve(cells: pd.Series, values: np.ndarray, j: int) -> Section:
         _finish(ax, curve["x"], "effect")
 
     return {
-        "is_flat": span <= _WOBBLE * (curve["high"] - curve["low"]).median(),
+        "is_flat": span <= _WOBBLE * noise,
+        "beyond": [(side, MIN_ROWS, amount(own)) for side, own in beyond.items()],
         "is_steady": min(falls, rises) <= _WOBBLE * span,
         "is_mostly": span > 0 and abs(y.rank().corr(y.index.to_series())) >= _MOSTLY,
         "rises": rises > falls,
@@ -138,7 +150,10 @@ def _rounded(x: pd.Series, cells: pd.Series) -> pd.Series:
     """A median is some row's own value, so round it, unless many rows share it."""
     span = x.max() - x.min()
     if x.dtype.kind == "M":
-        return x.dt.round("D" if span > pd.Timedelta(days=30) else "min")
+        if span.days > 730:  # a day may be one person's birthday
+            unit = "Y" if span.days > 7300 else "M"
+            return x.dt.tz_localize(None).dt.to_period(unit).dt.start_time
+        return x.dt.round("7D" if span.days > 150 else "D" if span.days > 30 else "min")
     is_shared = x.map(cells.value_counts()) >= _fewest_to_name(cells)
     return x.where(is_shared, x.round(2 - int(np.floor(np.log10(span or 1)))))
 

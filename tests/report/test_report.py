@@ -379,3 +379,17 @@ def test_the_ends_of_a_curve_are_told_apart():
     rows = pd.DataFrame({"latitude": np.linspace(52.517, 52.523, 300)})
     explainer = IGExplainer(LinearRegression().fit(rows, rows["latitude"])).fit(rows)
     assert re.search(r"at 52\.51\d+ to \S+ at 52\.52\d", text_of(explainer, rows))
+
+
+def test_an_effect_of_the_last_percent_is_told_and_no_birthday_is():
+    born = pd.Timestamp("1950-01-02") + pd.to_timedelta(np.arange(2000) * 9, "D")
+    rows = pd.DataFrame({"amount": np.arange(2000.0), "born": born})
+
+    def model(X):
+        return (5000 * (X["amount"] > 1985) + X["born"].dt.year).to_numpy(float)
+
+    text = text_of(IGExplainer(model).fit(rows), rows)
+    assert "Beyond the chart, the 10 highest values get about +5,000" in text
+    assert set(re.findall(r"\d{4}(-\d\d-\d\d)", text.partition("one acts")[2])) == {
+        "-01-01"
+    }

@@ -23,6 +23,7 @@ from .._types import Indices, Mask, Table, issparse
 # Codes are looked for on this many rows, and in this many columns one at a time.
 _N_ROWS, _MOST_ALONE = 256, 64
 _SHIFTS = 0.01, 0.003
+_MOST_FRACTIONS = 12
 # The share of a code's values that are looked up, as a weekend's days are.
 _SOME_VALUES = 0.1
 # A rounded ratio jumps near a whole number by chance, in at most a third as many rows.
@@ -38,7 +39,7 @@ def takes_as_codes(
     least_share: float = _SOME_VALUES,
     is_step: bool = False,
 ) -> Mask:
-    """The columns of whole numbers in which a function knows no value in between.
+    """The columns of whole or few numbers between which a function knows no value.
 
     It then fails on such a value, tells even 1.0 from 1, as a hash of the text does, or
     looks up at least a share of the values: its answer for one is unlike those on both
@@ -54,12 +55,18 @@ def takes_as_codes(
         return found
     encoding, table = Encoding.of(X, finite=False), spaced_rows(table, _N_ROWS)
     points, encoding = encoding.encode(table)
-    is_whole = ((points == points.round()) | np.isnan(points)).all(axis=0)
-    is_whole[list(encoding.levels)] = False
+    may_be_code = ((points == points.round()) | np.isnan(points)).all(axis=0)
+    may_be_code[list(encoding.levels)] = False
+    # A few fractions, such as terms of 0.5 and 1.5 years, may be codes too.
+    units = np.ones(len(may_be_code))
+    for j in np.setdiff1d(np.flatnonzero(~may_be_code), list(encoding.levels)):
+        values = np.unique(points[np.isfinite(points[:, j]), j])
+        if 1 < len(values) <= min(_MOST_FRACTIONS, len(points) / 4):
+            may_be_code[j], units[j] = True, np.diff(values).min()
 
     def answer(columns: Indices, shift: float) -> Table:
-        moved, stay = points.copy(), is_whole.copy()
-        moved[:, columns] += shift
+        moved, stay = points.copy(), may_be_code.copy()
+        moved[:, columns] += shift * units[columns]
         stay[columns] = False
         with np.errstate(all="ignore"), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of levels that it does not know
@@ -83,7 +90,7 @@ def takes_as_codes(
             return True
         n_found, n_values = cells[rows].nunique(), cells.nunique()
         if n_found == 1:  # the flag `amount != 0` makes no code of an amount
-            n_values = cells.max() - cells.min() + 1
+            n_values = (cells.max() - cells.min()) / units[columns[0]] + 1
         return n_found > 0 and n_found >= least_share * n_values
 
     def search(columns: Indices) -> None:
@@ -99,7 +106,7 @@ def takes_as_codes(
         elif is_found:
             found[columns] = True
 
-    is_open = is_whole & ~known
+    is_open = may_be_code & ~known
     if is_open.any() and not _fails(answer, nothing := np.empty(0, np.intp), 0.0):
         own = answer(nothing, 0.0)
         search(np.flatnonzero(is_open))

@@ -115,13 +115,13 @@ def guess_lineage(step: Any, X: Any, output: Any) -> Lineage | None:
     An output belongs to the column that keeps it unchanged, whichever others change.
     """
     try:
-        schema, table, output = Encoding.of(X).schema, as_table(X), as_table(output)
+        schema, table, output = Encoding.of(X).schema, as_table(X), _as_columns(output)
         sets, n = separating_sets(table.shape[1]), table.shape[0]
         if output.ndim != 2 or len(sets) * n * output.shape[1] > _MOST_CELLS:
             return None
         with np.errstate(all="ignore"):
             changed = schema.native(hybrids(schema, table, sets, table))
-            changed = dense(as_table(run_steps([step], changed)))
+            changed = dense(_as_columns(run_steps([step], changed)))
         repeats = take_rows(dense(output), np.tile(np.arange(n), len(sets)))
         if changed.shape != repeats.shape:
             return None
@@ -140,6 +140,11 @@ def guess_lineage(step: Any, X: Any, output: Any) -> Lineage | None:
     return Lineage(
         owners, np.where(is_code & (kinds == Kind.VALUE), Kind.CATEGORY, kinds)
     )
+
+
+def _as_columns(output: Any) -> Table:
+    """A step may pick the one column of texts that a vectorizer takes."""
+    return as_table(output.to_frame() if isinstance(output, pd.Series) else output)
 
 
 def _likeness(table: Table, output: Table) -> Array:

@@ -9,6 +9,7 @@ from sklearn.feature_extraction import text
 from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 from skcig import CIGExplainer, IGExplainer
 
@@ -99,3 +100,11 @@ def test_a_pipeline_with_methods_of_its_own_and_lists_of_tokens_name_their_cures
         explainer.fit(texts)
     with pytest.raises(ValueError, match="If they are tokens"):
         explainer.fit([each.split() for each in texts])
+
+
+def test_a_step_may_pick_the_column_of_texts(model):
+    frame = pd.DataFrame({"size": range(len(TEXTS)), "note": TEXTS})
+    picking = make_pipeline(FunctionTransformer(lambda X: X["note"]), model)
+    values = IGExplainer(picking, baseline=frame[:1]).fit(frame).transform(frame[:5])
+    margins = model.decision_function(TEXTS[:5])
+    assert_allclose(values, np.c_[0 * margins, margins - margins[0]], atol=1e-9)

@@ -176,3 +176,19 @@ def test_a_curve_that_turns_at_a_whole_number_makes_no_code():
         return np.cos(3 * (X["k"] - 1.995)) * X["a"]
 
     assert_allclose(IGExplainer(peak).fit(X).baselines_["k"], X["k"].mean())
+
+
+def test_a_few_fractions_that_are_looked_up_flip():
+    def step(X):
+        return (X["a"] * X["k"].map({0.5: 1.0, 1: 3.0, 1.5: 2.0, 2: 5.0})).to_frame("z")
+
+    rows = X.assign(k=X["k"] / 2)
+    model = make_pipeline(FunctionTransformer(step), DecisionTreeRegressor()).fit(
+        rows, y
+    )
+    path = pd.DataFrame(
+        {"a": [1.1, 1.5, 1.5, 1.9], "b": 1, "c": 1, "k": [0.5, 0.5, 1, 1]}
+    )
+    first, jump, last = np.diff(model.predict(path))
+    values = IGExplainer(model, baseline=path[:1]).fit(rows).transform(path[3:])
+    assert_allclose(values[0], [first + last, 0, 0, jump], atol=1e-6)

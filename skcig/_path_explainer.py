@@ -294,7 +294,7 @@ class PathExplainer(PathState):
             "_is_log": self._route.readout.is_log_margin,
             "_link_marks": self._route.readout.link_marks,
             "_reference": None if before else self._tags(rows.table, targets),
-            "_before": before and self._schema.shaped(before.table.copy()),
+            "_before": before and self._schema.shown(before.table),
             "_support_errors": self._schema.shaped(support_errors),
         } | private
         explanation = Explanation(
@@ -304,7 +304,7 @@ class PathExplainer(PathState):
             residuals=result.residuals,
             std_errors=self._schema.shaped(result.std_errors),
             targets=targets.labels(self._route),
-            data=self._schema.shaped(rows.table.copy()),
+            data=self._schema.shown(rows.table),
             feature_names=self.get_feature_names_out()
             if rows.names is None
             else rows.names,

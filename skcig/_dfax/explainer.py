@@ -255,7 +255,7 @@ class DFAXExplainer(BaseExplainer):
             values=self._schema.shaped(self._scores(table, targets, rivals)),
             feature_names=self.get_feature_names_out(),
             targets=self._profile.classes[targets] if groups.mean is None else None,
-            data=self._schema.shaped(table.copy()),
+            data=self._schema.shown(table),
             output_name=groups.name(versus),
             documents=rows.documents,
             _bundle=self._schema.bundle,

@@ -1,6 +1,7 @@
 """What ``fit`` saw, and the conversion of later input to the same form."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
@@ -220,6 +221,17 @@ class Schema:
         if table is None or len(self.row_shape) < 2:
             return table
         return table.reshape(len(table), *self.row_shape)
+
+    def shown(self, table: Table) -> Any:
+        """A copy for a result, in which a null makes no floats of other rows."""
+        table = self.shaped(table.copy())
+        pairs = zip(self.dtypes, table.dtypes) if self.is_frame else ()
+        for j, (dtype, now) in enumerate(pairs):
+            is_changed = is_numeric(dtype) and dtype.kind != "f" == now.kind
+            if is_changed and (cells := table.iloc[:, j]).hasnans:
+                with suppress(TypeError, ValueError):  # it has fractions too
+                    table.isetitem(j, cells.astype(pd.array(np.zeros(0, dtype)).dtype))
+        return table
 
     def positions(self, keys: Any, *, parameter: str) -> Indices:
         """Positions of the columns that a parameter gives by name, index or mask."""

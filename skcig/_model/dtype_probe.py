@@ -25,9 +25,12 @@ class DtypeProbe:
     def minding_floats(self, columns: list[int]) -> list[int]:
         """Those in which it tells 3 from 3.0, which a later null would make of it."""
         dtypes = dtypes_of(self.sample)
-        whole = [j for j in columns if dtypes[j].kind in "biu"]
-        # If it refuses floats it refuses a null, which so does no harm in silence.
-        return self._minded(whole, lambda cells: cells.astype(float), if_refused=False)
+        whole, flags = (
+            [j for j in columns if dtypes[j].kind in k] for k in ("iu", "b")
+        )
+        minded = partial(self._minded, change=lambda cells: cells.astype(float))
+        # One that refuses floats for integers refuses a null. But `~flag` takes one.
+        return minded(whole, if_refused=False) + minded(flags, if_refused=True)
 
     def reading_codes(self, columns: Sequence[int]) -> list[int]:
         """Those of some categories whose codes it reads, so that all levels count."""

@@ -13,6 +13,7 @@ from .fitted import FittedModel
 
 _N_ROWS = 16
 _N_NEIGHBOURS = 256
+_MOST_COLUMNS = 300
 
 
 def check_repeatable(model: FittedModel, table: Table) -> None:
@@ -28,7 +29,7 @@ def check_repeatable(model: FittedModel, table: Table) -> None:
         first = take_rows(table, slice(_N_NEIGHBOURS))
         trials.append((first, model.answers(first), [slice(1, None, 2)]))
     for rows, answers, parts in trials:
-        if not any(
+        if not _steps_mind_company(model, rows, parts[0]) and not any(
             differ(model.answers(take_rows(rows, some)), answers[some], answers)
             for some in parts
         ):
@@ -43,6 +44,20 @@ def check_repeatable(model: FittedModel, table: Table) -> None:
             "it cannot be explained. Look for a step that ranks, groups, encodes, "
             "standardises or fills by the batch, and have it learn that in its fit."
         )
+
+
+def _steps_mind_company(model: FittedModel, rows: Table, some: slice) -> bool:
+    """Trees can hide on these rows what they would show on others, such as a clip."""
+    if not (model.steps and may_be_own_code(model.steps)):
+        return False
+    whole, part = (model.call(as_table, own) for own in (rows, take_rows(rows, some)))
+    if issparse(whole) or whole.ndim != 2 or whole.shape[1] > _MOST_COLUMNS:
+        return False
+    return any(
+        differ(own.to_numpy(float), cells.to_numpy(float)[some], cells.to_numpy(float))
+        for own, cells in zip(columns_of(part), columns_of(whole))
+        if own.dtype.kind == cells.dtype.kind == "f"
+    )
 
 
 def check_index(model: FittedModel) -> None:

@@ -359,3 +359,25 @@ def test_a_wide_frame_reaches_a_step_in_one_piece():
     model = behind(lambda X: X.assign(r=X["income"] / X["age"]), rows, rows["age"])
     explainer = IGExplainer(model, categorical_features=["n0"]).fit(rows)
     assert_allclose(explainer.explain(rows[:1]).residuals, 0, atol=1e-6)  # in silence
+
+
+@pytest.mark.parametrize("kind", [IGExplainer, DFAXExplainer])
+def test_a_first_null_leaves_the_other_rows_flags_and_counts_as_they_are(kind):
+    def step(X):
+        return X.assign(owner=~X["owner"]).astype(float).fillna(0)
+
+    rows = X[["age"]].assign(owner=X["income"] > 20).convert_dtypes()
+    explainer = kind(behind(step, rows, X["income"])).fit(rows)
+    batch = rows[:3].copy()
+    batch.loc[2] = pd.NA
+    together, alone = (explainer.explain(own)[:1] for own in (batch, batch[:1]))
+    pd.testing.assert_frame_equal(
+        together.top(2, export=True), alone.top(2, export=True)
+    )
+
+
+def test_a_clip_by_the_batch_is_refused_though_trees_hide_it():
+    step = FunctionTransformer(lambda X: X.clip(upper=X.quantile(0.95), axis=1))
+    model = make_pipeline(step, XGBRegressor(n_estimators=2)).fit(X, X["income"] > 20)
+    with pytest.raises(ValueError, match="depends on the other rows"):
+        IGExplainer(model).fit(X)

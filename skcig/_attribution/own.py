@@ -82,6 +82,8 @@ def fixed_columns(fixed: Any, schema: Schema, table: Table, model: Any) -> Mask:
     keys = [] if fixed is None else fixed
     if bundle is not None:  # a name or a position is first of all that of an input
         keys = np.atleast_1d(np.array(keys, object)).tolist()
+        if any(isinstance(key, bool | np.bool_) for key in keys):
+            raise ValueError("Among several inputs, fixed takes names or positions.")
         mask = bundle.columns(list((inputs := bundle.named(keys, model)).values()))
         keys = [str(key) for key in keys if key not in inputs]
     mask[schema.positions(keys, parameter="fixed")] = True

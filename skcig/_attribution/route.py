@@ -137,7 +137,10 @@ class Route:
             if not len(pending):
                 return gather(parts, table)
             route = route._more_general
-            is_gradual = self.part.engine.takes_steps and self.categories.any()
+            has_vectors = len(self.layout.owners) > self.layout.n_features
+            is_gradual = self.part.engine.takes_steps and (
+                has_vectors or self.categories.any()
+            )
             if is_gradual and self.part.is_guess and route.part.is_black_box:
                 warn(_OFF_THE_PATH)
 

@@ -1,5 +1,6 @@
 """Several arrays with the same rows, as one flat table; and batches, as one X."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,6 +19,8 @@ from .labels import by_name, check_paired
 from .loaders import MASKS, count_axes, inputs_among, parameters_of
 from .padding import Padding
 from .tables import as_table, check_digits, dense, is_numeric, is_tensor
+
+_MASK = re.compile(rf"\w*attention_mask|(decoder_)?({'|'.join(MASKS)})")
 
 
 @record("bundle")
@@ -158,7 +161,7 @@ class Bundle:
 
     def masks(self, table: Array, model: Any) -> list[int]:
         """The inputs that are masks by their names, or by never changing."""
-        named = {i for k, i in self.positions(model).items() if str(k).endswith(MASKS)}
+        named = {i for k, i in self.positions(model).items() if _MASK.fullmatch(str(k))}
         is_same = (table == table[0]).all(axis=0)
         same = [] if is_same.all() else self.inputs_within(is_same)
         return sorted(named | set(same) - {0})

@@ -116,6 +116,18 @@ class Embedding(Generic[N]):
         batches = slices(len(rows), rows_per_batch(rows.shape[1]))
         return np.concatenate([self._points(rows[i]) for i in batches])
 
+    def binned(self, rows: Array) -> Mask:
+        """The quantities among the codes: each vector is that of a range of values."""
+        found, points = np.zeros(rows.shape[1], dtype=bool), self.transform(rows)
+        is_vector = np.arange(len(self.owners)) >= len(self.free)
+        for j in np.unique(self.owners[is_vector]):
+            _, first = np.unique(rows[:, j], return_index=True)
+            vectors = points[first][:, is_vector & (self.owners == j)]
+            n_runs = 1 + np.diff(vectors, axis=0).any(axis=1).sum()
+            if 1 < n_runs <= len(first) / 2:
+                found[j] = n_runs == len(np.unique(vectors, axis=0))
+        return found
+
     def resting(self, points: Array) -> Array:
         """The points with the anchor's idle columns, whose outputs test that guess."""
         if not len(self.idle):
@@ -162,7 +174,9 @@ class Embedding(Generic[N]):
                 raise CodesError(reason, codes)
             raise UnsupportedModelError(reason)
         is_vector = np.arange(len(owners)) >= len(self.free)
-        encoded = np.flatnonzero(is_vector & is_whole(rows)[owners])
+        encoded = np.flatnonzero(
+            is_vector & (is_whole(rows) & ~self.binned(rows))[owners]
+        )
         block = Block.of(points, encoded, interpolates=True)
         block = block.after([Columnwise(self.transform)], Lineage.of(owners))
         return Part.of(engine, block, own.shape[1], is_guess=True)

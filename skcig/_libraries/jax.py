@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from .._engines.base import Engine, UnsupportedModelError
 from .._engines.quadrature import Pullback
 from .._inputs import Bundle, own_copy, take_rows
+from .._model.changes import differ
 from .._model.conventions import predictor_of_function
 from .._model.library import Library
 from .._model.pieces import Description
@@ -66,9 +67,20 @@ class Jax(Library):
             return any(isinstance(leaf, jax.Array) for leaf in leaves)
 
         # A function that is content with a frame may warn of an array, so it gets none.
-        if gives_jax(own_copy) is False:
+        if (takes_own := gives_jax(own_copy)) is False:
             return False
-        return bool(gives_jax(lambda X: jnp.asarray(as_numbers(X))))
+        if not gives_jax(lambda X: jnp.asarray(as_numbers(X))):
+            return False
+        return not takes_own or self._answers_alike(take_rows(X, slice(32)))
+
+    def _answers_alike(self, rows: Any) -> bool:
+        """Whether it does with JAX's arrays what it does with the user's own rows."""
+        given = own_copy(rows), jnp.asarray(as_numbers(rows), dtype=float)
+        try:
+            own, ours = (np.asarray(self.model(each), np.float64) for each in given)
+        except INPUT_ERRORS:  # a tuple of outputs, or codes, is met again later
+            return True
+        return not differ(own, ours, ours, 100 * np.abs(ours).max())
 
     def predictor(self, X: Any) -> Predictor:
         dtype = np.int64 if self._takes_codes(X) else None

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from types import MappingProxyType
 from typing import Any
 
 import keras
@@ -46,6 +47,8 @@ if _BACKEND == "torch":
 
     class KerasModule(Torch):
         """A Keras model that is read as a torch module."""
+
+        options = MappingProxyType({"training": False})  # it ignores torch's mode
 
         def kind_of_columns(self, X: Any, n_columns: int) -> str | None:
             kind = _kind_of_loss(self.model, self.hints)

@@ -43,11 +43,14 @@ class Skorch(Library):
             probabilities = probability(X)
         margin = None if module is None else module.network(X)
         if margin is not None:
-            outputs = margin(X)
-            is_alike = outputs.shape == probabilities.shape
-            if is_alike and np.allclose(outputs, probabilities, atol=1e-5):
+            scores = margin(X)
+            is_alike = scores.shape == probabilities.shape
+            if is_alike and np.allclose(scores, probabilities, atol=1e-5):
                 margin = None
         n_columns = probabilities.shape[1]
+        if is_multilabel and margin is None and n_columns > 1:  # it ends in sigmoids
+            outputs = (np.arange(2),) * n_columns
+            return Predictor(probability=probability, outputs=outputs, precision=eps)
         classes = np.arange(max(n_columns, 2))
         # Whatever its classes_ say, its predict gives positions, unless it is replaced.
         if not is_multilabel and type(net).predict.__module__.split(".")[0] != "skorch":

@@ -11,8 +11,9 @@ from scipy.optimize import linear_sum_assignment
 from scipy.special import expit, softmax
 from sklearn.base import BaseEstimator, ClusterMixin, RegressorMixin, is_regressor
 
-from .._inputs import dense
+from .._inputs import as_table, dense
 from .._inputs.labels import displaced
+from .._inputs.tables import is_tensor
 from .predictor import Call, Predictor, last_column
 
 _ASSUMED_LOGITS = (
@@ -73,8 +74,10 @@ def predictor_of_function(
 
     It is a choice of ``returns``, or "labels" for logits that each have a sigmoid.
     """
-    given = function(X)
-    output = np.asarray(given)
+    given, method = function(X), function
+    if is_tensor(given):
+        function = partial(_as_array, function)
+    output = as_table(given) if is_tensor(given) else np.asarray(given)
     if output.dtype.kind not in "biuf":
         return Predictor(classes=np.unique(output), label=function)
     n_columns = output.shape[1] if output.ndim > 1 else 1
@@ -86,9 +89,9 @@ def predictor_of_function(
         and np.allclose(output.sum(axis=1), 1, atol=max(1e-4, 2 * precision))
     )
     predictor: Callable[..., Predictor] = partial(Predictor, precision=precision)
-    owner, _ = _bound_to(function)
+    owner, _ = _bound_to(method)
     if returns == "auto":
-        if n_columns == 1 and (own := _labels_behind(function, output)) is not None:
+        if n_columns == 1 and (own := _labels_behind(method, output)) is not None:
             return Predictor(own, label=function)
         if n_columns == 1 or kind == "value":
             returns = "value"
@@ -112,6 +115,10 @@ def predictor_of_function(
     if n_columns == 1 or is_distribution:
         return predictor(classes, probability=function)
     return predictor(probability=function, outputs=(np.arange(2),) * n_columns)
+
+
+def _as_array(function: Call, X: Any) -> Any:
+    return as_table(function(X))
 
 
 def _bound_to(function: Any) -> tuple[Any, str]:
@@ -189,6 +196,9 @@ def _of_classifier(model: Any, X: Any) -> Predictor:
         label = label and _as_positions(model, labels, shares.reshape(len(shares), -1))
         if label is None and len(seen) and seen.dtype.kind != "f":
             caveat = _TOO_MANY_LABELS
+        elif label and len(seen) == len(classes):  # perhaps not in their sorted order
+            placed = pd.Series(np.ravel(labels)).groupby(np.ravel(label(X))).first()
+            caveat = numbering_caveat(placed.tolist(), classes)
     if probability and len(classes) == 2:
         probability = partial(last_column, probability)
     margin = getattr(model, "decision_function", None)

@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from .._inputs import Bundle, Schema, own_copy
 from .._inputs.dtypes import single_columns, with_dtype
 from .._types import Array, Indices
-from .conventions import predictor_of_function, predictor_of_model
+from .conventions import numbering_caveat, predictor_of_function, predictor_of_model
 from .pieces import Description, Kind
 from .predictor import Predictor
 from .texts import Text, Words
@@ -192,7 +192,13 @@ class Library:
 
     def predictor(self, X: Any) -> Predictor:
         """The ways to call the model. It is asked for before :meth:`read`."""
-        return predictor_of_model(self.model, X, self.hints.returns)
+        predictor = predictor_of_model(self.model, X, self.hints.returns)
+        owner = self.model.__self__ if inspect.ismethod(self.model) else None
+        labels = library_of(owner).class_labels()
+        if labels is None or predictor.classes is None or predictor.caveat:
+            return predictor
+        caveat = numbering_caveat(labels.tolist(), predictor.classes)
+        return replace(predictor, caveat=caveat)
 
     def threshold(self, output: int | None = None) -> tuple[float, bool] | None:
         """Where a second class's label begins; and whether that is a probability.
@@ -387,7 +393,10 @@ def _class_name(cls: type) -> str:
 
 @lru_cache(maxsize=1024)
 def _library_class(cls: type) -> type[Library]:
-    for base in cls.__mro__:
+    bases = cls.__mro__
+    if hasattr(cls, "predict"):  # an estimator that is a module too goes by that
+        bases = tuple(sorted(bases, key=lambda b: _class_name(b) == "torch.Module"))
+    for base in bases:
         for key in (_class_name(base), package_of(base)):
             if key in _LIBRARIES:
                 return _load(_LIBRARIES[key])

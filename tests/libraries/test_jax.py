@@ -202,3 +202,13 @@ def test_ids_too_large_for_floats_are_not_rounded_in_silence():
         explainer = IGExplainer(function).fit((x, ids))
     with pytest.raises(ValueError, match="took for floats"):
         explainer.explain((x, ids + 2**28))
+
+
+def test_a_function_that_picks_a_frames_columns_by_name_gets_frames():
+    def predict(rows):
+        is_frame = isinstance(rows, pd.DataFrame)
+        return jnp.asarray(rows[["b", "a"]].to_numpy() if is_frame else rows)[:, 0]
+
+    frame = pd.DataFrame({"a": [1.0, 2.0], "b": [3.0, 5.0]})
+    values = IGExplainer(predict, baseline="zeros").fit_transform(frame)
+    np.testing.assert_allclose(values, [[0, 3], [0, 5]], atol=1e-5)

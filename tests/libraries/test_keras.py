@@ -314,3 +314,12 @@ def test_sigmoids_inside_a_nested_model_are_no_logits_by_its_loss():
     model.compile(loss="categorical_crossentropy")
     with pytest.warns(UserWarning, match="taken for the logits"):
         IGExplainer(model).fit(X)
+
+
+def test_layers_that_augment_rest_beside_a_second_input():
+    images, extra = keras.Input((2, 2, 1)), keras.Input((1,))
+    corner = layers.Flatten()(layers.RandomFlip()(images))[:, :1]
+    model = keras.Model([images, extra], corner + extra)
+    inputs = [X.reshape(-1, 2, 2, 1), X[:, :1]]
+    values = IGExplainer(model, baseline="zeros").fit_transform(inputs)
+    assert_close(values, X[:, :1] * [1, 0, 0, 0, 1], 1e-5)

@@ -158,3 +158,11 @@ def test_a_predict_of_the_users_own_may_give_labels():
     explanation = explainer.explain(rows)
     assert explanation.targets.tolist() == net.predict(rows).tolist()
     assert_close(explanation.outputs, net.predict_proba(rows).max(axis=1), 1e-5)
+
+
+def test_a_sigmoid_for_each_label():
+    net = NeuralNetClassifier(module(nn.Tanh(), V, nn.Sigmoid()), criterion=nn.BCELoss)
+    rows = X.astype(np.float32)
+    explainer = IGExplainer(net.initialize(), target=1, output="probability").fit(rows)
+    own = net.predict_proba(rows)[:, 1, 1]
+    assert_close(explainer.explain(rows).outputs, own, 1e-5)

@@ -349,3 +349,9 @@ def test_dfax_takes_a_formulas_codes_for_categories():
     result = smf.ols("a ~ b + C(code)", KINDS).fit()
     bandwidths = DFAXExplainer(result).fit(KINDS[["b", "code"]]).bandwidth_
     assert bandwidths[0] > 0 == bandwidths[1]
+
+
+def test_the_bound_predict_of_grades_from_1_warns():
+    result = sm.MNLogit(1 + np.arange(N) % 3, X).fit(disp=0)
+    with pytest.warns(UserWarning, match="1 stands for the label 2"):
+        IGExplainer(result.predict).fit(X)

@@ -99,3 +99,9 @@ def test_more_labels_than_columns_are_warned_of():
     model = wrapped(inner, lambda shares: names[np.digitize(shares[:, 1], [0.1, 0.6])])
     with pytest.warns(UserWarning, match="more labels than its predict_proba has"):
         IGExplainer(model).fit(X)
+
+
+def test_a_label_of_1_for_the_first_column_warns():
+    inner = LogisticRegression().fit(X, RATINGS > 2)
+    with pytest.warns(UserWarning, match="0 stands for the label 1"):
+        DFAXExplainer(wrapped(inner, lambda shares: 1 * (shares[:, 1] < 0.2))).fit(X)

@@ -27,7 +27,11 @@ class CatBoost(Booster):
         model = self.model
         if not model.is_fitted():
             return False
-        return model.tree_count_, model.get_metadata().get("model_guid")
+        return (
+            model.tree_count_,
+            model.get_metadata().get("model_guid"),
+            self.threshold(),
+        )
 
     def stored_names(self) -> Sequence[str]:
         return self.model.feature_names_ or []

@@ -16,7 +16,7 @@ from torch import nn
 
 from ..._engines.links import Affine
 from ..._engines.network.layers import RELU
-from ..._inputs import Schema, own_copy, take_rows
+from ..._inputs import Schema, as_table, own_copy, take_rows
 from ..._model.changes import differ
 from ..._model.conventions import (
     kind_of_method,
@@ -29,7 +29,7 @@ from ..._model.predictor import Predictor
 from ..._types import Indices
 from ..batches import flat_rows, kind_of_outputs
 from ..sklearn.network import network_engine, own_layer
-from .modules import gradient, problem_types, recording, to_numpy
+from .modules import gradient, predicting, problem_types, recording, to_numpy
 from .network import Network, objects_named_by
 from .reading import code_columns, read_network
 
@@ -57,6 +57,13 @@ class Torch(Library):
         return True
 
     def opened(self, X: Any) -> Library:
+        homes = (type(self.model).eval, type(self.model).train)
+        is_own = [not home.__module__.startswith("torch.") for home in homes]
+        if is_own == [True, False] and self.model.training:
+            raise ValueError(
+                "The module has an eval of its own, and no train to undo it. Call "
+                "model.eval() first."
+            )
         return self
 
     def claims_function(self, X: Any) -> bool:
@@ -65,8 +72,9 @@ class Torch(Library):
             return not self._is_for_jax(X)
         if self.hints.tensors or _names_torch(self.model) or self._refuses_arrays(X):
             network, has_gradient = _on_tensors(self.model, X)
-            if has_gradient or (network and self._refuses_arrays(X)):
-                self._network = network
+            if network and (has_gradient or self._refuses_arrays(X)):
+                is_same = self.hints.tensors or _answers_alike(network, X)
+                self._network = network if is_same else None
         return self._network is not None
 
     def predictor(self, X: Any) -> Predictor:
@@ -132,7 +140,9 @@ class Torch(Library):
         """The call whose output is read: the margin's, where there is one."""
         if self._network is None:
             hints = self.hints
-            self._network = Network.find(self.model, X, hints.bundle, hints.select)
+            self._network = Network.find(
+                self.model, X, hints.bundle, hints.select, self.options
+            )
         return self._network
 
     def use(self, network: Network) -> None:
@@ -175,6 +185,19 @@ def _names_torch(function: Any) -> bool:
         or (inspect.ismodule(item) and item in packages)
         for item in objects_named_by(function)
     )
+
+
+def _answers_alike(network: Network, X: Any) -> bool:
+    """Whether a function does with tensors what it does with the user's own rows."""
+    rows = take_rows(X, slice(32))
+    try:
+        with predicting(network.holder), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            own = flat_rows(as_table(network.model(own_copy(rows))))
+    except Exception:  # it takes nothing but tensors
+        return True
+    ours = flat_rows(network(rows))
+    return not differ(own, ours, ours, 1e4 * network.precision(X) * np.abs(ours).max())
 
 
 def _on_tensors(function: Any, X: Any) -> tuple[Network | None, bool]:

@@ -1,9 +1,10 @@
 """A torch module or a function of tensors, called on one flat table."""
 
 import inspect
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from itertools import product
 from typing import Any
@@ -38,6 +39,8 @@ from .modules import (
     to_numpy,
 )
 
+_turns = threading.RLock()
+
 
 class OutputError(TypeError):
     """The model ran, but it is not clear which tensor is to be explained."""
@@ -64,10 +67,19 @@ class Network:
     before_link: bool = False
     #: Whether the gradient passes through what the model detaches.
     attaches: bool = False
+    #: Keywords for each call.
+    options: Mapping[str, Any] = field(default_factory=dict)
+    #: Whether it keeps tensors during a call, as RevIN does. Threads then take turns.
+    keeps_tensors: bool = False
 
     @classmethod
     def find(
-        cls, model: Any, X: Any, bundle: Bundle | None = None, select: Any = None
+        cls,
+        model: Any,
+        X: Any,
+        bundle: Bundle | None = None,
+        select: Any = None,
+        options: Mapping[str, Any] | None = None,
     ) -> "Network":
         """Try the forms that the input may need on some rows, until the model runs."""
         rows, errors = flat_rows(X, slice(2)), []
@@ -77,6 +89,10 @@ class Network:
             dtype = placement(holder)[1]
             for spreads, dtypes in product(ways, _dtypes_to_try(bundle, X, dtype)):
                 network = cls(model, holder, inputs, dtype, dtypes, spreads, select)
+                network, held = (
+                    replace(network, options=dict(options or {})),
+                    _held(holder),
+                )
                 try:
                     network._outputs(rows)
                 except OutputError:
@@ -84,6 +100,8 @@ class Network:
                 except Exception as error:
                     errors.append(error)
                 else:
+                    keeps = any(held.get(k) is not v for k, v in _held(holder).items())
+                    network = replace(network, keeps_tensors=keeps)
                     network = network._with_quantities(flat_rows(X, slice(256)))
                     given = bundle.dtypes if bundle else [as_numbers(X).dtype.name]
                     return network._unrounded(given, rows)
@@ -147,7 +165,7 @@ class Network:
         ):
             return False
         with predicting(self.holder):
-            return torch.is_tensor(self.model(*self.tensors(flat_rows(X, slice(1)))))
+            return torch.is_tensor(self._call(self.tensors(flat_rows(X, slice(1)))))
 
     def before_last_link(self, X: Any) -> "Network | None":
         """The network without its last sigmoid or softmax, if it ends in one.
@@ -201,8 +219,12 @@ class Network:
         return _by_row(_selected(self._call(tensors), self.select), len(tensors[0]))
 
     def _call(self, tensors: list[Any]) -> Any:
-        with attaching(self.holder) if self.attaches else nullcontext():
-            return self.bundle.call(self.model, tensors, spreads=self.spreads)
+        function = partial(self.model, **self.options)
+        with (
+            _turns if self.keeps_tensors else nullcontext(),
+            attaching(self.holder) if self.attaches else nullcontext(),
+        ):
+            return self.bundle.call(function, tensors, spreads=self.spreads)
 
     def _outputs(self, X: Any) -> NDArray[Any]:
         def forward(rows: slice) -> Tensor:
@@ -241,6 +263,16 @@ class Network:
 
         form = replace(self.bundle, dtypes=list(map(str, self.dtypes)))
         return taking(integer_inputs(form, rows, lambda i: taking(i)._outputs(rows)))
+
+
+def _held(module: nn.Module) -> dict[tuple[int, str], Tensor]:
+    """The tensors that its parts have as plain attributes."""
+    return {
+        (id(part), name): value
+        for part in module.modules()
+        for name, value in vars(part).items()
+        if torch.is_tensor(value)
+    }
 
 
 def _holders(model: Any) -> Iterator[nn.Module]:

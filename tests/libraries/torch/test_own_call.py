@@ -1,0 +1,98 @@
+"""What is explained is the call that the user makes, whatever else a model offers."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from numpy.testing import assert_allclose
+from sklearn.base import BaseEstimator, RegressorMixin
+from torch import nn
+
+from skcig import DFAXExplainer, IGExplainer
+
+X = np.random.default_rng(0).normal(size=(40, 3)).astype(np.float32)
+WEIGHTS = torch.tensor([1.0, 2.0, 3.0], requires_grad=True)
+
+
+def test_a_function_that_prepares_only_frames_gets_frames():
+    def predict(rows):
+        if isinstance(rows, pd.DataFrame):
+            rows = torch.tensor(rows[["c", "a", "b"]].to_numpy(np.float32))
+        return rows @ WEIGHTS
+
+    frame = pd.DataFrame(X, columns=["a", "b", "c"])
+    values = IGExplainer(predict, baseline="zeros").fit_transform(frame)
+    assert_allclose(values, X * [2, 3, 1], atol=1e-4)
+
+
+def test_a_module_that_is_an_estimator_is_explained_by_its_predict():
+    class Scaled(nn.Module, RegressorMixin, BaseEstimator):
+        def forward(self, x):
+            return x @ WEIGHTS
+
+        def fit(self, X, y=None):
+            self.scale_ = 100
+            return self
+
+        def predict(self, X):
+            return self.scale_ * self(torch.tensor(X).float()).detach().numpy()
+
+    values = IGExplainer(Scaled().fit(X), baseline="zeros").fit_transform(X)
+    assert_allclose(values, X * [100, 200, 300], atol=1e-2)
+
+
+def test_an_eval_that_cannot_be_undone_is_left_to_the_user():
+    class Linked(nn.Linear):
+        def eval(self):
+            self.bias.data += 1
+            return super().eval()
+
+    module = Linked(3, 1)
+    with pytest.raises(ValueError, match=r"Call model.eval\(\) first"):
+        IGExplainer(module).fit(X)
+    assert IGExplainer(module.eval()).fit(X).engine_ == "torch"
+
+
+def test_threads_take_turns_in_a_module_that_keeps_its_tensors():
+    class Centred(nn.Module):
+        meeting = None
+
+        def forward(self, x):
+            self.mean = x.mean(dim=1)
+            if self.meeting is not None:  # let any other thread overwrite it
+                try:
+                    self.meeting.wait(0.05)
+                except threading.BrokenBarrierError:
+                    self.meeting = None
+            return self.mean
+
+    explainer = IGExplainer(module := Centred(), baseline="zeros").fit(X)
+    explainer._model.check_unchanged()
+    module.meeting = threading.Barrier(2)
+    with ThreadPoolExecutor(2) as pool:
+        means = list(pool.map(explainer._model.answers, (X[:2], X[2:4])))
+    assert_allclose(np.ravel(means), X[:4].mean(axis=1), atol=1e-6)
+
+
+def test_a_whole_number_that_is_cut_into_buckets_stays_a_quantity():
+    class Buckets(nn.Embedding):
+        def forward(self, x):
+            bucket = torch.bucketize(x[:, 0].contiguous(), torch.tensor([10.0, 30.0]))
+            return super().forward(bucket)[:, 0] + x[:, 0]
+
+    module, rows = Buckets(3, 1), np.c_[np.arange(40), X[:, 0]]
+    assert_allclose(IGExplainer(module).fit(rows).baselines_[0, 0], 19.5)
+    assert DFAXExplainer(module).fit(rows).bandwidth_[0] > 0
+
+
+def test_only_hugging_faces_names_are_held_and_a_mask_of_inputs_is_refused():
+    def clicks(price, ad_position_ids):
+        return price.sum(1) * ad_position_ids
+
+    inputs = torch.tensor(X), torch.arange(40.0)
+    assert IGExplainer(clicks).fit(inputs).fixed_ == []
+    with pytest.raises(ValueError, match="fixed takes names or positions"):
+        IGExplainer(clicks, fixed=[False, True]).fit(inputs)

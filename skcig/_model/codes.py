@@ -96,10 +96,8 @@ def takes_as_codes(
     def search(columns: Indices) -> None:
         try:
             is_found = looks_up(columns)
-        except Exception:
-            is_found = _fails(
-                answer, columns, _SHIFTS[0]
-            )  # below 0 may be out of bounds
+        except Exception:  # try again above alone, as below 0 may be out of bounds
+            is_found = _fails(answer, columns, _SHIFTS[0])
         if is_found and len(columns) > 1:
             for half in np.array_split(columns, 2):
                 search(half)

@@ -217,11 +217,8 @@ def _as_positions(model: Any, labels: Any, shares: Any) -> Call | None:
     shares = shares if shares.shape[1] > 1 else np.hstack([1 - shares, shares])
     if len(seen) > (n := shares.shape[1]):
         return None
-    if (
-        n > 2
-        and seen.dtype.kind in "iu"
-        and (seen[codes] == shares.argmax(1)).mean() > 0.5
-    ):
+    are_numbers = n > 2 and seen.dtype.kind in "iu"
+    if are_numbers and (seen[codes] == shares.argmax(axis=1)).mean() > 0.5:
         return model.predict
     means = pd.DataFrame(shares).groupby(codes).mean()
     _, places = linear_sum_assignment(means, maximize=True)

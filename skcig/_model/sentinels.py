@@ -97,6 +97,7 @@ def _guarded_zeros(steps: Sequence[Any], X: Any) -> Sentinels:
         # Beside it is a pole, which a mere flag for 0 does not have.
         with np.errstate(invalid="ignore"):
             is_pole = abs(near - own) > 1.01 * abs(further - own)
+        is_pole &= ~np.isclose(near, own, 1e-4, 1e-9)  # or it may be mere rounding
         is_pole |= np.isnan(own) & np.isfinite(near)
         is_nan = np.isclose(own, at_nan, 1e-6, 0, equal_nan=True)
         return columns[(is_nan & is_pole).any(axis=1)].tolist()

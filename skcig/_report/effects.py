@@ -73,17 +73,9 @@ def _curve(cells: pd.Series, values: np.ndarray, j: int) -> Section:
     def amount(value: float) -> str:
         return _labels.amount(value, scale, signed=True)
 
-    # An effect of the last 1% of the values is beyond the curve.
-    ranked = values[np.argsort(_trend.numbers(cells), kind="stable")[: cells.count()]]
-    tails = {"lowest": ranked[:MIN_ROWS], "highest": ranked[-MIN_ROWS:]}
-    beyond = {
-        side: np.median(own)
-        for side, own in tails.items()
-        if abs(np.median(own) - y.median()) > 3 * max(span, scale)
-    }
-    noise = max(
-        [(curve["high"] - curve["low"]).median(), *np.abs([*beyond.values()]) / 20]
-    )
+    beyond = _beyond(cells, values, y)
+    spread = (curve["high"] - curve["low"]).median()
+    noise = max([spread, *(abs(own) / 20 for own in beyond.values())])
     ends = sorted([y.argmin(), y.argmax()])
     places = _labels.told_apart(curve["x"][ends[0]], curve["x"][ends[1]], _labels.cell)
 
@@ -105,6 +97,15 @@ def _curve(cells: pd.Series, values: np.ndarray, j: int) -> Section:
         "missing": len(lacking) >= MIN_ROWS and amount(np.median(lacking)),
         "svg": svg(draw, j),
     }
+
+
+def _beyond(cells: pd.Series, values: np.ndarray, curve: pd.Series) -> dict[str, float]:
+    """The effects of the few lowest and highest values, if they dwarf the curve's."""
+    ranked = values[np.argsort(_trend.numbers(cells), kind="stable")[: cells.count()]]
+    tails = {"lowest": ranked[:MIN_ROWS], "highest": ranked[-MIN_ROWS:]}
+    medians = {side: float(np.median(own)) for side, own in tails.items()}
+    least = 3 * max(np.ptp(curve), curve.abs().max())
+    return {k: own for k, own in medians.items() if abs(own - curve.median()) > least}
 
 
 def _levels(cells: pd.Series, values: np.ndarray) -> Section:

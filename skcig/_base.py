@@ -29,7 +29,7 @@ from ._model.forms import in_its_form
 from ._model.gaps import Gaps
 from ._model.independence import check_filling, check_repeatable
 from ._model.library import library_of, refusing_text_networks
-from ._storage import FORMAT, check_format, pack, unpack
+from ._storage import FEW_LEVELS, FORMAT, check_format, pack, unpack
 from ._types import Array, Mask, Matrix, Table, issparse
 from ._warnings import warn
 
@@ -204,6 +204,12 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
 
     def _forget_identifiers(self, categories: Mask) -> None:
         """Keep the levels of the model's categories, and not those of ids or text."""
+        if self.estimator_ is not None and self._model.has_own_steps:
+            # Such a step may keep only a part of each, as the domain of an address.
+            many = [
+                j for j, own in self._features.levels.items() if len(own) > FEW_LEVELS
+            ]
+            categories = categories & ~np.isin(range(len(categories)), many)
         unread = self._features.with_category_dtype(~categories)
         if self.estimator_ is not None:
             unread = sorted(

@@ -13,7 +13,7 @@ from ._attribution.choosing import report, revised
 from ._attribution.context import Context
 from ._attribution.neutral import Neutrality, Population, warn_if_not_neutral
 from ._attribution.own import OwnBaselines, fixed_columns, image_columns
-from ._inputs import take_rows
+from ._inputs import Bundle, take_rows
 from ._parameters import check_choice, check_columns
 from ._types import Array, Mask, Table
 from ._warnings import warn
@@ -232,10 +232,9 @@ class IGExplainer(WordExplainer):
         counted = table if frequencies.all() else take_rows(table, frequencies > 0)
         fixed = fixed_columns(self.fixed, schema, counted, self.estimator_)
         if schema.bundle is not None:
-            if not isinstance(self.baseline, str):  # it may move a constant input
-                with suppress(ValueError):
-                    both = np.vstack([counted, self._given_rows()])
-                    fixed &= fixed_columns(self.fixed, schema, both, self.estimator_)
+            with suppress(ValueError):  # the baseline may move a constant input
+                both = np.vstack([counted, self._moving_rows(schema.bundle, counted)])
+                fixed &= fixed_columns(self.fixed, schema, both, self.estimator_)
             bundle = schema.bundle.holding(fixed, np.asarray(counted), self.estimator_)
             schema = replace(schema, bundle=bundle)
             self._features = replace(self._features, schema=schema)
@@ -265,6 +264,18 @@ class IGExplainer(WordExplainer):
         if self.baseline != "neutral_point":
             return mean
         return closest_neutral_row(route, training, mean, neutral, discrete | fixed)
+
+    def _moving_rows(self, bundle: Bundle, table: Table) -> Table:
+        """The baseline, if it is known yet. Zeros leave masks and lengths alone."""
+        if not isinstance(self.baseline, str):
+            return self._given_rows()
+        row = np.asarray(table)[:1]
+        flags = bundle.inputs_within(np.isin(row[0], (0, 1)))
+        floats = [i for i, dtype in enumerate(bundle.dtypes) if "float" in dtype]
+        moves = bundle.columns(sorted({*floats} - {*flags})) & self._baseline_is(
+            "zeros"
+        )
+        return np.where(moves, 0, row)
 
     def _given_rows(self) -> Table:
         try:

@@ -126,6 +126,9 @@ def _warn_of_another_mix(difference: Viewable) -> None:
 
 def _matched(a: E, b: E) -> tuple[E, E]:
     """Two explanations as tables whose cells correspond."""
+    if all(e._is_by_word and e._word_ends is None for e in (a, b)):  # as means are
+        words = pd.unique(np.concatenate([a.feature_names, b.feature_names]))
+        a, b = (_words.with_features(e._table(), words) for e in (a, b))
     first, second = comparable({"the first": a, "the second": b})
     _check_kinds([first, second])
     second = _paired(first, second)

@@ -12,6 +12,7 @@ from .. import _storage
 from .._inputs.axes import channel_axis
 from .._inputs.labels import by_name
 from .._inputs.tables import as_table, is_tensor
+from .._storage import without_other_labels
 from .._types import Array
 from . import (
     _cells,
@@ -212,7 +213,8 @@ class Explanation(Viewable):
             absolute attribution), ``importance_low`` and ``importance_high``. Indexed
             by ``feature``, or by ``cohort`` and ``feature``.
         """
-        return _summary.summarise(self._table(), by, sample_weight)
+        summary = _summary.summarise(self._table(), by, sample_weight)
+        return summary.set_axis(without_other_labels(summary.index))
 
     def top(
         self,

@@ -19,6 +19,7 @@ from .._engines.base import Engine, UnsupportedModelError
 from .._engines.links import runs
 from .._engines.paths import Layout
 from .._inputs import Bundle
+from .._model.changes import differ
 from .._model.columnwise import Lineage, width
 from .._model.library import Library
 from .._model.pieces import Columnwise
@@ -123,9 +124,9 @@ class Embedding(Generic[N]):
         for j in np.unique(self.owners[is_vector]):
             _, first = np.unique(rows[:, j], return_index=True)
             vectors = points[first][:, is_vector & (self.owners == j)]
-            n_runs = 1 + np.diff(vectors, axis=0).any(axis=1).sum()
-            if 1 < n_runs <= len(first) / 2:
-                found[j] = n_runs == len(np.unique(vectors, axis=0))
+            sizes = np.bincount(np.r_[0, np.diff(vectors, axis=0).any(axis=1).cumsum()])
+            if len(sizes) > 1 and np.median(sizes) >= 2:  # rare ids share just one
+                found[j] = len(sizes) == len(np.unique(vectors, axis=0))
         return found
 
     def resting(self, points: Array) -> Array:
@@ -161,10 +162,9 @@ class Embedding(Generic[N]):
         own = engine.scores(points, Layout.plain(len(owners)))
         real = self.network(rows).reshape(own.shape)
         allowed = engine.mismatch * np.ptp(real) + engine.rounding * np.abs(real).max()
-        if np.abs(own - real).max() > allowed:
-            varying = np.flatnonzero(np.ptp(rows, axis=0))
-            suspects = np.setdiff1d(varying, working)
-            unread = np.setdiff1d(suspects, owners[len(self.free) :])
+        suspects = np.setdiff1d(np.flatnonzero(np.ptp(rows, axis=0)), working)
+        unread = np.setdiff1d(suspects, owners[len(self.free) :])
+        if np.abs(own - real).max() > allowed or self._matter(unread, rows, real):
             reason = (
                 f"columns among {suspects[:10].tolist()} move the output in a way that "
                 "has no gradient, as a mask or a comparison does"
@@ -180,6 +180,17 @@ class Embedding(Generic[N]):
         block = Block.of(points, encoded, interpolates=True)
         block = block.after([Columnwise(self.transform)], Lineage.of(owners))
         return Part.of(engine, block, own.shape[1], is_guess=True)
+
+    def _matter(self, columns: Indices, rows: Array, outputs: Array) -> bool:
+        """Nothing else moves here, so that even half precision hides no change."""
+        if not len(columns):
+            return False
+        held = rows.copy()
+        held[:, columns] = self.anchor[columns]
+        try:
+            return differ(self.network(held).reshape(outputs.shape), outputs, outputs)
+        except ValueError:  # they must go with the others
+            return False
 
     def _points(self, rows: Array) -> Array:
         calls = self.network.watch(rows)

@@ -191,8 +191,11 @@ def _kind_of_loss(model: Any, hints: Hints) -> str | None:
     if isinstance(loss, dict | list | tuple):  # one for each head
         is_lone = len(loss) == 1 and hints.select is None
         try:
-            loss = keras.tree.flatten(loss)[0] if is_lone else loss[hints.select]
-        except (LookupError, TypeError):
+            head = hints.select
+            if isinstance(loss, dict) and isinstance(head, int):
+                head = model.output_names[head]
+            loss = keras.tree.flatten(loss)[0] if is_lone else loss[head]
+        except (AttributeError, LookupError, TypeError):
             return None
     name = getattr(loss, "__name__", loss if isinstance(loss, str) else repr(loss))
     is_binary = re.search("binary.*crossentropy", name.lower())

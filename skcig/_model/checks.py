@@ -32,6 +32,7 @@ def check_rows(model: FittedModel, X: Any, table: Table) -> None:
         _warn_of_other_dtypes(model, X, table)
         _warn_of_other_codes(model, table)
         _warn_of_other_columns(model, X, table)
+        _warn_of_an_array_of_codes(model, X, table)
 
 
 def _check_zeros(model: FittedModel, rows: Sparse) -> None:
@@ -166,6 +167,23 @@ def _warn_of_other_codes(model: FittedModel, table: pd.DataFrame) -> None:
             f"The model reads the codes of {model.schema.names[moved].tolist()}, whose "
             "levels are new, or have other codes than in fit. Give X the dtype on "
             "which the model was trained."
+        )
+
+
+def _warn_of_an_array_of_codes(model: FittedModel, X: Any, table: pd.DataFrame) -> None:
+    """A booster takes an array's numbers for codes, and a table has them as levels."""
+    is_array = isinstance(X, np.ndarray) and is_numeric(X.dtype) and len(table)
+    if not (is_array and (table.dtypes == "category").any()):
+        return
+    try:
+        own = model.answers_to_own(np.atleast_2d(X)[:_N_ROWS])
+    except Exception:  # it takes only frames
+        return
+    if differ(own, model.answers(table[:_N_ROWS]), model.sample_answers):
+        warn(
+            "X is an array, whose numbers are taken for the levels of the categories "
+            "that fit saw. The model itself reads them as their codes, so `outputs` "
+            "are not its predictions for X as it is. Pass a frame."
         )
 
 

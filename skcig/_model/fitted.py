@@ -24,7 +24,7 @@ from .._inputs.labels import displaced
 from .._storage import record
 from .._types import Array, Mask, Table, issparse
 from .anatomy import Anatomy, run_steps
-from .changes import differ, stale_error, state_of
+from .changes import differ, may_be_own_code, stale_error, state_of
 from .dtype_probe import DtypeProbe
 from .features import Features
 from .feed import Feed, working_transform_output
@@ -187,6 +187,11 @@ class FittedModel:
         wrappers = self._anatomy.threshold_wrappers
         library = library_of(self._anatomy.labeller) if wrappers else self.library
         return library.threshold(output)
+
+    @property
+    def has_own_steps(self) -> bool:
+        """Whether it has steps that may be other than scikit-learn's."""
+        return bool(self.steps) and may_be_own_code(self._anatomy.steps)
 
     def encoded(self) -> Mask:
         """Mask of the table's columns that the model encodes or looks up."""

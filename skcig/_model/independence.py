@@ -8,7 +8,7 @@ import pandas as pd
 
 from .._inputs import as_table, columns_of, missing_columns, take_rows
 from .._types import Table, issparse
-from .changes import differ, may_be_own_code
+from .changes import differ
 from .fitted import FittedModel
 
 _N_ROWS = 16
@@ -48,7 +48,7 @@ def check_repeatable(model: FittedModel, table: Table) -> None:
 
 def _steps_mind_company(model: FittedModel, rows: Table, some: slice) -> bool:
     """Trees can hide on these rows what they would show on others, such as a clip."""
-    if not (model.steps and may_be_own_code(model.steps)):
+    if not model.has_own_steps:
         return False
     whole, part = (model.call(as_table, own) for own in (rows, take_rows(rows, some)))
     if issparse(whole) or whole.ndim != 2 or whole.shape[1] > _MOST_COLUMNS:
@@ -80,7 +80,7 @@ def check_index(model: FittedModel) -> None:
 
 def _rows_of_each_level(model: FittedModel) -> list[int]:
     """A step that encodes by the batch gives any lone row the first level."""
-    is_known = model.steps and not (model.is_custom or may_be_own_code(model.steps))
+    is_known = model.steps and not (model.is_custom or model.has_own_steps)
     if is_known or not model.schema.is_frame:
         return []
     firsts = []

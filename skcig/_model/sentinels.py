@@ -98,9 +98,11 @@ def _guarded_zeros(steps: Sequence[Any], X: Any) -> Sentinels:
         with np.errstate(invalid="ignore"):
             is_pole = abs(near - own) > 1.01 * abs(further - own)
         is_pole &= ~np.isclose(near, own, 1e-4, 1e-9)  # or it may be mere rounding
-        is_pole |= np.isnan(own) & np.isfinite(near)
+        is_gap = np.isnan(own) & np.isnan(at_nan) & np.isfinite(near)
         is_nan = np.isclose(own, at_nan, 1e-6, 0, equal_nan=True)
-        return columns[(is_nan & is_pole).any(axis=1)].tolist()
+        # If it is filled in at once, then nothing may tell it from NaN.
+        is_filled = is_pole.any(axis=1) & is_nan.all(axis=1)
+        return columns[is_gap.any(axis=1) | is_filled].tolist()
 
     columns = np.flatnonzero((numbers == 0).any(axis=0) & np.isfinite(least))
     return Sentinels.of(0.0, np.array(among(columns) if len(columns) else [], np.intp))
@@ -165,7 +167,7 @@ def _codes_among(replaced: Array, kept: Array) -> Array:
     """The replaced numbers, unless other columns decide which rows are replaced."""
     replaced = np.unique(replaced[~np.isnan(replaced)])
     are_outside = (replaced < kept.min()) | (replaced > kept.max())
-    is_coded = len(replaced) == 1 or are_outside.all()
+    is_coded = are_outside.all() or (len(replaced) == 1 and replaced[0] not in kept)
     return replaced[: MOST_IN_A_COLUMN * is_coded]
 
 

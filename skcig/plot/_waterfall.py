@@ -75,7 +75,8 @@ def waterfall(
         The most features to name. None names all.
     factors : bool, default=False
         Write each step as a multiplier, such as "×1.37", of the odds or of a log-link
-        prediction. The explanation must be on a log or logit scale.
+        prediction. The explanation must be on a log or logit scale. For the mean of
+        some rows, the two ends are then geometric means.
     ax : matplotlib.axes.Axes, default=None
         Where to draw. None makes a new figure.
 

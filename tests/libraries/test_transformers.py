@@ -459,3 +459,10 @@ def test_pairs_are_matched_by_name_in_named_tuples_and_doubted_if_fit_saw_none(
     assert explainer.explain(swapped).outputs == explainer.explain(pairs).outputs
     with pytest.warns(UserWarning, match="read as a pair of texts, though fit"):
         explainer.fit(pairs["answer"]).explain(pairs)
+
+
+def test_the_means_of_texts_with_different_words_subtract(explainer):
+    both = explainer.explain(["good film", "bad film"])
+    difference = both[:1].mean() - both[1:].mean()
+    frame = both.to_frame().sparse.to_dense()[list(difference.feature_names)]
+    assert_allclose(difference.values, frame.iloc[0] - frame.iloc[1])

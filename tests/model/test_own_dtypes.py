@@ -1,6 +1,7 @@
 """Steps of the user's own that read more of a frame than its values."""
 
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
@@ -381,3 +382,26 @@ def test_a_clip_by_the_batch_is_refused_though_trees_hide_it():
     model = make_pipeline(step, XGBRegressor(n_estimators=2)).fit(X, X["income"] > 20)
     with pytest.raises(ValueError, match="depends on the other rows"):
         IGExplainer(model).fit(X)
+
+
+@pytest.mark.parametrize("kind", [IGExplainer, DFAXExplainer])
+def test_a_pickle_lists_no_addresses_of_which_a_step_keeps_the_domain(kind):
+    rows = X.assign(mail=[f"user{i}@{'abc'[i % 3]}" for i in range(N)])
+    model = make_pipeline(
+        FunctionTransformer(domains), OneHotEncoder(), LinearRegression()
+    )
+    explainer = kind(model.fit(rows, X.index % 3)).fit(rows)
+    assert len(set(re.findall(rb"user\d+@", pickle.dumps(explainer)))) < 600
+
+
+def domains(X):
+    return X["mail"].str.partition("@")[[2]].set_axis(["domain"], axis=1)
+
+
+def test_an_array_that_a_booster_would_read_as_codes_is_warned_of():
+    rows = X[["income"]].assign(grade=(1 + X["age"] % 4).astype("category"))
+    model = XGBRegressor(n_estimators=3, enable_categorical=True).fit(
+        rows, X["age"] % 4
+    )
+    with pytest.warns(UserWarning, match="reads them as their codes"):
+        IGExplainer(model).fit(rows).explain(np.array([[20.0, 1], [20, 2]]))

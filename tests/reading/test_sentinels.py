@@ -160,3 +160,17 @@ def test_a_zero_that_is_only_filled_in_stays_a_number(used):
     )
     explainer = IGExplainer(make_pipeline(step, Ridge()).fit(rows, y)).fit(rows)
     assert_allclose(explainer.baselines_["gappy"], rows["gappy"].mean())
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda X: X.assign(count=X["count"].where(X["card"] == 1)),
+        lambda X: X.assign(z=np.where(X["count"] > 0, X["a"] / X["count"], 0)),
+    ],
+)
+def test_a_zero_that_the_model_also_reads_as_a_number_is_no_sentinel(step):
+    rows = X[["a"]].assign(card=np.arange(150) % 2)
+    rows["count"] = np.arange(150) % 3 * rows["card"]
+    model = make_pipeline(FunctionTransformer(step), tree()).fit(rows, y)
+    assert_allclose(IGExplainer(model).fit(rows).baselines_["count"], 0.5)

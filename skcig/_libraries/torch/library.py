@@ -100,7 +100,7 @@ class Torch(Library):
         """What the model shows several columns to be. A forecaster has several too."""
         network = self.network(X)
         parts = list(network.holder.modules())
-        problems = problem_types(network.holder)
+        problems = problem_types(network.holder, n_columns)
         if "regression" in problems:  # Hugging Face calls any head's output its logits
             return "value"
         has_label_loss = any(isinstance(part, _LABEL_LOSSES) for part in parts)

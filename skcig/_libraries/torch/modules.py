@@ -193,10 +193,16 @@ def placement(module: nn.Module) -> tuple[Any, Any]:
     return torch.device("cpu"), torch.get_default_dtype()
 
 
-def problem_types(module: nn.Module) -> list[str | None]:
-    """What the configs of any Hugging Face models in it say that their heads do."""
+def problem_types(module: nn.Module, n_columns: int) -> list[str | None]:
+    """What the configs of Hugging Face models in it say of a head of this width.
+
+    An encoder keeps the config of the head with which it was saved.
+    """
     configs = (getattr(part, "config", None) for part in module.modules())
-    return [getattr(config, "problem_type", None) for config in configs]
+    fitting = (
+        own for own in configs if getattr(own, "num_labels", n_columns) == n_columns
+    )
+    return [getattr(config, "problem_type", None) for config in fitting]
 
 
 def batch_size(module: nn.Module, row_size: int) -> int:

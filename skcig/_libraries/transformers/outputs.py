@@ -43,7 +43,7 @@ def predictor_of_labels(
         "precision": eps,
     }
     if np.allclose(own, logits(X), rtol=2 * eps, atol=1e-4):
-        if "regression" in problem_types(module) and len(classes) > 1:
+        if "regression" in problem_types(module, len(classes)) and len(classes) > 1:
             common["label"] = None  # the largest of several quantities is no choice
         return Predictor(classes, value=outputs, **common)
     exclusive = len(classes) > 1 and np.allclose(own.sum(axis=1), 1)

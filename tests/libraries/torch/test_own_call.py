@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -96,3 +97,41 @@ def test_only_hugging_faces_names_are_held_and_a_mask_of_inputs_is_refused():
     assert IGExplainer(clicks).fit(inputs).fixed_ == []
     with pytest.raises(ValueError, match="fixed takes names or positions"):
         IGExplainer(clicks, fixed=[False, True]).fit(inputs)
+
+
+def test_ids_whose_rare_ones_share_a_vector_stay_codes():
+    class Shops(nn.Embedding):
+        def forward(self, x):
+            return super().forward(x[:, 0].long().clamp(max=5))[:, 0] + x[:, 1]
+
+    ids = np.r_[[2] * 15, range(5), range(100, 120)]
+    assert IGExplainer(Shops(6, 1)).fit(np.c_[ids, X[:, 0]]).baselines_[0, 0] == 2
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_half_precision_hides_no_column_without_a_gradient(dtype):
+    class Regions(nn.Linear):
+        def forward(self, x):
+            effects = x.new_tensor([0, 0.25, -0.25])
+            return 10 + 0 * super().forward(x)[:, 0] + x[:, 0] + effects[x[:, 1].long()]
+
+    rows = np.c_[X[:, 0], np.arange(40) % 3]
+    with pytest.warns(UserWarning, match="black box is used"):
+        explainer = IGExplainer(Regions(2, 1).to(dtype), baseline="zeros").fit(rows)
+    assert_allclose(explainer.transform([[0, 1], [0, 2]]), [[0, 0.25], [0, -0.25]])
+
+
+def test_zeros_move_an_input_that_fit_saw_constant():
+    inputs = torch.tensor(X), torch.full((40, 2), 3.0)
+    explainer = IGExplainer(lambda a, b: a.sum(1) + b.sum(1), baseline="zeros")
+    assert_allclose(explainer.fit_transform(inputs)[:, 3:], 3, atol=1e-5)
+
+
+def test_the_config_of_an_encoder_does_not_describe_another_head():
+    module = nn.Linear(3, 3)
+    module.config = SimpleNamespace(
+        problem_type="multi_label_classification", num_labels=6
+    )
+    explainer = IGExplainer(module, returns="logit", output="probability", target=0)
+    own = module(torch.tensor(X)).softmax(1)[:, 0].detach()
+    assert_allclose(explainer.fit(X).explain(X).outputs, own, atol=1e-6)

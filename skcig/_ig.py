@@ -280,7 +280,8 @@ class IGExplainer(WordExplainer):
     def _given_rows(self) -> Table:
         try:
             given = self._features.as_rows(self.baseline, self.estimator_)
-            return self._rows_in(given).table
+            rows = self._rows_in(given)
+            return (self._held_to(rows, given) if self._schema.is_frame else rows).table
         except ValueError:
             if (bundle := self._schema.bundle) is None or not bundle.fixed:
                 raise

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from .._chunks import rows_per_chunk, slices
-from .._inputs import is_numeric, take_rows
+from .._inputs import as_table, is_numeric, take_rows
 from .._inputs.dtypes import held_dtypes
 from .._types import Indices, Sparse, Table, issparse
 from .._warnings import warn
@@ -106,19 +106,14 @@ def _check_missing_values(model: FittedModel, X: Any, table: pd.DataFrame) -> No
 
 def _warn_of_other_dtypes(model: FittedModel, X: Any, table: pd.DataFrame) -> None:
     """Numbers and times get the dtypes of ``fit``, and a step may mind that."""
-    if not (model.may_run_own_code and isinstance(X, pd.DataFrame)):
+    is_frame = isinstance(X, pd.DataFrame) or nw.dependencies.is_polars_dataframe(X)
+    if not (model.may_run_own_code and is_frame) or table is X:
         return
-    if table is X:  # nothing was converted
-        return
-
-    def is_quantity(dtype: Any) -> bool:
-        return is_numeric(dtype) or getattr(dtype, "kind", "O") in "mM"
-
-    given = dict(zip(X.columns, X.dtypes))
+    given = pd.DataFrame(as_table(X)).dtypes.to_dict()
     cast = [
         name
         for name, dtype in zip(table.columns, model.features.schema.dtypes)
-        if is_quantity(given.get(name)) and is_quantity(dtype) and given[name] != dtype
+        if (is_numeric(dtype) or dtype.kind in "mM") and given.get(name, dtype) != dtype
     ]
     if cast and _tells_apart(model, X, table, slice(rows_per_chunk(table.shape[1]))):
         warn(

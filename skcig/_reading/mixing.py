@@ -74,9 +74,11 @@ def _reaches(function: Any, inputs: Array, outputs: Array) -> Mask:
         after = np.searchsorted(values, column[rows]) + 1 + len(values) // 3
         changed[j, :, j] = values[after % len(values)]
     images = function(changed.reshape(-1, p)).reshape(p, -1, q)
-    return ~np.isclose(images, outputs[rows], rtol=1e-6, atol=0, equal_nan=True).all(
-        axis=1
-    )
+    # Beside a time stamp, a millionth of the value is half an hour.
+    sizes = np.nan_to_num(np.abs(outputs[rows]), posinf=0)
+    spreads = np.ptp(np.nan_to_num(outputs, posinf=0, neginf=0), axis=0)
+    rounding = np.clip(1e-6 * spreads, 1e-12 * sizes, 1e-6 * sizes)
+    return ~np.isclose(images, outputs[rows], 0, rounding, equal_nan=True).all(axis=1)
 
 
 def _copies(

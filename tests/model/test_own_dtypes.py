@@ -405,3 +405,15 @@ def test_an_array_that_a_booster_would_read_as_codes_is_warned_of():
     )
     with pytest.warns(UserWarning, match="reads them as their codes"):
         IGExplainer(model).fit(rows).explain(np.array([[20.0, 1], [20, 2]]))
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_any_other_dtype_that_a_step_minds_is_warned_of(library):
+    def step(X):
+        return np.c_[[cell * len(str(cell)) for cell in X["age"]], X["income"]]
+
+    rows = library.DataFrame(X[:50].astype(float).to_dict("list"))
+    explainer = IGExplainer(behind(step, rows, X["age"][:50])).fit(rows)
+    other = X[:3].convert_dtypes() if library is pd else pl.from_pandas(X[:3])
+    with pytest.warns(UserWarning, match="other dtypes than in fit"):
+        explainer.explain(other)

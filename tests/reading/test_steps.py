@@ -279,3 +279,14 @@ def test_integer_codes_that_another_library_encodes_are_discrete(encoder):
     )
     assert_allclose(explain(model, data)[1][0], expected, atol=1e-10)
     assert IGExplainer(model).fit(data).baselines_.isin(range(10)).all(axis=None)
+
+
+def test_a_few_minutes_beside_a_time_stamp_get_their_credit():
+    rows = np.c_[1.7e9 + 3600 * X[:, 0], X[:, 1:3]]
+    step = FunctionTransformer(lambda X: X[:, :1] + 60 * X[:, 1:2] * X[:, 2:])
+    model = make_pipeline(step, Ridge(1e-9)).fit(
+        rows, step.transform(rows)[:, 0] - 1.7e9
+    )
+    before, after = [1.7e9, 1, 2], [1.7e9 + 60, 3, 2]
+    change = IGExplainer(model).fit(rows).explain_change(before, after)
+    np.testing.assert_allclose(change.values, [60, 240, 0], atol=0.1)

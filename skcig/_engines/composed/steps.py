@@ -240,4 +240,4 @@ def recoded(codes: Array, levels: pd.Index | None, others: pd.Index | None) -> A
 
 
 def _apart(a: Array, b: Array) -> Mask:
-    return ~np.isclose(a, b, rtol=1e-9, atol=0, equal_nan=True)
+    return ~np.isclose(a, b, rtol=1e-12, atol=0, equal_nan=True)

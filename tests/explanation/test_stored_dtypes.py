@@ -96,3 +96,9 @@ def test_the_frame_of_a_slice_lists_no_other_rows_labels(make):
     frame = pd.DataFrame({"a": 1.0}, make([f"id{i:04}" for i in range(500)]))
     stored = pickle.dumps(additive(frame.to_numpy(), frame, ["a"])[:2].to_frame())
     assert set(re.findall(rb"id\d{4}", stored)) == {b"id0000", b"id0001"}
+
+
+def test_the_summary_of_a_slice_lists_no_other_cohorts():
+    frame = pd.DataFrame({"a": pd.Categorical([f"id{i:04}" for i in range(500)])})
+    stored = pickle.dumps(additive(np.ones((500, 1)), frame, ["a"])[:2].summary("a"))
+    assert set(re.findall(rb"id\d{4}", stored)) == {b"id0000", b"id0001"}

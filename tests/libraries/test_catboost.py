@@ -292,3 +292,12 @@ def test_a_model_refitted_on_fewer_columns():
     assert_allclose(*values)
     with pytest.raises(ValueError, match="was trained on 2"):
         IGExplainer(refitted).fit(X)
+
+
+def test_a_new_threshold_makes_the_explainer_stale():
+    rows = np.random.default_rng(0).normal(size=(200, 2))
+    model = CatBoostClassifier(5, silent=True, allow_writing_files=False)
+    explainer = CIGExplainer(model.fit(rows, rows[:, 0] > 0)).fit(rows)
+    model.set_probability_threshold(0.7)
+    with pytest.raises(ValueError, match="stale"):
+        explainer.explain(rows[:1])

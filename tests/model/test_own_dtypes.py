@@ -74,6 +74,8 @@ def test_na_that_fit_did_not_see_is_held_to_the_model():
     assert_allclose(outputs, model.predict(gappy[:50]))
     with pytest.raises(ValueError, match=r"tells NaN from a null or pd\.NA"):
         IGExplainer(model).fit(clean).transform(gappy)
+    with pytest.raises(ValueError, match=r"baseline .* tells NaN from a null"):
+        IGExplainer(model, baseline=gappy[:50]).fit(clean)
 
 
 def test_a_polars_enum_keeps_its_codes():

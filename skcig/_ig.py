@@ -232,9 +232,11 @@ class IGExplainer(WordExplainer):
         counted = table if frequencies.all() else take_rows(table, frequencies > 0)
         fixed = fixed_columns(self.fixed, schema, counted, self.estimator_)
         if schema.bundle is not None:
-            with suppress(ValueError):  # the baseline may move a constant input
-                both = np.vstack([counted, self._moving_rows(schema.bundle, counted)])
-                fixed &= fixed_columns(self.fixed, schema, both, self.estimator_)
+            if not isinstance(self.baseline, str) or self.baseline == "zeros":
+                with suppress(ValueError):  # the baseline may move a constant input
+                    start = self._moving_rows(schema.bundle, counted)
+                    both = np.vstack([counted, start])
+                    fixed &= fixed_columns(self.fixed, schema, both, self.estimator_)
             bundle = schema.bundle.holding(fixed, np.asarray(counted), self.estimator_)
             schema = replace(schema, bundle=bundle)
             self._features = replace(self._features, schema=schema)
@@ -266,16 +268,13 @@ class IGExplainer(WordExplainer):
         return closest_neutral_row(route, training, mean, neutral, discrete | fixed)
 
     def _moving_rows(self, bundle: Bundle, table: Table) -> Table:
-        """The baseline, if it is known yet. Zeros leave masks and lengths alone."""
+        """The given baseline; or zeros, which leave masks and lengths alone."""
         if not isinstance(self.baseline, str):
             return self._given_rows()
         row = np.asarray(table)[:1]
         flags = bundle.inputs_within(np.isin(row[0], (0, 1)))
         floats = [i for i, dtype in enumerate(bundle.dtypes) if "float" in dtype]
-        moves = bundle.columns(sorted({*floats} - {*flags})) & self._baseline_is(
-            "zeros"
-        )
-        return np.where(moves, 0, row)
+        return np.where(bundle.columns(sorted({*floats} - {*flags})), 0, row)
 
     def _given_rows(self) -> Table:
         try:

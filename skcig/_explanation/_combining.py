@@ -44,8 +44,7 @@ def concat(explanations: Sequence[E]) -> E:
     if not explanations:
         raise ValueError("There is nothing to join: pass at least one Explanation.")
     if all(e._word_ends is not None for e in explanations):
-        words = pd.unique(np.concatenate([e.feature_names for e in explanations]))
-        explanations = [_words.with_features(e._table(), words) for e in explanations]
+        explanations = _with_all_words(explanations)
     tables = comparable({f"number {i}": e for i, e in enumerate(explanations)})
     _check_kinds(tables)
     joined = {}
@@ -114,6 +113,11 @@ def subtract(a: E, b: E) -> E:
     )
 
 
+def _with_all_words(explanations: Sequence[E]) -> list[E]:
+    words = pd.unique(np.concatenate([e.feature_names for e in explanations]))
+    return [_words.with_features(e._table(), words) for e in explanations]
+
+
 def _warn_of_another_mix(difference: Viewable) -> None:
     shift = np.abs(difference.base_values).sum()
     if shift > 0.1 * abs(difference.values).sum():
@@ -127,8 +131,7 @@ def _warn_of_another_mix(difference: Viewable) -> None:
 def _matched(a: E, b: E) -> tuple[E, E]:
     """Two explanations as tables whose cells correspond."""
     if all(e._is_by_word and e._word_ends is None for e in (a, b)):  # as means are
-        words = pd.unique(np.concatenate([a.feature_names, b.feature_names]))
-        a, b = (_words.with_features(e._table(), words) for e in (a, b))
+        a, b = _with_all_words([a, b])
     first, second = comparable({"the first": a, "the second": b})
     _check_kinds([first, second])
     second = _paired(first, second)

@@ -65,6 +65,11 @@ def narrowed(numbers: NDArray[Any], dtype: Any) -> NDArray[Any]:
     return converted if (converted == numbers).all() else numbers
 
 
+def with_nulls(dtype: Any) -> Any:
+    """The dtype of pandas that holds the same numbers, and nulls too."""
+    return pd.array(np.zeros(0, dtype)).dtype
+
+
 def _check_kind(column: pd.Series, levels: pd.Index, name: str) -> None:
     """A code read as 3 where ``fit`` saw "3" would pass for a new level."""
     now, then = (_kind(values) for values in (column.dropna().unique(), levels))

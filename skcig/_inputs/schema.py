@@ -24,6 +24,7 @@ from .dtypes import (
     restore,
     to_numbers,
     to_polars,
+    with_nulls,
 )
 from .labels import by_name, check_not_labels, displaced, is_mask, selected
 from .spelling import near_matches
@@ -230,7 +231,7 @@ class Schema:
             is_changed = is_numeric(dtype) and dtype.kind != "f" == now.kind
             if is_changed and (cells := table.iloc[:, j]).hasnans:
                 with suppress(TypeError, ValueError):  # it has fractions too
-                    table.isetitem(j, cells.astype(pd.array(np.zeros(0, dtype)).dtype))
+                    table.isetitem(j, cells.astype(with_nulls(dtype)))
         return table
 
     def positions(self, keys: Any, *, parameter: str) -> Indices:

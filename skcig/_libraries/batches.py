@@ -62,6 +62,11 @@ def kind_of_outputs(outputs: NDArray[Any], eps: float) -> str | None:
     return "logit" if is_log else None
 
 
+def may_be_sigmoids(outputs: NDArray[Any], returns: str) -> bool:
+    """If so, a model's loss or count of classes does not show them to be logits."""
+    return returns != "logit" and bool(0 <= outputs.min() <= outputs.max() <= 1)
+
+
 def as_numbers(X: Any) -> NDArray[Any]:
     """The array that a network is given for a table."""
     array = np.asarray(dense(X))

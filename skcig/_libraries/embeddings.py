@@ -117,9 +117,9 @@ class Embedding(Generic[N]):
         batches = slices(len(rows), rows_per_batch(rows.shape[1]))
         return np.concatenate([self._points(rows[i]) for i in batches])
 
-    def binned(self, rows: Array) -> Mask:
+    def binned(self, rows: Array, points: Array) -> Mask:
         """The quantities among the codes: each vector is that of a range of values."""
-        found, points = np.zeros(rows.shape[1], dtype=bool), self.transform(rows)
+        found = np.zeros(rows.shape[1], dtype=bool)
         is_vector = np.arange(len(self.owners)) >= len(self.free)
         for j in np.unique(self.owners[is_vector]):
             _, first = np.unique(rows[:, j], return_index=True)
@@ -174,9 +174,8 @@ class Embedding(Generic[N]):
                 raise CodesError(reason, codes)
             raise UnsupportedModelError(reason)
         is_vector = np.arange(len(owners)) >= len(self.free)
-        encoded = np.flatnonzero(
-            is_vector & (is_whole(rows) & ~self.binned(rows))[owners]
-        )
+        is_code = is_whole(rows) & ~self.binned(rows, points)
+        encoded = np.flatnonzero(is_vector & is_code[owners])
         block = Block.of(points, encoded, interpolates=True)
         block = block.after([Columnwise(self.transform)], Lineage.of(owners))
         return Part.of(engine, block, own.shape[1], is_guess=True)

@@ -34,6 +34,7 @@ from .batches import (
     inputs_of,
     integer_inputs,
     kind_of_outputs,
+    may_be_sigmoids,
     minds_integers,
     refusal,
 )
@@ -126,8 +127,7 @@ class Keras(Library):
         kind = kind_of_outputs(outputs, eps)
         if head and not kind:  # what has been through a link is no logit
             kind = "probability" if self._head else "value"
-        may_be_sigmoids = 0 <= outputs.min() <= outputs.max() <= 1
-        if kind is None and (returns == "logit" or not may_be_sigmoids):
+        if kind is None and not may_be_sigmoids(outputs, returns):
             kind = _kind_of_loss(network, self.hints)
         if isinstance(self.model, RegressorMixin):
             returns = "value"

@@ -133,11 +133,7 @@ def _warn_of_other_columns(model: FittedModel, X: Any, table: pd.DataFrame) -> N
         return
     some = table.iloc[rows]
     whole = pd.concat([some, others.iloc[rows].set_axis(some.index)], axis=1)
-    try:
-        own = model.answers_to_own(whole)
-    except Exception:  # it takes only those of fit
-        return
-    if differ(own, model.answers(some), model.sample_answers):
+    if _answers_differ(model, whole, some):
         warn(
             f"The model reads some of {others.columns.tolist()}, which fit did not "
             "see. They are left out, so `outputs` are not its predictions for X as it "
@@ -170,11 +166,7 @@ def _warn_of_an_array_of_codes(model: FittedModel, X: Any, table: pd.DataFrame) 
     is_array = isinstance(X, np.ndarray) and is_numeric(X.dtype) and len(table)
     if not (is_array and (table.dtypes == "category").any()):
         return
-    try:
-        own = model.answers_to_own(np.atleast_2d(X)[:_N_ROWS])
-    except Exception:  # it takes only frames
-        return
-    if differ(own, model.answers(table[:_N_ROWS]), model.sample_answers):
+    if _answers_differ(model, np.atleast_2d(X)[:_N_ROWS], table[:_N_ROWS]):
         warn(
             "X is an array, whose numbers are taken for the levels of the categories "
             "that fit saw. The model itself reads them as their codes, so `outputs` "
@@ -185,12 +177,21 @@ def _warn_of_an_array_of_codes(model: FittedModel, X: Any, table: pd.DataFrame) 
 def _tells_apart(
     model: FittedModel, X: Any, table: pd.DataFrame, rows: slice | Indices
 ) -> bool:
+    """:func:`_answers_differ`, for some rows of a frame that has the same columns."""
+    try:
+        own = take_rows(X[list(table.columns)], rows)
+    except Exception:  # it has other names
+        return False
+    return _answers_differ(model, own, take_rows(table, rows))
+
+
+def _answers_differ(model: FittedModel, X: Any, table: pd.DataFrame) -> bool:
     """Whether the model answers otherwise for the user's own rows than for a table."""
     try:
-        own = model.answers_to_own(take_rows(X[list(table.columns)], rows))
-    except Exception:  # it cannot take the user's dtypes, so any answer will do
+        own = model.answers_to_own(X)
+    except Exception:  # it cannot take them as they are, so any answer will do
         return False
-    return differ(own, model.answers(take_rows(table, rows)), model.sample_answers)
+    return differ(own, model.answers(table), model.sample_answers)
 
 
 def _is_held_as_in_fit(model: FittedModel, X: Any, table: pd.DataFrame) -> bool:

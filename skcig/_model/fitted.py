@@ -188,7 +188,7 @@ class FittedModel:
         library = library_of(self._anatomy.labeller) if wrappers else self.library
         return library.threshold(output)
 
-    @property
+    @cached_property
     def has_own_steps(self) -> bool:
         """Whether it has steps that may be other than scikit-learn's."""
         return bool(self.steps) and may_be_own_code(self._anatomy.steps)

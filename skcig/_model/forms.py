@@ -9,10 +9,10 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from .._inputs import Schema, dtypes_of, sample_rows, take_rows, unbatched
+from .._inputs.dtypes import with_nulls
 from .._types import Indices, Table
 from .._warnings import warn
 from .changes import differ
@@ -83,8 +83,7 @@ def _ready_for_nulls(model: FittedModel) -> FittedModel:
     dtypes = dtypes_of(model.sample)
     plain = [j for j in range(len(dtypes)) if j not in model.schema.held]
     nullable = {
-        j: [pd.array(np.zeros(0, dtypes[j])).dtype.name]
-        for j in model.dtype_probe.minding_floats(plain)
+        j: [with_nulls(dtypes[j]).name] for j in model.dtype_probe.minding_floats(plain)
     }
     with suppress(Exception):  # if it refuses them, `checks` refuses the nulls
         if nullable:

@@ -27,7 +27,7 @@ from ..._model.library import Library
 from ..._model.pieces import Description
 from ..._model.predictor import Predictor
 from ..._types import Indices
-from ..batches import flat_rows, kind_of_outputs
+from ..batches import flat_rows, kind_of_outputs, may_be_sigmoids
 from ..sklearn.network import network_engine, own_layer
 from .modules import gradient, predicting, problem_types, recording, to_numpy
 from .network import Network, objects_named_by
@@ -81,8 +81,7 @@ class Torch(Library):
         network = self.network(X)
         eps, outputs = network.precision(X), network(X)
         kind = kind_of_method(self.model) or kind_of_outputs(outputs, eps)
-        may_be_sigmoids = 0 <= outputs.min() <= outputs.max() <= 1
-        if kind is None and (self.hints.returns == "logit" or not may_be_sigmoids):
+        if kind is None and not may_be_sigmoids(outputs, self.hints.returns):
             kind = self.kind_of_columns(X, outputs.shape[-1])
         predictor = predictor_of_function(network, X, self.hints.returns, kind, eps)
         predictor = replace(predictor, integers=network.integers)

@@ -89,10 +89,8 @@ class Network:
             dtype = placement(holder)[1]
             for spreads, dtypes in product(ways, _dtypes_to_try(bundle, X, dtype)):
                 network = cls(model, holder, inputs, dtype, dtypes, spreads, select)
-                network, held = (
-                    replace(network, options=dict(options or {})),
-                    _held(holder),
-                )
+                network = replace(network, options=dict(options or {}))
+                held = _held(holder)
                 try:
                     network._outputs(rows)
                 except OutputError:

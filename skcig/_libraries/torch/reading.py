@@ -101,7 +101,7 @@ def code_columns(network: Network, X: Any) -> Mask:
         moved = np.where(unclear, other_rows(some, rows), some)
         unclear &= unclear.any() and not np.array_equal(network(moved), network(some))
     codes |= unclear
-    return codes & is_whole(rows) & ~embedder.binned(rows)
+    return codes & is_whole(rows) & ~embedder.binned(rows, embedder.transform(rows))
 
 
 def _embedder(network: Network, X: Any) -> Embedder:

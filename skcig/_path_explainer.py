@@ -23,7 +23,7 @@ from ._chunks import map_chunks, rows_per_chunk
 from ._explanation._lines import check_size
 from ._explanation.explanation import Explanation
 from ._explanation.interactions import Interactions
-from ._inputs import Schema, check_sample_weight, dense, digest_of
+from ._inputs import Schema, check_sample_weight, column_positions, dense, digest_of
 from ._inputs.labels import by_name, check_paired
 from ._model.features import Rows
 from ._path_state import PathState
@@ -182,7 +182,7 @@ class PathExplainer(PathState):
         named = np.arange(len(names))
         if features is not None:
             schema = Schema(pd.DataFrame(columns=names), names.shape)
-            named = np.unique(schema.positions(features, parameter="features"))
+            named = np.unique(column_positions(schema, features, parameter="features"))
         (n, d), k = table.shape, len(named)
         check_size(n, d, k)
         targets = self._targets(table, target, versus)

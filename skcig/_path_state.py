@@ -24,7 +24,7 @@ from ._attribution.twins import (
 )
 from ._base import BaseExplainer
 from ._explanation._references import Tags, tags_of
-from ._inputs import declared_categorical, digest_of
+from ._inputs import column_positions, declared_categorical, digest_of
 from ._model.fitted import Calling
 from ._model.fitting import is_fitted
 from ._model.gaps import Gaps
@@ -128,7 +128,7 @@ class PathState(BaseExplainer):
     ) -> tuple[Population, Context]:
         schema, columns = self._schema, []
         if context is not None:
-            columns = schema.positions(context, parameter="context").tolist()
+            columns = column_positions(schema, context, parameter="context").tolist()
         groups = Context.learn(columns, schema, table, frequencies)
         clips = isinstance(self.smoothing, str)
         settings = Settings(
@@ -158,7 +158,7 @@ class PathState(BaseExplainer):
         keys = getattr(self, parameter)
         if keys is None or not np.size(keys):
             return None
-        return self._schema.positions(keys, parameter=parameter).tolist()
+        return column_positions(self._schema, keys, parameter=parameter).tolist()
 
     def _set_reference(self, baselines: Population, reference: Reference) -> None:
         """Store the baselines, whose frequencies are their weights within a group."""

@@ -15,7 +15,6 @@ from ._engines.base import UnsupportedModelError
 from ._engines.trees.arrays import Tree
 from ._ig import IGExplainer
 from ._inputs import as_table, dense, take_rows
-from ._model.library import REGISTRATIONS, Registration
 from ._model.pieces import (
     Beside,
     Chain,
@@ -28,6 +27,7 @@ from ._model.pieces import (
     Sum,
     Trees,
 )
+from ._model.registry import REGISTRATIONS, Registration
 
 __all__ = [
     "Beside",

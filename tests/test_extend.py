@@ -12,7 +12,7 @@ from sklearn.linear_model import Ridge
 
 from skcig import IGExplainer, extend
 from skcig._engines.links import Rowwise, Softmax
-from skcig._model.library import REGISTRATIONS
+from skcig._model.registry import REGISTRATIONS
 from skcig.extend import (
     Beside,
     Chain,

@@ -15,7 +15,7 @@ ROOT = Path(skcig.__file__).parent
 ORDER = """
     _types _warnings _storage _parameters _jit _inputs _chunks _reference
     _density _engines _model _reading _libraries _explanation _attribution _masking
-    _migrations _base _path_state _path_explainer _word_explainer _cig _ig
+    _migrations _meta _base _path_state _path_explainer _word_explainer _cig _ig
     _dfax _explain extend metrics plot _report
 """.split()  # noqa: SIM905
 

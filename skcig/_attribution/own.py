@@ -7,7 +7,14 @@ import numpy as np
 import pandas as pd
 from scipy.ndimage import gaussian_filter
 
-from .._inputs import Bundle, Schema, digest_of, take_columns, take_rows
+from .._inputs import (
+    Bundle,
+    Schema,
+    column_positions,
+    digest_of,
+    take_columns,
+    take_rows,
+)
 from .._inputs.axes import channel_axis
 from .._inputs.mixing import row_hashes, with_columns
 from .._storage import record
@@ -86,7 +93,7 @@ def fixed_columns(fixed: Any, schema: Schema, table: Table, model: Any) -> Mask:
             raise ValueError("Among several inputs, fixed takes names or positions.")
         mask = bundle.columns(list((inputs := bundle.named(keys, model)).values()))
         keys = [str(key) for key in keys if key not in inputs]
-    mask[schema.positions(keys, parameter="fixed")] = True
+    mask[column_positions(schema, keys, parameter="fixed")] = True
     if mask.all():
         raise ValueError("fixed holds all of X, which leaves nothing to explain.")
     return mask

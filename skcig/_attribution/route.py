@@ -19,9 +19,9 @@ from .._inputs import dense, take_rows
 from .._inputs.mixing import stack_rows
 from .._model.fitted import FittedModel
 from .._model.gaps import Gaps, find_gaps
-from .._model.library import registered
 from .._model.outputs import as_scores
 from .._model.readouts import Readout
+from .._model.registry import registered
 from .._model.space import Block, StepCache
 from .._model.texts import Words
 from .._reading.assemble import MOST_COLUMNS, Assembler

@@ -12,7 +12,12 @@ from sklearn.utils.metaestimators import available_if
 from .._base import BaseExplainer
 from .._chunks import map_chunks, rows_per_chunk, slices
 from .._explanation.explanation import Explanation
-from .._inputs import check_sample_weight, declared_categorical, take_rows
+from .._inputs import (
+    check_sample_weight,
+    column_positions,
+    declared_categorical,
+    take_rows,
+)
 from .._inputs.classes import (
     are_continuous,
     check_predictions,
@@ -434,7 +439,7 @@ class DFAXExplainer(BaseExplainer):
         if feature in names:
             j = names.index(feature)
         else:
-            (j,) = self._schema.positions(feature, parameter="feature")
+            (j,) = column_positions(self._schema, feature, parameter="feature")
         k = self._groups.position(target)
         return self._profile.densities(j, k, self._features.sample)
 

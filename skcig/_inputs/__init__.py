@@ -1,6 +1,7 @@
 """From data as users hold it to validated columns."""
 
 from .bundles import Bundle
+from .columns import column_positions, declared_categorical
 from .encoding import Encoding
 from .loaders import unbatched
 from .rows import (
@@ -10,7 +11,7 @@ from .rows import (
     sample_rows,
     spaced_rows,
 )
-from .schema import Schema, declared_categorical
+from .schema import Schema
 from .tables import (
     as_table,
     columns_of,
@@ -31,6 +32,7 @@ __all__ = [
     "Schema",
     "as_table",
     "check_sample_weight",
+    "column_positions",
     "columns_of",
     "declared_categorical",
     "dense",

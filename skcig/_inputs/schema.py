@@ -13,8 +13,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from .._storage import record
-from .._types import Indices, Mask, Table, issparse
-from .axes import cell_names, flat_names
+from .._types import Table, issparse
+from .axes import cell_names
 from .bundles import Bundle, is_bundle
 from .dtypes import (
     cast,
@@ -26,13 +26,12 @@ from .dtypes import (
     to_polars,
     with_nulls,
 )
-from .labels import by_name, check_not_labels, displaced, is_mask, selected
+from .labels import by_name, displaced
 from .spelling import near_matches
 from .tables import (
     as_table,
     columns_of,
     dense,
-    dtypes_of,
     infinite_columns,
     is_documents,
     is_numeric,
@@ -234,32 +233,6 @@ class Schema:
                     table.isetitem(j, cells.astype(with_nulls(dtype)))
         return table
 
-    def positions(self, keys: Any, *, parameter: str) -> Indices:
-        """Positions of the columns that a parameter gives by name, index or mask."""
-        if is_mask(keys) and self.is_frame:
-            keys = selected(self.template.columns, keys)
-        keys = [keys] if np.ndim(keys) == 0 else list(keys)
-        names = self.names.tolist()
-        if keys and all(isinstance(key, bool | np.bool_) for key in keys):
-            if len(keys) != len(names):
-                raise ValueError(
-                    f"{parameter} is a mask of length {len(keys)}, but X has "
-                    f"{len(names)} columns."
-                )
-            return np.flatnonzero(keys)
-        check_not_labels(keys, names)
-        index: dict[Any, int] = {name: j for j, name in enumerate(names)}
-        index |= {j: j for j in range(len(names))}
-        index |= flat_names(names)
-        unknown = [key for key in keys if key not in index]
-        if unknown:
-            raise ValueError(
-                f"{parameter} names {unknown}, which X does not have. Give column "
-                "names as text, or positions as integers."
-                + near_matches(unknown, names, or_all=False)
-            )
-        return np.array([index[key] for key in keys], dtype=np.intp)
-
     def _as_rows(self, X: Any) -> tuple[Any, bool]:
         if self.is_documents:
             return ([X], True) if isinstance(X, str | bytes) else (X, False)
@@ -354,26 +327,6 @@ class Schema:
                 f"X contains infinity in the columns {self.names[infinite].tolist()}. "
                 "Replace it with a finite value or NaN."
             )
-
-
-def declared_categorical(schema: Schema, table: Table, setting: Any) -> Mask:
-    """Mask of the columns that ``categorical_features`` makes discrete.
-
-    A column that does not hold numbers is discrete whatever the setting.
-    """
-    mask = np.zeros(table.shape[1], dtype=bool)
-    from_dtype = isinstance(setting, str) and setting == "from_dtype"
-    if from_dtype:
-        # A missing value has turned these into floats.
-        mask[[j for j, casts in schema.held.items() if "bool" in casts[0]]] = True
-    elif setting is not None:
-        mask[schema.positions(setting, parameter="categorical_features")] = True
-    if issparse(table):  # all its columns hold numbers, and they may be a million
-        return mask
-    return mask | [
-        not is_numeric(dtype) or (from_dtype and dtype.kind == "b")
-        for dtype in dtypes_of(table)
-    ]
 
 
 def _are_windows(X: Any) -> bool:

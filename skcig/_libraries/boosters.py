@@ -16,9 +16,10 @@ import pandas as pd
 
 from .._inputs import Schema, as_table
 from .._inputs.labels import displaced
-from .._model.library import Library, is_altered
+from .._model.library import Library
 from .._model.pieces import Chain, Columnwise, Description
 from .._model.predictor import Call, Predictor, last_column
+from .._model.trust import is_altered
 from .._types import Array
 
 #: Maps a column's position, and all the levels of its dtype, to their codes.

@@ -11,7 +11,7 @@ from .._engines.links import Affine
 from .._inputs import Encoding, as_table, dense, take_rows
 from .._types import Array, Matrix, issparse
 from .anatomy import run_steps
-from .library import is_trusted
+from .trust import is_trusted
 
 _MAX_CELLS = 10**8  # inputs times outputs: beyond this, probing takes too long
 _N_TRIALS = 32

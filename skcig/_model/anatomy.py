@@ -18,7 +18,8 @@ from sklearn.pipeline import Pipeline, make_pipeline
 
 from .._inputs import as_table, own_copy
 from .._types import Table
-from .library import is_altered, is_plain, library_of
+from .library import library_of
+from .trust import is_altered, is_plain
 
 THRESHOLDS = FixedThresholdClassifier | TunedThresholdClassifierCV
 

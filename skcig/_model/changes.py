@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .library import is_trusted, library_of
+from .library import library_of
+from .trust import is_trusted
 
 _MOST_PARTS = 64  # a longer list, such as a forest's, is watched as a whole
 _MOST_COPIED = 2**12  # a smaller array is watched cell by cell

@@ -24,8 +24,9 @@ from .._inputs.mixing import hybrids, same_cells, separating_sets
 from .._types import Array, Indices, Mask, Table
 from .anatomy import run_steps
 from .codes import takes_as_codes
-from .library import is_altered, is_trusted, library_of
+from .library import library_of
 from .pieces import Columnwise, Kind
+from .trust import is_altered, is_trusted
 
 _ONE_TO_ONE = (
     preprocessing.MaxAbsScaler,

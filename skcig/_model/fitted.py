@@ -28,13 +28,15 @@ from .changes import differ, may_be_own_code, stale_error, state_of
 from .dtype_probe import DtypeProbe
 from .features import Features
 from .feed import Feed, working_transform_output
-from .library import Hints, is_trusted, library_of, open_model
+from .library import Hints, library_of
 from .offset import WithOffset
+from .opening import open_model
 from .outputs import choose_readout, untransformed
 from .pipelines import encoded_columns
 from .predictor import Call
 from .readouts import Readout
 from .space import StepCache
+from .trust import is_trusted
 from .vectorizers import anatomy_of
 
 _N_PROBES = 16  # the rows on which every call checks the model

@@ -14,7 +14,8 @@ from sklearn.utils.validation import has_fit_parameter
 from .._inputs import own_copy, take_rows
 from .._types import Array
 from .._warnings import warn
-from .library import is_trusted, library_of
+from .library import library_of
+from .trust import is_trusted
 
 
 def is_fitted(model: Any) -> bool:

@@ -6,7 +6,7 @@ Each is imported when one of its models turns up, so the table here holds only n
 
 import inspect
 import sys
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -17,10 +17,9 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from .._inputs import Bundle, Schema, own_copy
-from .._inputs.dtypes import single_columns, with_dtype
+from .._inputs import Bundle, Schema
 from .._types import Array, Indices
-from .conventions import numbering_caveat, predictor_of_function, predictor_of_model
+from .conventions import numbering_caveat, predictor_of_model
 from .pieces import Description, Kind
 from .predictor import Predictor
 from .texts import Text, Words
@@ -32,8 +31,8 @@ _LIBRARIES = {
     "category_encoders": "encoders.CategoryEncoders",
     "feature_engine": "encoders.FeatureEngine",
     "interpret.EBMModel": "interpret.ExplainableBoosting",
-    "keras.Model": "keras.Keras",
-    "keras.SKLBase": "keras.KerasWrapper",
+    "keras.Model": "keras.library.Keras",
+    "keras.SKLBase": "keras.library.KerasWrapper",
     "lightgbm.CVBooster": "lightgbm.Folds",
     "lightgbm": "lightgbm.LightGBM",
     "onnxruntime.InferenceSession": "onnx.library.Session",
@@ -53,8 +52,6 @@ _LIBRARIES = {
 _LIBRARIES_OF_FUNCTIONS = {"torch": "torch.library.Torch", "jax": "jax.Jax"}
 
 _PREDICTING = ("predict", "predict_proba", "predict_log_proba", "decision_function")
-# Replacing a method whose name starts so changes no prediction.
-_HARMLESS = ("__", "fit", "partial_fit", "get_params", "set_", "score", "_abc")
 
 
 @dataclass(frozen=True, eq=False)
@@ -275,97 +272,6 @@ def refusing_text_networks() -> AbstractContextManager[Any]:
     return _load("transformers.sentences.refusing_text_networks")()
 
 
-def open_model(
-    model: Any, X: Any, hints: Hints | None = None
-) -> tuple[Library, Predictor]:
-    """The library that reads a model with no steps before it, and how to call it."""
-    X = own_copy(X)
-    predict = next((own.predict for own in registered(model) if own.predict), None)
-    if predict is None:
-        library = library_of(model, hints).opened(X)
-        return library, _on_copies(library.predictor(X), X)
-    library, classes = Library(model, hints), getattr(model, "classes_", None)
-    returns = library.hints.returns
-    if classes is not None and returns == "auto":
-        returns = "probability"
-    predictor = predictor_of_function(partial(predict, model), X, returns)
-    if classes is not None and predictor.classes is not None:
-        predictor = replace(predictor, classes=np.asarray(classes))
-    return library, _on_copies(predictor, X)
-
-
-def _on_copies(predictor: Predictor, X: Any) -> Predictor:
-    """The same calls, each on a copy of X, since some models write to it.
-
-    The points between rows are doubles, which a model of singles may refuse.
-    """
-    prepare: Callable[[Any], Any] = own_copy
-    if (singles := single_columns(X)).any():
-        call = predictor.value or predictor.probability or predictor.margin
-        try:
-            _ = call and call(with_dtype(X, singles, np.float64))
-        except Exception:
-            prepare = partial(with_dtype, columns=singles, dtype=np.float32)
-    calls: dict[str, Any] = {
-        name: lambda X, call=call: call(prepare(X))
-        for name, call in vars(predictor).items()
-        if callable(call)
-    }
-    return replace(predictor, **calls)
-
-
-@dataclass(frozen=True)
-class Registration:
-    """The arguments of one call of ``skcig.extend.register``."""
-
-    cls: type | str
-    reader: Callable[[Any, Any], Description | None]
-    predict: Callable[[Any, Any], Any] | None
-
-
-#: The latest comes first.
-REGISTRATIONS: list[Registration] = []
-
-
-def registered(model: Any) -> list[Registration]:
-    """What the user has registered for a model."""
-    return [
-        own
-        for own in REGISTRATIONS
-        if (
-            own.cls in map(_class_name, type(model).__mro__)
-            if isinstance(own.cls, str)
-            else isinstance(model, own.cls)
-        )
-    ]
-
-
-def is_altered(model: Any, among: Collection[str] | None = None) -> bool:
-    """Whether a subclass or a patch replaces a trusted method, or one ``among``."""
-    classes, trusted = type(model).__mro__, library_of(model).trusted
-    known = [cls for cls in classes if package_of(cls) in trusted]
-    own = [vars(cls) for cls in classes[:-1] if cls not in known]
-    patches = {k: v for k, v in getattr(model, "__dict__", {}).items() if callable(v)}
-    replaced = {name for names in (*own, patches) for name in names}
-    return any(
-        hasattr(cls, name)
-        for name in replaced
-        if (name in among if among else not name.startswith(_HARMLESS))
-        for cls in known
-    )
-
-
-def is_plain(model: Any, base: Any) -> bool:
-    """Whether ``model`` is a ``base`` that predicts and transforms as one."""
-    return isinstance(model, base) and not is_altered(model)
-
-
-def is_trusted(model: Any) -> bool:
-    """Whether all that ``model`` does is a trusted package's, and none the user's."""
-    trusted = library_of(model).trusted
-    return package_of(type(model)) in trusted and not is_altered(model)
-
-
 def has_learned(model: Any) -> bool:
     """scikit-learn's sign of a fit: an attribute whose name ends in an underscore.
 
@@ -374,7 +280,7 @@ def has_learned(model: Any) -> bool:
     held = getattr(model, "__dict__", {})
     if any(name.endswith("_") for name in held):
         return True
-    if is_trusted(model):
+    if package_of(type(model)) in library_of(model).trusted:
         return False
     parameters = inspect.signature(type(model).__init__).parameters
     parts = (part for name, part in held.items() if name not in parameters)
@@ -387,7 +293,7 @@ def package_of(cls: type) -> str:
     return cls.__module__.partition(".")[0]
 
 
-def _class_name(cls: type) -> str:
+def class_name(cls: type) -> str:
     return f"{package_of(cls)}.{cls.__name__}"
 
 
@@ -395,9 +301,9 @@ def _class_name(cls: type) -> str:
 def _library_class(cls: type) -> type[Library]:
     bases = cls.__mro__
     if hasattr(cls, "predict"):  # an estimator that is a module too goes by that
-        bases = tuple(sorted(bases, key=lambda b: _class_name(b) == "torch.Module"))
+        bases = tuple(sorted(bases, key=lambda b: class_name(b) == "torch.Module"))
     for base in bases:
-        for key in (_class_name(base), package_of(base)):
+        for key in (class_name(base), package_of(base)):
             if key in _LIBRARIES:
                 return _load(_LIBRARIES[key])
     return Library

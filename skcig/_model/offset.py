@@ -10,11 +10,13 @@ from .._inputs import dense, take_columns
 from .._types import Array, Table
 from .anatomy import Anatomy, run_steps
 from .feed import Feed
-from .library import Library, is_altered, open_model
+from .library import Library
+from .opening import open_model
 from .outputs import choose_readout
 from .pieces import Chain, Columnwise, Description, Linear, Model, Sum
 from .predictor import Predictor
 from .readouts import Margins, Readout
+from .trust import is_altered
 
 
 class WithOffset(Library):

@@ -19,8 +19,9 @@ from .._types import Indices, Mask, issparse
 from .affine import probe_affine
 from .anatomy import Anatomy, named_steps, run_steps
 from .columnwise import Lineage, declared_kinds, guess_lineage, known_lineage, width
-from .library import Library, is_plain, is_trusted, library_of
+from .library import Library, library_of
 from .pieces import Kind
+from .trust import is_plain, is_trusted
 
 
 @dataclass(frozen=True, eq=False)

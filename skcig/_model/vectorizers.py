@@ -17,8 +17,9 @@ from sklearn.pipeline import Pipeline
 
 from .._types import Table
 from .anatomy import Anatomy, run_steps
-from .library import is_plain, library_of
+from .library import library_of
 from .pieces import Columnwise
+from .trust import is_plain
 
 _TEXT = np.array(["so it is"], dtype=object)
 

@@ -27,12 +27,14 @@ from .._model.affine import is_known_affine, probe_affine
 from .._model.anatomy import Anatomy, join, run_steps
 from .._model.codes import takes_as_codes
 from .._model.columnwise import Lineage, width
-from .._model.library import is_trusted, open_model, registered
+from .._model.opening import open_model
 from .._model.outputs import choose_readout
 from .._model.pieces import Columnwise
 from .._model.pipelines import declared_codes, encoded_columns, split_steps
 from .._model.readouts import Classification, Margins, Regression
+from .._model.registry import registered
 from .._model.space import Block, Space
+from .._model.trust import is_trusted
 from .._types import Array, issparse
 from .checking import Final, checked
 from .gradients import JumpError

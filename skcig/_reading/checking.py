@@ -12,11 +12,12 @@ from .._engines.links import Affine, Elementwise, Softmax
 from .._engines.paths import Layout
 from .._inputs import as_table, dtypes_of
 from .._model.columnwise import width
-from .._model.library import Library, is_altered
+from .._model.library import Library
 from .._model.outputs import as_scores
 from .._model.pieces import Description
 from .._model.readouts import Readout
 from .._model.sentinels import declared_sentinels
+from .._model.trust import is_altered
 from .._types import Array, Mask, Matrix
 from .parts import Part, Stage, kind_of
 

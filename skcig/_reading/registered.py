@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from .._engines.base import UnsupportedModelError
-from .._model.library import registered
 from .._model.outputs import agree, as_scores
 from .._model.pieces import Description, before_last_link
 from .._model.predictor import Call
+from .._model.registry import registered
 from .._types import Array
 from .parts import Part, kind_of
 

@@ -14,7 +14,7 @@ from sklearn.tree import DecisionTreeClassifier
 from ..._engines import links
 from ..._engines.base import UnsupportedModelError
 from ..._model.anatomy import named_steps
-from ..._model.library import is_plain, library_of
+from ..._model.library import library_of
 from ..._model.pieces import (
     Beside,
     Chain,
@@ -26,6 +26,7 @@ from ..._model.pieces import (
     Sum,
     Trees,
 )
+from ..._model.trust import is_plain
 from ..._types import Array
 
 _METHODS = ("predict", "predict_proba", "decision_function")

@@ -1,0 +1,62 @@
+"""The columns that a parameter names."""
+
+from typing import Any
+
+import numpy as np
+
+from .._types import Indices, Mask, Table, issparse
+from .axes import flat_names
+from .labels import check_not_labels, is_mask, selected
+from .schema import Schema
+from .spelling import near_matches
+from .tables import (
+    dtypes_of,
+    is_numeric,
+)
+
+
+def column_positions(schema: Schema, keys: Any, *, parameter: str) -> Indices:
+    """Positions of the columns that a parameter gives by name, index or mask."""
+    if is_mask(keys) and schema.is_frame:
+        keys = selected(schema.template.columns, keys)
+    keys = [keys] if np.ndim(keys) == 0 else list(keys)
+    names = schema.names.tolist()
+    if keys and all(isinstance(key, bool | np.bool_) for key in keys):
+        if len(keys) != len(names):
+            raise ValueError(
+                f"{parameter} is a mask of length {len(keys)}, but X has "
+                f"{len(names)} columns."
+            )
+        return np.flatnonzero(keys)
+    check_not_labels(keys, names)
+    index: dict[Any, int] = {name: j for j, name in enumerate(names)}
+    index |= {j: j for j in range(len(names))}
+    index |= flat_names(names)
+    unknown = [key for key in keys if key not in index]
+    if unknown:
+        raise ValueError(
+            f"{parameter} names {unknown}, which X does not have. Give column "
+            "names as text, or positions as integers."
+            + near_matches(unknown, names, or_all=False)
+        )
+    return np.array([index[key] for key in keys], dtype=np.intp)
+
+
+def declared_categorical(schema: Schema, table: Table, setting: Any) -> Mask:
+    """Mask of the columns that ``categorical_features`` makes discrete.
+
+    A column that does not hold numbers is discrete whatever the setting.
+    """
+    mask = np.zeros(table.shape[1], dtype=bool)
+    from_dtype = isinstance(setting, str) and setting == "from_dtype"
+    if from_dtype:
+        # A missing value has turned these into floats.
+        mask[[j for j, casts in schema.held.items() if "bool" in casts[0]]] = True
+    elif setting is not None:
+        mask[column_positions(schema, setting, parameter="categorical_features")] = True
+    if issparse(table):  # all its columns hold numbers, and they may be a million
+        return mask
+    return mask | [
+        not is_numeric(dtype) or (from_dtype and dtype.kind == "b")
+        for dtype in dtypes_of(table)
+    ]

@@ -73,7 +73,9 @@ class Attributor:
         """Check the stored scores against the model, and put them on its scale."""
         scores, some = reference.scores, slice(None, None, max(1, len(weights) // 16))
         rows = take_rows(table, some)
-        if differ(route.scores(rows), scores[some], scores, route.spread):
+        pairs = zip(route.scores(rows), scores[some])
+        # In another batch, a step's rounding can send a few rows across a split.
+        if np.mean([differ(*pair, scores, route.spread) for pair in pairs]) > 1 / 4:
             # The model may have been read by its outputs then, and its margin now.
             if not route.model.gives(rows, scores[some], scores):
                 raise stale_error()

@@ -1,7 +1,7 @@
 """Linear models: the attribution is the coefficient times the distance moved."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import sparse
@@ -138,3 +138,23 @@ class LinearEngine(Engine, Mergeable):
         for k, coef in enumerate(self.coef.T):
             values -= (slopes[:, :, k] @ paths.baselines) * coef
         return values
+
+
+@dataclass(frozen=True, eq=False)
+class RoundedAsSteps(LinearEngine):
+    """Affine steps before a model that jumps, with the last digits that they give.
+
+    A split may lie exactly on the value of a training row, and a copy that rounds
+    otherwise would send that row the other way.
+    """
+
+    steps: Callable[[Matrix], Matrix] = field(kw_only=True)
+
+    def scores(self, points: Matrix, layout: Layout) -> Array:
+        ours = super().scores(points, layout)
+        try:
+            theirs = dense(self.steps(points))
+        except ValueError:  # for a missing value, which the model refuses too
+            return ours
+        is_rounding = np.abs(theirs - ours) <= 1e-6 * self.magnitude(points, layout)
+        return np.where(is_rounding, theirs, ours)

@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
 from .._types import Array, Indices, Mask, Matrix, Table, issparse
-from .dtypes import in_unit, narrowed
+from .dtypes import in_unit, narrowed, with_dtype
 from .schema import Schema
 from .tables import columns_of, dtypes_of, is_numeric
 
@@ -96,12 +97,26 @@ class Encoding:
             ) from error
         return which, pd.Index(np.asarray(values.astype(object)), dtype=object)
 
-    def decode(self, matrix: Matrix, whole: Mask | None = None) -> Any:
+    @property
+    def singles(self) -> Mask:
+        """The columns that hold single-precision floats."""
+        return np.array([own == np.float32 for own in dtypes_of(self.schema.template)])
+
+    def decode(
+        self, matrix: Matrix, whole: Mask | None = None, *, singles: bool = False
+    ) -> Any:
         """The model's input for the rows of ``matrix``.
 
         Columns in the mask ``whole`` hold only observed values, and get back their
-        integer or boolean dtype. Other numbers stay floats, so nothing is truncated.
+        integer or boolean dtype. Other numbers stay doubles, so nothing is truncated,
+        unless the ``singles`` are asked for in their own precision.
         """
+        if singles and (narrow := self.singles).any():
+            X = self.decode(matrix, whole)
+            if nw.dependencies.is_polars_dataframe(X):
+                own = nw.nth(np.flatnonzero(narrow).tolist()).cast(nw.Float32)
+                return nw.from_native(X).with_columns(own).to_native()
+            return X if isinstance(X, list) else with_dtype(X, narrow, np.float32)
         template = self.schema.template
         whole = np.zeros(matrix.shape[1], dtype=bool) if whole is None else whole
         if self.schema.is_sparse:

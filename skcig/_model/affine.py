@@ -1,6 +1,7 @@
 """Recognising affine steps, such as PCA or a user's own, by calling them."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from .trust import is_trusted
 
 _MAX_CELLS = 10**8  # inputs times outputs: beyond this, probing takes too long
 _N_TRIALS = 32
+_SHARE = 1e-9  # of an output's size, that rounding in doubles may explain
 _AFFINE_STEPS = """
     PCA IncrementalPCA SparsePCA TruncatedSVD FactorAnalysis FastICA PLSRegression
     GaussianRandomProjection SparseRandomProjection LinearDiscriminantAnalysis
@@ -35,12 +37,7 @@ def probe_affine(steps: Sequence[Any], X: Any) -> Affine | None:
     if encoding.levels:
         return None
     p, is_sparse = len(encoding.schema.names), encoding.schema.is_sparse
-
-    def apply(points: Matrix) -> Matrix:
-        with np.errstate(all="ignore"):
-            output = as_table(run_steps(steps, encoding.decode(points)))
-        return output if issparse(output) else np.asarray(output, np.float64)
-
+    apply = partial(run_on_points, steps, encoding)
     points, _ = encoding.encode(as_table(X))
     some = np.nan_to_num(dense(points[: min(_N_TRIALS, rows_per_chunk(p))]))
     try:
@@ -50,11 +47,21 @@ def probe_affine(steps: Sequence[Any], X: Any) -> Affine | None:
         for rows in slices(points.shape[0], rows_per_chunk(len(affine.offset))):
             # In the dtypes of X itself, by which a step may pick its columns.
             real = dense(as_table(run_steps(steps, take_rows(X, rows))))
-            if not _agree(np.asarray(real, np.float64), affine(points[rows])):
+            share = 1e-5 if encoding.singles.any() else _SHARE
+            if not _agree(np.asarray(real, np.float64), affine(points[rows]), share):
                 return None
     except Exception:  # an affine step takes any finite numbers
         return None
     return affine
+
+
+def run_on_points(
+    steps: Sequence[Any], encoding: Encoding, points: Matrix, *, singles: bool = False
+) -> Matrix:
+    """The numbers that ``steps`` make of points. See :meth:`Encoding.decode`."""
+    with np.errstate(all="ignore"):
+        output = as_table(run_steps(steps, encoding.decode(points, singles=singles)))
+    return output if issparse(output) else np.asarray(output, np.float64)
 
 
 def _measure(
@@ -83,9 +90,9 @@ def _measure(
     return affine if all(map(_agree, images, map(affine, trials))) else None
 
 
-def _agree(a: Array, b: Array) -> bool:
+def _agree(a: Array, b: Array, share: float = _SHARE) -> bool:
     size = np.abs(np.nan_to_num(a)).max(axis=0)
-    allowed = 1e-9 * size + 1e-13 * size.max()
+    allowed = share * (size + 1e-4 * size.max())
     return bool(((np.abs(a - b) <= allowed) | (np.isnan(a) & np.isnan(b))).all())
 
 

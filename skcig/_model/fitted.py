@@ -230,11 +230,14 @@ class FittedModel:
 
     def check_unchanged(self, *, thorough: bool = False) -> None:
         """Raise if the model's outputs for some of the sample, or all, have changed."""
-        answers, rows = self.calling.answers, slice(None) if thorough else self._probes
-        if answers is None:
+        if (answers := self.calling.answers) is None:
             return
-        table = self.sample if thorough else self._probe_rows
-        if not self.gives(table, answers[rows], answers):
+        if not thorough and self.gives(
+            self._probe_rows, answers[self._probes], answers
+        ):
+            return
+        # In a smaller batch, a step's rounding can send a row across a split.
+        if not self.gives(self.sample, answers, answers):
             raise stale_error()
 
     def gives(self, table: Table, answers: NDArray[Any], among: NDArray[Any]) -> bool:

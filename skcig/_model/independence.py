@@ -10,6 +10,7 @@ from .._inputs import as_table, columns_of, missing_columns, take_rows
 from .._types import Table, issparse
 from .changes import differ
 from .fitted import FittedModel
+from .trust import is_trusted
 
 _N_ROWS = 16
 _N_NEIGHBOURS = 256
@@ -31,6 +32,7 @@ def check_repeatable(model: FittedModel, table: Table) -> None:
     for rows, answers, parts in trials:
         if not _steps_mind_company(model, rows, parts[0]) and not any(
             differ(model.answers(take_rows(rows, some)), answers[some], answers)
+            and not _is_only_rounding(model, rows, some)
             for some in parts
         ):
             continue
@@ -48,16 +50,39 @@ def check_repeatable(model: FittedModel, table: Table) -> None:
 
 def _steps_mind_company(model: FittedModel, rows: Table, some: slice) -> bool:
     """Trees can hide on these rows what they would show on others, such as a clip."""
-    if not model.has_own_steps:
-        return False
-    whole, part = (model.call(as_table, own) for own in (rows, take_rows(rows, some)))
-    if issparse(whole) or whole.ndim != 2 or whole.shape[1] > _MOST_COLUMNS:
-        return False
-    return any(
-        differ(own.to_numpy(float), cells.to_numpy(float)[some], cells.to_numpy(float))
-        for own, cells in zip(columns_of(part), columns_of(whole))
+    return model.has_own_steps and any(
+        _floats_differ(own, cells, some)
+        for own, cells in _after_steps(model, rows, some)
         if own.dtype.kind == cells.dtype.kind == "f"
     )
+
+
+def _is_only_rounding(model: FittedModel, rows: Table, some: slice) -> bool:
+    """A product of matrices rounds by the batch, and a split may lie on that digit."""
+    is_known = model.steps and is_trusted(model.library.model)
+    pairs = _after_steps(model, rows, some) if is_known else []
+    rounded = [
+        own.dtype.kind == cells.dtype.kind == "f"
+        and not _floats_differ(own, cells, some)
+        for own, cells in pairs
+        if not own.equals(cells.iloc[some].set_axis(own.index))
+    ]
+    return bool(rounded) and all(rounded)
+
+
+def _after_steps(
+    model: FittedModel, rows: Table, some: slice
+) -> list[tuple[pd.Series, pd.Series]]:
+    """Each column that the final model gets, for some of the rows and for them all."""
+    whole, part = (model.call(as_table, own) for own in (rows, take_rows(rows, some)))
+    if issparse(whole) or whole.ndim != 2 or whole.shape[1] > _MOST_COLUMNS:
+        return []
+    return list(zip(columns_of(part), columns_of(whole)))
+
+
+def _floats_differ(own: pd.Series, cells: pd.Series, some: slice) -> bool:
+    whole = cells.to_numpy(float)
+    return differ(own.to_numpy(float), whole[some], whole)
 
 
 def check_index(model: FittedModel) -> None:

@@ -19,11 +19,11 @@ from .._engines.composed import build as compose
 from .._engines.composed import steps
 from .._engines.composed.beside import PLAIN
 from .._engines.composed.segments import Roughness, roughness_of
-from .._engines.linear import LinearEngine
+from .._engines.linear import LinearEngine, RoundedAsSteps
 from .._engines.links import Affine, Elementwise, Rowwise
 from .._inputs import Encoding, Schema, as_table, dense, take_rows
 from .._model import pieces
-from .._model.affine import is_known_affine, probe_affine
+from .._model.affine import is_known_affine, probe_affine, run_on_points
 from .._model.anatomy import Anatomy, join, run_steps
 from .._model.codes import takes_as_codes
 from .._model.columnwise import Lineage, width
@@ -158,7 +158,7 @@ class Assembler:
             return whole.feeding(later, tail[:n], X, Z)
 
         if affine is None:
-            step = read_step(tail[0], X, Z)
+            step = read_step(tail[0], X, Z, rounds=not later.engine.has_gradient)
             if self.guesses and isinstance(last, Final):  # `later` guessed no encoder
                 codes |= encoded_columns(tail, last.library, X, True)
             block = Block.of(X, np.flatnonzero(codes))
@@ -171,6 +171,9 @@ class Assembler:
                 part = replace(part, engine=compose.trying_black_box(part.engine))
         else:
             engine = LinearEngine(dense(affine.matrix), affine.offset)
+            if not later.engine.has_gradient:
+                call = partial(run_on_points, tail[:n], Encoding.of(X), singles=True)
+                engine = RoundedAsSteps(engine.coef, engine.intercept, steps=call)
             first = Part.of(
                 engine,
                 Block.of(X, np.flatnonzero(codes), interpolates=interpolates),

@@ -30,14 +30,22 @@ def between_rows() -> Iterator[None]:
         ) from error
 
 
-def read_step(step: Any, X: Any, output: Any) -> Step:
-    """The engine for a step that turns the sample ``X`` into ``output``."""
+def read_step(step: Any, X: Any, output: Any, *, rounds: bool) -> Step:
+    """The engine for a step that turns the sample ``X`` into ``output``.
+
+    If it ``rounds``, real rows get the last digits that the step gives them.
+    """
     source, target = (Encoding.of(data, finite=False) for data in (X, output))
 
     def function(
-        points: Array, layout: Layout, known: Levels, wanted: Indices | None
+        points: Array,
+        layout: Layout,
+        known: Levels,
+        wanted: Indices | None,
+        singles: bool = False,
     ) -> tuple[Array, Levels]:
-        X = replace(source, levels=layout.levels).decode(points, layout.flips)
+        own = replace(source, levels=layout.levels)
+        X = own.decode(points, layout.flips, singles=singles)
         with between_rows(), np.errstate(all="ignore"):
             output = step.transform(X if layout.levels else own_copy(X))
             table = target.schema.read(output)
@@ -48,6 +56,14 @@ def read_step(step: Any, X: Any, output: Any) -> Step:
         outputs, encoding = replace(target, levels=levels).encode(table)
         return np.require(dense(outputs), requirements=["W", "O"]), encoding.levels
 
+    def round_rows(
+        points: Array, layout: Layout, outputs: Array, known: Levels
+    ) -> None:
+        cells = points[:, singles]
+        if (are_real := ~differs(cells, cells.astype(np.float32)).any(axis=1)).any():
+            outputs[are_real] = function(points[are_real], layout, known, None, True)[0]
+
+    singles = source.singles
     inputs, outputs = (
         dense(encoding.encode(as_table(data))[0])
         for encoding, data in ((source, X), (target, output))
@@ -61,7 +77,7 @@ def read_step(step: Any, X: Any, output: Any) -> Step:
                 lambda x: function(x, layout, {}, None)[0], inputs, outputs
             )
             guess = _copies(reaches, inputs, outputs, source, target)
-    return Step(function, *guess)
+    return Step(function, *guess, round_rows if rounds and singles.any() else None)
 
 
 def _reaches(function: Any, inputs: Array, outputs: Array) -> Mask:

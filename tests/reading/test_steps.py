@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.decomposition import PCA
-from sklearn.ensemble import VotingRegressor
+from sklearn.ensemble import HistGradientBoostingRegressor, VotingRegressor
 from sklearn.impute import KNNImputer, SimpleImputer
 from sklearn.kernel_approximation import Nystroem, RBFSampler
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -82,6 +82,39 @@ def test_trees_after_a_step_that_mixes_a_raw_frame(step):
         for x in codes[:2]
     ]
     assert error(values, expected) < (0.015 if step else 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("step", "dtype"),
+    [(PCA(), "float64"), (PCA(), "float32"), (Normalizer(), "float32")],
+)
+def test_splits_that_lie_exactly_on_the_training_rows(step, dtype):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(1, size=(500, 3)).astype(dtype)
+    trees = HistGradientBoostingRegressor(max_iter=20)
+    model = make_pipeline(clone(step), trees).fit(rows, rows[:, 0] * rows[:, 1])
+    nudged = trees.predict(model[0].transform(rows) + 1e-6)
+    on_splits = rows[nudged != model.predict(rows)]
+    assert len(on_splits) >= 20
+    starts, ends = on_splits[:16], on_splits[16:20]
+    explanation = IGExplainer(model, baseline=starts).fit(rows).explain(ends)
+    assert (explanation.std_errors is None) == isinstance(step, PCA)
+    assert_allclose(explanation.residuals, 0, atol=1e-5)
+
+    def path(start, end):
+        """In doubles, which bisection needs; with the ends' rounding spread along."""
+        both = np.array([start, end])
+        start, end = both.astype(np.float64)
+        last_digits = model[0].transform(both) - model[0].transform([start, end])
+
+        def function(A):
+            t = (A - start) @ (end - start) / np.sum((end - start) ** 2)
+            return model[0].transform(A) + np.c_[1 - t, t] @ last_digits - 1e-12
+
+        return through_a_step(function, trees.predict, end, start[None], n_steps=64)
+
+    expected = [np.mean([path(start, x) for start in starts], axis=0) for x in ends]
+    assert error(explanation.values, expected) < 0.02
 
 
 @pytest.mark.parametrize(
@@ -290,3 +323,24 @@ def test_a_few_minutes_beside_a_time_stamp_get_their_credit():
     before, after = [1.7e9, 1, 2], [1.7e9 + 60, 3, 2]
     change = IGExplainer(model).fit(rows).explain_change(before, after)
     np.testing.assert_allclose(change.values, [60, 240, 0], atol=0.1)
+
+
+class RoundsByTheBatch(TransformerMixin, BaseEstimator):
+    """As a product of matrices does."""
+
+    def fit(self, X, y=None):
+        return self
+
+    def transform(self, X):
+        return X * (1 + 1e-15 * (len(X) < 100))
+
+
+def test_rounding_that_depends_on_the_batch_is_no_reason_to_refuse():
+    rows = np.random.default_rng(0).uniform(1, 2, size=(500, 3))
+    trees = HistGradientBoostingRegressor(max_iter=30)
+    model = make_pipeline(RoundsByTheBatch(), trees).fit(rows, rows.prod(axis=1))
+    assert (model.predict(rows[:64]) != model.predict(rows)[:64]).any()
+    new, start = rows[:5] + 1e-3, rows[5:6] + 1e-3
+    explanation = IGExplainer(model, baseline=start).fit(rows).explain(new)
+    plain = IGExplainer(trees, baseline=start).fit(rows).explain(new)
+    assert_allclose(explanation.values, plain.values, atol=1e-9)

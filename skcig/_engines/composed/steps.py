@@ -88,6 +88,9 @@ class Step(Transformer):
     #: source's only on a segment where it equals it at both ends; and the other inputs
     #: take a turn together, to show that they change nothing.
     mixes: Mask | None = None  # (p,)
+    #: Given points, their layout, outputs and levels, it changes the outputs of real
+    #: rows to those of single precision, since a later split may lie exactly on one.
+    round_rows: Callable[[Array, Layout, Array, Levels], None] | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "is_opaque", self.mixes is not None)
@@ -97,7 +100,10 @@ class Step(Transformer):
         return np.logical_or.reduce(copies, axis=1)
 
     def transform(self, points: Array, layout: Layout) -> tuple[Array, Levels]:
-        return self.function(points, layout, {}, None)
+        outputs, levels = self.function(points, layout, {}, None)
+        if self.round_rows:
+            self.round_rows(points, layout, outputs, levels)
+        return outputs, levels
 
     def slopes(self, segments: Segments, objective: Objective) -> Array:
         points, levels = self.transform(segments.points, segments.layout)
@@ -107,6 +113,12 @@ class Step(Transformer):
         return self.pull_back(segments, outputs, slopes)
 
     def pull_back(self, segments: Segments, outputs: Segments, slopes: Array) -> Array:
+        if self.round_rows:  # the same credits, shared as in double precision
+            ends = segments.points, segments.layout, outputs.layout.levels
+            credits = slopes * outputs.moves
+            outputs = replace(outputs, points=self.function(*ends, None)[0])
+            moves = outputs.moves
+            slopes = np.divide(credits, moves, out=slopes.copy(), where=moves != 0)
         is_mixed, p = self._mixed(segments, outputs), segments.points.shape[1]
         by_source = Layout(np.maximum(self.sources, 0), p, outputs.layout.flips)
         credits = by_source.fold(np.where(is_mixed, 0, slopes * outputs.moves))
@@ -223,7 +235,8 @@ class Step(Transformer):
         points = np.tile(segments.starts, (3, 1, 1))
         reach = 1e-6 * np.maximum(np.abs(points[0][:, j]), 1e-2)
         points[:, :, j] += np.multiply.outer([-1, 0, 1], reach)
-        values, _ = self.transform(points.reshape(-1, points.shape[2]), segments.layout)
+        flat = points.reshape(-1, points.shape[2])
+        values, _ = self.function(flat, segments.layout, {}, None)
         changes = np.nan_to_num(np.diff(values.reshape(3, *slopes.shape), axis=0))
         is_own = (self.sources[:, None] == j) | (len(j) == 1)
         left, right = (changes * slopes) @ is_own / reach

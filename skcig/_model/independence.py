@@ -8,8 +8,10 @@ import pandas as pd
 
 from .._inputs import as_table, columns_of, missing_columns, take_rows
 from .._types import Table, issparse
-from .changes import differ
+from .anatomy import Anatomy
+from .changes import differ, may_be_own_code
 from .fitted import FittedModel
+from .library import Library, library_of
 from .trust import is_trusted
 
 _N_ROWS = 16
@@ -59,15 +61,25 @@ def _steps_mind_company(model: FittedModel, rows: Table, some: slice) -> bool:
 
 def _is_only_rounding(model: FittedModel, rows: Table, some: slice) -> bool:
     """A product of matrices rounds by the batch, and a split may lie on that digit."""
-    is_known = model.steps and is_trusted(model.library.model)
-    pairs = _after_steps(model, rows, some) if is_known else []
+    if not _is_all_trusted(model.library):
+        return False
+    pairs = _after_steps(model, rows, some) if model.steps else []
     rounded = [
         own.dtype.kind == cells.dtype.kind == "f"
         and not _floats_differ(own, cells, some)
         for own, cells in pairs
         if not own.equals(cells.iloc[some].set_axis(own.index))
     ]
-    return bool(rounded) and all(rounded)
+    has_inner_steps = any(Anatomy.of(own).steps for own in model.library.members())
+    is_seen = bool(pairs) or not model.has_own_steps
+    return all(rounded) and (bool(rounded) or (has_inner_steps and is_seen))
+
+
+def _is_all_trusted(library: Library) -> bool:
+    return is_trusted(library.model) and all(
+        not may_be_own_code(own.steps) and _is_all_trusted(library_of(own.final))
+        for own in map(Anatomy.of, library.members())
+    )
 
 
 def _after_steps(

@@ -42,7 +42,7 @@ def read_step(step: Any, X: Any, output: Any, *, rounds: bool) -> Step:
         layout: Layout,
         known: Levels,
         wanted: Indices | None,
-        singles: bool = False,
+        singles: bool,
     ) -> tuple[Array, Levels]:
         own = replace(source, levels=layout.levels)
         X = own.decode(points, layout.flips, singles=singles)
@@ -56,14 +56,6 @@ def read_step(step: Any, X: Any, output: Any, *, rounds: bool) -> Step:
         outputs, encoding = replace(target, levels=levels).encode(table)
         return np.require(dense(outputs), requirements=["W", "O"]), encoding.levels
 
-    def round_rows(
-        points: Array, layout: Layout, outputs: Array, known: Levels
-    ) -> None:
-        cells = points[:, singles]
-        if (are_real := ~differs(cells, cells.astype(np.float32)).any(axis=1)).any():
-            outputs[are_real] = function(points[are_real], layout, known, None, True)[0]
-
-    singles = source.singles
     inputs, outputs = (
         dense(encoding.encode(as_table(data))[0])
         for encoding, data in ((source, X), (target, output))
@@ -74,10 +66,10 @@ def read_step(step: Any, X: Any, output: Any, *, rounds: bool) -> Step:
         layout = replace(Layout.plain(p), levels=source.levels, flips=np.ones(p, bool))
         with suppress(ValueError):  # it may refuse rows that are not real
             reaches = _reaches(
-                lambda x: function(x, layout, {}, None)[0], inputs, outputs
+                lambda x: function(x, layout, {}, None, False)[0], inputs, outputs
             )
             guess = _copies(reaches, inputs, outputs, source, target)
-    return Step(function, *guess, round_rows if rounds and singles.any() else None)
+    return Step(function, *guess, source.singles & rounds)
 
 
 def _reaches(function: Any, inputs: Array, outputs: Array) -> Mask:

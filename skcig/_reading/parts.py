@@ -181,8 +181,11 @@ class Part:
             whole = Member(self.engine, self.space.lineage.owners, self.n_scores)
             return compose.on_columns(whole, len(encoding.schema.names))
 
-        def transform(points: Array, layout: Layout, *_: Any) -> tuple[Array, Levels]:
-            X = Encoding(encoding.schema, layout.levels).decode(points, layout.flips)
+        def transform(
+            points: Array, layout: Layout, known: Any, wanted: Any, singles: bool
+        ) -> tuple[Array, Levels]:
+            own = Encoding(encoding.schema, layout.levels)
+            X = own.decode(points, layout.flips, singles=singles)
             with between_rows():
                 outputs, levels = self.space.points(StepCache(X), {})
             return np.array(dense(outputs)), levels
@@ -196,7 +199,9 @@ class Part:
         joint = Joint(
             layout.owners, layout.flips, layout.sentinels, spreads, nothing, Cuts.BENDS
         )
-        return compose.chain(Step(transform, layout.owners), joint, self.engine)
+        singles = encoding.singles & (not self.engine.has_gradient)
+        step = Step(transform, layout.owners, singles=singles)
+        return compose.chain(step, joint, self.engine)
 
 
 def _spreads(encoding: Encoding, Z: Any) -> Array:

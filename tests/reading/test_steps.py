@@ -344,3 +344,11 @@ def test_rounding_that_depends_on_the_batch_is_no_reason_to_refuse():
     explanation = IGExplainer(model, baseline=start).fit(rows).explain(new)
     plain = IGExplainer(trees, baseline=start).fit(rows).explain(new)
     assert_allclose(explanation.values, plain.values, atol=1e-9)
+
+
+def test_a_member_that_minds_the_batch_is_not_excused_by_rounding_before_it():
+    rows = np.random.default_rng(0).uniform(1, 2, size=(500, 3))
+    centred = make_pipeline(FunctionTransformer(lambda X: X - X.mean(0)), Ridge())
+    model = make_pipeline(RoundsByTheBatch(), VotingRegressor([("a", centred)]))
+    with pytest.raises(ValueError, match="other rows of the batch"):
+        IGExplainer(model.fit(rows, rows[:, 0])).fit(rows)

@@ -78,9 +78,12 @@ class PassthroughEngine(Transformer):
 class Step(Transformer):
     """A step that can only be called."""
 
-    #: Maps points, their layout, the levels already in use for the output, and the
-    #: outputs that are wanted, or None for all; to those outputs and their levels.
-    function: Callable[[Array, Layout, Levels, Indices | None], tuple[Array, Levels]]
+    #: Maps points, their layout, the levels already in use for the output, the outputs
+    #: that are wanted, or None for all, and whether to work in single precision; to
+    #: those outputs and their levels.
+    function: Callable[
+        [Array, Layout, Levels, Indices | None, bool], tuple[Array, Levels]
+    ]
     #: The one input behind each output, or MIXED.
     sources: Indices  # (q,)
     #: None if the sources are certain. Otherwise they, and this mask of the inputs
@@ -88,9 +91,9 @@ class Step(Transformer):
     #: source's only on a segment where it equals it at both ends; and the other inputs
     #: take a turn together, to show that they change nothing.
     mixes: Mask | None = None  # (p,)
-    #: Given points, their layout, outputs and levels, it changes the outputs of real
-    #: rows to those of single precision, since a later split may lie exactly on one.
-    round_rows: Callable[[Array, Layout, Array, Levels], None] | None = None
+    #: The inputs in whose single precision real rows are transformed, since a later
+    #: split may lie exactly on such a row's output.
+    singles: Mask | None = None  # (p,)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "is_opaque", self.mixes is not None)
@@ -100,9 +103,12 @@ class Step(Transformer):
         return np.logical_or.reduce(copies, axis=1)
 
     def transform(self, points: Array, layout: Layout) -> tuple[Array, Levels]:
-        outputs, levels = self.function(points, layout, {}, None)
-        if self.round_rows:
-            self.round_rows(points, layout, outputs, levels)
+        outputs, levels = self.function(points, layout, {}, None, False)
+        if self._rounds:
+            cells = points[:, self.singles]
+            if (real := ~differs(cells, cells.astype(np.float32)).any(axis=1)).any():
+                own, levels = self.function(points[real], layout, levels, None, True)
+                outputs[real] = own
         return outputs, levels
 
     def slopes(self, segments: Segments, objective: Objective) -> Array:
@@ -113,10 +119,10 @@ class Step(Transformer):
         return self.pull_back(segments, outputs, slopes)
 
     def pull_back(self, segments: Segments, outputs: Segments, slopes: Array) -> Array:
-        if self.round_rows:  # the same credits, shared as in double precision
+        if self._rounds:  # the same credits, shared as in double precision
             ends = segments.points, segments.layout, outputs.layout.levels
             credits = slopes * outputs.moves
-            outputs = replace(outputs, points=self.function(*ends, None)[0])
+            outputs = replace(outputs, points=self.function(*ends, None, False)[0])
             moves = outputs.moves
             slopes = np.divide(credits, moves, out=slopes.copy(), where=moves != 0)
         is_mixed, p = self._mixed(segments, outputs), segments.points.shape[1]
@@ -137,6 +143,10 @@ class Step(Transformer):
                 own = self._derivatives(segments.take(i), np.asarray(j), wanted[i])
                 result[i[:, None], j] += np.where(is_still[i], own, 0)
         return result
+
+    @property
+    def _rounds(self) -> bool:
+        return self.singles is not None and bool(self.singles.any())
 
     def _mixed(self, segments: Segments, outputs: Segments) -> Mask:
         """For each segment, the outputs that need their inputs moved one at a time."""
@@ -199,7 +209,7 @@ class Step(Transformer):
 
         def values_at(points: Array) -> Array:
             flat, levels = points.reshape(-1, p), outputs.layout.levels
-            values, _ = self.function(flat, segments.layout, levels, wanted)
+            values, _ = self.function(flat, segments.layout, levels, wanted, False)
             return values.reshape(*points.shape[:2], -1)
 
         inputs = lines.start, lines.velocity, segments.spans[chosen]
@@ -236,7 +246,7 @@ class Step(Transformer):
         reach = 1e-6 * np.maximum(np.abs(points[0][:, j]), 1e-2)
         points[:, :, j] += np.multiply.outer([-1, 0, 1], reach)
         flat = points.reshape(-1, points.shape[2])
-        values, _ = self.function(flat, segments.layout, {}, None)
+        values, _ = self.function(flat, segments.layout, {}, None, False)
         changes = np.nan_to_num(np.diff(values.reshape(3, *slopes.shape), axis=0))
         is_own = (self.sources[:, None] == j) | (len(j) == 1)
         left, right = (changes * slopes) @ is_own / reach

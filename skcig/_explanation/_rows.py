@@ -97,6 +97,8 @@ class BaseResult(ABC):
         return self._with(**new, **given)
 
     def _select_rows(self: R, key: Any) -> R:
+        if _may_be_labels(key):
+            _check_positions(pd.Index(key), self._index)
         rows = _row_positions(key, len(self), self._given_index)
         positions, labels = np.atleast_1d(rows), self._row_labels
         batch = self._map(
@@ -116,8 +118,6 @@ def _row_positions(key: Any, n_rows: int, labels: pd.Index | None) -> Any:
         _check_own_mask(key)
     if is_mask(key):
         key = selected(labels, key)
-    elif labels is not None and _may_be_labels(key):
-        _check_positions(pd.Index(key), labels)
     if not isinstance(key, slice):
         key = np.asarray(key) if np.size(key) else np.arange(0)
     rows = np.arange(n_rows)[key]

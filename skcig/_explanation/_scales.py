@@ -23,7 +23,9 @@ LOSSES = {
     "log_loss": "log loss",
 }
 
-_NAME = re.compile(rf"(?:{DIFFERENCE}|output \S+'s )*(.*?)(?: versus .*)?", re.DOTALL)
+_NAME = re.compile(
+    rf"(?:{DIFFERENCE}|output(?:(?! versus ).)+?'s )*(.*?)(?: versus .*)?", re.DOTALL
+)
 _LOGARITHMS = ("log-odds", "centred logit", "logit", "log hazard ratio")
 
 

@@ -32,7 +32,7 @@ def check_rows(model: FittedModel, X: Any, table: Table) -> None:
         _warn_of_other_dtypes(model, X, table)
         _warn_of_other_codes(model, table)
         _warn_of_other_columns(model, X, table)
-        _warn_of_an_array_of_codes(model, X, table)
+    _warn_of_codes_for_levels(model, X, table)
 
 
 def _check_zeros(model: FittedModel, rows: Sparse) -> None:
@@ -161,17 +161,29 @@ def _warn_of_other_codes(model: FittedModel, table: pd.DataFrame) -> None:
         )
 
 
-def _warn_of_an_array_of_codes(model: FittedModel, X: Any, table: pd.DataFrame) -> None:
-    """A booster takes an array's numbers for codes, and a table has them as levels."""
-    is_array = isinstance(X, np.ndarray) and is_numeric(X.dtype) and len(table)
-    if not (is_array and (table.dtypes == "category").any()):
-        return
-    if _answers_differ(model, np.atleast_2d(X)[:_N_ROWS], table[:_N_ROWS]):
-        warn(
+def _warn_of_codes_for_levels(model: FittedModel, X: Any, table: Table) -> None:
+    """A booster takes an array's numbers for codes, and a frame's categories by theirs.
+
+    Between the two, a table keeps the numbers.
+    """
+    if isinstance(X, np.ndarray) and is_numeric(X.dtype):
+        frame, rows = table, np.atleast_2d(X)[:_N_ROWS]
+        cause = (
             "X is an array, whose numbers are taken for the levels of the categories "
-            "that fit saw. The model itself reads them as their codes, so `outputs` "
-            "are not its predictions for X as it is. Pass a frame."
+            "that fit saw. The model itself reads them as their codes"
         )
+    elif isinstance(X, pd.DataFrame) and isinstance(table, np.ndarray):
+        frame, rows = X, X[:_N_ROWS]
+        cause = (
+            "fit saw an array, so the categories of X are taken for their values. The "
+            "model itself reads their codes"
+        )
+    else:
+        return
+    has_levels = isinstance(frame, pd.DataFrame) and (frame.dtypes == "category").any()
+    if has_levels and len(table) and _answers_differ(model, rows, table[:_N_ROWS]):
+        cure = "Pass a frame" if frame is table else "Pass an array"
+        warn(f"{cause}, so `outputs` are not its predictions for X as it is. {cure}.")
 
 
 def _tells_apart(
@@ -185,7 +197,7 @@ def _tells_apart(
     return _answers_differ(model, own, take_rows(table, rows))
 
 
-def _answers_differ(model: FittedModel, X: Any, table: pd.DataFrame) -> bool:
+def _answers_differ(model: FittedModel, X: Any, table: Table) -> bool:
     """Whether the model answers otherwise for the user's own rows than for a table."""
     try:
         own = model.answers_to_own(X)

@@ -7,6 +7,7 @@ from html import escape
 from os import PathLike
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
@@ -92,10 +93,13 @@ class Report:
         rows = inputs.sample(table, n_features)
         self._explainer: Any = explainer
         self._title, self._n_rows = title, table.shape[0]
-        self._sample = take_rows(table, rows)
+        # The explainer holds a frame's own dtypes and nulls to the model.
+        is_frame = isinstance(X, pd.DataFrame) or nw.dependencies.is_polars_dataframe(X)
+        own = X if is_frame else table
+        self._sample = take_rows(own, rows)
         self._cohorts = None if by is None else inputs.read_cohorts(by, X, table, rows)
         listed = inputs.read_cases(0 if cases is None else cases, table)
-        self._cases = take_rows(table, listed)
+        self._cases = take_rows(own, listed)
         self._case_labels = _cells.row_labels(table, table.shape[0])[listed]
         self._y = None if y is None else inputs.paired(X, table, y, "y").iloc[rows]
         self._terms: _grouping.Partition | None = None

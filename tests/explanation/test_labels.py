@@ -166,3 +166,6 @@ def test_a_mask_of_renumbered_batches_is_warned_of():
 def test_the_rows_that_top_names_are_not_taken_for_positions():
     with pytest.raises(IndexError, match="labels of other rows"):
         SHUFFLED[SHUFFLED.top(1)["row"][:1]]
+    numbered = EXPLANATION._of_rows(pl.DataFrame(), single=False)[::-1]
+    with pytest.raises(IndexError, match="labels of other rows"):
+        numbered[numbered.top(1)["row"][:1]]

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from lightgbm import LGBMRegressor
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.compose import make_column_transformer
 from sklearn.feature_selection import RFE
@@ -61,6 +62,8 @@ def test_nan_in_polars_is_no_null():
     assert_allclose(outputs, model.predict(gappy))
     with pytest.raises(ValueError, match=r"kind of missing value in \['income'\]"):
         IGExplainer(model).fit(clean).explain(gappy)
+    with pytest.raises(ValueError, match=r"kind of missing value in \['income'\]"):
+        Report(IGExplainer(model).fit(clean), gappy)._repr_html_()
 
 
 def test_na_that_fit_did_not_see_is_held_to_the_model():
@@ -407,6 +410,14 @@ def test_an_array_that_a_booster_would_read_as_codes_is_warned_of():
     )
     with pytest.warns(UserWarning, match="reads them as their codes"):
         IGExplainer(model).fit(rows).explain(np.array([[20.0, 1], [20, 2]]))
+
+
+def test_a_frame_whose_codes_a_booster_would_read_is_warned_of():
+    rows = X[["income"]].assign(grade=X["age"] % 3)
+    model = LGBMRegressor(n_estimators=3, verbose=-1).fit(rows.values, rows["grade"])
+    explainer = IGExplainer(model).fit(rows.values)
+    with pytest.warns(UserWarning, match="itself reads their codes"):
+        explainer.explain(rows.assign(grade=pd.Categorical(rows["grade"], [2, 0, 1])))
 
 
 @pytest.mark.parametrize("library", [pd, pl])

@@ -357,3 +357,12 @@ def test_for_model_refuses_a_module_whose_labels_are_in_another_order():
     one.classes_, other.classes_ = ["no", "yes"], ["yes", "no"]
     with pytest.raises(ValueError, match="has 'no' in another place"):
         IGExplainer(one).fit(X).for_model(other)
+
+
+def test_the_name_of_a_head_may_hold_a_space():
+    def heads(x):
+        return {"will churn": x[:, 0].sigmoid()}
+
+    explainer = IGExplainer(heads, select="will churn", returns="probability").fit(X)
+    explanation = explainer.explain(X[:2])
+    assert_allclose(explanation.factors(), np.exp(explanation.values))

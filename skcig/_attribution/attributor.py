@@ -19,6 +19,7 @@ from .context import Context, members
 from .integrator import Integrator, Sampling
 from .neutral import Population
 from .own import OwnBaselines
+from .rereading import with_sentinels_of
 from .results import Attributions, gather
 from .route import Route
 from .targets import Targets
@@ -81,7 +82,8 @@ class Attributor:
                 raise stale_error()
             scores = route.scores(table)
         baselines = Population(table, scores, weights)
-        return cls(route.with_categories_of(table), reference, baselines)
+        route = with_sentinels_of(route, table).with_categories_of(table)
+        return cls(route, reference, baselines)
 
     def integrator(self, group: int, *, condense: bool = True) -> Integrator:
         """The route with the baselines of one group."""
@@ -124,8 +126,10 @@ class Attributor:
         """Attribute one chunk of rows; with the effects of the features ``held``."""
         targets = targets.settled(self.route.model, table)
         if (own := self.reference.own) is None:
-            attempt = partial(self._attempt, table, groups, targets, held, expansion)
-            result = self.route.falling_back(attempt, table)
+            route = with_sentinels_of(self.route, table)
+            ready = self if route is self.route else self._moved_to(route)
+            attempt = partial(ready._attempt, table, groups, targets, held, expansion)
+            result = ready.route.falling_back(attempt, table)
             return replace(result, targets=targets.chosen)
         objective = targets.objective(self.route.readout)
         is_exact = objective.is_smooth and not self.route.may_err(objective)
@@ -200,11 +204,14 @@ class Attributor:
     def _on(self, route: Route) -> "Attributor":
         """The same baselines, on a route to which some rows have fallen back."""
         if route not in self._on_other_routes:
-            table, weights = self.baselines.table, self.baselines.frequencies
-            reference = replace(self.reference, scores=route.scores(table))
-            other = Attributor.of(route, reference, table, weights)
-            self._on_other_routes[route] = replace(other, condenses=self.condenses)
+            self._on_other_routes[route] = self._moved_to(route)
         return self._on_other_routes[route]
+
+    def _moved_to(self, route: Route) -> "Attributor":
+        table, weights = self.baselines.table, self.baselines.frequencies
+        reference = replace(self.reference, scores=route.scores(table))
+        other = Attributor.of(route, reference, table, weights)
+        return replace(other, condenses=self.condenses)
 
     @cached_property
     def _holds_at_baselines(self) -> bool:

@@ -12,6 +12,7 @@ from .._inputs.labels import check_paired
 from .._model.features import Rows
 from .._types import Indices, Mask, Table
 from . import gate
+from .rereading import with_sentinels_of
 from .results import Attributions
 from .route import Points, Route
 from .targets import Targets
@@ -67,6 +68,7 @@ def attribute_change(
         kept = np.flatnonzero(holds & holds_before & holds_after)
         yield rows[kept], result.take(kept)
 
+    route = with_sentinels_of(with_sentinels_of(route, before), after)
     return replace(route.falling_back(attempt, after), targets=targets.chosen)
 
 

@@ -2,26 +2,20 @@
 
 from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 
 from .._inputs import take_rows
-from .._inputs.mixing import stack_rows
 from .._model.fitted import FittedModel
-from .._model.gaps import rows_with_other_gaps
 from .._model.readouts import Probabilities, SeveralOutputs, look_like_votes
-from .._types import Array, Indices, Table
+from .._types import Array, Table
 from .._warnings import warn
-from .gate import admit
+from .rereading import revised
 from .route import Route
 from .settings import Settings
 
 _NETWORKS = ("torch", "gradient")
 _SMOOTH = ("linear", "network", "kernel", *_NETWORKS)
 ENGINES = (*_SMOOTH, "trees", "composed", "blackbox")
-
-# A guess is revised at most this often, each time with this many rows that refute it.
-_REVISIONS, _COUNTEREXAMPLES = 4, 128
 
 _COUPLED = (
     "its members move together under a function of their scores, so the path is cut "
@@ -57,32 +51,6 @@ def choose_route(
             readout = readout.of_probabilities()
         readout = readout.with_floors(settings.floors)
     return replace(route, settings=settings, readout=readout), scores
-
-
-def revised(route: Route, table: Table) -> Route:
-    """The route read again, if need be, with rows of the table that refute a guess."""
-    n_refuting = None
-    for _ in range(_REVISIONS):
-        if not route.has_guesses:
-            break
-        holds = [admit(route, part)[1] for _, part in route.chunks(table)]
-        refuting = np.flatnonzero(~np.concatenate(holds))
-        if len(refuting) in (0, n_refuting):
-            break
-        route, n_refuting = _reread(route, table, refuting), len(refuting)
-    # Only a path that runs through the user's steps has to know their sentinels.
-    if any(stage.engine in ("segments", "blackbox") for stage in route.part.stages):
-        rare = rows_with_other_gaps(table, route.gaps(table), route.model.sample)
-        route = _reread(route, table, rare) if len(rare) else route
-    return route
-
-
-def _reread(route: Route, table: Table, refuting: Indices) -> Route:
-    """The route for a sample that also holds some of these rows."""
-    rows = take_rows(table, refuting[:: -(-len(refuting) // _COUNTEREXAMPLES)])
-    if (earlier := route.settings.counterexamples) is not None:
-        rows = stack_rows(route.model.schema, earlier, rows)
-    return Route.open(route.model, replace(route.settings, counterexamples=rows))
 
 
 def reopen_route(model: FittedModel, settings: Settings) -> Route:

@@ -64,9 +64,14 @@ def takes_as_codes(
         if 1 < len(values) <= min(_MOST_FRACTIONS, len(points) / 4):
             may_be_code[j], units[j] = True, np.diff(values).min()
 
+    # Below their least value, the bounded columns are refused, as by a square root.
+    least, is_bounded = np.fmin.reduce(points), np.zeros(len(units), dtype=bool)
+
     def answer(columns: Indices, shift: float) -> Table:
         moved, stay = points.copy(), may_be_code.copy()
         moved[:, columns] += shift * units[columns]
+        if is_bounded[columns].all():
+            moved[:, columns] = moved[:, columns].clip(least[columns])
         stay[columns] = False
         with np.errstate(all="ignore"), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of levels that it does not know
@@ -96,8 +101,11 @@ def takes_as_codes(
     def search(columns: Indices) -> None:
         try:
             is_found = looks_up(columns)
-        except Exception:  # try again above alone, as below 0 may be out of bounds
-            is_found = _fails(answer, columns, _SHIFTS[0])
+        except Exception:
+            if len(columns) == 1 and not is_bounded[columns].any():
+                is_bounded[columns] = True
+                return search(columns)
+            is_found = True
         if is_found and len(columns) > 1:
             for half in np.array_split(columns, 2):
                 search(half)

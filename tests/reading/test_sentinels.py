@@ -1,5 +1,6 @@
 """A number that a model declares as missing is explained as NaN would be."""
 
+import math
 import pickle
 
 import numpy as np
@@ -17,6 +18,7 @@ from sklearn.tree import DecisionTreeRegressor
 from xgboost import XGBRegressor
 
 from skcig import IGExplainer
+from skcig._model.replaced import replaced_by
 from tests.reading.data import booster
 
 rng = np.random.default_rng(0)
@@ -174,3 +176,94 @@ def test_a_zero_that_the_model_also_reads_as_a_number_is_no_sentinel(step):
     rows["count"] = np.arange(150) % 3 * rows["card"]
     model = make_pipeline(FunctionTransformer(step), tree()).fit(rows, y)
     assert_allclose(IGExplainer(model).fit(rows).baselines_["count"], 0.5)
+
+
+def filled(cells, *codes):
+    return cells.replace(list(codes), np.nan).fillna(1.5)
+
+
+def assert_flips(explainer, model, code, other=1.8):
+    path = X[:4].assign(a=[1.0, 1.5, 1.5, 2.0], b=1.0, c=1.0)
+    path["gappy"] = [code, code, other, other]
+    first, jump, last = np.diff(model.predict(path))
+    change = explainer.explain_change(path.iloc[0], path.iloc[3])
+    assert_allclose(change.values.ravel(), [first + last, 0, 0, jump], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("codes", "z"),
+    [
+        ([-999], lambda a, g: np.c_[a * filled(g, -999), g == -999]),
+        ([-999], lambda a, g: np.c_[a * np.log(filled(g, -999)), g == -999]),
+        ([-999, -998], lambda a, g: np.c_[a * filled(g, -999, -998)]),
+        ([-9, -8, -7], lambda a, g: np.c_[a * g.where(g >= 0).fillna(1.5), g < 0]),
+        ([98, 99], lambda a, g: np.c_[a * g.replace({98: 1.4, 99: 1.6})]),
+        ([0], lambda a, g: np.c_[a * filled(g, 0)]),
+    ],
+)
+def test_a_number_that_a_step_replaces_and_fills_in(codes, z):
+    data = X.assign(gappy=X["gappy"].fillna(pd.Series(np.resize(codes, len(X)))))
+    step = FunctionTransformer(lambda X: z(X["a"], X["gappy"]))
+    model = make_pipeline(step, Ridge()).fit(data, y)
+    explainer = IGExplainer(model).fit(data)
+    assert_allclose(explainer.baselines_["gappy"], X["gappy"].mean())
+    for code in codes:
+        assert_flips(explainer, model, code)
+
+
+def test_a_guarded_zero_flips_though_it_is_also_read_as_a_number():
+    def step(X):
+        return X.assign(z=np.where(X["gappy"] > 0, X["a"] / X["gappy"], 1))
+
+    data = X.fillna(0)
+    model = make_pipeline(FunctionTransformer(step), Ridge()).fit(data, y)
+    assert_flips(IGExplainer(model).fit(data), model, 0)
+
+
+def test_a_sentinel_that_fit_did_not_see():
+    step = FunctionTransformer(lambda X: np.c_[X["a"] * filled(X["gappy"], -999)])
+    model = make_pipeline(step, Ridge()).fit(X.fillna(-999), y)
+    assert_flips(IGExplainer(model).fit(X.dropna()), model, -999)
+    rows = X.fillna(-999)[:20]
+    start = X.dropna()[:1]
+    for baseline, ends in (start, rows), (rows, start):
+        unaware, aware = (
+            IGExplainer(model, baseline=baseline).fit(own).transform(ends)
+            for own in (X.dropna(), X.fillna(-999))
+        )
+        assert_allclose(unaware, aware)
+
+
+@pytest.mark.parametrize(
+    "z",
+    [
+        lambda k: k.replace({0: 5, 1: 7, 2: 20, 3: 30, 4: 40, 5: 45}),
+        lambda k: k.replace({v: v + 1 for v in range(6)}),
+        lambda k: k.replace(5, 4),
+        lambda k: k % 5,
+        lambda k: np.where(k > 0, 3 + 2 * k, 0),
+        lambda k: k.clip(1, 4),
+        lambda k: np.cbrt(k),
+        lambda k: 1 / (k + 1e-3),
+        lambda k: (k - 2).abs(),
+    ],
+)
+def test_ordinary_steps_show_no_sentinel(z):
+    rows = X[["a"]].assign(k=np.arange(150) % 6)
+    step = FunctionTransformer(lambda X: np.c_[X["a"] * z(X["k"])])
+    assert not replaced_by(step, rows).columns
+
+
+def test_a_column_with_a_lower_bound_hides_no_codes():
+    rates = dict(zip(range(1, 5), [1.0, 4, 2, 5]))
+
+    def step(X):
+        rate = np.array([rates[int(k)] for k in X["k"]])
+        return np.c_[rate * X["a"], X["n"].map(math.sqrt)]
+
+    rows = X[["a"]].assign(k=1 + np.arange(150) % 4, n=np.arange(150) % 7)
+    model = make_pipeline(FunctionTransformer(step), Ridge()).fit(rows, y)
+    path = rows[:4].assign(a=[1.0, 1.5, 1.5, 2.0], k=[1, 1, 4, 4], n=2)
+    first, jump, last = np.diff(model.predict(path))
+    values = IGExplainer(model, baseline=path[:1]).fit(rows).transform(path[3:])
+    assert_allclose(values[0], [first + last, jump, 0], atol=1e-6)

@@ -76,6 +76,20 @@ class Graph:
         return name
 
     @property
+    def sentinel(self) -> float:
+        """The number that all its imputers replace, if they agree; else NaN.
+
+        0 does not count, since other columns would hold it as a number.
+        """
+        numbers = {
+            each.f
+            for node in self._nodes
+            for each in node.attribute
+            if each.name == "replaced_value_float"
+        }
+        return (numbers.pop() or np.nan) if len(numbers) == 1 else np.nan
+
+    @property
     def has_link(self) -> bool:
         is_own = any(a.s != b"NONE" for a in self.core.attribute if a.name == _OWN_LINK)
         return is_own or any(n.op_type in _LINKS for n in self._after(self.margin))

@@ -58,6 +58,11 @@ class Session(Library):
         first, *others = self.model.get_inputs()
         return None if others else _width(first) or None
 
+    def sentinel(self) -> float:
+        with suppress(Exception):  # a graph that cannot be read can still be called
+            return self._graph.sentinel
+        return np.nan
+
     def opened(self, X: Any) -> Library:
         return self  # it takes a dict of inputs, and `select` names an output
 

@@ -1,0 +1,224 @@
+"""Finding the numbers that a step of the user's replaces, by calling it near them."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+
+from .._engines.sentinels import Sentinels
+from .._inputs import as_table, columns_of, dense, is_numeric, take_rows
+from .._inputs.dtypes import to_polars
+from .._types import Array, Indices, Mask, issparse
+from .anatomy import run_steps
+
+MOST_IN_A_COLUMN = 8
+_MOST_COLUMNS = 2000
+#: For some columns, numbers to try.
+Trials = list[tuple[int, float]]
+
+
+def replaced_by(step: Any, X: Any) -> Sentinels:
+    """The numbers from which no path can glide through the step.
+
+    It gives each some other value, or NaN, and just beside it one that no row has: −998
+    for an income, or a ratio near its pole. They lie at a column's ends, or are 0.
+    """
+    if len(getattr(X, "shape", ())) != 2 or issparse(X) or X.shape[1] > _MOST_COLUMNS:
+        return Sentinels()
+    caller = _Caller.of([step], X)
+    apart: dict[int, list[float]] = {j: [] for j in caller.values}
+    found: Trials = []
+    tried: set[tuple[int, float]] = set()
+    for _ in range(MOST_IN_A_COLUMN + 1):
+        ends = {(j, v) for j in apart for v in _ends(caller.values[j], apart[j])}
+        if not (trials := sorted(ends - tried)):
+            break
+        tried.update(trials)
+        near = caller.around(trials)
+        for (j, v), *marks in zip(trials, near.is_apart, near.strays, near.is_as_nan):
+            is_apart, strays, is_as_nan = marks
+            is_as_nan &= _is_odd(caller.values[j], v)
+            apart[j] += [v] * bool(is_apart or is_as_nan)
+            found += [(j, v)] * bool(strays or is_as_nan)
+    return Sentinels.union(
+        Sentinels.of(v, np.array([j]))
+        for j, v in found
+        if _is_no_level(np.setdiff1d(caller.values[j], apart[j]), apart[j], v)
+    )
+
+
+def passes_zero_on(steps: Sequence[Any], X: Any, columns: Indices) -> Mask:
+    """The columns whose 0 is a number like those beside it, in some of the outputs."""
+    near = _Caller.of(steps, X).around([(j, 0.0) for j in columns.tolist()])
+    return np.asarray(near.glides.any(axis=(0, 2)))
+
+
+def _ends(values: Array, apart: list[float]) -> list[float]:
+    """The ends of what is left of a column; 0; and a few numbers below it."""
+    rest, negative = np.setdiff1d(values, apart), values[values < 0]
+    is_few = len(negative) <= min(MOST_IN_A_COLUMN, len(values) - 2)
+    return [
+        *rest[:1],
+        *rest[-1:],
+        *values[values == 0],
+        *negative[: is_few * len(values)],
+    ]
+
+
+def _is_odd(values: Array, v: float) -> bool:
+    """Whether a number is far from all the others, or among a few below 0."""
+    rest = values[values != v]
+    is_far = len(rest) > 2 and np.abs(rest - v).min() > np.ptp(rest)
+    return bool(is_far or (v < 0 and 0 < 2 * (values < 0).sum() <= (values >= 0).sum()))
+
+
+def _is_no_level(rest: Array, apart: list[float], v: float) -> bool:
+    """A step may also number a few levels anew, or merge the last with another."""
+    if len(rest) < 2 or len(apart) > 2 * MOST_IN_A_COLUMN:
+        return False
+    beyond = np.abs(rest[:, None] - [own for own in apart if own > 0] + 0.0)
+    return v <= 0 or bool(beyond.min() > 1.5 * np.median(np.diff(rest)))
+
+
+@dataclass(frozen=True, eq=False)
+class _Around:
+    """The q outputs for each of n numbers, and near it on either side."""
+
+    own: Array  # (n, q)
+    near: Array  # (2, n, q)
+    #: Ten times as far away.
+    further: Array  # (2, n, q)
+    at_nan: Array  # (n, q)
+    #: For the closest ordinary number.
+    at_usual: Array  # (n, q)
+    #: For the real rows.
+    usual: Array  # (m, q)
+
+    @property
+    def moves(self) -> Mask:
+        """Unlike a flag, such an output follows the number."""
+        return ~np.isnan(self.near + self.further) & (self.near != self.further)
+
+    @property
+    def jumps(self) -> Mask:
+        """The distance from ``own`` does not shrink, and is more than rounding."""
+        near, further = np.abs(self.near - self.own), np.abs(self.further - self.own)
+        least = 1e-4 * np.ptp(np.nan_to_num(self.usual), axis=0)
+        is_far = (near > 0.9 * further) & (near > least) & ~_same(self.near, self.own)
+        return self.moves & (is_far | np.isnan(self.own))
+
+    @property
+    def glides(self) -> Mask:
+        return self.moves & ~self.jumps
+
+    @property
+    def is_apart(self) -> Mask:
+        return np.asarray(self._alone.any(axis=(0, 2)))
+
+    @property
+    def strays(self) -> Mask:
+        low, high = np.fmin.reduce(self.usual), np.fmax.reduce(self.usual)
+        is_unseen = (self.near < low) | (self.near > high) | np.isnan(self.own)
+        return np.asarray((self._alone & is_unseen).any(axis=(0, 2)))
+
+    @property
+    def is_as_nan(self) -> Mask:
+        """But for flags. A clip treats it as its neighbour, and a fill may be it."""
+        is_flag = np.array([len(np.unique(column)) <= 2 for column in self.usual.T])
+        is_same = _same(self.own, self.at_nan)
+        differs = (is_same & ~_same(self.own, self.at_usual)).any(axis=1)
+        is_number = self.glides.any(axis=(0, 2))
+        return np.asarray(differs & (is_same | is_flag).all(axis=1) & ~is_number)
+
+    @property
+    def _alone(self) -> Mask:
+        """A jump on one side, with no glide on the other, as a remainder would have."""
+        return self.jumps & ~self.glides[::-1]
+
+
+@dataclass(frozen=True, eq=False)
+class _Caller:
+    """Calls some steps on one row, with one cell changed."""
+
+    steps: Sequence[Any]
+    X: Any
+    #: The distinct numbers of each column that has several.
+    values: dict[int, Array]
+    #: The row with the fewest zeros and gaps, which would hide a change.
+    row: int
+    usual: Array
+
+    @classmethod
+    def of(cls, steps: Sequence[Any], X: Any) -> "_Caller":
+        numbers = numbers_of(X)
+        values = (np.unique(column[np.isfinite(column)]) for column in numbers.T)
+        several = {j: own for j, own in enumerate(values) if len(own) > 1}
+        row = int((np.nan_to_num(numbers) > 0).sum(axis=1).argmax())
+        return cls(steps, X, several, row, _outputs(steps, X))
+
+    def around(self, trials: Trials) -> _Around:
+        cells = []
+        for j, v in trials:
+            others = self.values[j][self.values[j] != v]
+            usual = others[others >= 0] if v < 0 <= others[-1] else others
+            step = np.abs(others - v).min() * (1e-3 if v else 1e-6)
+            closest = usual[np.abs(usual - v).argmin()]
+            cells.append([*(v + step * np.array([0, 1, -1, 10, -10])), np.nan, closest])
+        columns = np.array([j for j, _ in trials])
+        Z = self._with(columns, np.array(cells).T)
+        return _Around(Z[0], Z[1:3], Z[3:5], Z[5], Z[6], self.usual)
+
+    def _with(self, columns: Indices, cells: Array) -> Array:
+        """The outputs, of shape (*cells.shape, q); NaN where a cell is refused."""
+        rows = pd.DataFrame(as_table(take_rows(self.X, [self.row] * cells.size)))
+        rows = rows.reset_index(drop=True)
+        for j in np.unique(columns):
+            own = np.where(columns == j, cells, float(rows.iat[0, j]))
+            rows.isetitem(j, own.ravel())
+        shape = *cells.shape, self.usual.shape[1]
+        try:
+            return _outputs(self.steps, _held_as(self.X, rows)).reshape(shape)
+        except Exception:  # one column takes no NaN, no fraction or nothing below 0
+            if columns[0] != columns[-1]:
+                first = columns <= (columns[0] + columns[-1]) // 2
+                halves = (self._with(columns[i], cells[:, i]) for i in (first, ~first))
+                return np.hstack([*halves])
+            if len(cells) > 1:
+                return np.vstack([self._with(columns, own[None]) for own in cells])
+            return np.full(shape, np.nan)
+
+
+def _outputs(steps: Sequence[Any], X: Any) -> Array:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of the logarithm of a negative number
+        output = run_steps(steps, X)
+    shape = getattr(output, "shape", ())
+    if len(shape) not in (1, 2) or prod(shape[1:]) > _MOST_COLUMNS:
+        return np.zeros((len(X), 1))
+    numbers = numbers_of(output if shape[1:] else np.c_[output])
+    return np.where(np.isinf(numbers), np.nan, numbers)
+
+
+def _same(a: Array, b: Array) -> Mask:
+    return np.isclose(a, b, rtol=1e-6, atol=0, equal_nan=True)
+
+
+def _held_as(X: Any, frame: pd.DataFrame) -> Any:
+    if nw.dependencies.is_polars_dataframe(X):
+        return to_polars(frame, [])
+    return frame if isinstance(X, pd.DataFrame) else frame.to_numpy()
+
+
+def numbers_of(X: Any) -> Array:
+    """A table as floats, with NaN for its columns of other values."""
+    table = dense(as_table(X))
+    if isinstance(table, np.ndarray) and is_numeric(table.dtype):
+        return table.astype(np.float64)
+    blank = np.full(len(table), np.nan)
+    columns = [c if is_numeric(c.dtype) else blank for c in columns_of(table)]
+    return np.array(columns, np.float64).T

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .._inputs.labels import check_paired, is_shuffled, plain_labels
+from .._inputs.rows import check_same_order
 from .._types import issparse
 from .._warnings import warn
 from . import _cells, _hashing, _labels, _references, _scales, _summary, _words
@@ -39,6 +40,16 @@ def comparable(explanations: Mapping[str, E], *, exactly: bool = True) -> list[E
     ]
 
 
+_ANOTHER_MIX = (
+    "If the two sets of rows mix the groups of context, or the fixed values, in other "
+    "proportions, compare them with an explainer that has neither."
+)
+_OTHER_LENGTHS = (
+    "Each text starts from its own masked copy, whose output depends on its length. "
+    "Compare texts of like lengths."
+)
+
+
 def concat(explanations: Sequence[E]) -> E:
     """Join rows. What only some have is dropped, except errors, which are 0 there."""
     if not explanations:
@@ -56,6 +67,8 @@ def concat(explanations: Sequence[E]) -> E:
         joined[name] = _cells.stack(parts) if is_complete else None
     joined["_row_labels"] = _joined_labels(tables)
     whole = tables[0]._with(**joined)
+    if any(is_shuffled(table._given_index) for table in tables):
+        return _shaped_like(whole._shuffled(), explanations)
     has_labels = any(table._given_index is not None for table in tables)
     return _shaped_like(whole if has_labels else whole._unlabelled(), explanations)
 
@@ -107,7 +120,9 @@ def subtract(a: E, b: E) -> E:
     _references.check_same(first._reference, second._reference)
     difference = _sum(first, multiply(second, -1), independent=True, like=(a, b))
     if _references.mix_groups(first._reference):
-        _warn_of_another_mix(difference)
+        _warn_of_a_shift(difference, _ANOTHER_MIX)
+    elif first._is_by_word and abs(_words_in(first) - _words_in(second)).sum():
+        _warn_of_a_shift(difference, _OTHER_LENGTHS)
     return difference._with(
         output_name=_scales.DIFFERENCE + (a.output_name or "output")
     )
@@ -118,13 +133,15 @@ def _with_all_words(explanations: Sequence[E]) -> list[E]:
     return [_words.with_features(e._table(), words) for e in explanations]
 
 
-def _warn_of_another_mix(difference: Viewable) -> None:
+def _words_in(table: Viewable) -> Any:
+    return (table.values != 0).astype(np.int8)
+
+
+def _warn_of_a_shift(difference: Viewable, cause: str) -> None:
     shift = np.abs(difference.base_values).sum()
     if shift > 0.1 * abs(difference.values).sum():
         warn(
-            f"The base values differ by {shift:.3g}, which no feature is given. If the "
-            "two sets of rows mix the groups of context, or the fixed values, in other "
-            "proportions, compare them with an explainer that has neither."
+            f"The base values differ by {shift:.3g}, which no feature is given. {cause}"
         )
 
 
@@ -210,6 +227,7 @@ def _paired(first: E, second: E) -> E:
             check_paired(first._index, second._index, "b", rows_name="a")
         return second
     if first._given_index is None or second._given_index is None:
+        check_same_order(first.data, second.data, "The two explanations")
         return second
     ours, theirs = plain_labels(first._given_index), plain_labels(second._given_index)
     if not ours.equals(theirs) and theirs.is_unique and ours.isin(theirs).all():

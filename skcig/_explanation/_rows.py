@@ -72,11 +72,15 @@ class BaseResult(ABC):
         if single:
             return self._select_rows(0)
         if is_shuffled(X):
-            numbers = pd.RangeIndex(len(self), name=SHUFFLED)
-            return self._unlabelled()._with(_row_labels=numbers)
+            return self._shuffled()
         if (labels := labels_of(X)) is None or len(labels) != len(self):
             return self._unlabelled()
         return self._with(_row_labels=None if _cells.has_index(self.data) else labels)
+
+    def _shuffled(self: R) -> R:
+        """Mark the rows as not in the order of the user's data."""
+        numbers = pd.RangeIndex(len(self), name=SHUFFLED)
+        return self._unlabelled()._with(_row_labels=numbers)
 
     def _unlabelled(self: R) -> R:
         """Number the rows afresh, since any index of theirs is none of the user's."""

@@ -107,6 +107,21 @@ def digest_of(table: Table, weights: Array) -> str:
     return f"{hash_array(rows + _hash(weights.astype(np.float32))).sum():016x}"
 
 
+def check_same_order(first: Any, second: Any, names: str) -> None:
+    """Refuse to pair the same rows in two orders, which no labels need show."""
+    are_tables = all(
+        isinstance(own, pd.DataFrame | np.ndarray) or issparse(own)
+        for own in (first, second)
+    )
+    if are_tables and first.ndim == 2 and first.shape == second.shape:
+        ours, theirs = _hashes(first)[1], _hashes(second)[1]
+        if (ours != theirs).any() and (np.sort(ours) == np.sort(theirs)).all():
+            raise ValueError(
+                f"{names} have the same rows in another order, and would be paired by "
+                "position. Explain the rows in one order."
+            )
+
+
 def _hashes(table: Table) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
     if issparse(table):
         return _sparse_hashes(table)

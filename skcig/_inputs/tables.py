@@ -5,6 +5,7 @@ documents. Numbers have NumPy dtypes, and ``pd.NA`` never appears. A table may s
 memory with the user's data, so nothing writes to one.
 """
 
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -25,6 +26,10 @@ def as_table(X: Any) -> Table:
         return _clean_sparse(X)
     if isinstance(X, pd.DataFrame):
         return _clean_frame(X)
+    if isinstance(X, np.ndarray) and X.dtype.names and X.ndim == 1:
+        return _clean_frame(pd.DataFrame(X))
+    if (arrow := sys.modules.get("pyarrow")) and isinstance(X, arrow.RecordBatch):
+        X = arrow.table(X)
     if nw.dependencies.is_into_dataframe(X):
         other = nw.from_native(X, eager_only=True)
         frame = other.to_pandas()

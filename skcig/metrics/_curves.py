@@ -12,13 +12,14 @@ from .._base import BaseExplainer
 from .._inputs import Schema, check_sample_weight, declared_categorical
 from .._inputs.classes import is_predicted, per_row
 from .._inputs.labels import check_paired
+from .._inputs.rows import check_same_order
 from .._masking import Masking, Response
 from .._model.fitted import FittedModel
 from .._model.fitting import is_fitted
 from .._model.forms import on_its_own
 from .._parameters import check_choice, check_number, draw_seed
 from .._types import Array, Table
-from ._given import signed
+from ._given import rows_in, signed
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -302,6 +303,7 @@ class _Protocol:
         check_paired(X, target, "target")
         masking, targets = self.prepare(model, table, target)
         values = signed(attributions, X, masking.response, targets)
+        check_same_order(table, rows_in(attributions), "X and attributions")
         means = masking.curves(table, values, targets, insert).mean(axis=0)
         area = float(np.trapezoid(means, masking.fractions))
         return FidelityCurve(

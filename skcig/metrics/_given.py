@@ -36,6 +36,11 @@ def rows_of(given: Any) -> Any:
     return given if labels is None else pd.DataFrame(index=labels)
 
 
+def rows_in(given: Any) -> Any:
+    """The table that was explained, if it is known."""
+    return given.data if hasattr(given, "base_values") else None
+
+
 def signed(given: Any, X: Any, response: Response, targets: NDArray[Any]) -> Matrix:
     """A value for each cell of ``X``, higher where it speaks for its row's target."""
     values, schema = values_of(given), response.model.schema
@@ -125,7 +130,10 @@ def _against(explanation: Any, response: Response, targets: NDArray[Any]) -> Mas
                 "that one, or pass the index of its own as target."
             )
         is_ours = isinstance(explanation, Explanation)
-        return (targets < 0) ^ (is_ours and falls_as_output_rises(explanation, output))
+        falls = is_ours and falls_as_output_rises(explanation, output)
+        if is_ours and output is None and explanation.targets is not None:
+            return (targets < 0) ^ _are_of_first_class(explanation.targets)
+        return (targets < 0) ^ falls
     second = classes[1] if classes is not None and len(classes) == 2 else None
     explained = (
         None if explanation is None else _classes_of(explanation, classes, second)
@@ -139,6 +147,17 @@ def _against(explanation: Any, response: Response, targets: NDArray[Any]) -> Mas
             "target=explanation.targets, or explain with target='predicted'."
         )
     return other
+
+
+def _are_of_first_class(explained: Any) -> Mask:
+    """A model's one column speaks for the second of two classes, numbered 0 and 1."""
+    labels = set(np.ravel(explained).tolist())
+    if len(labels) > 1 and labels != {0, 1}:
+        raise ValueError(
+            "The Explanation is of several classes, but the model gives one number a "
+            "row. Explain the class of that number, or pass the classifier itself."
+        )
+    return np.ravel(explained).astype(object) == 0
 
 
 def _check_classes(explanation: Explanation, classes: Any, targets: Any) -> None:

@@ -2,16 +2,19 @@
 
 import pickle
 from dataclasses import replace
+from operator import sub
 
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.linear_model import LinearRegression
 
-from skcig import Explanation
+from skcig import Explanation, IGExplainer
 from skcig._inputs.labels import by_name, check_paired
-from skcig.metrics import agreement
+from skcig.metrics import agreement, deletion_score
 from tests.explanation.test_explanation import COUNTS, FRAME, NAMES, VALUES, additive
 from tests.explanation.test_interactions import INTERACTIONS
 
@@ -169,3 +172,23 @@ def test_the_rows_that_top_names_are_not_taken_for_positions():
     numbered = EXPLANATION._of_rows(pl.DataFrame(), single=False)[::-1]
     with pytest.raises(IndexError, match="labels of other rows"):
         numbered[numbered.top(1)["row"][:1]]
+
+
+def test_the_same_rows_in_another_order_are_not_paired_for_lack_of_labels():
+    X = pl.DataFrame(np.random.default_rng(0).normal(size=(20, 2)), ["a", "b"])
+    model = LinearRegression().fit(X, X["a"])
+    a, b = map(IGExplainer(model).fit(X).explain, (X, X.sort("a")))
+    for pair in agreement, sub, lambda a, b: deletion_score(model, X, b):
+        with pytest.raises(ValueError, match="same rows in another order"):
+            pair(a, b)
+
+
+@pytest.mark.parametrize(
+    "hold", [pa.RecordBatch.from_pandas, lambda X: X.to_records(index=False)]
+)
+def test_any_named_columns_are_matched_by_name(hold):
+    X = pd.DataFrame({"a": [0.0, 1, 3], "b": [5.0, 2, 4]})
+    explainer = IGExplainer(LinearRegression().fit(X, X["a"])).fit(X)
+    assert_allclose(
+        explainer.explain(hold(X[["b", "a"]])).values, explainer.transform(X)
+    )

@@ -396,7 +396,9 @@ def test_nor_does_a_selection_of_its_groups():
 
 def test_nor_does_its_mean_or_a_difference():
     both = IGExplainer(text_pipeline()).fit([]).explain(["Zqxjkv bad", "good", "a !"])
-    for result in both[1:].mean(), both.mean([0, 1, 1]), both[1:2] - both[2:]:
+    with pytest.warns(UserWarning, match="Compare texts of like lengths"):
+        difference = both[1:2] - both[2:]
+    for result in both[1:].mean(), both.mean([0, 1, 1]), difference:
         stored = pickle.dumps(result)
         assert b"Zqxjkv" not in stored
         assert_array_equal(pickle.loads(stored).feature_names, ["good", "a", "!"])

@@ -14,6 +14,7 @@ from .._chunks import slices
 from .._engines.errors import squared_norms
 from .._engines.objective import Objective
 from .._engines.smooth import KINKED_TOLERANCE
+from .._engines.tolerance import slack
 from .._inputs import dense, take_rows
 from .._inputs.mixing import hybrids, separating_sets
 from .._model.outputs import agree
@@ -108,7 +109,7 @@ def allowed_residuals(
     """
     engine, scores = route.part.engine, rows.scores.astype(np.float64)
     eps = max(float(np.finfo(rows.scores.dtype).eps), route.part.precision)
-    tolerance = max(engine.tolerance, 100 * eps, _LEAST_RESIDUAL)
+    tolerance = max(engine.tolerance, slack(100, eps), _LEAST_RESIDUAL)
     slope = np.abs(objective.mean_slope(scores, scores))
     travel = abs(result.values) @ np.ones(result.values.shape[1])
     # Rounding is relative to the largest number on the way, on either scale.
@@ -123,8 +124,8 @@ def allowed_residuals(
         if route.settings.n_steps is not None:
             tolerance = max(tolerance, KINKED_TOLERANCE)
         share = max(_MOST_RESIDUAL, route.settings.tol)
-        allowed = np.clip(share * scale, 100 * eps * spread, tolerance * spread)
-    return allowed + max(engine.rounding, 16 * eps) * size
+        allowed = np.clip(share * scale, slack(100, eps) * spread, tolerance * spread)
+    return allowed + max(engine.rounding, slack(16, eps)) * size
 
 
 def warn_of_residuals(route: Route, result: Attributions) -> None:

@@ -199,3 +199,12 @@ def _intervals(
         doubt = np.clip(near / (far + 1e-100) - 1, 0, 1)[:, None] ** 2 / 2
         variances[i - end] += (doubt * layout.fold(integrals[i - end] * steps[i])) ** 2
     return integrals, variances, defects
+
+
+def slack(n: float, eps: float) -> float:
+    """The relative error of about n roundings, at a machine epsilon.
+
+    In half precision that would excuse a missing part of the model. Its sums are taken
+    in single precision, so only a few roundings count.
+    """
+    return eps * (n if eps < 1e-4 else min(n / 16, 4))

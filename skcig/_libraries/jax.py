@@ -136,8 +136,13 @@ class Jax(Library):
         return False
 
     def _precision(self, array: NDArray[Any]) -> float:
-        """The machine epsilon of its output, which NumPy may have no dtype for."""
-        dtype = _apply(self._of_table, padded_batches(array)[0]).dtype
+        """The machine epsilon of its output, or of any half precision before that."""
+        batch = padded_batches(array)[0]
+        dtype = _apply(self._of_table, batch).dtype
+        with suppress(*INPUT_ERRORS):  # it cannot be traced
+            program = str(jax.make_jaxpr(self._of_table)(batch))
+            if "f16[" in program:
+                dtype = jnp.bfloat16 if "bf16[" in program else jnp.float16
         is_float = jnp.issubdtype(dtype, jnp.floating)
         return float(jnp.finfo(dtype).eps) if is_float else 0.0
 

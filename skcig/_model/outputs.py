@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, logit, ndtr, ndtri, softmax
 
+from .._engines.tolerance import slack
 from .._types import Array, Mask
 from .predictor import Predictor
 from .readouts import (
@@ -78,7 +79,9 @@ def agree(linked: NDArray[Any], own: NDArray[Any], precision: float = 0.0) -> Ma
     eps = max(float(np.finfo(own.dtype).eps), precision)
     # Of two classes, the model may give the second's probability alone.
     linked = linked[:, -own.shape[1] :]
-    return np.isclose(linked, own, max(1e-7, 200 * eps), 10 * eps).all(axis=1)
+    return np.isclose(linked, own, max(1e-7, slack(200, eps)), slack(10, eps)).all(
+        axis=1
+    )
 
 
 def as_scores(output: Any, n_rows: int) -> NDArray[np.floating[Any]]:

@@ -10,6 +10,7 @@ from scipy.special import expit
 from .._engines.base import UnsupportedModelError
 from .._engines.links import Affine, Elementwise, Softmax
 from .._engines.paths import Layout
+from .._engines.tolerance import slack
 from .._inputs import as_table, dtypes_of
 from .._model.columnwise import width
 from .._model.library import Library
@@ -102,14 +103,14 @@ def disagreements(
     """
     engine, eps = part.engine, max(np.finfo(real.dtype).eps, part.precision)
     errors = np.abs(engine.scores(points, layout) - real)
-    allowed = max(engine.mismatch, 100 * eps) * spread
+    allowed = max(engine.mismatch, slack(100, eps)) * spread
     doubtful = np.flatnonzero(~(errors <= allowed).all(axis=1))
     missed = np.zeros(len(real), dtype=bool)
     if len(doubtful):
         size = np.maximum(
             engine.magnitude(points[doubtful], layout), np.abs(real).max()
         )
-        allowed += max(engine.rounding, 16 * eps) * size
+        allowed += max(engine.rounding, slack(16, eps)) * size
         missed[doubtful] = ~(errors[doubtful] <= allowed).all(axis=1)
     return missed
 

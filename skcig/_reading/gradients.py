@@ -15,6 +15,7 @@ from .._chunks import slices
 from .._engines.base import Engine, UnsupportedModelError
 from .._engines.quadrature import Pullback
 from .._engines.smooth import KINKED_TOLERANCE, GradientEngine
+from .._engines.tolerance import slack
 from .._types import Array, Indices
 
 Linearise: TypeAlias = Callable[[Array], tuple[Array, Pullback]]
@@ -41,7 +42,7 @@ class JumpError(UnsupportedModelError):
 
 def tolerance_for(eps: float) -> float:
     """How complete a smooth path can be made, at this machine epsilon."""
-    return float(np.clip(1000 * eps, Engine.tolerance, 0.05))
+    return max(slack(1000, eps), Engine.tolerance)
 
 
 def differentiable(linearise: Linearise, rows: Array, eps: float) -> GradientEngine:
@@ -62,7 +63,7 @@ def differentiable(linearise: Linearise, rows: Array, eps: float) -> GradientEng
     kinked = has_kinks(linearise, rows, eps)
     tolerance = max(tolerance_for(eps), KINKED_TOLERANCE * kinked)
     steps = steps_for_picks(linearise, rows, eps) if kinked else 0
-    rounding = max(16 * eps, Engine.rounding)
+    rounding = max(slack(16, eps), Engine.rounding)
     return GradientEngine(linearise, kinked, tolerance, rounding, steps)
 
 
@@ -183,6 +184,8 @@ class _Probe:
         slopes = np.abs(a.gradients) + np.abs(b.gradients)
         travel = np.vecdot(slopes, np.abs(b.points - a.points))
         noise = self._rounding * max(first.sizes.max(), last.sizes.max())
+        if self.eps > 1e-4:  # it rounds its inputs too
+            noise += self._rounding * np.vecdot(slopes, np.abs(a.points)).max() / 2
         # Behind a stopped gradient the change is smooth, and shrinks with the stretch.
         creeps = (travel == 0) & (_defect(a, b) > 0) & (_defect(first, last) > noise)
         return bool((creeps | (_defect(a, b) > travel + noise)).any())
@@ -203,7 +206,7 @@ class _Probe:
 
     @property
     def _rounding(self) -> float:
-        return 100 * self.eps
+        return slack(100, self.eps)
 
     def _narrowed(
         self, a: _Ends, b: _Ends, measure: Callable[[_Ends, _Ends], Array], times: int

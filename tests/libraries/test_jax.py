@@ -192,6 +192,16 @@ def test_a_softmax_in_half_precision_gives_probabilities():
     assert_close(result.values, integral(lambda X: softmax(logits(X), 1)[:, 1]), 0.05)
 
 
+def test_half_precision_before_a_cast_to_single_is_no_jump():
+    def function(X):
+        return network(X.astype(jnp.bfloat16)).astype(jnp.bfloat16).astype(jnp.float32)
+
+    explainer = explainer_of(function, returns="logit", target=1, output="margin")
+    assert explainer.engine_ == "gradient"
+    values = explainer.transform(ROWS)
+    assert_close(values, integral(lambda X: logits(X)[:, 1]), 0.05)
+
+
 def test_ids_too_large_for_floats_are_not_rounded_in_silence():
     @jax.jit
     def function(x, ids):

@@ -9,6 +9,7 @@ from ..._engines.base import UnsupportedModelError
 from ..._engines.links import Affine
 from ..._engines.network.engine import NetworkEngine
 from ..._engines.network.layers import LOGISTIC, RELU, TANH, Activation, Head
+from ..._engines.tolerance import slack
 
 _ACTIVATIONS = {"relu": RELU, "tanh": TANH, "logistic": LOGISTIC}
 
@@ -32,7 +33,7 @@ def network_engine(
     layers: list[Affine], activation: Activation, eps: float
 ) -> NetworkEngine:
     # The engine works in float64, but is compared with a model that may not.
-    tolerance = float(np.clip(100 * eps, NetworkEngine.tolerance, 0.05))
+    tolerance = float(np.clip(slack(100, eps), NetworkEngine.tolerance, 0.05))
     return NetworkEngine(
-        layers[0], Head(tuple(layers[1:]), activation), tolerance, 16 * eps
+        layers[0], Head(tuple(layers[1:]), activation), tolerance, slack(16, eps)
     )

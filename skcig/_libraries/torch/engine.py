@@ -14,7 +14,7 @@ from ..._engines.paths import Layout
 from ..._engines.quadrature import Pullback
 from ..._engines.remeshing import integrate_by_segments
 from ..._engines.smooth import KINKED_TOLERANCE, SmoothEngine
-from ..._engines.tolerance import Goal
+from ..._engines.tolerance import Goal, slack
 from ..._inputs import dense
 from ..._reading.gradients import has_kinks, steps_for_picks, tolerance_for, trial_paths
 from ..._types import Array, Matrix
@@ -52,7 +52,7 @@ class TorchEngine(SmoothEngine):
         precision = tolerance_for(eps)
         if _may_use_tf32(embedder.network.holder):
             precision = max(precision, KINKED_TOLERANCE)
-        engine = cls(embedder, precision, 16 * eps)
+        engine = cls(embedder, precision, slack(16, eps))
         size, n_scores = engine._trial(points[:1])
         if size > _LARGE:
             engine = replace(engine, is_expensive=True)

@@ -63,6 +63,7 @@ class LastLink(TorchFunctionMode):
         *(torch.sigmoid, Tensor.sigmoid, torch.special.expit),
         *(torch.softmax, Tensor.softmax, functional.softmax),
     )
+    _CASTS = Tensor.float, Tensor.double, Tensor.to, Tensor.type_as, Tensor.cpu
 
     def __init__(self) -> None:
         super().__init__()
@@ -74,10 +75,12 @@ class LastLink(TorchFunctionMode):
         output = func(*args, **(kwargs or {}))
         if args and func in self._LINKS:
             self.latest = args[0], output
+        elif func in self._CASTS and self.latest and args[0] is self.latest[1]:
+            self.latest = self.latest[0], output
         return output
 
     def logits_of(self, output: Tensor) -> Tensor:
-        """The link's input, if ``output`` is its output, perhaps reshaped."""
+        """The link's input, if ``output`` is its output, perhaps reshaped or cast."""
         if self.latest is not None:
             logits, linked = self.latest
             if (linked.data_ptr(), linked.numel()) == (

@@ -176,11 +176,13 @@ def evaluating(module: nn.Module) -> Iterator[None]:
 
 
 def _set_modes(modes: Iterable[tuple[nn.Module, bool]]) -> None:
-    """Parents first, by their own ``train``, which may do more than set a flag."""
+    """Parents first, by their own methods, which may do more than set a flag."""
     for part, mode in modes:
         if getattr(part, "training", False) != mode:
-            with suppress(NotImplementedError):  # as an exported module has it
-                part.train(mode)
+            can_undo_eval = type(part).train is not nn.Module.train
+            # An exported module has no `train`, and in some it is the training loop.
+            with suppress(NotImplementedError, TypeError):
+                part.eval() if can_undo_eval and not mode else part.train(mode)
             part.training = mode
 
 

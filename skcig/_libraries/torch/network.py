@@ -319,7 +319,7 @@ def objects_named_by(function: Any) -> list[Any]:
         return []
     named = [*found.nonlocals.values(), *found.globals.values()]
     inside = (value for item in named if type(item) is dict for value in item.values())
-    return named + list(filter(torch.is_tensor, inside))
+    return named + [own for own in inside if isinstance(own, Tensor | nn.Module)]
 
 
 def _by_row(output: Tensor, n_rows: int) -> Tensor:

@@ -12,7 +12,7 @@ from skorch import NeuralNetRegressor
 from torch import nn
 from torch.utils.data import DataLoader, StackDataset, TensorDataset, default_collate
 
-from skcig import DFAXExplainer, IGExplainer
+from skcig import DFAXExplainer, Explanation, IGExplainer, metrics
 from skcig._inputs import unbatched
 
 rng = np.random.default_rng(0)
@@ -366,3 +366,47 @@ def test_the_name_of_a_head_may_hold_a_space():
     explainer = IGExplainer(heads, select="will churn", returns="probability").fit(X)
     explanation = explainer.explain(X[:2])
     assert_allclose(explanation.factors(), np.exp(explanation.values))
+
+
+def test_rows_joined_to_shuffled_ones_are_not_paired_by_position():
+    explainer = IGExplainer(nn.Linear(3, 1)).fit(X)
+    loader = DataLoader(TensorDataset(X[:20]), batch_size=8, shuffle=True)
+    both = Explanation.concat([explainer.explain(loader), explainer.explain(X[20:])])
+    with pytest.raises(ValueError, match="a DataLoader shuffles"):
+        both.summary(by=(X[:, 0] > 0).numpy())
+
+
+def test_a_module_is_called_as_after_its_own_eval():
+    class Averaged(nn.Module):
+        scale = 1
+
+        def train(self, mode=True):
+            self.scale = 1 if mode else self.scale
+            return super().train(mode)
+
+        def eval(self):
+            self.scale = 2
+            return super().eval()
+
+        def forward(self, x):
+            return self.scale * x.sum(1)
+
+    values = IGExplainer(model := Averaged(), baseline="zeros").fit(X).transform(X)
+    assert_allclose(values, 2 * X, rtol=1e-5)
+    assert (model.training, model.scale) == (True, 1)
+
+
+def test_a_module_in_a_dict_is_evaluated_and_left_as_it_was():
+    models = {"a": nn.Sequential(nn.BatchNorm1d(3), nn.Linear(3, 1))}
+    IGExplainer(lambda x: models["a"](x)).fit(X + 1)
+    assert not models["a"][0].running_mean.any()
+
+
+@pytest.mark.parametrize("target", [0, "predicted"])
+def test_the_curves_follow_the_class_of_a_model_with_one_column(target):
+    model = nn.Sequential(nn.Linear(3, 1), nn.Sigmoid())
+    explainer = IGExplainer(model, returns="probability").fit(X)
+    own, second = (explainer.explain(X, target=each) for each in (target, 1))
+    assert_allclose(
+        metrics.deletion_score(model, X, own), metrics.deletion_score(model, X, second)
+    )

@@ -76,7 +76,8 @@ class Attributor:
         rows = take_rows(table, some)
         pairs = zip(route.scores(rows), scores[some])
         # In another batch, a step's rounding can send a few rows across a split.
-        if np.mean([differ(*pair, scores, route.spread) for pair in pairs]) > 1 / 4:
+        scale = scores, route.spread, route.model.precision
+        if np.mean([differ(*pair, *scale) for pair in pairs]) > 1 / 4:
             # The model may have been read by its outputs then, and its margin now.
             if not route.model.gives(rows, scores[some], scores):
                 raise stale_error()

@@ -139,6 +139,10 @@ def warn_of_residuals(route: Route, result: Attributions) -> None:
         has_black_box = not route.model.library.takes_texts
         advice = "Raise n_steps" if route.settings.n_steps else "Lower tol"
         advice += ", or pass engine='blackbox'" * has_black_box + "."
+        if route.model.precision > 1e-4:
+            advice = (
+                f"{advice} In half precision, this may be the model's own rounding."
+            )
     elif part.engine.is_sampled or part.is_black_box:
         advice = (
             "The model's output for a row may depend on the other rows, on the index, "

@@ -44,8 +44,12 @@ def differ(
     before: NDArray[Any],
     population: NDArray[Any],
     spread: float = 0.0,
+    eps: float = 0.0,
 ) -> bool:
-    """Whether outputs differ by more than single precision on another machine does."""
+    """Whether outputs differ by more than single precision on another machine does.
+
+    Or by more than a few times ``eps``, for a model that is coarser.
+    """
     if now.shape != before.shape or "U" in (now.dtype.kind, before.dtype.kind):
         return not np.array_equal(now, before)
     # A large intercept must not hide a change, yet its own rounding must pass.
@@ -54,7 +58,7 @@ def differ(
     spread = max(spread, np.ptp(values) if values.size else 0)
     with np.errstate(over="ignore"):
         single = np.array_equal(values, values.astype(np.float32))
-    allowed = 1e-4 * spread + (2e-6 if single else 1e-13) * size
+    allowed = 1e-4 * spread + max(2e-6 if single else 1e-13, 2 * eps) * size
     return not np.allclose(now, before, rtol=0, atol=allowed, equal_nan=True)
 
 

@@ -33,7 +33,12 @@ def check_repeatable(model: FittedModel, table: Table) -> None:
         trials.append((first, model.answers(first), [slice(1, None, 2)]))
     for rows, answers, parts in trials:
         if not _steps_mind_company(model, rows, parts[0]) and not any(
-            differ(model.answers(take_rows(rows, some)), answers[some], answers)
+            differ(
+                model.answers(take_rows(rows, some)),
+                answers[some],
+                answers,
+                eps=model.precision,
+            )
             and not _is_only_rounding(model, rows, some)
             for some in parts
         ):

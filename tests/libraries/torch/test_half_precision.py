@@ -47,3 +47,11 @@ def test_a_cast_after_the_sigmoid_keeps_the_logit():
 
     explainer = IGExplainer(model, returns="probability", baseline="zeros").fit(X / 4)
     assert_allclose(explainer.transform(torch.tensor([[3.0, 4, 0]]))[0], [3, 4, 0])
+
+
+def test_a_last_digit_that_depends_on_the_batch_is_no_reason_to_refuse():
+    def model(x):
+        return (4 + x.sum(1) + 0.01 * (len(x) < 100)).bfloat16()
+
+    values = IGExplainer(model, baseline="zeros").fit(X).transform(X)
+    assert_allclose(values, X, rtol=0.01)

@@ -23,9 +23,9 @@ from .._reference import (
 from .._types import Array, Indices, Table
 from .._warnings import warn
 from .context import Context
-from .gate import threshold_of
 from .loss import OUTCOMES
 from .route import Route
+from .threshold import threshold_of
 
 _SMALL_GROUP = 10
 _LARGEST_OUTPUT = 1e150
@@ -156,7 +156,9 @@ def neutral_source(
     readout, classes = route.readout, route.model.classes
     predictions = readout.natural(training.scores)
     if isinstance(neutral, str) and neutral == "threshold":
-        return np.broadcast_to(_at_threshold(route, training), predictions.shape)
+        return np.broadcast_to(
+            threshold_of(route, training.table, training.scores), predictions.shape
+        )
     if not isinstance(neutral, str):
         names = classes if isinstance(readout, Probabilistic) else route.model.y_names
         neutral = by_name(names, neutral, "neutral")
@@ -199,43 +201,6 @@ def neutral_source(
             "column(s), one for each of the model's outputs."
         )
     return outcomes
-
-
-def _at_threshold(route: Route, training: Population) -> Array:
-    """The natural value at which a classifier's label changes."""
-    readout, model = route.readout, route.model
-    outputs = model.output_classes or (model.classes,)
-    if any(classes is None or len(classes) != 2 for classes in outputs):
-        raise ValueError(
-            "neutral='threshold' needs a classifier of two classes. Use "
-            "neutral='prediction', or give a value."
-        )
-    values = readout.natural(training.scores)[:, -len(outputs) :]
-    labels = model.labels(training.table).reshape(len(values), -1)
-    thresholds = [
-        threshold_of(
-            values[:, j],
-            class_positions(np.asarray(classes), labels[:, j], "A prediction") == 1,
-            _claimed_threshold(route, j if model.output_classes else None),
-        )
-        for j, classes in enumerate(outputs)
-    ]
-    if isinstance(readout, Probabilistic):
-        return np.array([1 - thresholds[0], thresholds[0]])
-    return np.array(thresholds)
-
-
-def _claimed_threshold(route: Route, output: int | None) -> float | None:
-    """What the model's library says, on the natural scale; None if on another."""
-    readout = route.readout
-    has_probabilities = not isinstance(readout, Decisions)
-    claim = route.model.threshold(output)
-    threshold, is_probability = claim or (0.5 * has_probabilities, has_probabilities)
-    if is_probability:
-        return threshold if has_probabilities else None
-    if readout.method != "decision_function":
-        return None
-    return float(readout.natural(np.array([[threshold]]))[0, -1])
 
 
 def _given_value(

@@ -199,6 +199,8 @@ def _of_classifier(model: Any, X: Any) -> Predictor:
         elif label and len(seen) == len(classes):  # perhaps not in their sorted order
             placed = pd.Series(np.ravel(labels)).groupby(np.ravel(label(X))).first()
             caveat = numbering_caveat(placed.tolist(), classes)
+    elif probability and not type(model).__module__.startswith("sklearn."):
+        probability = _in_order_of(np.asarray(classes), probability, X, labels)
     if probability and len(classes) == 2:
         probability = partial(last_column, probability)
     margin = getattr(model, "decision_function", None)
@@ -206,6 +208,26 @@ def _of_classifier(model: Any, X: Any) -> Predictor:
         margin = None
     own = Predictor(np.asarray(classes), probability=probability, margin=margin)
     return replace(own, label=label, caveat=caveat)
+
+
+def _in_order_of(classes: Any, probability: Call, X: Any, labels: Any) -> Call:
+    """A wrapper's columns may be named in another order, or be the first class's."""
+    if set(getattr(shares := probability(X), "columns", ())) == set(classes.tolist()):
+        return lambda X: probability(X)[classes.tolist()]
+    if len(classes) == 2 and len(labels):
+        second, is_second = (
+            last_column(lambda _: shares, X),
+            np.ravel(labels) == classes[1],
+        )
+        if 3 <= is_second.sum() <= len(labels) - 3 and (
+            second[is_second].max() < second[~is_second].min()
+        ):
+            raise ValueError(
+                f"predict gives {classes.tolist()[1]!r} where the last column of "
+                "predict_proba is lowest. Have that return a column for each class, in "
+                "the order of classes_."
+            )
+    return probability
 
 
 def _as_positions(model: Any, labels: Any, shares: Any) -> Call | None:

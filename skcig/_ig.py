@@ -12,10 +12,15 @@ from ._attribution.baselines import closest_neutral_row, mean_row, zero_row
 from ._attribution.choosing import report, revised
 from ._attribution.context import Context
 from ._attribution.neutral import Neutrality, Population, warn_if_not_neutral
-from ._attribution.own import OwnBaselines, fixed_columns, image_columns
+from ._attribution.own import (
+    OwnBaselines,
+    fixed_columns,
+    image_columns,
+    warn_if_not_zeroed,
+)
 from ._inputs import Bundle, take_rows
 from ._parameters import check_choice, check_columns
-from ._types import Array, Mask, Table
+from ._types import Array, Mask, Table, issparse
 from ._warnings import warn
 from ._word_explainer import WordExplainer
 
@@ -238,6 +243,8 @@ class IGExplainer(WordExplainer):
                     both = np.vstack([counted, start])
                     fixed &= fixed_columns(self.fixed, schema, both, self.estimator_)
             bundle = schema.bundle.holding(fixed, np.asarray(counted), self.estimator_)
+            if self._baseline_is("zeros") and str(self.fixed) == "auto":
+                warn_if_not_zeroed(bundle, np.asarray(counted)[0], self.estimator_)
             schema = replace(schema, bundle=bundle)
             self._features = replace(self._features, schema=schema)
         blurred = image_columns(schema) if self._baseline_is("blur") else False
@@ -280,7 +287,8 @@ class IGExplainer(WordExplainer):
         try:
             given = self._features.as_rows(self.baseline, self.estimator_)
             rows = self._rows_in(given)
-            return (self._held_to(rows, given) if self._schema.is_frame else rows).table
+            is_held = self._schema.is_frame or self._schema.is_sparse or issparse(given)
+            return (self._held_to(rows, given) if is_held else rows).table
         except ValueError:
             if (bundle := self._schema.bundle) is None or not bundle.fixed:
                 raise

@@ -77,7 +77,7 @@ class Attributor:
         pairs = zip(route.scores(rows), scores[some])
         # In another batch, a step's rounding can send a few rows across a split.
         scale = scores, route.spread, route.model.precision
-        if np.mean([differ(*pair, *scale) for pair in pairs]) > 1 / 4:
+        if np.mean([differ(a, b, *scale) for a, b in pairs]) > 1 / 4:
             # The model may have been read by its outputs then, and its margin now.
             if not route.model.gives(rows, scores[some], scores):
                 raise stale_error()

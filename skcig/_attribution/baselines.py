@@ -18,7 +18,10 @@ from .._inputs import (
     take_rows,
 )
 from .._inputs.dtypes import as_times
+from .._model.checks import tells_absent
+from .._model.fitted import FittedModel
 from .._model.gaps import with_nan
+from .._model.sentinels import sentinels_before, sentinels_of
 from .._types import Array, Indices, Mask, Table, issparse
 from .choosing import is_flat
 from .neutral import Population
@@ -50,10 +53,7 @@ def mean_row(route: Route, table: Table, weights: Array, discrete: Mask) -> Tabl
     """
     schema = route.model.schema
     if issparse(table):
-        total = np.full(table.shape[1], weights.sum())
-        if not route.model.steps and route.model.library.sentinel() == 0:
-            total = np.where((held := weights @ (table != 0)) > 0, held, total)
-        row = weights @ table / total
+        row = _sparse_means(route.model, table, weights)
         for j in np.flatnonzero(discrete | np.isnan(row)):
             column = dense(table[:, [j]])
             row[j] = (
@@ -71,6 +71,27 @@ def mean_row(route: Route, table: Table, weights: Array, discrete: Mask) -> Tabl
         is_time = as_times(column).dtype.kind in "mM" and not route.categories[j]
         row[j] = (_median if is_time else _commonest)(column, weights)
     return schema.align(row[None])[0]
+
+
+def _sparse_means(model: FittedModel, table: Any, weights: Array) -> Array:
+    """The model may read a sentinel as missing, or an absent entry, or both."""
+    with model.running(model.sample) as inputs:
+        later = sentinels_of(model.library, inputs.final)
+        sentinels = sentinels_before(inputs.steps, inputs.first, later)
+    columns = np.arange(table.shape[1])
+    cells = table.copy()
+    is_gap = sentinels.among(table.data, table.indices)
+    cells.data = np.where(is_gap, 0, table.data)
+    total = weights @ cells
+    cells.data = 1.0 * is_gap
+    left_out = weights @ cells
+    cells.data[:] = 1
+    are_gaps = sentinels.among(0 * columns, columns) | tells_absent(model, model.sample)
+    left_out += are_gaps * (weights.sum() - weights @ cells)
+    counted = weights.sum() - left_out
+    return np.divide(
+        total, counted, out=0 * total, where=counted > 1e-9 * weights.sum()
+    )
 
 
 def _means(values: Array, weights: Array) -> Array:

@@ -18,6 +18,7 @@ from .._engines.tolerance import slack
 from .._inputs import dense, take_rows
 from .._inputs.mixing import hybrids, separating_sets
 from .._model.outputs import agree
+from .._model.readouts import Probabilities
 from .._types import Array, Indices, Mask, Table
 from .._warnings import warn
 from .results import Attributions
@@ -34,6 +35,7 @@ _WARN_ABOVE_ERROR = 0.1
 def admit(route: Route, table: Table) -> tuple[Points, Mask]:
     """One chunk of rows as points; and those for which the route's assumptions hold."""
     rows = route.locate(table, with_outputs=True)
+    warn_of_lost_logits(route, rows)
     holds = link_holds(route, rows)
     if route.part.is_guess:
         size = route.chunk_size // len(separating_sets(route.layout.n_features))
@@ -41,6 +43,17 @@ def admit(route: Route, table: Table) -> tuple[Points, Mask]:
             own = rows.take(np.r_[some])
             holds[some] &= _guesses_hold(route, take_rows(table, some), own)
     return rows, holds
+
+
+def warn_of_lost_logits(route: Route, rows: Points) -> None:
+    """A network's probabilities are clipped only where they have rounded to 0 or 1."""
+    readout, scores = route.readout, rows.scores.astype(np.float64)
+    if isinstance(readout, Probabilities) and readout.are_lost(scores).any():
+        warn(
+            "Some of the model's probabilities have rounded to 0 or 1, so their logits "
+            "are lost. Pass the model without its last sigmoid or softmax, or "
+            "output='probability'."
+        )
 
 
 def link_holds(route: Route, rows: Points) -> Mask:
@@ -75,25 +88,6 @@ def sums_hold(
             holds[doubtful] &= np.logical_not(disagrees)
             result.allowed[doubtful] += rounding
     return holds
-
-
-def threshold_of(values: Array, is_second: Mask, claimed: float | None) -> float:
-    """The value above which ``predict`` gives the second class.
-
-    That is the claimed one, if the labels of these rows bear it out. Otherwise it lies
-    between the highest value of the first class and the lowest of the second.
-    """
-    highest = values[~is_second].max(initial=-np.inf)
-    lowest = values[is_second].min(initial=np.inf)
-    slack = 1e-6 * np.abs(values).max()  # a model may compare in single precision
-    if claimed is not None and highest - slack <= claimed <= lowest + slack:
-        return claimed
-    if highest <= lowest + slack and np.isfinite([highest, lowest]).all():
-        return float(highest + lowest) / 2
-    raise ValueError(
-        "neutral='threshold' cannot be placed: on the rows of X, the model's predict "
-        "does not change its label at one value of its output. Give neutral a value."
-    )
 
 
 def allowed_residuals(

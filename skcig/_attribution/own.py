@@ -1,5 +1,6 @@
 """Baselines that depend on the row: its own fixed inputs, and its own blurred image."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +25,8 @@ from .._warnings import warn
 # The blur's standard deviation, as a share of the image's side. It leaves the layout of
 # light and colour, and no object that a classifier can name.
 _BLUR = 0.1
+
+_MASK_OR_LENGTH = re.compile("mask|len|pad|position|token_type", re.IGNORECASE)
 
 
 @record("own_baselines")
@@ -97,6 +100,19 @@ def fixed_columns(fixed: Any, schema: Schema, table: Table, model: Any) -> Mask:
     if mask.all():
         raise ValueError("fixed holds all of X, which leaves nothing to explain.")
     return mask
+
+
+def warn_if_not_zeroed(bundle: Bundle, row: Array, model: Any) -> None:
+    """An input that is held for being constant may be a flag, and not a mask."""
+    names = bundle.positions(model).items()
+    masks = {i for name, i in names if _MASK_OR_LENGTH.search(str(name))}
+    held = [i for i in bundle.fixed if i not in masks and row[bundle.runs[i]].any()]
+    if held:
+        warn(
+            f"{[bundle.stems[i] for i in held]} never change in X, and so are held as "
+            "masks or lengths are, with no credit. To start them from 0 too, pass "
+            "fixed=None. To hold them, name them in fixed."
+        )
 
 
 def image_columns(schema: Schema) -> Mask:

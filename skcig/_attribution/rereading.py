@@ -6,7 +6,9 @@ import numpy as np
 
 from .._inputs import take_rows
 from .._inputs.mixing import stack_rows
+from .._inputs.rows import extreme_rows
 from .._model.gaps import find_sentinels, has_new_extremes, rows_with_other_gaps
+from .._model.independence import check_company
 from .._types import Indices, Table, issparse
 from .gate import admit
 from .route import Route
@@ -42,6 +44,7 @@ def with_sentinels_of(route: Route, table: Table, *, thorough: bool = False) -> 
         seen = stack_rows(model.schema, seen, earlier)
     if not (thorough or has_new_extremes(table, seen)):
         return route
+    check_company(model, take_rows(table, extreme_rows(table)))
     rare = rows_with_other_gaps(table, find_sentinels(model, table, None), seen)
     return _reread(route, table, rare) if len(rare) else route
 

@@ -358,7 +358,11 @@ class DFAXExplainer(BaseExplainer):
             else Sinne(self.n_estimators, self.max_samples, self.random_state)
         )
         model, earlier, mean, output = self._callable, self._profile, None, None
-        known = with_nan(table, gaps := self._tables.gaps)
+        gaps = dict(self._tables.gaps)
+        if model is not None and earlier.density.counts.sum():  # of a later batch
+            for j, numbers in find_gaps(model, table).items():
+                gaps[j] = sorted({*gaps.get(j, ()), *numbers})
+        known = with_nan(table, gaps)
         if self._is_regression(table, y):
             if model is None:
                 values = check_predictions(y, len(weights)).astype(np.float64)

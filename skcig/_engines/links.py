@@ -100,7 +100,7 @@ class Logits(ScoreLink):
         a, b, gain = self._kept(start), self._kept(end), 1 - self.smoothing
         slope = log_secant(a, b) + (log_secant(1 - a, 1 - b) if a.shape[1] == 1 else 0)
         is_clipped = np.minimum(a, b) == self.floor
-        is_clipped |= (np.maximum(a, b) == 1 - self.floor) & (a.shape[1] == 1)
+        is_clipped |= (np.maximum(a, b) == self._ceiling) & (a.shape[1] == 1)
         moved = np.divide(b - a, end - start, out=np.zeros(a.shape), where=end != start)
         return contrast * slope * np.where(is_clipped, moved, gain)
 
@@ -108,7 +108,11 @@ class Logits(ScoreLink):
         n = scores.shape[1]
         if self.smoothing:
             scores = (1 - self.smoothing) * scores + self.smoothing / max(n, 2)
-        return np.clip(scores, self.floor, 1 - self.floor if n == 1 else None)
+        return np.clip(scores, self.floor, self._ceiling if n == 1 else None)
+
+    @property
+    def _ceiling(self) -> float:
+        return min(1 - self.floor, np.nextafter(1, 0))
 
 
 def log_secant(a: Array, b: Array) -> Array:

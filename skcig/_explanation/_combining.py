@@ -41,8 +41,8 @@ def comparable(explanations: Mapping[str, E], *, exactly: bool = True) -> list[E
 
 
 _ANOTHER_MIX = (
-    "If the two sets of rows mix the groups of context, or the fixed values, in other "
-    "proportions, compare them with an explainer that has neither."
+    "If the two sets of rows mix explainers, groups of context or fixed values in "
+    "other proportions, compare them with one explainer that has neither of the last."
 )
 _OTHER_LENGTHS = (
     "Each text starts from its own masked copy, whose output depends on its length. "

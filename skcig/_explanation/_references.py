@@ -43,9 +43,9 @@ def are_unrelated(first: Tags, second: Tags) -> bool:
 
 
 def mix_groups(tags: Tags) -> bool:
-    """Whether a row is the mean of several groups of one explainer."""
+    """Whether a row is the mean or the sum of rows with several references."""
     distinct = () if tags is None else set(tags)
-    return any(len(_split(tag)) > len(_digests(tag)) for tag in distinct)
+    return any(len(_split(tag)) > 1 for tag in distinct)
 
 
 def share_groups(first: Any, second: Any) -> bool:

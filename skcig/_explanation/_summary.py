@@ -9,8 +9,10 @@ from scipy.special import stdtrit
 from .._inputs import check_sample_weight
 from .._inputs.labels import check_paired
 from .._types import Array, Indices, issparse
+from .._warnings import warn
 from . import _cells
 from ._export import as_series
+from ._references import are_unrelated
 from ._view import Viewable
 
 _MAX_COHORTS = 1000
@@ -40,7 +42,14 @@ def summarise(table: Viewable, by: Any, sample_weight: Any) -> pd.DataFrame:
         return pd.DataFrame(_statistics(table.values, weights), features, _COLUMNS)
     codes, cohorts = _cohorts(table, by)
     kept = np.unique(codes[weights > 0])  # a row of weight 0 is not there
-    members = (np.flatnonzero(codes == code) for code in kept)
+    members = [np.flatnonzero(codes == code) for code in kept]
+    if (tags := table._reference) is not None and any(
+        are_unrelated(tags[members[0]], tags[rows]) for rows in members[1:]
+    ):
+        warn(
+            "The cohorts start from the baselines of different explainers, so their "
+            "means do not compare. Explain all the rows with one explainer."
+        )
     parts = [_statistics(table.values[rows], weights[rows]) for rows in members]
     index = pd.MultiIndex.from_product(
         [cohorts[kept], features], names=["cohort", "feature"]

@@ -35,14 +35,19 @@ def check_rows(model: FittedModel, X: Any, table: Table) -> None:
     _warn_of_codes_for_levels(model, X, table)
 
 
-def _check_zeros(model: FittedModel, rows: Sparse) -> None:
-    """Sparse and dense rows stand for each other only if absent means 0."""
+def tells_absent(model: FittedModel, rows: Sparse) -> bool:
+    """Whether it tells an absent entry from a zero, as XGBoost does."""
     some = rows.reshape(-1, rows.shape[-1]).tocsr()[:_N_ROWS]
     try:
         if_sparse, if_dense = map(model.answers, (some, some.toarray()))
     except Exception:  # it takes only one kind, so the other can only mean the same
-        return
-    if differ(if_sparse, if_dense, model.sample_answers):
+        return False
+    return differ(if_sparse, if_dense, model.sample_answers)
+
+
+def _check_zeros(model: FittedModel, rows: Sparse) -> None:
+    """Sparse and dense rows stand for each other only if absent means 0."""
+    if tells_absent(model, rows):
         seen, cure = ("dense", "X.toarray()")
         if model.schema.is_sparse:
             seen, cure = ("sparse", "scipy.sparse.csr_array(X)")

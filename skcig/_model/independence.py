@@ -6,7 +6,8 @@ from itertools import zip_longest
 import numpy as np
 import pandas as pd
 
-from .._inputs import as_table, columns_of, missing_columns, take_rows
+from .._inputs import as_table, columns_of, is_numeric, missing_columns, take_rows
+from .._inputs.mixing import stack_rows
 from .._types import Table, issparse
 from .anatomy import Anatomy
 from .changes import differ, may_be_own_code
@@ -17,6 +18,11 @@ from .trust import is_trusted
 _N_ROWS = 16
 _N_NEIGHBOURS = 256
 _MOST_COLUMNS = 300
+_MINDS_COMPANY = (
+    "The model's output for a row depends on the other rows of the batch, so it cannot "
+    "be explained. Look for a step that ranks, groups, encodes, standardises or fills "
+    "by the batch, and have it learn that in its fit."
+)
 
 
 def check_repeatable(model: FittedModel, table: Table) -> None:
@@ -27,6 +33,7 @@ def check_repeatable(model: FittedModel, table: Table) -> None:
     if model.may_run_own_code:
         parts += [slice(n // 2, None), slice(n - 1, None)]
         parts += [slice(i, i + 1) for i in _rows_of_each_level(model)]
+        parts += [slice(i, i + 1) for i in _shortest_rows(model)]
     if model.may_run_own_code and table.shape[0] > n:
         # The rows of one customer or one day lie side by side, and a sample parts them.
         first = take_rows(table, slice(_N_NEIGHBOURS))
@@ -48,11 +55,7 @@ def check_repeatable(model: FittedModel, table: Table) -> None:
                 "The model gives different outputs for the same rows, so they cannot "
                 "be explained. Switch off its randomness, such as dropout."
             )
-        raise ValueError(
-            "The model's output for a row depends on the other rows of the batch, so "
-            "it cannot be explained. Look for a step that ranks, groups, encodes, "
-            "standardises or fills by the batch, and have it learn that in its fit."
-        )
+        raise ValueError(_MINDS_COMPANY)
 
 
 def _steps_mind_company(model: FittedModel, rows: Table, some: slice) -> bool:
@@ -133,6 +136,24 @@ def _rows_of_each_level(model: FittedModel) -> list[int]:
     # A level of each column in turn, until there are enough.
     in_turn = (i for rows in zip_longest(*firsts) for i in rows if i is not None)
     return list(dict.fromkeys(in_turn))[:_N_ROWS]
+
+
+def _shortest_rows(model: FittedModel) -> set[int]:
+    """A network may pad a sequence to the longest in its batch."""
+    sample, bundle = model.sample, model.schema.bundle
+    if not (isinstance(sample, np.ndarray) and is_numeric(sample.dtype)):
+        return set()
+    lengths = [sample[:, run].sum(axis=1) for run in (bundle.runs if bundle else ())]
+    return {int(own.argmin()) for own in [np.count_nonzero(sample, axis=1), *lengths]}
+
+
+def check_company(model: FittedModel, rows: Table) -> None:
+    """For a few rows unlike those of ``fit``, which a step may fill from the batch."""
+    if not (model.has_own_steps and rows.shape[0]):
+        return
+    both = stack_rows(model.schema, rows, model.sample)
+    if _steps_mind_company(model, both, slice(rows.shape[0])):
+        raise ValueError(_MINDS_COMPANY)
 
 
 def check_filling(model: FittedModel, table: Table) -> None:

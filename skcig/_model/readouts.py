@@ -29,10 +29,10 @@ from .._engines.links import (
     runs,
 )
 from .._engines.objective import Objective
-from .._types import Array, Indices
+from .._types import Array, Indices, Mask
 
-#: The closest to 1 that a probability can come in double precision.
-TINY = 2.0**-53
+#: Near the least probability that single precision holds in full.
+TINY = 2.0**-120
 #: Where probabilities are clipped, unless they are whole votes of at most so many.
 _FLOOR, _MOST_VOTES = 1e-4, 5000
 _CERTAIN = 1e-12  # a probability below this is 0, but for rounding
@@ -296,6 +296,11 @@ class Probabilities(Probabilistic):
         floor = 0.5 / n_votes if n_votes > 1 else _FLOOR
         least = float(probabilities.min())
         return (min(floor, least / 2) if least > _CERTAIN else floor,)
+
+    def are_lost(self, scores: Array) -> Mask:
+        """The rows whose logits are explained, but were rounded away with no floor."""
+        is_exposed = self.floor == TINY and not self.smoothing and self.output == "auto"
+        return is_exposed & (self.natural(scores).min(axis=1) <= TINY)
 
     def of_probabilities(self) -> "Probabilities":
         return replace(self, output="probability")

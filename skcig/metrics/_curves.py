@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from sklearn.pipeline import Pipeline
 
 from .._base import BaseExplainer
+from .._explanation._scales import unit
+from .._explanation.explanation import Explanation
 from .._inputs import Schema, check_sample_weight, declared_categorical
 from .._inputs.classes import is_predicted, per_row
 from .._inputs.labels import check_paired
@@ -299,7 +301,7 @@ class _Protocol:
     def curve(
         self, estimator: Any, X: Any, attributions: Any, target: Any, insert: bool
     ) -> FidelityCurve:
-        model, table = _opened(estimator, X)
+        model, table = _opened(estimator, X, attributions)
         check_paired(X, target, "target")
         masking, targets = self.prepare(model, table, target)
         values = signed(attributions, X, masking.response, targets)
@@ -360,10 +362,16 @@ class _FidelityScorer:
         return f"make_fidelity_scorer(mask={self.protocol.mask!r})"
 
 
-def _opened(estimator: Any, X: Any) -> tuple[FittedModel, Table]:
+def _opened(
+    estimator: Any, X: Any, attributions: Any = None
+) -> tuple[FittedModel, Table]:
+    """A network's columns are read as values if they were explained as such."""
     if estimator is None or not is_fitted(estimator):
         raise ValueError(f"estimator must be a fitted model, got {estimator!r}.")
-    return on_its_own(estimator, X)
+    is_value = (
+        isinstance(attributions, Explanation) and unit(attributions) == "prediction"
+    )
+    return on_its_own(estimator, X, "value" if is_value else "auto")
 
 
 def _check_continuous(schema: Schema, table: Table) -> None:

@@ -141,12 +141,19 @@ def _against(explanation: Any, response: Response, targets: NDArray[Any]) -> Mas
     if isinstance(explanation, Explanation) and explained is not None:
         _check_classes(explanation, classes, targets)
     other = targets != (targets if explained is None else explained)
-    if other.any() and second is None:
+    if other.any() and (second is None or not _are_opposite(response, classes)):
         raise ValueError(
             "The Explanation is of other classes than target. Pass "
             "target=explanation.targets, or explain with target='predicted'."
         )
     return other
+
+
+def _are_opposite(response: Response, classes: Any) -> bool:
+    """Whether two classes exclude each other, as two labels of one row do not."""
+    rows = response.model.sample
+    total = sum(response(rows, np.repeat(c, rows.shape[0])) for c in classes[:, None])
+    return bool(np.allclose(total, 1, atol=0.02))
 
 
 def _are_of_first_class(explained: Any) -> Mask:

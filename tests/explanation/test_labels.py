@@ -192,3 +192,15 @@ def test_any_named_columns_are_matched_by_name(hold):
     assert_allclose(
         explainer.explain(hold(X[["b", "a"]])).values, explainer.transform(X)
     )
+
+
+def test_cohorts_from_different_explainers_are_not_compared_in_silence():
+    X = pd.DataFrame({"age": np.arange(40.0)})
+    model = LinearRegression().fit(X, X["age"])
+    both = Explanation.concat(
+        [IGExplainer(model).fit(x).explain(x) for x in (X[:20], X[20:])]
+    )
+    with pytest.warns(UserWarning, match="different explainers"):
+        both.summary(by=X["age"] < 20)
+    with pytest.warns(UserWarning, match="mix explainers"):
+        both[:25].mean() - both[15:].mean()

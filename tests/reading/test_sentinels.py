@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import BaggingRegressor, StackingRegressor
 from sklearn.impute import KNNImputer, SimpleImputer
@@ -15,9 +16,9 @@ from sklearn.multioutput import RegressorChain
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, PolynomialFeatures
 from sklearn.tree import DecisionTreeRegressor
-from xgboost import XGBRegressor
+from xgboost import XGBClassifier, XGBRegressor
 
-from skcig import IGExplainer
+from skcig import DFAXExplainer, IGExplainer
 from skcig._model.replaced import replaced_by
 from tests.reading.data import booster
 
@@ -267,3 +268,38 @@ def test_a_column_with_a_lower_bound_hides_no_codes():
     first, jump, last = np.diff(model.predict(path))
     values = IGExplainer(model, baseline=path[:1]).fit(rows).transform(path[3:])
     assert_allclose(values[0], [first + last, jump, 0], atol=1e-6)
+
+
+@pytest.mark.parametrize("missing", [0, -999])
+def test_the_mean_of_sparse_rows_leaves_out_what_is_missing(missing):
+    rows = sparse.csr_array(X.fillna(missing))
+    model = xgboost(missing or np.nan).fit(rows, y)
+    assert_allclose(IGExplainer(model).fit(rows).baselines_.toarray()[0], X.mean())
+
+
+def test_a_sparse_baseline_is_not_made_dense_for_a_model_that_minds():
+    rows = X.fillna(0).to_numpy()
+    model = xgboost(np.nan).fit(sparse.csr_array(rows), y)
+    with pytest.raises(ValueError, match="tells an absent entry from a zero"):
+        IGExplainer(model, baseline=sparse.csr_array(rows)).fit(rows)
+
+
+def test_dfax_finds_a_sentinel_in_a_later_batch():
+    rows = X.sort_values("gappy").fillna(-1)
+    model = XGBClassifier(n_estimators=5, missing=-1).fit(rows, rows["a"] > 1.5)
+    stream = DFAXExplainer(model, bandwidth=1.0)
+    stream.partial_fit(rows[:50]).partial_fit(rows[50:])
+    whole = DFAXExplainer(model, bandwidth=1.0).fit(rows)
+    assert_allclose(stream.transform(rows), whole.transform(rows), atol=1e-6)
+
+
+def test_a_fill_from_the_batch_that_only_new_rows_need_is_refused():
+    def step(X):
+        ratio = (X["a"] / X["b"]).replace(np.inf, np.nan)
+        return X.assign(ratio=ratio.fillna(ratio.median()))
+
+    rows = X.dropna()
+    model = make_pipeline(FunctionTransformer(step), tree()).fit(rows, rows["a"])
+    explainer = IGExplainer(model).fit(rows)
+    with pytest.raises(ValueError, match="other rows of the batch"):
+        explainer.explain(rows[:3].assign(b=[0, 1.2, 1.4]))

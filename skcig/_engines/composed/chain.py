@@ -170,24 +170,35 @@ class ChainEngine(Composed, Mergeable):
 
     def _by_chain_rule(self, segments: Segments, objective: Objective) -> Array:
         points, layout = self._forward(segments.points, segments.layout)
-        points = self._steadied(points, segments.first)
+        points = self._steadied(points, segments)
         outputs = replace(segments, points=points, layout=layout)
         slopes = self.second.slopes(outputs, objective)
         if isinstance(self.first, Transformer):
             return self.first.pull_back(segments, outputs, slopes)
         return self.first.slopes(segments, Objective(slopes))
 
-    def _steadied(self, points: Array, first: Indices) -> Array:
+    def _steadied(self, points: Array, segments: Segments) -> Array:
         """Hold still the mixed columns that move by rounding alone.
 
-        Such a move across a split would have a slope without bound.
+        Such a move across a split would have a slope without bound. A product with a
+        tiny factor moves as little, but does so too when its inputs move unevenly.
         """
-        for k in np.flatnonzero(self.joint.sources == MIXED):
-            column, origin = points[:, k], np.arange(len(points))
-            with np.errstate(invalid="ignore"):
-                move = np.abs(column[first + 1] - column[first])
-            origin[first[move < 1e-12 * self.joint.spreads[k]] + 1] = 0
-            points[:, k] = column[np.maximum.accumulate(origin)]
+        first, mixed = segments.first, np.flatnonzero(self.joint.sources == MIXED)
+        starts, least = points[first][:, mixed], 1e-12 * self.joint.spreads[mixed]
+        with np.errstate(invalid="ignore"):
+            moves = np.abs(points[first + 1][:, mixed] - starts)
+            is_noise = moves < least
+            is_tiny = is_noise & (moves > 1e-12 * np.abs(starts))
+        if len(i := np.flatnonzero(is_tiny.any(axis=1) & ~segments.middle)):
+            shares = np.random.default_rng(0).uniform(size=segments.points.shape[1])
+            some = segments.take(i)
+            uneven = some.starts + shares * np.nan_to_num(some.ends - some.starts)
+            others = self._forward(uneven, segments.layout)[0][:, mixed]
+            is_noise[i] &= ~(is_tiny[i] & (np.abs(others - starts[i]) < least))
+        for k, held in zip(mixed, is_noise.T):
+            origin = np.arange(len(points))
+            origin[first[held] + 1] = 0
+            points[:, k] = points[np.maximum.accumulate(origin), k]
         return points
 
     def _around_flips(self, segments: Segments, objective: Objective) -> Array:

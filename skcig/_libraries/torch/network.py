@@ -310,7 +310,13 @@ def objects_named_by(function: Any) -> list[Any]:
         given = [function.func, *function.args, *function.keywords.values()]
         return given + objects_named_by(function.func)
     if inspect.ismethod(function):
-        return [function.__self__]
+        owner = function.__self__
+        parts = (
+            ()
+            if isinstance(owner, nn.Module)
+            else getattr(owner, "__dict__", {}).values()
+        )
+        return [owner, *(own for own in parts if isinstance(own, nn.Module))]
     if not inspect.isfunction(function):
         return []
     try:

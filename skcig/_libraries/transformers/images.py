@@ -144,7 +144,7 @@ class Images(Library):
 
 def _plain_colour(pipeline: Any, colour: str) -> Array:
     """What the network is given for an image of one colour, in each channel."""
-    image = Image.new("RGB", (64, 64), colour)
+    image = Image.new("RGB", (1024, 1024), colour)  # a small one may be padded
     (seen,) = to_numpy(pipeline.preprocess(image)["pixel_values"])
     return np.median(seen, axis=(1, 2), keepdims=True).astype(np.float64)
 

@@ -410,3 +410,65 @@ def test_the_curves_follow_the_class_of_a_model_with_one_column(target):
     assert_allclose(
         metrics.deletion_score(model, X, own), metrics.deletion_score(model, X, second)
     )
+
+
+class Head(nn.Linear):
+    def __init__(self, n, **attributes):
+        super().__init__(3, n)
+        for name, value in attributes.items():
+            setattr(self, name, value)
+
+
+def test_the_curves_follow_values_that_were_explained_as_such():
+    model = Head(3, num_classes=3)
+    explanation = IGExplainer(model, returns="value", target=1).fit(X).explain(X)
+    curve = metrics.deletion_curve(model, X, explanation, target=1)
+    values = model(X)[:, 1].detach().numpy()
+    assert_allclose(curve.probabilities[0], abs(values - values.mean()).mean(), 1e-4)
+
+
+def test_the_curves_do_not_take_one_label_for_the_opposite_of_another():
+    model = Head(2, loss=nn.BCEWithLogitsLoss())
+    explanation = IGExplainer(model, target=1).fit(X).explain(X)
+    with pytest.raises(ValueError, match="other classes than target"):
+        metrics.deletion_score(model, X, explanation, target=0)
+
+
+def test_a_confident_softmax_is_not_clipped_until_it_rounds():
+    def model(x):
+        return x.exp() / x.exp().sum(1, keepdim=True)
+
+    explainer = IGExplainer(model, baseline="zeros").fit(X)
+    explanation = explainer.explain(torch.tensor([60.0, 0, 3]), target=0, versus=1)
+    assert_allclose(explanation.values, [60, 0, 0], atol=0.6)
+    with pytest.warns(UserWarning) as caught:
+        explainer.explain(torch.tensor([50.0, -50, 3]))
+    assert any("logits are lost" in str(own.message) for own in caught)
+
+
+def test_padding_to_the_longest_row_is_refused_whichever_row_is_last():
+    def model(x, lengths):
+        return (x * (torch.arange(3) < lengths.max())).sum(1)
+
+    lengths = torch.tensor([3, 1] * 14 + [3, 3])
+    with pytest.raises(ValueError, match="other rows of the batch"):
+        IGExplainer(model, fixed="lengths").fit((X, lengths))
+
+
+def test_zeros_that_leave_a_constant_flag_alone_say_so():
+    rows = X, torch.ones(30, 1)
+    with pytest.warns(UserWarning, match=r"\['x1'\] never change in X"):
+        IGExplainer(lambda x, promo: (x * promo).sum(1), baseline="zeros").fit(rows)
+    IGExplainer(lambda x, mask: (x * mask).sum(1), baseline="zeros").fit(rows)
+
+
+def test_a_module_behind_the_method_of_a_plain_object_is_left_as_it_was():
+    class Service:
+        def __init__(self):
+            self.net = nn.Sequential(nn.BatchNorm1d(3), nn.Linear(3, 1))
+
+        def score(self, x):
+            return self.net(x)
+
+    IGExplainer((service := Service()).score).fit(X + 1)
+    assert service.net.training and not service.net[0].running_mean.any()

@@ -1,7 +1,7 @@
 """Finding the numbers that a step of the user's replaces, by calling it near them."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -10,6 +10,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
+from .._chunks import rows_per_chunk, slices
 from .._engines.sentinels import Sentinels
 from .._inputs import as_table, columns_of, dense, is_numeric, take_rows
 from .._inputs.dtypes import to_polars
@@ -30,21 +31,19 @@ def replaced_by(step: Any, X: Any) -> Sentinels:
     """
     if len(getattr(X, "shape", ())) != 2 or issparse(X) or X.shape[1] > _MOST_COLUMNS:
         return Sentinels()
-    caller = _Caller.of([step], X)
+    try:
+        caller = _Caller.of([step], X)
+    except ValueError:  # its output is no table
+        return Sentinels()
     apart: dict[int, list[float]] = {j: [] for j in caller.values}
     found: Trials = []
     tried: set[tuple[int, float]] = set()
     for _ in range(MOST_IN_A_COLUMN + 1):
         ends = {(j, v) for j in apart for v in _ends(caller.values[j], apart[j])}
-        if not (trials := sorted(ends - tried)):
-            break
-        tried.update(trials)
-        near = caller.around(trials)
-        for (j, v), *marks in zip(trials, near.is_apart, near.strays, near.is_as_nan):
-            is_apart, strays, is_as_nan = marks
-            is_as_nan &= _is_odd(caller.values[j], v)
-            apart[j] += [v] * bool(is_apart or is_as_nan)
-            found += [(j, v)] * bool(strays or is_as_nan)
+        for (j, v), is_apart, is_replaced in caller.verdicts(sorted(ends - tried)):
+            apart[j] += [v] * is_apart
+            found += [(j, v)] * is_replaced
+        tried |= ends
     return Sentinels.union(
         Sentinels.of(v, np.array([j]))
         for j, v in found
@@ -59,30 +58,31 @@ def passes_zero_on(steps: Sequence[Any], X: Any, columns: Indices) -> Mask:
 
 
 def _ends(values: Array, apart: list[float]) -> list[float]:
-    """The ends of what is left of a column; 0; and a few numbers below it."""
-    rest, negative = np.setdiff1d(values, apart), values[values < 0]
-    is_few = len(negative) <= min(MOST_IN_A_COLUMN, len(values) - 2)
-    return [
+    """Those of the ends of a column's rest, and of its numbers up to 0, that may be."""
+    rest, low = np.setdiff1d(values, apart), values[values <= 0]
+    ends = [
         *rest[:1],
         *rest[-1:],
-        *values[values == 0],
-        *negative[: is_few * len(values)],
+        *(low if len(low) <= MOST_IN_A_COLUMN else low[low == 0]),
     ]
+    return [v for v in ends if v == round(v) or _is_odd(values, v)]
 
 
 def _is_odd(values: Array, v: float) -> bool:
-    """Whether a number is far from all the others, or among a few below 0."""
-    rest = values[values != v]
+    """Whether a number is far from all the others, or is among a few below 0."""
+    rest, negative = values[values != v], values[values < 0]
     is_far = len(rest) > 2 and np.abs(rest - v).min() > np.ptp(rest)
-    return bool(is_far or (v < 0 and 0 < 2 * (values < 0).sum() <= (values >= 0).sum()))
+    are_codes = len(negative) == 1 or (negative == negative.round()).all()
+    are_few = len(negative) <= min(MOST_IN_A_COLUMN, len(values) / 3)
+    return bool(is_far or (v < 0 and are_codes and are_few))
 
 
 def _is_no_level(rest: Array, apart: list[float], v: float) -> bool:
     """A step may also number a few levels anew, or merge the last with another."""
     if len(rest) < 2 or len(apart) > 2 * MOST_IN_A_COLUMN:
         return False
-    beyond = np.abs(rest[:, None] - [own for own in apart if own > 0] + 0.0)
-    return v <= 0 or bool(beyond.min() > 1.5 * np.median(np.diff(rest)))
+    distances = (np.abs(rest - own).min() for own in apart if own > 0)
+    return v <= 0 or bool(min(distances) > 1.5 * np.median(np.diff(rest)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,6 +160,18 @@ class _Caller:
         several = {j: own for j, own in enumerate(values) if len(own) > 1}
         row = int((np.nan_to_num(numbers) > 0).sum(axis=1).argmax())
         return cls(steps, X, several, row, _outputs(steps, X))
+
+    def verdicts(
+        self, trials: Trials
+    ) -> Iterator[tuple[tuple[int, float], bool, bool]]:
+        """Whether each number is unlike those beside it; and whether it is replaced."""
+        width = 7 * max(self.X.shape[1], self.usual.shape[1])
+        for some in slices(len(trials), rows_per_chunk(width)):
+            near = self.around(trials[some])
+            are_odd = [_is_odd(self.values[j], v) for j, v in trials[some]]
+            as_nan = near.is_as_nan & are_odd
+            marks = (near.is_apart | as_nan).tolist(), (near.strays | as_nan).tolist()
+            yield from zip(trials[some], *marks)
 
     def around(self, trials: Trials) -> _Around:
         cells = []

@@ -255,6 +255,11 @@ def test_ordinary_steps_show_no_sentinel(z):
     assert not replaced_by(step, rows).columns
 
 
+def test_the_negative_side_of_a_quantity_is_no_sentinel():
+    step = FunctionTransformer(lambda X: np.where(X > 0, X, 0))
+    assert not replaced_by(step, X[["a"]] - 1.2).columns
+
+
 def test_a_column_with_a_lower_bound_hides_no_codes():
     rates = dict(zip(range(1, 5), [1.0, 4, 2, 5]))
 

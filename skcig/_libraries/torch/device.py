@@ -48,5 +48,5 @@ class DeviceIntegrand(Integrand):
             else:
                 slopes = self.tensor(slope_of(objective, on_host(outputs)))
             gradients = gradient(outputs, points, slopes).reshape(along.shape)
-            total[i] += weights[:, some] @ gradients
+            total[i] += weights[:, some] @ gradients.to(weights.dtype)
         return total

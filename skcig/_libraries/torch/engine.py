@@ -59,8 +59,12 @@ class TorchEngine(SmoothEngine):
         else:
             engine = replace(engine, has_kinks=has_kinks(engine.linearise, points, eps))
         if engine.stops_at_tol and not is_compiled(engine.module):
+            starts, ends = trial_paths(points)
+            # A column that is constant here may move later, through a sine for one.
+            is_constant = (points == points[0]).all(axis=0) & embedder.moves
+            ends = np.where(is_constant, ends / 2, ends)
             with suppress(*INPUT_ERRORS):  # as under vmap or checkpointing
-                engine = engine._with_its_kinks(*trial_paths(points), n_scores)
+                engine = engine._with_its_kinks(starts, ends, n_scores)
         if engine.stops_at_tol and not engine.takes_mean_slopes:
             steps = steps_for_picks(engine.linearise, points, eps)
             engine = replace(engine, pick_steps=steps)

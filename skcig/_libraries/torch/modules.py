@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -58,8 +59,9 @@ def linearise(
         outputs = forward(points)
 
     def pullback(slopes: Array) -> Array:
+        wide = torch.promote_types(outputs.dtype, torch.float32)
         with recording(module):
-            weights = on_device(slopes, outputs.device, outputs.dtype)
+            weights = on_device(slopes, outputs.device, wide)
             return on_host(gradient(outputs, points, weights, strict=False))
 
     return on_host(outputs), pullback
@@ -74,8 +76,16 @@ def gradient(
     """
     if not (strict or outputs.requires_grad):
         return torch.zeros_like(inputs)
+    weights = weights.to(torch.promote_types(weights.dtype, torch.float32))
     total = (outputs * weights.reshape(outputs.shape)).sum()
-    return torch.autograd.grad(total, inputs, materialize_grads=not strict)[0]
+    grad = partial(torch.autograd.grad, inputs=inputs, materialize_grads=not strict)
+    if torch.half in (inputs.dtype, outputs.dtype) and (most := weights.abs().max()):
+        # Small slopes underflow in float16, so scale them as far as nothing overflows.
+        for scale in (2.0**k / float(most) for k in (14, 8, 2)):
+            scaled = grad(total * scale, retain_graph=True)[0]
+            if scaled.isfinite().all():
+                return scaled.float() / scale
+    return grad(total)[0]
 
 
 @contextmanager

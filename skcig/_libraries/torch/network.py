@@ -310,13 +310,7 @@ def objects_named_by(function: Any) -> list[Any]:
         given = [function.func, *function.args, *function.keywords.values()]
         return given + objects_named_by(function.func)
     if inspect.ismethod(function):
-        owner = function.__self__
-        parts = (
-            ()
-            if isinstance(owner, nn.Module)
-            else getattr(owner, "__dict__", {}).values()
-        )
-        return [owner, *(own for own in parts if isinstance(own, nn.Module))]
+        return [function.__self__, *_held_by(function.__self__)]
     if not inspect.isfunction(function):
         return []
     try:
@@ -324,8 +318,19 @@ def objects_named_by(function: Any) -> list[Any]:
     except ValueError:  # a variable that it closes over is not yet set
         return []
     named = [*found.nonlocals.values(), *found.globals.values()]
-    inside = (value for item in named if type(item) is dict for value in item.values())
-    return named + [own for own in inside if isinstance(own, Tensor | nn.Module)]
+    return named + [own for item in named for own in _held_by(item)]
+
+
+def _held_by(item: Any) -> list[Any]:
+    """The modules and tensors in a dict, or the modules in a list or a plain object."""
+    if type(item) is dict:
+        return [own for own in item.values() if isinstance(own, Tensor | nn.Module)]
+    if isinstance(item, nn.Module | type) or inspect.ismodule(item):
+        return []
+    parts = (
+        item if type(item) in (list, tuple) else getattr(item, "__dict__", {}).values()
+    )
+    return [own for own in parts if isinstance(own, nn.Module)]
 
 
 def _by_row(output: Tensor, n_rows: int) -> Tensor:

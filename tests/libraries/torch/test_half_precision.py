@@ -55,3 +55,15 @@ def test_a_last_digit_that_depends_on_the_batch_is_no_reason_to_refuse():
 
     values = IGExplainer(model, baseline="zeros").fit(X).transform(X)
     assert_allclose(values, X, rtol=0.01)
+
+
+def test_small_slopes_do_not_underflow():
+    class Tiny(nn.Linear):
+        def forward(self, x):
+            return super().forward(x / 2**13) / 2**13
+
+    model = Tiny(3, 1, bias=False).half()
+    model.weight.data[:] = torch.tensor([1.0, 2, 3])
+    rows = (2**13 * X).half()
+    values = IGExplainer(model, baseline="zeros").fit(rows).transform(rows[:5])
+    assert_allclose(values * 2**13, X[:5].numpy() * [1, 2, 3], rtol=0.01)

@@ -116,7 +116,6 @@ def add(a: E, b: E) -> E:
 def subtract(a: E, b: E) -> E:
     """Subtract row from row, if both start from the same reference."""
     first, second = _matched(a, b)
-    _scales.check_same_link(first._link_marks, second._link_marks)
     _references.check_same(first._reference, second._reference)
     difference = _sum(first, multiply(second, -1), independent=True, like=(a, b))
     if _references.mix_groups(first._reference):
@@ -151,6 +150,7 @@ def _matched(a: E, b: E) -> tuple[E, E]:
         a, b = _with_all_words([a, b])
     first, second = comparable({"the first": a, "the second": b})
     _check_kinds([first, second])
+    _scales.check_same_link(first._link_marks, second._link_marks)
     second = _paired(first, second)
     if _scales.unit(first) != "log loss":  # whose targets are the true classes
         _check_targets(first, second)
@@ -226,11 +226,14 @@ def _paired(first: E, second: E) -> E:
         if not _have_same_rows(first, second):  # as they do if they are of one pass
             check_paired(first._index, second._index, "b", rows_name="a")
         return second
-    if first._given_index is None or second._given_index is None:
+    ours, theirs = (
+        None if own is None else plain_labels(own)
+        for own in (first._given_index, second._given_index)
+    )
+    if ours is None or theirs is None or ours.equals(theirs):
         check_same_order(first.data, second.data, "The two explanations")
         return second
-    ours, theirs = plain_labels(first._given_index), plain_labels(second._given_index)
-    if not ours.equals(theirs) and theirs.is_unique and ours.isin(theirs).all():
+    if theirs.is_unique and ours.isin(theirs).all():
         for candidate in (second[theirs.get_indexer(ours)], second):
             if _have_same_rows(first, candidate):
                 return candidate

@@ -36,6 +36,12 @@ def unit(explanation: Viewable) -> str:
     return match[1]
 
 
+def head_of(explanation: Viewable) -> str | None:
+    """The key by which ``select`` picked the explained output, if it was text."""
+    match = re.match(r"output (?!versus )(\D.*?)'s ", explanation.output_name or "")
+    return match[1] if match else None
+
+
 def is_one_sided(explanation: Viewable) -> bool:
     """Tell whether only positive values are reasons, as with DFAX for a class."""
     name = explanation.output_name or ""

@@ -28,6 +28,10 @@ def column_positions(schema: Schema, keys: Any, *, parameter: str) -> Indices:
                 f"{len(names)} columns."
             )
         return np.flatnonzero(keys)
+    if len(keys) == len(names) > 2 and all(str(key) in ("0", "1") for key in keys):
+        raise ValueError(
+            f"{parameter} repeats the positions 0 and 1. For a mask, pass booleans."
+        )
     check_not_labels(keys, names)
     index: dict[Any, int] = {name: j for j, name in enumerate(names)}
     index |= {j: j for j in range(len(names))}

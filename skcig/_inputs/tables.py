@@ -175,7 +175,8 @@ def clean_column(column: pd.Series) -> pd.Series:
         if kind in ("integer", "boolean") and not missing.any():
             return _like(column, np.array(values.tolist()))
         values[missing] = np.nan
-        is_long = kind == "integer" and _are_too_long(values[~missing].tolist())
+        is_exact = kind in ("integer", "decimal")
+        is_long = is_exact and _are_too_long(values[~missing].tolist())
         return _like(column, values if is_long else values.astype(np.float64))
     if kind == "datetime" and dtype != object:
         return pd.to_datetime(_like(column, values))

@@ -30,6 +30,7 @@ def check_rows(model: FittedModel, X: Any, table: Table) -> None:
     if schema.is_frame:
         _check_missing_values(model, X, table)
         _warn_of_other_dtypes(model, X, table)
+        _warn_of_decimals(model, X, table)
         _warn_of_other_codes(model, table)
         _warn_of_other_columns(model, X, table)
     _warn_of_codes_for_levels(model, X, table)
@@ -125,6 +126,24 @@ def _warn_of_other_dtypes(model: FittedModel, X: Any, table: pd.DataFrame) -> No
             f"The columns {cast} have other dtypes than in fit, and the model answers "
             "differently for them. They are explained in the dtypes of fit, so "
             "`outputs` are not its predictions for X as it is. Give both one dtype."
+        )
+
+
+def _warn_of_decimals(model: FittedModel, X: Any, table: pd.DataFrame) -> None:
+    """They become floats, and 0.8 is above ``Decimal("0.8")``."""
+    if not (model.may_run_own_code and isinstance(X, pd.DataFrame)) or table is X:
+        return
+    names = [
+        name
+        for name in X.columns[X.dtypes == object].intersection(table.columns)
+        if pd.api.types.infer_dtype(X[name]) == "decimal"
+    ]
+    chunks = slices(len(table), rows_per_chunk(table.shape[1])) if names else ()
+    if any(_tells_apart(model, X, table, rows) for rows in chunks):
+        warn(
+            f"The decimals in {names} are explained as floats, for which the model "
+            "answers differently, so `outputs` are not its predictions for X as it "
+            "is. Convert them in the model, and compare them with floats."
         )
 
 

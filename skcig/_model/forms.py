@@ -51,13 +51,10 @@ def in_its_form(
     return _ready_for_nulls(model)
 
 
-def on_its_own(
-    estimator: Any, X: Any, returns: str = "auto"
-) -> tuple[FittedModel, Table]:
+def on_its_own(estimator: Any, X: Any, calling: Calling) -> tuple[FittedModel, Table]:
     """A model outside any explainer, and ``X`` as its table of features."""
     X = unbatched(X, estimator)
     features, table = Features.learn(*Schema.learn(X, model=estimator), estimator)
-    calling = Calling(returns=returns)
     model = in_its_form(estimator, features, X, sample_rows(table), calling)
     if model.caveat:
         warn(model.caveat)

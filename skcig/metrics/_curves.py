@@ -9,19 +9,16 @@ from numpy.typing import NDArray
 from sklearn.pipeline import Pipeline
 
 from .._base import BaseExplainer
-from .._explanation._scales import unit
-from .._explanation.explanation import Explanation
 from .._inputs import Schema, check_sample_weight, declared_categorical
 from .._inputs.classes import is_predicted, per_row
 from .._inputs.labels import check_paired
 from .._inputs.rows import check_same_order
 from .._masking import Masking, Response
 from .._model.fitted import FittedModel
-from .._model.fitting import is_fitted
-from .._model.forms import on_its_own
 from .._parameters import check_choice, check_number, draw_seed
 from .._types import Array, Table
 from ._given import rows_in, signed
+from ._opening import opened, opened_as_explained
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -301,7 +298,7 @@ class _Protocol:
     def curve(
         self, estimator: Any, X: Any, attributions: Any, target: Any, insert: bool
     ) -> FidelityCurve:
-        model, table = _opened(estimator, X, attributions)
+        model, table = opened_as_explained(estimator, X, attributions)
         check_paired(X, target, "target")
         masking, targets = self.prepare(model, table, target)
         values = signed(attributions, X, masking.response, targets)
@@ -336,7 +333,8 @@ class _FidelityScorer:
         if not isinstance(explainer, BaseExplainer):
             raise TypeError(f"This scorer takes a skcig explainer, got {explainer!r}.")
         if self.estimator is not None:
-            model, table = _opened(self.estimator, X)
+            returns = explainer.get_params(deep=False).get("returns", "auto")
+            model, table = opened(self.estimator, X, returns)
         elif explainer.estimator_ is None:
             raise ValueError(
                 "This explainer has only precomputed predictions. Give the model to "
@@ -360,18 +358,6 @@ class _FidelityScorer:
 
     def __repr__(self) -> str:
         return f"make_fidelity_scorer(mask={self.protocol.mask!r})"
-
-
-def _opened(
-    estimator: Any, X: Any, attributions: Any = None
-) -> tuple[FittedModel, Table]:
-    """A network's columns are read as values if they were explained as such."""
-    if estimator is None or not is_fitted(estimator):
-        raise ValueError(f"estimator must be a fitted model, got {estimator!r}.")
-    is_value = (
-        isinstance(attributions, Explanation) and unit(attributions) == "prediction"
-    )
-    return on_its_own(estimator, X, "value" if is_value else "auto")
 
 
 def _check_continuous(schema: Schema, table: Table) -> None:

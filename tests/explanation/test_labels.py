@@ -181,6 +181,9 @@ def test_the_same_rows_in_another_order_are_not_paired_for_lack_of_labels():
     for pair in agreement, sub, lambda a, b: deletion_score(model, X, b):
         with pytest.raises(ValueError, match="same rows in another order"):
             pair(a, b)
+    frames = X.to_pandas(), X.sort("a").to_pandas()  # both are numbered from 0
+    with pytest.raises(ValueError, match="same rows in another order"):
+        sub(*map(IGExplainer(model).fit(frames[0]).explain, frames))
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import pickle
 import re
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -430,3 +431,23 @@ def test_any_other_dtype_that_a_step_minds_is_warned_of(library):
     other = X[:3].convert_dtypes() if library is pd else pl.from_pandas(X[:3])
     with pytest.warns(UserWarning, match="other dtypes than in fit"):
         explainer.explain(other)
+
+
+def test_a_decimal_that_a_rule_tells_from_its_float_is_warned_of():
+    rows = X.assign(ltv=[Decimal(int(age) | 1) / 50 for age in X["age"]])
+    model = behind(lambda X: (X[["ltv"]] > Decimal("0.8")) * 1.0, rows, X["age"])
+    with pytest.warns(UserWarning, match=r"decimals in \['ltv'\]"):
+        IGExplainer(model).fit(rows).explain(rows[:1].assign(ltv=Decimal("0.8")))
+
+
+def test_long_decimal_ids_stay_apart():
+    rows = X.assign(shop=[Decimal(10**18 + i % 3) for i in range(N)])
+    model = behind(lambda X: X[["age"]], rows, X["age"])
+    assert len(CIGExplainer(model, context="shop").fit(rows).diagnostics_) == 3
+
+
+def test_zeros_and_ones_are_not_taken_for_positions():
+    rows = X.assign(k=1)
+    model = LinearRegression().fit(rows, X["age"])
+    with pytest.raises(ValueError, match="For a mask, pass booleans"):
+        IGExplainer(model, categorical_features=[0, 0, 1]).fit(rows)

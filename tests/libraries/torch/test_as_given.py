@@ -472,3 +472,26 @@ def test_a_module_behind_the_method_of_a_plain_object_is_left_as_it_was():
 
     IGExplainer((service := Service()).score).fit(X + 1)
     assert service.net.training and not service.net[0].running_mean.any()
+
+
+def test_the_curves_of_one_logit_are_of_probabilities():
+    model = nn.Linear(3, 1)
+    nn.init.ones_(model.weight)
+    explanation = IGExplainer(model, returns="logit").fit(X).explain(X)
+    curve = metrics.deletion_curve(model, X, explanation, target=0)
+    assert_allclose(curve.probabilities[0], 1 - model(X).sigmoid().mean().item(), 1e-5)
+
+
+def test_the_curves_follow_the_head_that_was_explained():
+    def heads(x):
+        return {"logits": x, "aux": (-2 * x).softmax(1)}
+
+    explanation = IGExplainer(heads, select="aux").fit(X).explain(X, target=0)
+    curve = metrics.deletion_curve(heads, X, explanation, target=0)
+    assert_allclose(curve.probabilities[0], heads(X)["aux"][:, 0].mean(), 1e-5)
+
+
+def test_the_modules_of_a_list_are_left_as_they_were():
+    nets = [nn.Sequential(nn.BatchNorm1d(3), nn.Linear(3, 1)) for _ in range(2)]
+    IGExplainer(lambda x: sum(net(x) for net in nets)).fit(X + 1)
+    assert not nets[1][0].running_mean.any()

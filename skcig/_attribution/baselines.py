@@ -20,8 +20,7 @@ from .._inputs import (
 from .._inputs.dtypes import as_times
 from .._model.checks import tells_absent
 from .._model.fitted import FittedModel
-from .._model.gaps import with_nan
-from .._model.sentinels import sentinels_before, sentinels_of
+from .._model.gaps import sentinels_in, with_nan
 from .._types import Array, Indices, Mask, Table, issparse
 from .choosing import is_flat
 from .neutral import Population
@@ -75,9 +74,7 @@ def mean_row(route: Route, table: Table, weights: Array, discrete: Mask) -> Tabl
 
 def _sparse_means(model: FittedModel, table: Any, weights: Array) -> Array:
     """The model may read a sentinel as missing, or an absent entry, or both."""
-    with model.running(model.sample) as inputs:
-        later = sentinels_of(model.library, inputs.final)
-        sentinels = sentinels_before(inputs.steps, inputs.first, later)
+    sentinels = sentinels_in(model, model.sample)
     columns = np.arange(table.shape[1])
     cells = table.copy()
     is_gap = sentinels.among(table.data, table.indices)

@@ -47,8 +47,9 @@ def admit(route: Route, table: Table) -> tuple[Points, Mask]:
 
 def warn_of_lost_logits(route: Route, rows: Points) -> None:
     """A network's probabilities are clipped only where they have rounded to 0 or 1."""
-    readout, scores = route.readout, rows.scores.astype(np.float64)
-    if isinstance(readout, Probabilities) and readout.are_lost(scores).any():
+    if not isinstance(readout := route.readout, Probabilities):
+        return
+    if readout.are_lost(rows.scores.astype(np.float64)).any():
         warn(
             "Some of the model's probabilities have rounded to 0 or 1, so their logits "
             "are lost. Pass the model without its last sigmoid or softmax, or "

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -97,7 +98,7 @@ class Encoding:
             ) from error
         return which, pd.Index(np.asarray(values.astype(object)), dtype=object)
 
-    @property
+    @cached_property
     def singles(self) -> Mask:
         """The columns that hold single-precision floats."""
         return np.array([own == np.float32 for own in dtypes_of(self.schema.template)])

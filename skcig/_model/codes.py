@@ -113,9 +113,13 @@ def takes_as_codes(
             found[columns] = True
 
     is_open = may_be_code & ~known
-    if is_open.any() and not _fails(answer, nothing := np.empty(0, np.intp), 0.0):
-        own = answer(nothing, 0.0)
-        search(np.flatnonzero(is_open))
+    if not is_open.any():
+        return found
+    try:
+        own = answer(np.empty(0, np.intp), 0.0)
+    except Exception:  # then no column can be blamed
+        return found
+    search(np.flatnonzero(is_open))
     return found
 
 
@@ -149,11 +153,3 @@ def _jumps(wide: tuple[Table, Table], near: tuple[Table, Table]) -> Mask:
             with np.errstate(invalid="ignore"):
                 differs[:, j] &= abs(c - d) > 0.8 * abs(a - b)
     return np.asarray(differs.any(axis=1))
-
-
-def _fails(function: Callable[..., Any], *arguments: Any) -> bool:
-    try:
-        function(*arguments)
-    except Exception:
-        return True
-    return False

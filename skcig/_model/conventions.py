@@ -215,10 +215,8 @@ def _in_order_of(classes: Any, probability: Call, X: Any, labels: Any) -> Call:
     if set(getattr(shares := probability(X), "columns", ())) == set(classes.tolist()):
         return lambda X: probability(X)[classes.tolist()]
     if len(classes) == 2 and len(labels):
-        second, is_second = (
-            last_column(lambda _: shares, X),
-            np.ravel(labels) == classes[1],
-        )
+        second = last_column(lambda _: shares, X)
+        is_second = np.ravel(labels) == classes[1]
         if 3 <= is_second.sum() <= len(labels) - 3 and (
             second[is_second].max() < second[~is_second].min()
         ):

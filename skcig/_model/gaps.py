@@ -43,9 +43,7 @@ def find_sentinels(model: FittedModel, table: Table, read: Sentinels | None) -> 
         return gaps
     for _ in range(MOST_IN_A_COLUMN):
         rows = _shown(model, table, gaps)
-        with model.running(rows) as inputs:
-            later = sentinels_of(model.library, inputs.final)
-            found = read | sentinels_before(inputs.steps, inputs.first, later)
+        found = read | sentinels_in(model, rows)
         known = pd.DataFrame(with_nan(rows, gaps))
         new = [
             (j, number)
@@ -58,6 +56,13 @@ def find_sentinels(model: FittedModel, table: Table, read: Sentinels | None) -> 
         for j, number in new:
             gaps.setdefault(j, []).append(number)
     return gaps
+
+
+def sentinels_in(model: FittedModel, rows: Table) -> Sentinels:
+    """Those of the model's input, as far as these rows show them."""
+    with model.running(rows) as inputs:
+        later = sentinels_of(model.library, inputs.final)
+        return sentinels_before(inputs.steps, inputs.first, later)
 
 
 def _shown(model: FittedModel, table: Table, known: Gaps) -> Table:

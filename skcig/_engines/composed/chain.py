@@ -184,9 +184,9 @@ class ChainEngine(Composed, Mergeable):
         tiny factor moves as little, but does so too when its inputs move unevenly.
         """
         first, mixed = segments.first, np.flatnonzero(self.joint.sources == MIXED)
-        starts, least = points[first][:, mixed], 1e-12 * self.joint.spreads[mixed]
+        starts, least = points[np.ix_(first, mixed)], 1e-12 * self.joint.spreads[mixed]
         with np.errstate(invalid="ignore"):
-            moves = np.abs(points[first + 1][:, mixed] - starts)
+            moves = np.abs(points[np.ix_(first + 1, mixed)] - starts)
             is_noise = moves < least
             is_tiny = is_noise & (moves > 1e-12 * np.abs(starts))
         if len(i := np.flatnonzero(is_tiny.any(axis=1) & ~segments.middle)):

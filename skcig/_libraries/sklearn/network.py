@@ -33,7 +33,7 @@ def network_engine(
     layers: list[Affine], activation: Activation, eps: float
 ) -> NetworkEngine:
     # The engine works in float64, but is compared with a model that may not.
-    tolerance = float(np.clip(slack(100, eps), NetworkEngine.tolerance, 0.05))
+    tolerance = max(float(slack(100, eps)), NetworkEngine.tolerance)
     return NetworkEngine(
         layers[0], Head(tuple(layers[1:]), activation), tolerance, slack(16, eps)
     )

@@ -10,8 +10,7 @@ from .._inputs import (
     Schema,
     columns_of,
     dense,
-    dtypes_of,
-    is_numeric,
+    not_numbers,
     numeric_blocks,
     spaced_rows,
     take_columns,
@@ -32,15 +31,13 @@ _MAX_FREE_COLUMNS = 2000
 def zero_row(schema: Schema, sample: Table, fixed: Mask) -> Table:
     """A row of zeros: for documents, the empty one."""
     row = np.zeros((1, sample.shape[1]))
-    if not schema.is_sparse:
-        text = np.array([not is_numeric(dtype) for dtype in dtypes_of(sample)])
-        if text.any():  # a fixed column may hold text, which needs no zero
-            row = np.where(fixed, np.asarray(take_rows(sample, [0]), object), row)
-        if (text := text & ~fixed).any():
-            raise ValueError(
-                f"baseline='zeros' needs numbers, but the columns "
-                f"{schema.names[text].tolist()} hold none. Use baseline='mean'."
-            )
+    if (text := not_numbers(sample)).any():  # a fixed column needs no zero
+        row = np.where(fixed, np.asarray(take_rows(sample, [0]), object), row)
+    if (text := text & ~fixed).any():
+        raise ValueError(
+            f"baseline='zeros' needs numbers, but the columns "
+            f"{schema.names[text].tolist()} hold none. Use baseline='mean'."
+        )
     return schema.conform(row)
 
 

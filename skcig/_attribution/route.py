@@ -15,7 +15,7 @@ from .._engines.composed.segments import Roughness, roughness_of
 from .._engines.linear import LinearEngine
 from .._engines.objective import Objective
 from .._engines.paths import Estimate, Layout, Paths
-from .._inputs import dense, take_rows
+from .._inputs import dense, not_numbers, take_rows
 from .._inputs.mixing import stack_rows
 from .._model.fitted import FittedModel
 from .._model.gaps import Gaps, find_gaps
@@ -169,7 +169,9 @@ class Route:
     @property
     def discrete(self) -> Mask:
         """The input columns that have no value between two observed ones."""
-        return self.settings.categorical | self.categories
+        return (
+            self.settings.categorical | self.categories | not_numbers(self.model.sample)
+        )
 
     def gaps(self, table: Table) -> Gaps:
         """The numbers in a table that the model reads as missing."""

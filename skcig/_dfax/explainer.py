@@ -16,6 +16,7 @@ from .._inputs import (
     check_sample_weight,
     column_positions,
     declared_categorical,
+    not_numbers,
     take_rows,
 )
 from .._inputs.classes import (
@@ -326,6 +327,7 @@ class DFAXExplainer(BaseExplainer):
         self._column_names()  # refuses a term that has several columns
         setting = self.categorical_features
         discrete = declared_categorical(self._schema, table, setting)
+        discrete |= not_numbers(table)
         encoded, gaps = np.zeros(table.shape[1], dtype=bool), {}
         if self.estimator_ is not None:
             self._fit_model(X, y, table, weights, Calling())

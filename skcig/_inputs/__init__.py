@@ -1,7 +1,7 @@
 """From data as users hold it to validated columns."""
 
 from .bundles import Bundle
-from .columns import column_positions, declared_categorical
+from .columns import column_positions, declared_categorical, not_numbers
 from .encoding import Encoding
 from .loaders import unbatched
 from .rows import (
@@ -42,6 +42,7 @@ __all__ = [
     "is_documents",
     "is_numeric",
     "missing_columns",
+    "not_numbers",
     "numeric_blocks",
     "own_copy",
     "sample_rows",

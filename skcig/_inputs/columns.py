@@ -6,13 +6,11 @@ import numpy as np
 
 from .._types import Indices, Mask, Table, issparse
 from .axes import flat_names
+from .dtypes import as_times
 from .labels import check_not_labels, is_mask, selected
 from .schema import Schema
 from .spelling import near_matches
-from .tables import (
-    dtypes_of,
-    is_numeric,
-)
+from .tables import columns_of, dtypes_of, is_numeric, take_columns
 
 
 def column_positions(schema: Schema, keys: Any, *, parameter: str) -> Indices:
@@ -49,7 +47,7 @@ def column_positions(schema: Schema, keys: Any, *, parameter: str) -> Indices:
 def declared_categorical(schema: Schema, table: Table, setting: Any) -> Mask:
     """Mask of the columns that ``categorical_features`` makes discrete.
 
-    A column that does not hold numbers is discrete whatever the setting.
+    A column that holds neither numbers nor times is discrete whatever the setting.
     """
     mask = np.zeros(table.shape[1], dtype=bool)
     from_dtype = isinstance(setting, str) and setting == "from_dtype"
@@ -60,7 +58,14 @@ def declared_categorical(schema: Schema, table: Table, setting: Any) -> Mask:
         mask[column_positions(schema, setting, parameter="categorical_features")] = True
     if issparse(table):  # all its columns hold numbers, and they may be a million
         return mask
-    return mask | [
-        not is_numeric(dtype) or (from_dtype and dtype.kind == "b")
-        for dtype in dtypes_of(table)
-    ]
+    others = np.flatnonzero(not_numbers(table))
+    for j, column in zip(others, columns_of(take_columns(table, others))):
+        mask[j] |= as_times(column).dtype.kind not in "mM"
+    return mask | [from_dtype and dtype.kind == "b" for dtype in dtypes_of(table)]
+
+
+def not_numbers(table: Table) -> Mask:
+    """Mask of the columns that hold texts, categories, times or other objects."""
+    if issparse(table):
+        return np.zeros(table.shape[1], dtype=bool)
+    return np.array([not is_numeric(dtype) for dtype in dtypes_of(table)], dtype=bool)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from sklearn.pipeline import Pipeline
 
 from .._base import BaseExplainer
-from .._inputs import Schema, check_sample_weight, declared_categorical
+from .._inputs import Schema, check_sample_weight, not_numbers
 from .._inputs.classes import is_predicted, per_row
 from .._inputs.labels import check_paired
 from .._inputs.rows import check_same_order
@@ -361,7 +361,7 @@ class _FidelityScorer:
 
 
 def _check_continuous(schema: Schema, table: Table) -> None:
-    if (discrete := declared_categorical(schema, table, None)).any():
+    if (discrete := not_numbers(table)).any():
         raise ValueError(
             f"mask='normal' needs standardised numbers, but the columns "
             f"{schema.names[discrete].tolist()} are not numeric. Use mask='marginal'."

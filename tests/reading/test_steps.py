@@ -369,3 +369,35 @@ def test_trees_that_split_on_a_product_with_a_tiny_factor():
     values = IGExplainer(model, baseline=ends[:1]).fit(rows).transform(ends[1:])
     assert change > 0.1
     assert_allclose(values, [[0, change]], atol=1e-9)
+
+
+@pytest.mark.parametrize("engine", ["auto", "blackbox"])
+@pytest.mark.parametrize("form", ["datetime", "zoned", "date", "period", "duration"])
+def test_the_days_that_a_step_makes_of_times_move_as_numbers(form, engine):
+    days = pd.Series(np.random.default_rng(0).integers(0, 900, len(X)))
+    start = pd.Timestamp("2020-01-01")
+    dates = start + pd.to_timedelta(days, unit="D")
+    times, to_dates = {
+        "datetime": (dates, lambda t: t),
+        "zoned": (dates.dt.tz_localize("UTC"), lambda t: t.dt.tz_localize(None)),
+        "date": (dates.dt.date, pd.to_datetime),
+        "period": (dates.dt.to_period("D"), lambda t: t.dt.to_timestamp()),
+        "duration": (dates - start, lambda t: start + t),
+    }[form]
+    plain = FRAME[["a", "c"]].assign(since=days)
+    trees = HistGradientBoostingRegressor(max_iter=15).fit(plain, plain["a"] * days)
+    step = FunctionTransformer(
+        lambda X: X.assign(since=(to_dates(X["since"]) - start).dt.days)
+    )
+    data = plain.assign(since=times)
+    model = make_pipeline(step.fit(data), trees)
+
+    def credits(model, data, **options):
+        explainer = IGExplainer(model, baseline=data[-3:], engine=engine, **options)
+        return explainer.set_params(random_state=0).fit(data).explain(data[:9]).values
+
+    assert_allclose(credits(model, data), credits(trees, plain), atol=1e-6)
+    flipped = {"categorical_features": ["since"]}
+    assert_allclose(
+        credits(model, data, **flipped), credits(trees, plain, **flipped), atol=1e-6
+    )

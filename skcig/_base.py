@@ -24,6 +24,8 @@ from ._model.forms import in_its_form
 from ._model.gaps import Gaps
 from ._model.independence import check_filling, check_repeatable
 from ._model.library import library_of, refusing_text_networks
+from ._model.predictions import predict_labels
+from ._model.staleness import check_unchanged
 from ._storage import FEW_LEVELS
 from ._types import Array, Mask, Matrix, Table, issparse
 from ._warnings import warn
@@ -239,7 +241,7 @@ class BaseExplainer(TransformerMixin, MetaEstimator):
         if (change := self._change()) == Change.CERTAIN:
             raise stale_error()
         if self.estimator_ is not None:
-            self._model.check_unchanged(thorough=change == Change.POSSIBLE)
+            check_unchanged(self._model, thorough=change == Change.POSSIBLE)
         # A new threshold changes the labels, and none of the outputs.
         if not (self._labels_hold() if change else self._labels_held):
             raise stale_error()
@@ -252,12 +254,13 @@ class BaseExplainer(TransformerMixin, MetaEstimator):
     @cached_property
     def _sample_labels(self) -> NDArray[Any] | None:
         is_needed = self.estimator_ is not None and self._rests_on_labels
-        return self._model.labels(self._model.sample) if is_needed else None
+        return predict_labels(self._model, self._model.sample) if is_needed else None
 
     def _labels_hold(self) -> bool:
         before = self._sample_labels
         return (
-            before is None or (self._model.labels(self._model.sample) == before).all()
+            before is None
+            or (predict_labels(self._model, self._model.sample) == before).all()
         )
 
     @cached_property

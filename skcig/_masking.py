@@ -10,6 +10,7 @@ from ._chunks import rows_per_chunk, slices
 from ._inputs import Schema, dense, take_rows
 from ._inputs.mixing import gather_cells, stack_rows
 from ._model.fitted import FittedModel
+from ._model.predictions import predict_labels, predict_values, probability_of
 from ._types import Array, Indices, Matrix, Table, issparse
 
 _BACKGROUND_ROWS = 256
@@ -33,14 +34,14 @@ class Response:
     def predicted(self, table: Table, n_jobs: int | None = None) -> NDArray[Any]:
         """The class, or the side, that the model gives each row."""
         if self.mean is None:
-            return self.model.labels(table, n_jobs)
-        values = self.model.values(table, self.output, n_jobs)
+            return predict_labels(self.model, table, n_jobs)
+        values = predict_values(self.model, table, self.output, n_jobs)
         return np.where(values >= self.mean, 1, -1)
 
     def __call__(self, table: Table, targets: NDArray[Any]) -> Array:
         if self.mean is None:
-            return self.model.probability(table, targets)
-        return targets * (self.model.values(table, self.output) - self.mean)
+            return probability_of(self.model, table, targets)
+        return targets * (predict_values(self.model, table, self.output) - self.mean)
 
 
 @dataclass(frozen=True, eq=False)

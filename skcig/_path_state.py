@@ -29,6 +29,7 @@ from ._model.fitted import Calling
 from ._model.fitting import is_fitted
 from ._model.gaps import Gaps
 from ._model.independence import check_index
+from ._model.predictions import has_bounded_margins
 from ._parameters import (
     check_choice,
     check_columns,
@@ -97,8 +98,8 @@ class PathState(BaseExplainer):
         with self._features.naming_unlisted():
             twin._fit_model(X, None, sample, None, calling)
             # `returns` was said of this model, and the other may end in its link.
-            is_linked = calling.returns == "logit" and twin._model.has_bounded_margins
-            if is_linked and not self._model.has_bounded_margins:
+            is_linked = calling.returns == "logit" and has_bounded_margins(twin._model)
+            if is_linked and not has_bounded_margins(self._model):
                 twin.returns = "probability"
                 calling = replace(calling, returns=twin.returns)
                 twin._fit_model(X, None, sample, None, calling)

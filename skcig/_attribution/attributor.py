@@ -10,6 +10,7 @@ from .._engines.errors import usual_walks
 from .._inputs import spaced_rows, take_rows
 from .._inputs.mixing import with_columns
 from .._model.changes import differ, stale_error
+from .._model.staleness import gives
 from .._storage import record
 from .._types import Array, Indices, Table, issparse
 from .._warnings import warn
@@ -79,7 +80,7 @@ class Attributor:
         scale = scores, route.spread, route.model.precision
         if np.mean([differ(a, b, *scale) for a, b in pairs]) > 1 / 4:
             # The model may have been read by its outputs then, and its margin now.
-            if not route.model.gives(rows, scores[some], scores):
+            if not gives(route.model, rows, scores[some], scores):
                 raise stale_error()
             scores = route.scores(table)
         baselines = Population(table, scores, weights)

@@ -16,6 +16,7 @@ from .._inputs.classes import (
     split_target,
 )
 from .._model.fitted import FittedModel
+from .._model.predictions import predict_labels
 from .._model.readouts import Readout, Regression, SeveralOutputs
 from .._types import Indices, Table
 from .route import Route
@@ -47,7 +48,9 @@ class Targets:
             if versus is not None:
                 raise ValueError("versus names a class, but the model is a regressor.")
             return cls(output_positions(target, route.readout.n_scores, n_rows))
-        if route.model.names_quantities and (target is None or is_predicted(target)):
+        if route.model.predictor.names_quantities and (
+            target is None or is_predicted(target)
+        ):
             raise ValueError(
                 f"The model is a regressor of {classes.tolist()}. Name one as target."
             )
@@ -74,7 +77,11 @@ class Targets:
         """With the model's own prediction for the rows that ask for it."""
         if _PREDICTED not in self.chosen:
             return self
-        labels, classes, first = model.labels(table, n_jobs=1), model.classes, 0
+        labels, classes, first = (
+            predict_labels(model, table, n_jobs=1),
+            model.classes,
+            0,
+        )
         if self.output is not None:
             outputs = model.output_classes
             labels, classes = labels[:, self.output], outputs[self.output]

@@ -8,6 +8,7 @@ from .._chunks import rows_per_chunk
 from .._inputs import take_rows
 from .._inputs.classes import class_positions
 from .._inputs.mixing import gather_cells, stack_rows
+from .._model.predictions import declared_threshold, predict_labels
 from .._model.readouts import Decisions, Probabilistic
 from .._types import Array, Mask, Table
 from .route import Route
@@ -42,7 +43,7 @@ def _judged(route: Route, table: Table, scores: Array, j: int) -> tuple[Array, M
     """For one output, each row's value, and whether it gets the second class."""
     model = route.model
     outputs = model.output_classes or (model.classes,)
-    labels = model.labels(table).reshape(len(scores), -1)[:, j]
+    labels = predict_labels(model, table).reshape(len(scores), -1)[:, j]
     is_second = class_positions(np.asarray(outputs[j]), labels, "A prediction") == 1
     return route.readout.natural(scores)[:, j - len(outputs)], is_second
 
@@ -77,7 +78,7 @@ def _claimed_threshold(route: Route, output: int | None) -> float | None:
     """What the model's library says, on the natural scale; None if on another."""
     readout = route.readout
     has_probabilities = not isinstance(readout, Decisions)
-    claim = route.model.threshold(output)
+    claim = declared_threshold(route.model, output)
     threshold, is_probability = claim or (0.5 * has_probabilities, has_probabilities)
     if is_probability:
         return threshold if has_probabilities else None

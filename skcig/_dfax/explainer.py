@@ -30,6 +30,12 @@ from .._masking import Masking, Response, update_background
 from .._model.fitted import Calling, FittedModel
 from .._model.fitting import is_fitted
 from .._model.gaps import Gaps, find_gaps, with_nan
+from .._model.predictions import (
+    gives_values,
+    output_index,
+    predict_labels,
+    predict_values,
+)
 from .._parameters import check_choice, check_jobs, check_number
 from .._storage import pack
 from .._types import Array, Indices, Table
@@ -346,7 +352,7 @@ class DFAXExplainer(BaseExplainer):
     def _is_regression(self, table: Table, y: Any) -> bool:
         if self.estimator_ is None:
             return are_continuous(check_predictions(y, table.shape[0]))
-        return self._model.is_regressor()
+        return gives_values(self._model)
 
     def _absorb(self, table: Table, y: Any, weights: Array) -> None:
         """Add rows to the state, which changes only once nothing can fail."""
@@ -369,18 +375,18 @@ class DFAXExplainer(BaseExplainer):
             if model is None:
                 values = check_predictions(y, len(weights)).astype(np.float64)
             else:
-                output = model.output_index(self.target)
-                values = model.values(table, output, self.n_jobs)
+                output = output_index(model, self.target)
+                values = predict_values(model, table, output, self.n_jobs)
             mean = mean_prediction(values, weights)
             profile = earlier.of_regressor(kernel, known, values - mean, weights)
         else:
             if model is None:
                 warn_of_whole_floats(labels := check_predictions(y, len(weights)))
             else:
-                labels = model.labels(table, self.n_jobs)
+                labels = predict_labels(model, table, self.n_jobs)
             profile = earlier.add(kernel, known, labels, weights)
         rows, seen = self._tables.background, earlier.density.counts.sum()
-        if model is not None and (mean is not None or model.has_probabilities):
+        if model is not None and (mean is not None or model.predictor.probability):
             rows = update_background(model.features.schema, rows, seen, table, weights)
         if mean is None:
             self.classes_ = profile.classes

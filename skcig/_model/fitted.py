@@ -5,33 +5,29 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from sklearn.base import RegressorMixin
 
-from .._chunks import map_chunks, rows_per_chunk
 from .._inputs import (
     dense,
-    own_copy,
     take_rows,
 )
-from .._inputs.classes import class_positions, output_positions
 from .._inputs.labels import displaced
 from .._storage import record
-from .._types import Array, Mask, Table, issparse
+from .._types import Mask, Table, issparse
 from .anatomy import Anatomy, run_steps
-from .changes import differ, may_be_own_code, stale_error, state_of
+from .changes import may_be_own_code, state_of
 from .dtype_probe import DtypeProbe
 from .features import Features
 from .feed import Feed, working_transform_output
-from .library import Hints, library_of
+from .library import Hints
 from .offset import WithOffset
 from .opening import open_model
-from .outputs import choose_readout, untransformed
+from .outputs import choose_readout
 from .pipelines import encoded_columns
 from .predictor import Call
 from .readouts import Readout
@@ -39,7 +35,7 @@ from .space import StepCache
 from .trust import is_trusted
 from .vectorizers import anatomy_of
 
-_N_PROBES = 16  # the rows on which every call checks the model
+_N_PROBES = 16
 
 
 @record("calling")
@@ -80,6 +76,8 @@ class FittedModel:
 
     Attributes
     ----------
+    anatomy : Anatomy
+    predictor : Predictor
     library : Library
         That of the final model, which comes after the ``steps``.
     steps : list of (str, object)
@@ -138,7 +136,7 @@ class FittedModel:
             predictor = replace(predictor, classes=wrapper.classes_, hides_margin=hides)
         if calling.output is not None:
             predictor = predictor.of_output(calling.output)
-        self._anatomy, self._feed, self._predictor = anatomy, feed, predictor
+        self.anatomy, self._feed, self.predictor = anatomy, feed, predictor
         self.estimator, self.features, self.calling = estimator, features, calling
         self.library, self.schema, self.sample = library, feed.schema, sample
         self.steps = list(zip(anatomy.names, anatomy.steps))
@@ -154,14 +152,15 @@ class FittedModel:
         self.configured = feed.configured
         #: The columns in which a missing value is known to leave other rows alone.
         self.tried_missing: set[int] = set()
-        self._probes = slice(None, None, max(1, sample.shape[0] // _N_PROBES))
-        self._probe_rows = take_rows(sample, self._probes)
+        #: The few rows of the sample on which every call checks the model.
+        self.probes = slice(None, None, max(1, sample.shape[0] // _N_PROBES))
+        self.probe_rows = take_rows(sample, self.probes)
 
     @contextmanager
     def running(self, table: Table) -> Iterator[StepCache]:
         """The model's input for a table, and what its steps make of it."""
         with self._feed.calling(table):
-            yield StepCache(self._feed(table), self._anatomy.steps)
+            yield StepCache(self._feed(table), self.anatomy.steps)
 
     def call(self, function: Call, table: Table) -> Any:
         """Run the steps on ``table``, and then a call of the final model."""
@@ -170,34 +169,28 @@ class FittedModel:
 
     def readout(self, X: Any, **settings: Any) -> Readout:
         """What to explain, judging by ``X``, an input of the final model."""
-        transforms = self._anatomy.target_transforms
-        return choose_readout(self._predictor, transforms, X, **settings)
+        transforms = self.anatomy.target_transforms
+        return choose_readout(self.predictor, transforms, X, **settings)
 
     def with_margin(self, margin: Call | None) -> "FittedModel":
         """The same model, with another claim of what comes before its link."""
         twin = copy.copy(self)
-        twin._predictor = replace(self._predictor, margin=margin)
+        twin.predictor = replace(self.predictor, margin=margin)
         return twin
 
     @property
     def prediction_without_margin(self) -> Call | None:
         """The final model's ``predict``, if it is a regressor that shows no margin."""
-        return self._predictor.value if self._predictor.margin is None else None
-
-    def threshold(self, output: int | None = None) -> tuple[float, bool] | None:
-        """See :meth:`Library.threshold`."""
-        wrappers = self._anatomy.threshold_wrappers
-        library = library_of(self._anatomy.labeller) if wrappers else self.library
-        return library.threshold(output)
+        return self.predictor.value if self.predictor.margin is None else None
 
     @cached_property
     def has_own_steps(self) -> bool:
         """Whether it has steps that may be other than scikit-learn's."""
-        return bool(self.steps) and may_be_own_code(self._anatomy.steps)
+        return bool(self.steps) and may_be_own_code(self.anatomy.steps)
 
     def encoded(self) -> Mask:
         """Mask of the table's columns that the model encodes or looks up."""
-        mask, steps = np.zeros(self.sample.shape[1], dtype=bool), self._anatomy.steps
+        mask, steps = np.zeros(self.sample.shape[1], dtype=bool), self.anatomy.steps
         if not issparse(self.sample):
             with self.running(self.sample) as inputs:
                 mask[self.columns] = encoded_columns(
@@ -208,14 +201,14 @@ class FittedModel:
     @cached_property
     def y_names(self) -> Sequence[Any] | None:
         """The names of several outputs, as the model itself or ``fit`` gave them."""
-        own = self.call(self._main_function, self._probe_rows)
+        own = self.call(self.predictor.main, self.probe_rows)
         return list(own) if isinstance(own, pd.DataFrame) else self.calling.y_names
 
     @property
     def caveat(self) -> str:
         """A warning for the user, of something that had to be assumed or left out."""
-        if self._predictor.caveat or self.classes is not None:
-            return self._predictor.caveat
+        if self.predictor.caveat or self.classes is not None:
+            return self.predictor.caveat
         names = (self.y_names or ()) if self.sample_answers.ndim > 1 else ()
         if not (moved := displaced(range(len(names)), names)):
             return ""
@@ -225,148 +218,23 @@ class FittedModel:
         )
 
     def keep_answers(self) -> None:
-        """Get ready for :meth:`check_unchanged`."""
+        """Keep its outputs for the sample, by which a change in it is noticed."""
         self.calling = replace(self.calling, answers=self.sample_answers)
-
-    def check_unchanged(self, *, thorough: bool = False) -> None:
-        """Raise if the model's outputs for some of the sample, or all, have changed."""
-        if (answers := self.calling.answers) is None:
-            return
-        if not thorough and self.gives(
-            self._probe_rows, answers[self._probes], answers
-        ):
-            return
-        # In a smaller batch, a step's rounding can send a row across a split.
-        if not self.gives(self.sample, answers, answers):
-            raise stale_error()
-
-    def gives(self, table: Table, answers: NDArray[Any], among: NDArray[Any]) -> bool:
-        """Whether these are still its outputs, to the rounding of those ``among``."""
-        try:
-            now = self.answers(table)
-        except ValueError as error:  # it took these rows in fit
-            raise stale_error() from error
-        # Of two classes, either side may hold the second's probability alone.
-        now, before = (each.reshape(len(each), -1) for each in (now, answers))
-        if {now.shape[1], before.shape[1]} == {1, 2} and self.classes is not None:
-            now, before = now[:, -1], before[:, -1]
-        return not differ(now, before, among)
-
-    def is_regressor(self) -> bool:
-        """Whether the model gives values. A function of integers gives labels."""
-        if self._predictor.outputs:
-            raise ValueError(
-                "The model predicts several labels a row. Name one with "
-                "DFAXExplainer(model, target=index), or pass a callable that returns "
-                "its probability."
-            )
-        if self.classes is not None:
-            return False
-        output = np.asarray(self.call(self._main_function, self.sample))
-        is_label = output.dtype.kind in "biu" and output.size == len(output)
-        return isinstance(self._anatomy.final, RegressorMixin) or not is_label
-
-    def output_index(self, target: Any) -> int | None:
-        """Which of a regressor's outputs ``target`` names; None if it has only one."""
-        n = self._columns(self._prediction, self._probe_rows).shape[1]
-        index = int(output_positions(target, n, 1)[0])
-        return index if n > 1 else None
-
-    def values(
-        self, table: Table, output: int | None, n_jobs: int | None = None
-    ) -> Array:
-        """A regressor's predictions, for its only output or the one of this index."""
-        size = rows_per_chunk(table.size // table.shape[0])
-        predict = partial(self._columns, self._prediction)
-        chunks = map_chunks(predict, table, size=size, n_jobs=n_jobs)
-        values = np.concatenate([columns[:, output or 0] for _, columns in chunks])
-        if np.isinf(values).any():
-            raise ValueError("The model returned infinity. Check it on these rows.")
-        return values
-
-    # What follows is for classifiers.
-
-    @property
-    def has_probabilities(self) -> bool:
-        return self._predictor.probability is not None
-
-    @property
-    def names_quantities(self) -> bool:
-        """Whether its ``classes`` are only the names of a regressor's outputs."""
-        return self._predictor.value is not None and self._predictor.label is None
-
-    @property
-    def has_bounded_margins(self) -> bool:
-        """Whether what is taken for its logits stays within 0 and 1 on the sample."""
-        if (margin := self._predictor.margin) is None:
-            return False
-        scores = np.asarray(self.call(margin, self.sample))
-        return bool(scores.min() >= 0 and scores.max() <= 1)
-
-    def labels(self, table: Table, n_jobs: int | None = None) -> NDArray[Any]:
-        """The predicted class of each row, by the model's own ``predict``."""
-        # The size of a sparse matrix counts only its stored values.
-        size = rows_per_chunk(table.size // table.shape[0])
-        chunks = map_chunks(self._labels, table, size=size, n_jobs=n_jobs)
-        return np.concatenate([labels for _, labels in chunks])
-
-    def probability(self, table: Table, targets: NDArray[Any]) -> Array:
-        """Each row's probability of its target; 0 or 1 if the model has only labels."""
-        if self.classes is None or self._predictor.probability is None:
-            return (self._labels(table) == targets).astype(np.float64)
-        output = self._columns(self._predictor.probability, table)
-        output = np.hstack([1 - output, output]) if output.shape[1] == 1 else output
-        columns = class_positions(self.classes, targets, "target")
-        return output[np.arange(len(output)), columns]
-
-    def _labels(self, table: Table) -> NDArray[Any]:
-        predictor = self._predictor
-        if self._anatomy.threshold_wrappers:
-            n_steps, wrapper = self._anatomy.threshold_wrappers[0]
-            with self.running(table) as inputs:
-                X = inputs.after(self._anatomy.steps[:n_steps])
-                return np.asarray(wrapper.predict(own_copy(X)))
-        if (function := predictor.label or predictor.value) is not None:
-            labels = _defined(np.asarray(dense(self.call(function, table))))
-            return labels if predictor.outputs else labels.ravel()
-        output = self._columns(self._main_function, table)
-        boundary = 0.5 if self.has_probabilities else 0.0
-        if (claim := self.threshold()) and claim[1] == self.has_probabilities:
-            boundary = claim[0]
-        if predictor.outputs:
-            return (output > boundary).astype(np.intp)
-        assert self.classes is not None
-        best = output[:, 0] > boundary if output.shape[1] == 1 else output.argmax(1)
-        return self.classes[best.astype(np.intp)]
-
-    def _prediction(self, X: Any) -> Any:
-        return untransformed(self._main_function(X), self._anatomy.target_transforms)
-
-    def _columns(self, function: Call, table: Table) -> Array:
-        output = _defined(np.asarray(self.call(function, table), dtype=np.float64))
-        return output.reshape(len(output), -1)
-
-    @property
-    def _main_function(self) -> Call:
-        p = self._predictor
-        function = p.value or p.probability or p.margin or p.label
-        assert function is not None
-        return function
 
     @cached_property
     def _probes_after_steps(self) -> tuple[bytes | None, Any]:
         """The steps' state, and what they made of the probes in that state."""
-        return state_of(self._anatomy.steps), self.call(lambda X: X, self._probe_rows)
+        return state_of(self.anatomy.steps), self.call(lambda X: X, self.probe_rows)
 
     def answers(self, table: Table) -> NDArray[Any]:
         """The outputs of its main call, in a form that can be compared."""
-        if table is self._probe_rows and self.steps:
+        if table is self.probe_rows and self.steps:
             # For a few rows, the steps take most of a Pipeline's time.
             state, X = self._probes_after_steps
-            if state is not None and state == state_of(self._anatomy.steps):
+            if state is not None and state == state_of(self.anatomy.steps):
                 with self.configured():
-                    return _comparable(self._main_function(X), table.shape[0])
-        return _comparable(self.call(self._main_function, table), table.shape[0])
+                    return _comparable(self.predictor.main(X), table.shape[0])
+        return _comparable(self.call(self.predictor.main, table), table.shape[0])
 
     @cached_property
     def sample_answers(self) -> NDArray[Any]:
@@ -376,8 +244,8 @@ class FittedModel:
         """Its outputs for rows that are just as the user holds them."""
         with self._feed.configured(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*feature names")
-            X_final = run_steps(self._anatomy.steps, self._feed.select(X))
-            return _comparable(self._main_function(X_final), len(X))
+            X_final = run_steps(self.anatomy.steps, self._feed.select(X))
+            return _comparable(self.predictor.main(X_final), len(X))
 
     @cached_property
     def read_by_codes(self) -> list[int]:
@@ -397,9 +265,3 @@ def _comparable(output: Any, n_rows: int) -> NDArray[Any]:
             "return one value, or one row of values, for each row."
         )
     return output.astype(np.float64 if output.dtype.kind in "biuf" else str)
-
-
-def _defined(output: NDArray[Any]) -> NDArray[Any]:
-    if pd.isna(output).any():
-        raise ValueError("The model returned NaN. Check it on these rows.")
-    return output

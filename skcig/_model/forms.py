@@ -19,6 +19,7 @@ from .changes import differ
 from .features import Features
 from .fitted import Calling, FittedModel
 from .records import naming_records
+from .staleness import gives
 
 
 def in_its_form(
@@ -89,6 +90,6 @@ def _ready_for_nulls(model: FittedModel) -> FittedModel:
         if nullable:
             calling = replace(model.calling, nullable=nullable)
             twin = FittedModel(model.estimator, model.features, calling)
-            if twin.gives(model.sample, model.sample_answers, model.sample_answers):
+            if gives(twin, model.sample, model.sample_answers, model.sample_answers):
                 return twin
     return model

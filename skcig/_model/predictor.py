@@ -56,6 +56,18 @@ class Predictor:
         """How many columns of ``probability`` each of ``outputs`` has."""
         return tuple(len(c) if len(c) > 2 else 1 for c in self.outputs)
 
+    @property
+    def main(self) -> Call:
+        """The call that stands for the model."""
+        function = self.value or self.probability or self.margin or self.label
+        assert function is not None
+        return function
+
+    @property
+    def names_quantities(self) -> bool:
+        """Whether its ``classes`` are only the names of a regressor's outputs."""
+        return self.value is not None and self.label is None
+
     def of_output(self, index: int) -> "Predictor":
         """The ordinary classifier that gives one of ``outputs``."""
         start = sum(self.widths[:index])

@@ -15,6 +15,7 @@ from .._inputs.labels import check_paired
 from .._inputs.rows import check_same_order
 from .._masking import Masking, Response
 from .._model.fitted import FittedModel
+from .._model.predictions import gives_values, output_index, predict_values
 from .._parameters import check_choice, check_number, draw_seed
 from .._types import Array, Table
 from ._given import rows_in, signed
@@ -281,14 +282,16 @@ class _Protocol:
         elif table.shape[0] == 1:
             raise ValueError("One row cannot mask itself. Pass a background.")
         response = Response(model)
-        if model.is_regressor():
+        if gives_values(model):
             if background is None and table.shape[0] == 1:
                 raise ValueError(
                     "One row is on neither side of its own mean prediction. Pass more "
                     "rows, or a background with mask='marginal'."
                 )
-            output, target = model.output_index(target), "predicted"
-            values = model.values(table if background is None else background, output)
+            output, target = output_index(model, target), "predicted"
+            values = predict_values(
+                model, table if background is None else background, output
+            )
             response = Response(model, values.mean(), output)
         labels = response.predicted(table) if is_predicted(target) else target
         rng = np.random.default_rng(draw_seed(self.random_state))
@@ -343,7 +346,7 @@ class _FidelityScorer:
         else:  # the explainer's own view, in which some columns may bypass the model
             model, table = explainer._model, explainer._read(X).table
         # A regressor is judged on the output that its explainer was given.
-        is_regressor = model.is_regressor()
+        is_regressor = gives_values(model)
         own = explainer.get_params(deep=False)["target"]
         target = own if is_regressor else "predicted"
         masking, targets = protocol.prepare(model, table, target)

@@ -10,6 +10,7 @@ from .._explanation.explanation import Explanation
 from .._model.fitted import Calling, FittedModel
 from .._model.fitting import is_fitted
 from .._model.forms import on_its_own
+from .._model.predictions import gives_values
 from .._types import Table
 
 
@@ -35,7 +36,7 @@ def opened_as_explained(
         return opened(estimator, X, "value", head_of(given))
     model, table = opened(estimator, X, "auto", head_of(given))
     is_binary = given.targets is not None and {*np.ravel(given.targets)} <= {0, 1}
-    if is_binary and given.outputs is not None and model.is_regressor():
+    if is_binary and given.outputs is not None and gives_values(model):
         outputs = model.sample_answers
         if outputs.size == len(outputs):
             are_shares = 0 <= outputs.min() <= outputs.max() <= 1

@@ -13,6 +13,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from torch import nn
 
 from skcig import DFAXExplainer, IGExplainer
+from skcig._model.staleness import check_unchanged
 
 X = np.random.default_rng(0).normal(size=(40, 3)).astype(np.float32)
 WEIGHTS = torch.tensor([1.0, 2.0, 3.0], requires_grad=True)
@@ -71,7 +72,7 @@ def test_threads_take_turns_in_a_module_that_keeps_its_tensors():
             return self.mean
 
     explainer = IGExplainer(module := Centred(), baseline="zeros").fit(X)
-    explainer._model.check_unchanged()
+    check_unchanged(explainer._model)
     module.meeting = threading.Barrier(2)
     with ThreadPoolExecutor(2) as pool:
         means = list(pool.map(explainer._model.answers, (X[:2], X[2:4])))

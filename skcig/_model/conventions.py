@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from inspect import ismethod
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from scipy.special import expit, softmax
 from sklearn.base import BaseEstimator, ClusterMixin, RegressorMixin, is_regressor
 
 from .._inputs import as_table, dense
+from .._inputs.classes import class_positions
 from .._inputs.labels import displaced
 from .._inputs.tables import is_tensor
 from .predictor import Call, Predictor, last_column
@@ -91,7 +93,7 @@ def predictor_of_function(
     predictor: Callable[..., Predictor] = partial(Predictor, precision=precision)
     owner, _ = _bound_to(method)
     if returns == "auto":
-        if n_columns == 1 and (own := _labels_behind(method, output)) is not None:
+        if n_columns == 1 and (own := _classes_behind(method, output)) is not None:
             return Predictor(own, label=function)
         if n_columns == 1 or kind == "value":
             returns = "value"
@@ -106,6 +108,8 @@ def predictor_of_function(
     labels = list(getattr(given, "columns", getattr(owner, "classes_", ())))
     if caveat := numbering_caveat(labels, classes):
         predictor = partial(predictor, caveat=caveat)
+    if label := _label_behind(method, X, len(classes)):
+        predictor = partial(predictor, label=label)
     if returns == "logit":
         exclusive = kind != "labels" or n_columns == 1
         linked = partial(from_logits, function, exclusive=exclusive)
@@ -127,13 +131,26 @@ def _bound_to(function: Any) -> tuple[Any, str]:
     return getattr(method, "__self__", None), getattr(method, "__name__", "")
 
 
-def _labels_behind(function: Call, output: Any) -> Any:
+def _classes_behind(function: Call, output: Any) -> Any:
     """The classes of a classifier's bound ``predict``, unless they are just 0 and 1."""
     owner, name = _bound_to(function)
     if (classes := getattr(owner, "classes_", None)) is None or name != "predict":
         return None
     is_label = np.isin(output, classes).all()
     return np.asarray(classes) if is_label and {*classes} - {0, 1} else None
+
+
+def _label_behind(function: Call, X: Any, n_classes: int) -> Call | None:
+    """For a classifier's bound scores, its ``predict``, which may have a threshold."""
+    if not ismethod(function) or function.__name__ not in _KINDS_OF_METHODS:
+        return None
+    owner: Any = function.__self__
+    classes = getattr(owner, "classes_", None)
+    if classes is None or len(classes) != n_classes or np.ndim(classes[0]):
+        return None
+    if not hasattr(owner, "predict") or np.ndim(owner.predict(X)) > 1:
+        return None  # it may have several labels a row
+    return lambda X: class_positions(np.asarray(classes), owner.predict(X), "predict")
 
 
 def numbering_caveat(labels: list[Any], classes: Any) -> str:

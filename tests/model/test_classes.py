@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.feature_selection import RFE
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.svm import SVC, LinearSVC
 
 from skcig import CIGExplainer, DFAXExplainer, IGExplainer
@@ -105,3 +106,20 @@ def test_a_label_of_1_for_the_first_column_warns():
     inner = LogisticRegression().fit(X, RATINGS > 2)
     with pytest.warns(UserWarning, match="0 stands for the label 1"):
         DFAXExplainer(wrapped(inner, lambda shares: 1 * (shares[:, 1] < 0.2))).fit(X)
+
+
+@pytest.mark.parametrize("inner", [LogisticRegression(), LinearSVC()])
+def test_a_bound_method_keeps_its_models_threshold(inner):
+    model = FixedThresholdClassifier(inner, threshold=0.2).fit(X, RATINGS > 2)
+    scores = getattr(model, "predict_proba", None) or model.decision_function
+    returns = "auto" if hasattr(model, "predict_proba") else "logit"
+    explainer = IGExplainer(scores, returns=returns).fit(X)
+    assert_array_equal(
+        explainer.explain(X, target="predicted").targets, model.predict(X)
+    )
+    if returns == "auto":
+        assert_allclose(
+            CIGExplainer(scores, neutral="threshold").fit(X).neutral_,
+            CIGExplainer(model, neutral="threshold").fit(X).neutral_,
+            atol=0.01,
+        )

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ._base import BaseExplainer
 from ._explanation.explanation import Explanation
-from ._inputs import Schema, as_table, dense, is_documents, take_columns
+from ._inputs import Schema, as_table, dense, is_documents, take_columns, take_rows
 from ._inputs.labels import check_paired
 from ._inputs.mixing import same_cells
 from ._model.anatomy import Anatomy, run_steps
@@ -23,6 +23,7 @@ from ._types import Indices, Table, issparse
 from ._warnings import warn
 
 _N_COMPARED = 256  # rows and columns, in which the features of folds are compared
+_N_REVERSED = 8
 _ALIKE = 0.9  # the least rank correlation of one feature in two folds
 
 
@@ -71,6 +72,8 @@ def explain(
     features = run_steps(steps, _for_steps(X, table, schema))
     if isinstance(X, pd.Series) and single:
         _check_whole_numbers(steps, table, features)
+    elif not single:
+        _check_order(steps, _for_steps(X, table, schema))
     for name, labels in () if single else (("target", target), ("versus", versus)):
         check_paired(X, labels, name)
     # The steps may have dropped the labels, or made up others.
@@ -200,6 +203,30 @@ def _check_whole_numbers(steps: tuple[Any, ...], row: pd.DataFrame, own: Any) ->
             f"The steps tell integers from floats in some of {whole.tolist()}, and a "
             "Series does not say which these were. Pass a frame, as in X.iloc[[i]]."
         )
+
+
+def _check_order(steps: tuple[Any, ...], rows: Any) -> None:
+    """A step that sorts the rows gives them back in one order, whichever they had."""
+    some = np.arange(min(rows.shape[0], _N_REVERSED))
+    try:
+        ahead, back = (
+            _first_columns(run_steps(steps, _take(_as_rows(rows), own)))
+            for own in (some, len(some) - 1 - some)
+        )
+        turned = take_rows(back, some[::-1])
+        sorts = same_cells(ahead, back).all() and not same_cells(ahead, turned).all()
+    except Exception:  # a step may need more rows
+        return
+    if sorts:
+        raise ValueError(
+            "A step before the explainer sorts the rows, so they no longer pair with "
+            "those of X. Sort X yourself, and take that step out of the Pipeline."
+        )
+
+
+def _first_columns(features: Any) -> Table:
+    table = as_table(features)
+    return dense(take_columns(table, np.arange(min(table.shape[1], _N_COMPARED))))
 
 
 def _as_rows(items: Any) -> Any:

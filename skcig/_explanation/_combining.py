@@ -100,14 +100,19 @@ def multiply(explanation: E, factor: float) -> E:
     """Scale the attributions, and all that is in their units."""
     if not np.isfinite(factor):
         raise ValueError(f"An Explanation cannot be multiplied by {factor}.")
-    return explanation._map(
-        lambda numbers: _cells.scale(numbers, factor), ("values", *TOTALS)
-    )._map(lambda errors: _cells.scale(errors, abs(factor)), ERRORS)
+    is_negated = explanation._is_negated != bool(factor < 0)
+    return (
+        explanation._with(_is_negated=is_negated)
+        ._map(lambda numbers: _cells.scale(numbers, factor), ("values", *TOTALS))
+        ._map(lambda errors: _cells.scale(errors, abs(factor)), ERRORS)
+    )
 
 
 def add(a: E, b: E) -> E:
     """Add row to row. Each may have a reference of its own, as fold models do."""
     first, second = _matched(a, b)
+    if a._is_negated != b._is_negated:
+        _check_same_start(first, second)
     # The same baselines err the same way in both, so averaging does not shrink that.
     independent = _references.are_unrelated(first._reference, second._reference)
     return _sum(first, second, independent, like=(a, b))
@@ -116,7 +121,7 @@ def add(a: E, b: E) -> E:
 def subtract(a: E, b: E) -> E:
     """Subtract row from row, if both start from the same reference."""
     first, second = _matched(a, b)
-    _references.check_same(first._reference, second._reference)
+    _check_same_start(first, second)
     difference = _sum(first, multiply(second, -1), independent=True, like=(a, b))
     if _references.mix_groups(first._reference):
         _warn_of_a_shift(difference, _ANOTHER_MIX)
@@ -125,6 +130,18 @@ def subtract(a: E, b: E) -> E:
     return difference._with(
         output_name=_scales.DIFFERENCE + (a.output_name or "output")
     )
+
+
+def _check_same_start(first: Viewable, second: Viewable) -> None:
+    """Refuse a difference that would blame features that did not change."""
+    _references.check_same(first._reference, second._reference)
+    ours, theirs = first._members or {}, second._members or {}
+    shared = sorted(ours.keys() & theirs.keys() & {*first.feature_names}, key=str)
+    if unlike := [name for name in shared if ours[name] != theirs[name]]:
+        raise ValueError(
+            f"The groups {unlike} hold other features in the second explanation. "
+            "Subtract first, and then group."
+        )
 
 
 def _with_all_words(explanations: Sequence[E]) -> list[E]:
@@ -170,6 +187,7 @@ def _sum(first: E, second: E, independent: bool, like: tuple[E, E]) -> E:
             combine = _cells.add if name in ("values", *TOTALS) else _common
             fields[name] = combine(ours, theirs)
     references = _references.of_sum(first._reference, second._reference)
+    fields["_is_negated"] = first._is_negated and second._is_negated
     total = first._with(_reference=references, _regions=None, **fields)
     total = _shaped_like(total, like)
     return total[0] if all(e._is_row for e in like) else total

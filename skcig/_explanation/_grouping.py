@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Set
 from functools import partial
 from operator import index
 from typing import Any, TypeAlias
+from zlib import crc32
 
 import numpy as np
 import pandas as pd
@@ -89,6 +90,17 @@ def by_names(names: np.ndarray, groups: Mapping[str, Collection[str]]) -> Partit
     if taken := sorted(set(groups) & set(names[rest])):
         raise ValueError(f"Features outside the groups are named {taken}: rename.")
     return [*groups, *names[rest]], members + [[j] for j in rest]
+
+
+def digests(table: Viewable, groups: Partition) -> dict[str, int]:
+    """A number for each group, which depends only on the input features in it."""
+    known, names = table._members or {}, table.feature_names
+    return known | {
+        name: sum(
+            known.get(own, crc32(ascii(str(own)).encode())) for own in names[columns]
+        )
+        for name, columns in zip(*groups)
+    }
 
 
 def by_mask(shape: tuple[int, ...], mask: np.ndarray, n_rows: int) -> Partition:

@@ -53,6 +53,10 @@ class Viewable(BaseResult):
     _hashed_words: Any = None
     # Whether a change is explained. Unlike `_before`, this outlasts a mean.
     _is_change: bool = False
+    # Whether it was multiplied by a negative number, so that adding it subtracts.
+    _is_negated: bool = False
+    # For each group that was given by names, a digest of its features.
+    _members: dict[str, int] | None = None
     # For each row, a digest of its baselines and their weights; None if unknown.
     _reference: Any = None
     # For each image that was grouped by a mask, a dict of the "mask" and the "pixels".

@@ -292,10 +292,12 @@ class Explanation(Viewable):
             partition = _grouping.by_axis(self._inputs, axis)
         elif isinstance(groups, Mapping):
             partition = _grouping.by_names(self.feature_names, groups)
-            if self._is_by_word:
-                _words.warn_of_later_uses(
-                    self.feature_names, partition[1][: len(groups)]
-                )
+            members = partition[1][: len(groups)]
+            if self._is_by_word:  # each text has words of its own
+                _words.warn_of_later_uses(self.feature_names, members)
+            else:
+                digests = _grouping.digests(table, (list(groups), members))
+                table = table._with(_members=digests)
         else:
             if isinstance(groups, pd.Series):
                 groups = by_name(self.feature_names, groups, "groups")

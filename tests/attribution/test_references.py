@@ -15,7 +15,7 @@ from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
-from skcig import CIGExplainer, Explanation, IGExplainer, Report
+from skcig import CIGExplainer, Explanation, IGExplainer, Report, plot
 
 rng = np.random.default_rng(0)
 X = pd.DataFrame(rng.normal(size=(400, 3)), columns=["x0", "x1", "x2"])
@@ -184,3 +184,31 @@ def test_means_that_mix_the_groups_differently_warn():
     most, few = (explanation.mean(np.where(rows["high"], w, 1)) for w in (8, 1 / 8))
     with pytest.warns(UserWarning, match="in other proportions"):
         most - few
+
+
+def test_adding_a_negative_is_a_difference():
+    a, b = (CIGExplainer(model).fit(X).explain(X) for model in (BOTH, FIRST))
+    for negative in (-b, pickle.loads(pickle.dumps(-0.5 * b)), (b / -1)[:]):
+        with pytest.raises(ValueError, match="different baselines"):
+            a + negative
+    assert_allclose((-a + -b).values, -(a + b).values)
+    assert_allclose((a + -a + b).values, b.values)
+
+
+def test_groups_of_one_name_subtract_only_if_they_hold_the_same_features():
+    a = IGExplainer(BOTH).fit(X).explain(X)
+    ours = a.group({"p": ["x0", "x1"], "q": ["x2"]})
+    with pytest.raises(ValueError, match=r"groups \['p', 'q'\] hold other"):
+        ours - a.group({"p": ["x0"], "q": ["x1", "x2"]})
+    whole = ours.group({"all": ["p", "q"]}) - a.group({"all": ["x2", "x1", "x0"]})
+    assert_allclose(whole.values, 0, atol=1e-12)
+
+
+def test_signed_bars_say_if_their_references_differ():
+    explainer = CIGExplainer(BOTH).fit(X)
+    for other, differs in (
+        (CIGExplainer(FIRST).fit(X), True),
+        (explainer.for_model(FIRST), False),
+    ):
+        ax = plot.bar([own.explain(X[:9]).mean() for own in (explainer, other)])
+        assert ("a reference of its own" in ax.get_xlabel()) == differs

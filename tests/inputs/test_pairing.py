@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import skcig
 from skcig import CIGExplainer, IGExplainer, metrics
@@ -155,3 +155,12 @@ def test_the_outcome_of_another_output_is_refused():
     assert_allclose(explainer.explain_loss(X, X["age"]).outputs, 0, atol=1e-9)
     with pytest.raises(ValueError, match="'debt', which is output 1"):
         explainer.explain_loss(X, X[["debt"]])
+
+
+@pytest.mark.parametrize("renumbers", [False, True])
+def test_a_step_that_sorts_the_rows_is_refused(renumbers):
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 2)), columns=[*"ab"])
+    step = FunctionTransformer(lambda X: X.sort_values("a", ignore_index=renumbers))
+    explainer = IGExplainer(LinearRegression().fit(data, data["a"]))
+    with pytest.raises(ValueError, match="sorts the rows"):
+        skcig.explain(make_pipeline(step, explainer).fit(data), data)

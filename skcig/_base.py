@@ -16,7 +16,7 @@ from ._inputs import Schema, check_sample_weight, is_documents, sample_rows
 from ._inputs.labels import check_paired, labels_of
 from ._meta import MetaEstimator
 from ._model.changes import Change, stale_error
-from ._model.checks import check_rows
+from ._model.checks import check_conversion, check_rows
 from ._model.features import Features, Rows, as_rows
 from ._model.fitted import Calling, FittedModel
 from ._model.fitting import fitted_model, is_fitted
@@ -141,6 +141,7 @@ class BaseExplainer(TransformerMixin, MetaEstimator):
         with _without_encoders(self._features.sample):
             self._model = in_its_form(self.estimator_, self._features, X, rows, calling)
         check_repeatable(self._model, table)
+        check_conversion(self._model, X, table)
         check_filling(self._model, table)
         self._model.keep_answers()
         self._calling = self._model.calling

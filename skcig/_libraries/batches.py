@@ -2,6 +2,7 @@
 
 import math
 import re
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from scipy.special import logsumexp
 
 from .._chunks import check_abandoned, rows_per_batch
-from .._inputs import Bundle, dense
+from .._inputs import Bundle, as_table, dense
 from .._inputs.tables import check_digits
 from .._model.changes import differ
 from .._types import Array, Mask, issparse
@@ -123,6 +124,20 @@ def minds_integers(
         ours = outputs(list(integers))
         return differ(outputs(every), ours, ours, spread)
     return False
+
+
+def answers_otherwise(
+    own_call: Callable[[], Any], outputs: NDArray[Any], eps: float
+) -> bool:
+    """Whether a call on the user's own rows differs from the outputs for tensors."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            own = flat_rows(as_table(own_call()))
+    except Exception:  # it takes nothing but tensors
+        return False
+    ours = flat_rows(outputs)
+    return differ(own, ours, ours, 1e4 * eps * np.abs(ours).max())
 
 
 def inputs_of(table: Any, bundle: Bundle, integers: Sequence[int]) -> list[Any]:

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from .._engines.base import Engine, UnsupportedModelError
 from .._engines.quadrature import Pullback
 from .._inputs import Bundle, own_copy, take_rows
-from .._model.changes import differ
 from .._model.conventions import predictor_of_function
 from .._model.library import Library
 from .._model.pieces import Description
@@ -24,6 +23,7 @@ from .._reading.parts import Part
 from .._types import Array, Indices, Mask
 from .batches import (
     INPUT_ERRORS,
+    answers_otherwise,
     as_numbers,
     flat_rows,
     in_batches,
@@ -71,16 +71,8 @@ class Jax(Library):
             return False
         if not gives_jax(lambda X: jnp.asarray(as_numbers(X))):
             return False
-        return not takes_own or self._answers_alike(take_rows(X, slice(32)))
-
-    def _answers_alike(self, rows: Any) -> bool:
-        """Whether it does with JAX's arrays what it does with the user's own rows."""
-        given = own_copy(rows), jnp.asarray(as_numbers(rows), dtype=float)
-        try:
-            own, ours = (np.asarray(self.model(each), np.float64) for each in given)
-        except INPUT_ERRORS:  # a tuple of outputs, or codes, is met again later
-            return True
-        return not differ(own, ours, ours, 100 * np.abs(ours).max())
+        rows = take_rows(X, slice(32))
+        return not (takes_own and self.minds_conversion([own_copy(rows)], rows))
 
     def predictor(self, X: Any) -> Predictor:
         dtype = np.int64 if self._takes_codes(X) else None
@@ -111,6 +103,18 @@ class Jax(Library):
 
     def minds_dtypes(self, dtypes: Sequence[str], X: Any, spread: float) -> bool:
         return minds_integers(partial(self._outputs, X), dtypes, self._integers, spread)
+
+    def minds_conversion(self, inputs: list[Any], X: Any) -> bool:
+        bundle = self.hints.bundle or Bundle.of_one(np.shape(X)[1:])
+        own = partial(bundle.call, self.model, inputs, spreads=self._spreads)
+        try:
+            outputs, eps = (
+                self._outputs(X, self._integers),
+                self._precision(as_numbers(X)),
+            )
+        except INPUT_ERRORS:  # a tuple of outputs, or codes, is met again later
+            return False
+        return answers_otherwise(own, outputs, max(eps, 1e-7))
 
     def _outputs(self, X: Any, integers: Sequence[int]) -> NDArray[Any]:
         return _call(partial(self._of_table, integers=integers), X)

@@ -1,6 +1,8 @@
 """Holding a table to the user's own rows, for which it stands in."""
 
+from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -9,8 +11,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from .._chunks import rows_per_chunk, slices
-from .._inputs import as_table, is_numeric, take_rows
+from .._inputs import as_table, is_numeric, own_copy, take_rows
 from .._inputs.dtypes import held_dtypes
+from .._inputs.tables import is_tensor
 from .._types import Indices, Sparse, Table, issparse
 from .._warnings import warn
 from .changes import differ
@@ -34,6 +37,25 @@ def check_rows(model: FittedModel, X: Any, table: Table) -> None:
         _warn_of_other_codes(model, table)
         _warn_of_other_columns(model, X, table)
     _warn_of_codes_for_levels(model, X, table)
+
+
+def check_conversion(model: FittedModel, X: Any, table: Table) -> None:
+    """A network is given tensors, but may prepare frames or arrays in its own way."""
+    bundle, inputs = model.schema.bundle, [X]
+    if bundle is not None and isinstance(X, tuple | Mapping):
+        inputs = [X[key] for key in bundle.keys or range(len(X))]
+    if model.steps or not all(hasattr(own, "shape") for own in inputs):
+        return
+    if all(map(is_tensor, inputs)) or any(map(issparse, inputs)):
+        return
+    inputs = [own_copy(take_rows(own, slice(_N_ROWS))) for own in inputs]
+    minds = partial(model.library.minds_conversion, inputs)
+    if model.call(minds, take_rows(table, slice(_N_ROWS))):
+        cure = "" if bundle else " Or pass lambda X: model(X), for the black box."
+        raise ValueError(
+            "The model answers otherwise for X as it is than for tensors of the same "
+            f"numbers. Prepare the tensors as it does, and pass those.{cure}"
+        )
 
 
 def tells_absent(model: FittedModel, rows: Sparse) -> bool:

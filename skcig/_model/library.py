@@ -162,6 +162,13 @@ class Library:
         """
         return False
 
+    def minds_conversion(self, inputs: list[Any], X: Any) -> bool:
+        """If it gets tensors for ``X``, whether it answers otherwise for ``inputs``.
+
+        Those are the same rows, as the user holds them.
+        """
+        return False
+
     # Calling it.
 
     def opened(self, X: Any) -> "Library":

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -16,7 +17,7 @@ from torch import nn
 
 from ..._engines.links import Affine
 from ..._engines.network.layers import RELU
-from ..._inputs import Schema, as_table, own_copy, take_rows
+from ..._inputs import Schema, own_copy, take_rows
 from ..._model.changes import differ
 from ..._model.conventions import (
     kind_of_method,
@@ -27,9 +28,9 @@ from ..._model.library import Library
 from ..._model.pieces import Description
 from ..._model.predictor import Predictor
 from ..._types import Indices
-from ..batches import flat_rows, kind_of_outputs, may_be_sigmoids
+from ..batches import answers_otherwise, flat_rows, kind_of_outputs, may_be_sigmoids
 from ..sklearn.network import network_engine, own_layer
-from .modules import gradient, predicting, problem_types, recording, to_numpy
+from .modules import gradient, problem_types, recording, to_numpy
 from .network import Network, objects_named_by
 from .reading import code_columns, read_network
 
@@ -73,8 +74,11 @@ class Torch(Library):
         if self.hints.tensors or _names_torch(self.model) or self._refuses_arrays(X):
             network, has_gradient = _on_tensors(self.model, X)
             if network and (has_gradient or self._refuses_arrays(X)):
-                is_same = self.hints.tensors or _answers_alike(network, X)
-                self._network = network if is_same else None
+                rows = take_rows(X, slice(32))
+                if self.hints.tensors or not _minds_conversion(
+                    network, [own_copy(rows)], rows
+                ):
+                    self._network = network
         return self._network is not None
 
     def predictor(self, X: Any) -> Predictor:
@@ -135,6 +139,9 @@ class Torch(Library):
             return False
         return differ(own, ours := network(X), ours, spread)
 
+    def minds_conversion(self, inputs: list[Any], X: Any) -> bool:
+        return _minds_conversion(self.network(X), inputs, X)
+
     def network(self, X: Any) -> Network:
         """The call whose output is read: the margin's, where there is one."""
         if self._network is None:
@@ -186,17 +193,10 @@ def _names_torch(function: Any) -> bool:
     )
 
 
-def _answers_alike(network: Network, X: Any) -> bool:
-    """Whether a function does with tensors what it does with the user's own rows."""
-    rows = take_rows(X, slice(32))
-    try:
-        with predicting(network.holder), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            own = flat_rows(as_table(network.model(own_copy(rows))))
-    except Exception:  # it takes nothing but tensors
-        return True
-    ours = flat_rows(network(rows))
-    return not differ(own, ours, ours, 1e4 * network.precision(X) * np.abs(ours).max())
+def _minds_conversion(network: Network, inputs: list[Any], X: Any) -> bool:
+    network = replace(network, before_link=False)
+    own = partial(network.on_own_inputs, inputs)
+    return answers_otherwise(own, network(X), network.precision(X))
 
 
 def _on_tensors(function: Any, X: Any) -> tuple[Network | None, bool]:

@@ -216,6 +216,13 @@ class Network:
             return link.logits_of(output)
         return _by_row(_selected(self._call(tensors), self.select), len(tensors[0]))
 
+    def on_own_inputs(self, inputs: list[Any]) -> Any:
+        """Its output for inputs that need not be tensors."""
+        with predicting(self.holder):
+            output = self._call(inputs)
+        is_array = hasattr(output, "shape") and not torch.is_tensor(output)
+        return output if is_array else _selected(output, self.select)
+
     def _call(self, tensors: list[Any]) -> Any:
         function = partial(self.model, **self.options)
         with (

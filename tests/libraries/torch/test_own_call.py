@@ -136,3 +136,30 @@ def test_the_config_of_an_encoder_does_not_describe_another_head():
     explainer = IGExplainer(module, returns="logit", output="probability", target=0)
     own = module(torch.tensor(X)).softmax(1)[:, 0].detach()
     assert_allclose(explainer.fit(X).explain(X).outputs, own, atol=1e-6)
+
+
+def test_a_module_that_prepares_frames_in_its_own_way_is_refused_with_a_cure():
+    class Reorders(nn.Module):
+        def forward(self, rows):
+            if isinstance(rows, pd.DataFrame):
+                rows = torch.tensor(rows[["c", "a", "b"]].to_numpy(np.float32))
+            return rows @ WEIGHTS
+
+    frame, model = pd.DataFrame(X, columns=["a", "b", "c"]), Reorders()
+    with pytest.raises(ValueError, match=r"otherwise for X as it is.*lambda"):
+        IGExplainer(model).fit(frame)
+    values = IGExplainer(lambda X: model(X), baseline="zeros").fit_transform(frame)
+    assert_allclose(values, X * [2, 3, 1], atol=1e-4)
+
+
+def test_a_function_of_several_inputs_that_scales_only_arrays_is_refused():
+    def predict(pixels, others):
+        if not torch.is_tensor(pixels):
+            pixels, others = torch.tensor(pixels / 255), torch.tensor(others)
+        return pixels.float() @ WEIGHTS + others.sum(1)
+
+    with pytest.raises(ValueError, match="otherwise for X as it is"):
+        IGExplainer(predict).fit((X, X[:, :2]))
+    tensors = torch.tensor(X), torch.tensor(X[:, :2])
+    values = IGExplainer(predict, baseline="zeros").fit_transform(tensors)
+    assert_allclose(values, np.c_[X * [1, 2, 3], X[:, :2]], atol=1e-4)

@@ -24,6 +24,7 @@ from ._explanation._lines import check_size
 from ._explanation.explanation import Explanation
 from ._explanation.interactions import Interactions
 from ._inputs import Schema, check_sample_weight, column_positions, dense, digest_of
+from ._inputs.classes import from_one_hot
 from ._inputs.labels import by_name, check_paired
 from ._model.features import Rows
 from ._path_state import PathState
@@ -124,7 +125,7 @@ class PathExplainer(PathState):
         ----------
         X : as in :meth:`explain`
         y : array-like of shape (n_rows,) or (n_rows, n_outputs)
-            The true outcomes, in the order of the rows.
+            The true outcomes, in the order of the rows. Classes may be one-hot.
         loss : str, default="auto"
             "squared_error", "absolute_error" or "poisson" (the deviance) for a
             regressor, and "log_loss" for a classifier. "auto" is the first or the last
@@ -142,8 +143,11 @@ class PathExplainer(PathState):
         target = self.target if target is None else target
         self._check_model()
         if np.ndim(y) == 2 - rows.single and prod(np.shape(y)) > rows.table.shape[0]:
-            y = by_name(self._model.y_names, y, "y")  # it has several outputs
-            y = [y] if rows.single else y
+            if self._model.classes is None or self._model.predictor.names_quantities:
+                y = by_name(self._model.y_names, y, "y")  # it has several outputs
+                y = [y] if rows.single else y
+            else:
+                y = from_one_hot(self._model.classes, y)
         else:
             check_output_name(self._model.y_names, y, target)
         outcomes = Outcomes.read(self._route, y, loss, target, rows.table.shape[0])

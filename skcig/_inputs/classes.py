@@ -10,6 +10,7 @@ from sklearn.utils.validation import column_or_1d
 
 from .._types import Indices
 from .._warnings import warn
+from .tables import as_table, dense
 
 
 def class_positions(classes: NDArray[Any], labels: Any, name: str) -> Indices:
@@ -120,3 +121,18 @@ def merge_classes(classes: NDArray[Any], labels: NDArray[Any]) -> NDArray[Any]:
     if set(seen.tolist()) <= set(classes.tolist()):
         return classes
     return np.unique(np.concatenate([classes, seen]) if len(classes) else seen)
+
+
+def from_one_hot(classes: NDArray[Any], y: Any) -> NDArray[Any]:
+    """The class of each row, from a column of zeros and ones for each class."""
+    y = y.to_frame().T if isinstance(y, pd.Series) else dense(as_table(y))
+    if isinstance(y, pd.DataFrame) and not isinstance(y.columns, pd.RangeIndex):
+        y = y.iloc[:, np.argsort(class_positions(classes, y.columns, "A column of y"))]
+    marks = np.atleast_2d(y)
+    is_one_hot = np.isin(marks, (0, 1)).all() and (marks.sum(axis=1) == 1).all()
+    if not is_one_hot or marks.shape[1] != len(classes):
+        raise ValueError(
+            f"y has shape {marks.shape}. Give each row's class; or a column for each "
+            f"of the {len(classes)} classes, with a single 1 in each row."
+        )
+    return classes[marks.argmax(axis=1)]

@@ -97,12 +97,12 @@ def integer_inputs(
 ) -> list[int]:
     """The inputs to pass as integers. ``outputs`` calls the model with those so.
 
-    Counts go as floats, which have gradients, if that changes no output.
+    Counts and flags go as floats, which have gradients, if that changes no output.
     """
     integers = [i for i, dtype in enumerate(bundle.dtypes) if "float" not in dtype]
     for i in np.setdiff1d(integers, bundle.fixed):
-        if len(bundle.runs) > 1 and np.isin(rows[:, bundle.runs[i]], (0, 1)).all():
-            continue  # a mask
+        if _may_be_mask(bundle, i, rows):
+            continue
         fewer = [j for j in integers if j != i]
         with suppress(Exception):  # they are codes
             # Integers may be promoted to another precision than the floats have.
@@ -110,6 +110,13 @@ def integer_inputs(
             if np.allclose(ours, own, rtol=1e-6, atol=1e-6 * np.ptp(own)):
                 integers = fewer
     return integers
+
+
+def _may_be_mask(bundle: Bundle, i: int, rows: Array) -> bool:
+    """Whether an input holds zeros and ones along an axis of another. Flags do not."""
+    others = {n for j, shape in enumerate(bundle.shapes) if j != i for n in shape}
+    shares_axis = bool(others & {*bundle.shapes[i]} - {1})
+    return shares_axis and bool(np.isin(rows[:, bundle.runs[i]], (0, 1)).all())
 
 
 def minds_integers(

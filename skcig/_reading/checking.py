@@ -76,9 +76,7 @@ def checked(part: Part, final: Final, X: Any) -> Part:
     if part.engine.is_affine:  # take the intercept from wherever the model keeps it
         gap = (real - own).mean(axis=0)
         options = [part.linked(Affine(np.eye(len(gap)), gap), len(gap))]
-    if (
-        final.readout.method == "predict_proba"
-    ):  # perhaps it was read as far as its margin
+    if final.readout.method == "predict_proba":  # it may be read as far as its margin
         for link in (Elementwise(expit), Softmax(1.0)):
             linked = part.linked(link, part.n_scores)
             options.append(replace(linked, can_be_certain=False))

@@ -7,7 +7,7 @@ from lightgbm import LGBMClassifier, LGBMRegressor
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import log_loss, mean_poisson_deviance
 from sklearn.svm import LinearSVC
 
@@ -216,3 +216,16 @@ def test_outcomes_of_a_model_of_their_logarithm_are_warned_of(log):
     with pytest.warns(UserWarning, match="nearer to the logarithm of y"):
         explainer.explain_loss(rows, price)
     assert explainer.explain_loss(rows, log(price)).outputs.max() < 0.01
+
+
+def test_one_hot_outcomes_are_their_classes():
+    explainer = IGExplainer(LogisticRegression().fit(X, GRADES)).fit(X)
+    expected = explainer.explain_loss(X, GRADES).values
+    marks = pd.get_dummies(GRADES)
+    for y in (marks.iloc[:, [1, 2, 0]], marks.to_numpy(np.float32)):
+        assert_allclose(explainer.explain_loss(X, y).values, expected)
+    for y in (marks.iloc[3, ::-1], marks.to_numpy()[3]):
+        assert_allclose(explainer.explain_loss(X[3], y).values, expected[3])
+    for y in (marks.to_numpy() / 2, marks.to_numpy()[:, :2], marks.add_prefix("is ")):
+        with pytest.raises(ValueError, match=r"single 1|column of y"):
+            explainer.explain_loss(X, y)

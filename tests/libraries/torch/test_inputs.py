@@ -589,3 +589,19 @@ def test_a_pickle_holds_no_more_of_a_tensor_than_the_baseline(form):
     stored = pickle.dumps(explainer)
     assert X[-1].numpy().tobytes() not in stored
     assert torch.equal(pickle.loads(stored).baseline, X[:1])
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.bool])
+def test_an_input_of_flags_moves_as_its_floats_do(dtype):
+    layers = nn.Sequential(nn.Linear(5, 8), nn.Tanh(), nn.Linear(8, 1))
+
+    def model(numbers, flags):
+        return layers(torch.cat([numbers, flags.float()], dim=1))
+
+    numbers, flags = torch.tensor(NUMBERS).float(), torch.tensor(CODES > 2)
+    whole = torch.cat([numbers, flags.float()], dim=1)
+    expected = IntegratedGradients(layers).attribute(whole, target=0).detach()
+    explainer = IGExplainer(model, baseline="zeros")
+    values = explainer.fit_transform((numbers, flags.to(dtype)))
+    assert explainer.engine_ == "torch"
+    assert_allclose(values, expected, atol=1e-4)

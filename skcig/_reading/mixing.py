@@ -41,8 +41,9 @@ def read_step(step: Any, X: Any, output: Any, *, rounds: bool) -> Step:
         points: Array,
         layout: Layout,
         known: Levels,
-        wanted: Indices | None,
-        singles: bool,
+        wanted: Indices | None = None,
+        *,
+        singles: bool = False,
     ) -> tuple[Array, Levels]:
         own = replace(source, levels=layout.levels)
         X = own.decode(points, layout.flips, singles=singles)
@@ -65,9 +66,7 @@ def read_step(step: Any, X: Any, output: Any, *, rounds: bool) -> Step:
     if _N_PROBES * p * max(p, q) <= _MOST_CELLS:
         layout = replace(Layout.plain(p), levels=source.levels, flips=np.ones(p, bool))
         with suppress(ValueError):  # it may refuse rows that are not real
-            reaches = _reaches(
-                lambda x: function(x, layout, {}, None, False)[0], inputs, outputs
-            )
+            reaches = _reaches(lambda x: function(x, layout, {})[0], inputs, outputs)
             guess = _copies(reaches, inputs, outputs, source, target)
     return Step(function, *guess, source.singles & rounds)
 

@@ -182,7 +182,12 @@ class Part:
             return compose.on_columns(whole, len(encoding.schema.names))
 
         def transform(
-            points: Array, layout: Layout, known: Any, wanted: Any, singles: bool
+            points: Array,
+            layout: Layout,
+            known: Levels,
+            wanted: Any = None,
+            *,
+            singles: bool = False,
         ) -> tuple[Array, Levels]:
             own = Encoding(encoding.schema, layout.levels)
             X = own.decode(points, layout.flips, singles=singles)

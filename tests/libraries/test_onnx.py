@@ -303,3 +303,13 @@ def test_a_class_that_is_never_predicted_keeps_its_label():
         InferenceSession(graph.SerializeToString()), engine="blackbox"
     )
     assert explainer.fit(ARRAY).classes_.tolist() == [1, 2, 3]
+
+
+def test_the_mean_baseline_leaves_out_the_sentinel_of_a_graphs_imputer():
+    X = ARRAY.copy()
+    X[::5, 0] = -999
+    model = make_pipeline(SimpleImputer(missing_values=-999.0), Ridge()).fit(X, Y)
+    explainer = IGExplainer(InferenceSession(to_onnx(model, X[:1]).SerializeToString()))
+    filled = model[0].transform(X)
+    expected = model[-1].coef_ * (filled - filled.mean(axis=0))
+    assert_allclose(explainer.fit_transform(X), expected, atol=1e-4)

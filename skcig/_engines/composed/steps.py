@@ -6,8 +6,8 @@ move one at a time, in order and then in reverse, and each gets the change it ma
 """
 
 from abc import abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
@@ -74,16 +74,27 @@ class PassthroughEngine(Transformer):
         return Estimate(paths.layout.fold(moves * paths.objective.contrast))
 
 
+class Transform(Protocol):
+    def __call__(
+        self,
+        points: Array,
+        layout: Layout,
+        known: Levels,
+        wanted: Indices | None = None,
+        *,
+        singles: bool = False,
+    ) -> tuple[Array, Levels]:
+        """The ``wanted`` outputs, or all; and their levels, which extend the ``known``.
+
+        With ``singles``, a step gets its inputs of single precision as such.
+        """
+
+
 @dataclass(frozen=True, eq=False)
 class Step(Transformer):
     """A step that can only be called."""
 
-    #: Maps points, their layout, the levels already in use for the output, the outputs
-    #: that are wanted, or None for all, and whether to work in single precision; to
-    #: those outputs and their levels.
-    function: Callable[
-        [Array, Layout, Levels, Indices | None, bool], tuple[Array, Levels]
-    ]
+    function: Transform
     #: The one input behind each output, or MIXED.
     sources: Indices  # (q,)
     #: None if the sources are certain. Otherwise they, and this mask of the inputs
@@ -103,11 +114,11 @@ class Step(Transformer):
         return np.logical_or.reduce(copies, axis=1)
 
     def transform(self, points: Array, layout: Layout) -> tuple[Array, Levels]:
-        outputs, levels = self.function(points, layout, {}, None, False)
+        outputs, levels = self.function(points, layout, {})
         if self._rounds:
             cells = points[:, self.singles]
             if (real := ~differs(cells, cells.astype(np.float32)).any(axis=1)).any():
-                own, levels = self.function(points[real], layout, levels, None, True)
+                own, levels = self.function(points[real], layout, levels, singles=True)
                 outputs[real] = own
         return outputs, levels
 
@@ -122,7 +133,7 @@ class Step(Transformer):
         if self._rounds:  # the same credits, shared as in double precision
             ends = segments.points, segments.layout, outputs.layout.levels
             credits = slopes * outputs.moves
-            outputs = replace(outputs, points=self.function(*ends, None, False)[0])
+            outputs = replace(outputs, points=self.function(*ends)[0])
             moves = outputs.moves
             slopes = np.divide(credits, moves, out=slopes.copy(), where=moves != 0)
         is_mixed, p = self._mixed(segments, outputs), segments.points.shape[1]
@@ -209,7 +220,7 @@ class Step(Transformer):
 
         def values_at(points: Array) -> Array:
             flat, levels = points.reshape(-1, p), outputs.layout.levels
-            values, _ = self.function(flat, segments.layout, levels, wanted, False)
+            values, _ = self.function(flat, segments.layout, levels, wanted)
             return values.reshape(*points.shape[:2], -1)
 
         inputs = lines.start, lines.velocity, segments.spans[chosen]
@@ -246,7 +257,7 @@ class Step(Transformer):
         reach = 1e-6 * np.maximum(np.abs(points[0][:, j]), 1e-2)
         points[:, :, j] += np.multiply.outer([-1, 0, 1], reach)
         flat = points.reshape(-1, points.shape[2])
-        values, _ = self.function(flat, segments.layout, {}, None, False)
+        values, _ = self.function(flat, segments.layout, {})
         changes = np.nan_to_num(np.diff(values.reshape(3, *slopes.shape), axis=0))
         is_own = (self.sources[:, None] == j) | (len(j) == 1)
         left, right = (changes * slopes) @ is_own / reach

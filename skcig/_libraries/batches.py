@@ -134,16 +134,19 @@ def minds_integers(
 
 
 def answers_otherwise(
-    own_call: Callable[[], Any], outputs: NDArray[Any], eps: float
+    own_call: Callable[[], Any],
+    call: Callable[[Any], NDArray[Any]],
+    precision: Callable[[Any], float],
+    X: Any,
 ) -> bool:
-    """Whether a call on the user's own rows differs from the outputs for tensors."""
+    """Whether a call on the user's own rows differs from one on the tensors for X."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             own = flat_rows(as_table(own_call()))
     except Exception:  # it takes nothing but tensors
         return False
-    ours = flat_rows(outputs)
+    ours, eps = flat_rows(call(X)), max(precision(X), float(np.finfo(float).eps))
     return differ(own, ours, ours, 1e4 * eps * np.abs(ours).max())
 
 

@@ -107,14 +107,11 @@ class Jax(Library):
     def minds_conversion(self, inputs: list[Any], X: Any) -> bool:
         bundle = self.hints.bundle or Bundle.of_one(np.shape(X)[1:])
         own = partial(bundle.call, self.model, inputs, spreads=self._spreads)
+        call = partial(self._outputs, integers=self._integers)
         try:
-            outputs, eps = (
-                self._outputs(X, self._integers),
-                self._precision(as_numbers(X)),
-            )
+            return answers_otherwise(own, call, self._precision, as_numbers(X))
         except INPUT_ERRORS:  # a tuple of outputs, or codes, is met again later
             return False
-        return answers_otherwise(own, outputs, max(eps, 1e-7))
 
     def _outputs(self, X: Any, integers: Sequence[int]) -> NDArray[Any]:
         return _call(partial(self._of_table, integers=integers), X)

@@ -196,7 +196,7 @@ def _names_torch(function: Any) -> bool:
 def _minds_conversion(network: Network, inputs: list[Any], X: Any) -> bool:
     network = replace(network, before_link=False)
     own = partial(network.on_own_inputs, inputs)
-    return answers_otherwise(own, network(X), network.precision(X))
+    return answers_otherwise(own, network, network.precision, X)
 
 
 def _on_tensors(function: Any, X: Any) -> tuple[Network | None, bool]:

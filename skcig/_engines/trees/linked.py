@@ -93,7 +93,7 @@ def sweep_linked(
         )
 
     objective = objective.take(repeated(n, totals.shape[1]))
-    flat = totals.reshape(-1, totals.shape[2])
+    flat = totals.reshape(n * totals.shape[1], totals.shape[2])
     recorded = _record_all(forest, n * m, 4.0 * forest.depth, record)
     _credit(forest, recorded, locate, objective, flat)
 

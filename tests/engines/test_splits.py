@@ -52,3 +52,11 @@ def test_close_splits_are_parted_and_equal_ones_are_not(gap, shares, hold):
     explainer = IGExplainer(box, baseline=hold(np.zeros((1, 6)))).fit(hold(abs(X)))
     values = explainer.transform(hold(np.ones((1, 6))))
     assert_allclose(sparse.csr_array(values).toarray(), [shares + [0] * 3], atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_oblique_jump_with_a_hundredth_of_the_change_is_found(seed):
+    def function(X):
+        return FOREST.predict(X) + 0.08 * (X[:, seed] > 0.3 * X[:, 3])
+
+    assert not jumps_at_splits(lambda X: function(X)[:, None], X, Layout.plain(6))

@@ -17,10 +17,13 @@ from ..paths import Layout
 from .calls import ModelOnLines
 from .ends import is_oblique
 
-_N_PATHS, _N_HALVINGS = 128, 24
-_MOST_CELLS = 2**18  # in those paths
+_N_PATHS, _MORE_PATHS = 128, 3
+_MOST_CELLS = 2**18  # in the first of those paths
+# A jump is located twice: as finely as single precision allows, and then so finely that
+# no other split lies beside it.
+_N_HALVINGS, _ALL_HALVINGS = 24, 36
 # Of all the change along the paths: the least in jumps, and the most of that oblique.
-# Two splits that are very close look oblique, and a forest has a few.
+# At first two splits that are very close look oblique, and a forest has a few.
 _LEAST_IN_JUMPS, _MOST_OBLIQUE = 0.25, 0.025
 # A change that falls below this share of the paths' mean change is no jump.
 _SMALL = 1e-4
@@ -31,25 +34,47 @@ _STEEP = 2.0**-16
 def jumps_at_splits(
     scores: Callable[[Matrix], Array], points: Matrix, layout: Layout
 ) -> bool:
-    """Judged by one jump on each of some paths between the points."""
+    """Judged by one jump on each of some paths between the points.
+
+    A ratio with a hundredth of the change is enough to matter, so a model that passes
+    on a few paths is tried on more.
+    """
     rng = np.random.default_rng(0)
     n = np.clip(_MOST_CELLS // points.shape[1], 32, _N_PATHS)
-    starts, ends = (points[i] for i in rng.integers(points.shape[0], size=(2, n)))
-    lines = Lines.between(starts, ends, layout)
-    # Nothing flips, and the starts are nudged so that no two splits are met at once.
-    start = lines.start + 0.1 * rng.random(lines.start.shape) * lines.velocity
-    lines = replace(lines, start=start, velocity=0.9 * lines.velocity)
-    model, line, times = ModelOnLines(scores, lines), np.arange(n), np.zeros(n)
+    for size in (n, _MORE_PATHS * n):
+        starts, ends = rng.integers(points.shape[0], size=(2, size))
+        lines = Lines.between(points[starts], points[ends], layout)
+        # Nothing flips, and a nudge keeps any two splits from being met at once.
+        start = lines.start + 0.1 * rng.random(lines.start.shape) * lines.velocity
+        lines = replace(lines, start=start, velocity=0.9 * lines.velocity)
+        if not _has_only_splits(ModelOnLines(scores, lines), rng):
+            return False
+    return True
+
+
+def _has_only_splits(model: ModelOnLines, rng: np.random.Generator) -> bool:
+    lines = model.lines
+    n_steep = len(lines.start)
+    line, times = np.arange(n_steep), np.zeros(n_steep)
 
     def at(times: Array) -> Array:
-        return start[line] + times[:, None] * lines.velocity[line]
+        return lines.start[line] + times[:, None] * lines.velocity[line]
+
+    def n_oblique(width: float) -> int:
+        """By a closer look than at the end of a path, as splits lie all around."""
+        middles = lines.start.copy()
+        middles[line] = at(times + width / 2)
+        slow = replace(lines, velocity=lines.velocity * width * 2**18)
+        objective = Objective(np.tile(contrast, (len(line), 1)))
+        jumps = replace(model, lines=slow), objective, middles, line, np.abs(high - low)
+        return int(is_oblique(*jumps).sum())
 
     low, high = model(line, at(times)), model(line, at(times + 1))
     contrast = rng.normal(size=low.shape[1])
     low, high = low @ contrast, high @ contrast
     n_moving, least = np.count_nonzero(high - low), _SMALL * np.abs(high - low).mean()
-    n_steep = n
-    for width in 0.5 ** np.arange(1, _N_HALVINGS + 1):
+    for k in range(1, _ALL_HALVINGS + 1):
+        width = 0.5**k
         middle = model(line, at(times + width)) @ contrast
         early, late = np.abs(middle - low), np.abs(high - middle)
         # So each jump is found with a chance in proportion to its size.
@@ -61,10 +86,8 @@ def jumps_at_splits(
         n_steep = len(line) if width >= _STEEP else n_steep
         if len(line) <= _LEAST_IN_JUMPS * n_moving:
             return False
-    start[line] = at(times + width / 2)
-    # A closer look than at the end of a path, since other splits lie all around.
-    model = replace(model, lines=replace(lines, velocity=lines.velocity / 64))
-    objective = Objective(np.tile(contrast, (len(line), 1)))
-    oblique = is_oblique(model, objective, start, line, np.abs(high - low))
-    # A steep slope, as of an isotonic curve, is an oblique jump to all but tiny steps.
-    return bool(np.count_nonzero(~oblique) >= (1 - _MOST_OBLIQUE) * n_steep)
+        # A steep slope, as of an isotonic curve, is oblique to all but tiny steps.
+        most = len(line) - (1 - _MOST_OBLIQUE) * n_steep
+        if k == _N_HALVINGS and n_oblique(width) > most:
+            return False
+    return not n_oblique(width)

@@ -19,6 +19,7 @@ from .anatomy import run_steps
 
 MOST_IN_A_COLUMN = 8
 _MOST_COLUMNS = 2000
+_N_GRIDS = 8  # each finer than the last, on which a limit is found
 #: For some columns, numbers to try.
 Trials = list[tuple[int, float]]
 
@@ -27,7 +28,8 @@ def replaced_by(step: Any, X: Any) -> Sentinels:
     """The numbers from which no path can glide through the step.
 
     It gives each some other value, or NaN, and just beside it one that no row has: −998
-    for an income, or a ratio near its pole. They lie at a column's ends, or are 0.
+    for an income, or a ratio near its pole. They lie at a column's ends, or are 0. Or
+    it gives one value to all the numbers beyond some limit, and jumps there.
     """
     if len(getattr(X, "shape", ())) != 2 or issparse(X) or X.shape[1] > _MOST_COLUMNS:
         return Sentinels()
@@ -41,7 +43,7 @@ def replaced_by(step: Any, X: Any) -> Sentinels:
     for _ in range(MOST_IN_A_COLUMN + 1):
         ends = {(j, v) for j in apart for v in _ends(caller.values[j], apart[j])}
         for (j, v), is_apart, is_replaced in caller.verdicts(sorted(ends - tried)):
-            apart[j] += [v] * is_apart
+            apart[j] += [v] * (is_apart and v not in apart[j])
             found += [(j, v)] * is_replaced
         tried |= ends
     return Sentinels.union(
@@ -66,6 +68,12 @@ def _ends(values: Array, apart: list[float]) -> list[float]:
         *(low if len(low) <= MOST_IN_A_COLUMN else low[low == 0]),
     ]
     return [v for v in ends if v == round(v) or _is_odd(values, v)]
+
+
+def _inward(values: Array, end: float) -> Array:
+    """The numbers at one end of a column, from the outermost on."""
+    positions = np.minimum(np.arange(MOST_IN_A_COLUMN + 1), len(values) - 1)
+    return values[positions if end == values[0] else -1 - positions]
 
 
 def _is_odd(values: Array, v: float) -> bool:
@@ -108,13 +116,17 @@ class _Around:
     def jumps(self) -> Mask:
         """The distance from ``own`` does not shrink, and is more than rounding."""
         near, further = np.abs(self.near - self.own), np.abs(self.further - self.own)
-        least = 1e-4 * np.ptp(np.nan_to_num(self.usual), axis=0)
+        least = 1e-4 * _spreads(self.usual)
         is_far = (near > 0.9 * further) & (near > least) & ~_same(self.near, self.own)
         return self.moves & (is_far | np.isnan(self.own))
 
     @property
     def glides(self) -> Mask:
         return self.moves & ~self.jumps
+
+    @property
+    def is_flat(self) -> Mask:
+        return np.asarray(_equal(self.further, self.own).all(axis=(0, 2)))
 
     @property
     def is_apart(self) -> Mask:
@@ -165,13 +177,44 @@ class _Caller:
         self, trials: Trials
     ) -> Iterator[tuple[tuple[int, float], bool, bool]]:
         """Whether each number is unlike those beside it; and whether it is replaced."""
-        width = 7 * max(self.X.shape[1], self.usual.shape[1])
+        width = (MOST_IN_A_COLUMN + 1) * max(self.X.shape[1], self.usual.shape[1])
         for some in slices(len(trials), rows_per_chunk(width)):
             near = self.around(trials[some])
             are_odd = [_is_odd(self.values[j], v) for j, v in trials[some]]
             as_nan = near.is_as_nan & are_odd
             marks = (near.is_apart | as_nan).tolist(), (near.strays | as_nan).tolist()
             yield from zip(trials[some], *marks)
+            flat = [own for own, is_flat in zip(trials[some], near.is_flat) if is_flat]
+            yield from ((own, True, True) for own in self._beyond_limits(flat))
+
+    def _beyond_limits(self, trials: Trials) -> Trials:
+        """The few numbers at these ends that lie past a jump. A clip has no jump."""
+        ends = [(j, v) for j, v in trials if v in self.values[j][[0, -1]]]
+        if not ends:
+            return []
+        columns, each = np.array([j for j, _ in ends]), np.arange(len(ends))
+        cells = np.column_stack([_inward(self.values[j], v) for j, v in ends])
+        Z = self._with(columns, cells)
+        own, first = Z[0], np.argmin(_equal(Z, Z[0]).all(axis=2), axis=0)
+        inner, outer, usual = cells[first, each], cells[first - 1, each], Z[first, each]
+        (nudged,) = self._with(columns, (inner + 1e-3 * (inner - outer))[None])
+        follows = (nudged != usual) & ~np.isnan(nudged + usual) & (first > 0)[:, None]
+        if not follows.any():  # they are bins, or codes
+            return []
+        edge = usual
+        for _ in range(_N_GRIDS):
+            grid = np.linspace(inner, outer, MOST_IN_A_COLUMN + 1)
+            Z = self._with(columns, grid)
+            k = np.argmax(_equal(Z, own).all(axis=2), axis=0).clip(1)
+            inner, outer, edge = grid[k - 1, each], grid[k, each], Z[k - 1, each]
+        least = np.fmax(0.1 * np.abs(usual - own), 1e-4 * _spreads(self.usual))
+        jumps = (follows & ~(np.abs(edge - own) <= least)).any(axis=1)
+        return [
+            (ends[i][0], v)
+            for i in np.flatnonzero(jumps)
+            for v in cells[: first[i], i].tolist()
+            if v == round(v) or _is_odd(self.values[ends[i][0]], v)
+        ]
 
     def around(self, trials: Trials) -> _Around:
         cells = []
@@ -218,6 +261,15 @@ def _outputs(steps: Sequence[Any], X: Any) -> Array:
 
 def _same(a: Array, b: Array) -> Mask:
     return np.isclose(a, b, rtol=1e-6, atol=0, equal_nan=True)
+
+
+def _equal(a: Array, b: Array) -> Mask:
+    """But for the last digits, which can depend on the batch."""
+    return np.isclose(a, b, rtol=1e-13, atol=0, equal_nan=True)
+
+
+def _spreads(outputs: Array) -> Array:
+    return np.ptp(np.nan_to_num(outputs), axis=0)
 
 
 def _held_as(X: Any, frame: pd.DataFrame) -> Any:

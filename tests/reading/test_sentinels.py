@@ -308,3 +308,28 @@ def test_a_fill_from_the_batch_that_only_new_rows_need_is_refused():
     explainer = IGExplainer(model).fit(rows)
     with pytest.raises(ValueError, match="other rows of the batch"):
         explainer.explain(rows[:3].assign(b=[0, 1.2, 1.4]))
+
+
+@pytest.mark.parametrize(
+    ("codes", "clean", "are_missing"),
+    [
+        ([365243], lambda v: v.mask(v > 1e5, 1.6), True),
+        ([98, 99], lambda v: v.mask(v >= 97).fillna(1.6), True),
+        ([-999], lambda v: v.mask(v < 0, -1), True),
+        ([365243], lambda v: v.clip(upper=2.5), False),
+        ([365243], lambda v: np.tanh(v), False),
+    ],
+)
+def test_a_step_may_replace_all_that_lies_beyond_a_limit(codes, clean, are_missing):
+    data = X.fillna({"gappy": pd.Series(np.resize(codes, len(X)))})
+    step = FunctionTransformer(lambda X: X.assign(gappy=clean(X["gappy"]) / X["a"]))
+    model = make_pipeline(step, Ridge()).fit(data, y)
+    mean = (X if are_missing else data)["gappy"].mean()
+    assert IGExplainer(model).fit(data).baselines_["gappy"][0] == pytest.approx(mean)
+    if are_missing:
+        rows = data.iloc[[0] * 4].assign(
+            a=[1.1, 1.5, 1.5, 1.9], gappy=[codes[0]] * 2 + [1.8] * 2
+        )
+        first, jump, last = np.diff(model.predict(rows))
+        values = IGExplainer(model, baseline=rows[:1]).fit(data).transform(rows[3:])
+        assert_allclose(values[0], [first + last, 0, 0, jump], atol=1e-5)

@@ -107,8 +107,8 @@ class CIGExplainer(PathExplainer):
         to mix in, and makes ``output="auto"`` the logit.
     categorical_features : "from_dtype" or array-like, default="from_dtype"
         The discrete columns, as names, positions or a mask. "from_dtype" takes the
-        boolean ones. Text, categories, and columns that the model encodes or treats
-        as categories always are.
+        boolean ones, and names and positions add to those. Text, categories, and
+        columns that the model encodes or treats as categories always are.
     engine : str, default="auto"
         "linear", "network", "trees", "kernel", "torch", "gradient" or "composed", to
         insist on that engine; or "blackbox", which takes the whole model as one. "auto"

@@ -25,6 +25,7 @@ from .._inputs.classes import (
     split_target,
     warn_of_whole_floats,
 )
+from .._inputs.columns import adds_to_dtypes
 from .._inputs.labels import by_name, check_paired
 from .._masking import Masking, Response, update_background
 from .._model.fitted import Calling, FittedModel
@@ -98,7 +99,7 @@ class DFAXExplainer(BaseExplainer):
     categorical_features : "from_dtype", None or array-like, default="from_dtype"
         The columns whose values match only themselves, by name, position or mask.
         "from_dtype" takes booleans, and columns that the model encodes or looks up.
-        Text and category columns are always among them.
+        Names and positions add to those. Text and category columns always count.
     n_jobs : int, default=None
         The number of joblib workers.
     verbose : bool, default=False
@@ -341,7 +342,7 @@ class DFAXExplainer(BaseExplainer):
                 output, _ = split_target(self.target, len(outputs))
                 self._fit_model(X, y, table, weights, Calling(output=output))
             encoded, gaps = self._model.encoded(), find_gaps(self._model, table)
-            if isinstance(setting, str) and setting == "from_dtype":
+            if adds_to_dtypes(setting):
                 discrete |= encoded
         self._forget_identifiers(encoded)
         self._tables = Tables({}, gaps=gaps)

@@ -230,3 +230,18 @@ def test_a_pipeline_with_its_own_predict_is_not_opened():
     with pytest.warns(UserWarning, match="differs from the model"):
         explanation = IGExplainer(model).fit(X).explain(X[:5])
     assert_allclose(explanation.values, 2 * model[0].coef_ * (X[:5] - X.mean(axis=0)))
+
+
+def test_a_named_category_adds_to_those_that_are_found():
+    data = pd.DataFrame(CODES, columns=["store", "k", "n"]).assign(flag=TARGET > 1)
+    steps = make_column_transformer(
+        (pp.OneHotEncoder(), ["store"]), remainder="passthrough"
+    )
+    model = make_pipeline(steps, Ridge()).fit(data, TARGET)
+    for explainer in (IGExplainer(model), DFAXExplainer(model)):
+        named, listed, only = (
+            explainer.set_params(categorical_features=own).fit_transform(data)
+            for own in (["k"], ["k", "flag", "store"], data.columns == "k")
+        )
+        assert_allclose(named, listed)
+        assert not np.allclose(named[:, 3], only[:, 3])

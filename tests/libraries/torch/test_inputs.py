@@ -605,3 +605,17 @@ def test_an_input_of_flags_moves_as_its_floats_do(dtype):
     values = explainer.fit_transform((numbers, flags.to(dtype)))
     assert explainer.engine_ == "torch"
     assert_allclose(values, expected, atol=1e-4)
+
+
+def test_a_position_that_could_be_an_inputs_or_a_cells_is_refused():
+    def model(numbers, codes):
+        return numbers.sum(1) * codes.sum(1)
+
+    X = NUMBERS, CODES * 1.0
+    with pytest.raises(ValueError, match=r"inputs or their cells.*x1\[0\]"):
+        IGExplainer(model, categorical_features=[1]).fit(X)
+    by_name, by_position = (
+        IGExplainer(model, categorical_features=own).fit(X).baselines_
+        for own in (["x0[1]", "x1[0]"], [1, 2])
+    )
+    assert_array_equal(by_name, by_position)

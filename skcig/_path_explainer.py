@@ -294,7 +294,11 @@ class PathExplainer(PathState):
         **private: Any,
     ) -> Explanation:
         result = self._by_term(result)
+        name, select = targets.name(self._route, versus), self._calling.select
+        n_scores = self._route.readout.n_scores
         private = {
+            "_centred_on": n_scores if "centred" in name and versus is None else None,
+            "_select": callable(select) or select,
             "_is_log": self._route.readout.is_log_margin,
             "_link_marks": self._route.readout.link_marks,
             "_reference": None if before else self._tags(rows.table, targets),
@@ -312,7 +316,7 @@ class PathExplainer(PathState):
             feature_names=self.get_feature_names_out()
             if rows.names is None
             else rows.names,
-            output_name=targets.name(self._route, versus),
+            output_name=name,
             documents=rows.documents,
             _bundle=self._schema.bundle,
             **private,

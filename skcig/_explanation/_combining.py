@@ -168,6 +168,7 @@ def _matched(a: E, b: E) -> tuple[E, E]:
     first, second = comparable({"the first": a, "the second": b})
     _check_kinds([first, second])
     _scales.check_same_link(first._link_marks, second._link_marks)
+    _scales.check_same_centre(first._centred_on, second._centred_on)
     second = _paired(first, second)
     if _scales.unit(first) != "log loss":  # whose targets are the true classes
         _check_targets(first, second)

@@ -36,12 +36,6 @@ def unit(explanation: Viewable) -> str:
     return match[1]
 
 
-def head_of(explanation: Viewable) -> str | None:
-    """The key by which ``select`` picked the explained output, if it was text."""
-    match = re.match(r"output (?!versus )(\D.*?)'s ", explanation.output_name or "")
-    return match[1] if match else None
-
-
 def is_one_sided(explanation: Viewable) -> bool:
     """Tell whether only positive values are reasons, as with DFAX for a class."""
     name = explanation.output_name or ""
@@ -65,6 +59,16 @@ def check_same_link(ours: Array | None, theirs: Array | None) -> None:
         raise ValueError(
             "The two models have different links, so their margins are on different "
             "scales. Fit the explainer with output='auto'."
+        )
+
+
+def check_same_centre(ours: int | None, theirs: int | None) -> None:
+    """Refuse to compare a class's leads over the means of different classes."""
+    if ours and theirs and ours != theirs:
+        raise ValueError(
+            f"One model has {ours} classes and the other {theirs}, so their "
+            "centred outputs are on different scales. Pass versus to explain, or fit "
+            "both explainers with output='probability'."
         )
 
 

@@ -41,6 +41,10 @@ class Viewable(BaseResult):
     _is_log: bool = False
     # For a margin, the model's outputs at three rising ones, which tell links apart.
     _link_marks: Array | None = None
+    # For an output that is centred, the number of classes whose mean is taken off.
+    _centred_on: int | None = None
+    # The explainer's `select`; or True if that is a function.
+    _select: str | int | None = None
     # How the features lie in a tuple or dict of inputs.
     _bundle: Bundle | None = None
     # Like `data`: if the features are single words, where each ends in its document.

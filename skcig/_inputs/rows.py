@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from pandas.util import hash_array
 
 from .._types import Array, Indices, Table, issparse
+from .._warnings import warn
 from .tables import (
     columns_of,
     dtypes_of,
@@ -120,6 +121,32 @@ def check_same_order(first: Any, second: Any, names: str) -> None:
                 f"{names} have the same rows in another order, and would be paired by "
                 "position. Explain the rows in one order."
             )
+
+
+def check_same_rows(first: Any, second: Any, names: str) -> None:
+    """The same, and warn of other rows altogether. A step may have scaled them."""
+    check_same_order(first, second, names)
+    if not all(isinstance(own, pd.DataFrame | np.ndarray) for own in (first, second)):
+        return
+    if first.size != second.size or not 10 <= len(first) == len(second):
+        return
+    columns = getattr(first, "columns", None)
+    if columns is not None and {*columns} == {*getattr(second, "columns", ())}:
+        second = second[columns] if columns.is_unique else second
+    with np.errstate(all="ignore"):  # of a constant
+        likeness = _some_ranks(first).corrwith(_some_ranks(second))
+    if likeness.abs().mean() < 0.5:
+        warn(
+            f"{names} seem to be of different rows, and are paired by position. Pass "
+            "the rows that were explained, or the attributions as arrays."
+        )
+
+
+def _some_ranks(table: pd.DataFrame | NDArray[Any]) -> pd.DataFrame:
+    some = np.asarray(spaced_rows(table, _SAMPLE_SIZE))
+    some = some.reshape(len(some), -1)
+    some = some[:, spread(some.shape[1], _SAMPLE_SIZE)]
+    return pd.DataFrame(some).infer_objects().select_dtypes("number").rank()
 
 
 def _hashes(table: Table) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:

@@ -9,7 +9,7 @@ import pandas as pd
 from .._chunks import rows_per_chunk, slices
 from .._inputs import dense
 from .._inputs.labels import check_paired
-from .._inputs.rows import check_same_order
+from .._inputs.rows import check_same_rows
 from .._masking import ranks_of
 from .._parameters import check_number
 from .._types import Array, issparse
@@ -88,7 +88,7 @@ def _matched(a: Any, b: Any) -> tuple[Any, Any]:
         cure="Pair them by label with b.loc[a.index], on their to_frame() if they are "
         "Explanations, or by position with np.asarray(b).",
     )
-    check_same_order(rows_in(a), rows_in(b), "a and b")
+    check_same_rows(rows_in(a), rows_in(b), "a and b")
     ours, theirs = (getattr(each, "targets", None) for each in (a, b))
     if ours is not None and theirs is not None and not np.all(ours == theirs):
         raise ValueError(

@@ -12,7 +12,7 @@ from .._base import BaseExplainer
 from .._inputs import Schema, check_sample_weight, not_numbers
 from .._inputs.classes import is_predicted, per_row
 from .._inputs.labels import check_paired
-from .._inputs.rows import check_same_order
+from .._inputs.rows import check_same_rows
 from .._masking import Masking, Response
 from .._model.fitted import FittedModel
 from .._model.predictions import gives_values, output_index, predict_values
@@ -305,7 +305,7 @@ class _Protocol:
         check_paired(X, target, "target")
         masking, targets = self.prepare(model, table, target)
         values = signed(attributions, X, masking.response, targets)
-        check_same_order(table, rows_in(attributions), "X and attributions")
+        check_same_rows(table, rows_in(attributions), "X and attributions")
         means = masking.curves(table, values, targets, insert).mean(axis=0)
         area = float(np.trapezoid(means, masking.fractions))
         return FidelityCurve(

@@ -212,3 +212,16 @@ def test_signed_bars_say_if_their_references_differ():
     ):
         ax = plot.bar([own.explain(X[:9]).mean() for own in (explainer, other)])
         assert ("a reference of its own" in ax.get_xlabel()) == differs
+
+
+def test_logits_that_are_centred_on_other_classes_do_not_compare():
+    grades = pd.qcut(X["x0"], 4, labels=False)
+    a, b = (
+        IGExplainer(LogisticRegression().fit(X, own), target=0).fit(X)
+        for own in (grades, grades.clip(upper=2))
+    )
+    with pytest.raises(ValueError, match="4 classes and the other 3"):
+        a.explain(X) - b.explain(X)
+    slopes = [own.estimator.coef_[0] - own.estimator.coef_[1] for own in (a, b)]
+    difference = a.explain(X, versus=1) - b.explain(X, versus=1)
+    assert_allclose(difference.values, (slopes[0] - slopes[1]) * (X - X.mean()))

@@ -146,5 +146,7 @@ def test_sparse_rows_and_dense_ones_do_not_mix_if_the_model_tells_them_apart():
 @pytest.mark.parametrize("output", ["auto", "probability"])
 def test_trees_with_no_split_credit_nothing(output):
     X = np.random.default_rng(0).normal(size=(50, 3))
-    model = LGBMClassifier(min_child_samples=40, verbose=-1).fit(X, X[:, 0] > 0)
+    model = lightgbm.LGBMClassifier(min_child_samples=40, verbose=-1).fit(
+        X, X[:, 0] > 0
+    )
     assert not IGExplainer(model, output=output).fit_transform(X).any()

@@ -1,6 +1,7 @@
 """Deletion and insertion, against curves that are known in closed form."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -275,3 +276,19 @@ def test_an_array_that_speaks_for_one_class_in_all_rows_is_warned_of():
     assert metrics.insertion_score(model, X, for_each) > wrong
     with pytest.warns(UserWarning, match="speak for 0 in all rows"):
         metrics.insertion_score(model, X, -for_second)
+
+
+def test_the_explanation_of_other_rows_is_warned_of():
+    X = np.random.default_rng(0).normal(size=(80, 4))
+    model = LogisticRegression().fit(X, X.sum(axis=1) > 0)
+    explainer = DFAXExplainer(model).fit(X)
+    first, second = explainer.explain(X[:40]), explainer.explain(X[40:])
+    with pytest.warns(UserWarning, match="different rows"):
+        metrics.deletion_score(model, X[40:], first)
+    with pytest.warns(UserWarning, match="different rows"):
+        metrics.agreement(
+            *(explainer.explain(own.data, target=True) for own in (first, second))
+        )
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        metrics.deletion_score(model, X[40:] * [1, 2, 3, 4], second)

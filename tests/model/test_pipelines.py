@@ -20,7 +20,7 @@ from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import Pipeline, make_pipeline, make_union
 from sklearn.svm import SVR
 
-from skcig import IGExplainer
+from skcig import DFAXExplainer, IGExplainer
 from tests.oracles import shapley, staircase
 
 rng = np.random.default_rng(0)
@@ -234,9 +234,7 @@ def test_a_pipeline_with_its_own_predict_is_not_opened():
 
 def test_a_named_category_adds_to_those_that_are_found():
     data = pd.DataFrame(CODES, columns=["store", "k", "n"]).assign(flag=TARGET > 1)
-    steps = make_column_transformer(
-        (pp.OneHotEncoder(), ["store"]), remainder="passthrough"
-    )
+    steps = columns((pp.OneHotEncoder(), ["store"]), remainder="passthrough")
     model = make_pipeline(steps, Ridge()).fit(data, TARGET)
     for explainer in (IGExplainer(model), DFAXExplainer(model)):
         named, listed, only = (

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from sklearn.base import BaseEstimator, RegressorMixin
 from torch import nn
 
-from skcig import DFAXExplainer, IGExplainer
+from skcig import DFAXExplainer, IGExplainer, metrics
 from skcig._model.staleness import check_unchanged
 
 X = np.random.default_rng(0).normal(size=(40, 3)).astype(np.float32)
@@ -163,3 +163,15 @@ def test_a_function_of_several_inputs_that_scales_only_arrays_is_refused():
     tensors = torch.tensor(X), torch.tensor(X[:, :2])
     values = IGExplainer(predict, baseline="zeros").fit_transform(tensors)
     assert_allclose(values, np.c_[X * [1, 2, 3], X[:, :2]], atol=1e-4)
+
+
+def test_the_curves_warn_that_they_cannot_follow_a_select_that_is_a_function():
+    class Heads(nn.Module):
+        def forward(self, rows):
+            return {"logits": rows, "other": -rows}
+
+    model = Heads()
+    explainer = IGExplainer(model, select=lambda own: own["other"], returns="logit")
+    explanation = explainer.fit(X).explain(X, target=1)
+    with pytest.warns(UserWarning, match="what a function picked"):
+        metrics.deletion_curve(model, X, explanation, target=1)

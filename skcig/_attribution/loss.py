@@ -81,6 +81,8 @@ class Outcomes(Targets):
             own = route.readout.natural(route.scores(take_rows(table, rows)))
             own = own[np.arange(len(rows)), self.chosen[rows]]
             _warn_if_logarithms(own, self.values[rows])
+            if route.model.calling.returns == "auto" and self.loss == "squared_error":
+                _warn_if_logits(own, self.values[rows])
         if self.loss != "poisson" or not table.shape[0]:
             return
         scores = np.vstack([baseline_scores, route.scores(table)])
@@ -108,6 +110,16 @@ def _warn_if_logarithms(predictions: Array, y: Array) -> None:
                 "y. Pass y on the scale on which the model was trained."
             )
             return
+
+
+def _warn_if_logits(predictions: Array, y: Array) -> None:
+    """One column of a network does not show what it is, but beside y it may."""
+    if {*y} == {0, 1} and np.mean(np.abs(predictions - 0.5) > 1.5) > 0.1:
+        warn(
+            "y holds two classes, and the model's output, which is taken for a value, "
+            "lies far outside 0 to 1. For the log loss of a logit, pass "
+            "returns='logit'; for the squared error, returns='value'."
+        )
 
 
 def check_output_name(names: Any, y: Any, target: Any) -> None:

@@ -184,7 +184,7 @@ def neutral_source(
             )
     if np.ndim(y) > 1:
         y = by_name(route.model.y_names, y, "y")
-    if classes is not None:
+    if classes is not None and route.model.predictor.exclusive:
         labels = class_positions(classes, y, "y")
         return np.eye(len(classes))[labels]
     if outputs := route.model.output_classes:

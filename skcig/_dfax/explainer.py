@@ -338,7 +338,7 @@ class DFAXExplainer(BaseExplainer):
         encoded, gaps = np.zeros(table.shape[1], dtype=bool), {}
         if self.estimator_ is not None:
             self._fit_model(X, y, table, weights, Calling())
-            if outputs := self._model.output_classes:
+            if outputs := self._model.predictor.by_label.outputs:
                 output, _ = split_target(self.target, len(outputs))
                 self._fit_model(X, y, table, weights, Calling(output=output))
             encoded, gaps = self._model.encoded(), find_gaps(self._model, table)

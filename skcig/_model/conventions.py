@@ -95,7 +95,9 @@ def predictor_of_function(
     if returns == "auto":
         if n_columns == 1 and (own := _classes_behind(method, output)) is not None:
             return Predictor(own, label=function)
-        if n_columns == 1 or kind == "value":
+        if n_columns == 1 and kind == "labels":
+            returns = "logit"
+        elif n_columns == 1 or kind == "value":
             returns = "value"
         elif is_distribution:
             returns = "probability"

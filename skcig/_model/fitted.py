@@ -135,7 +135,7 @@ class FittedModel:
             hides = predictor.hides_margin or not hasattr(wrapper, "decision_function")
             predictor = replace(predictor, classes=wrapper.classes_, hides_margin=hides)
         if calling.output is not None:
-            predictor = predictor.of_output(calling.output)
+            predictor = predictor.by_label.of_output(calling.output)
         self.anatomy, self._feed, self.predictor = anatomy, feed, predictor
         self.estimator, self.features, self.calling = estimator, features, calling
         self.library, self.schema, self.sample = library, feed.schema, sample

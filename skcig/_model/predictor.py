@@ -68,6 +68,14 @@ class Predictor:
         """Whether its ``classes`` are only the names of a regressor's outputs."""
         return self.value is not None and self.label is None
 
+    @property
+    def by_label(self) -> "Predictor":
+        """The same, with classes that do not exclude each other as ``outputs``."""
+        if self.exclusive or self.classes is None or self.value is not None:
+            return self
+        outputs = (np.arange(2),) * len(self.classes)
+        return Predictor(probability=self.probability, outputs=outputs)
+
     def of_output(self, index: int) -> "Predictor":
         """The ordinary classifier that gives one of ``outputs``."""
         start = sum(self.widths[:index])

@@ -30,10 +30,13 @@ def subject(explainer: Any, explanation: Explanation) -> Section:
         model = model[-1]
     name = getattr(model, "__name__", type(model).__name__)
     classes = getattr(explainer, "classes_", None)
+    chooses = model is None or explainer._model.predictor.exclusive
     section = {
         "explainer": type(explainer).__name__,
         "model": "" if model is None else name,
-        "n_classes": len(classes) if isinstance(classes, np.ndarray) else None,
+        "n_classes": len(classes)
+        if chooses and isinstance(classes, np.ndarray)
+        else None,
         "n_features": len(explanation.feature_names),
         "quantity": quantity(explanation),
         "plainly": in_plain_words(explanation),

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from sklearn.base import BaseEstimator, RegressorMixin
 from torch import nn
 
-from skcig import DFAXExplainer, IGExplainer, metrics
+from skcig import CIGExplainer, DFAXExplainer, IGExplainer, metrics
 from skcig._model.staleness import check_unchanged
 
 X = np.random.default_rng(0).normal(size=(40, 3)).astype(np.float32)
@@ -175,3 +175,30 @@ def test_the_curves_warn_that_they_cannot_follow_a_select_that_is_a_function():
     explanation = explainer.fit(X).explain(X, target=1)
     with pytest.warns(UserWarning, match="what a function picked"):
         metrics.deletion_curve(model, X, explanation, target=1)
+
+
+class Labels(nn.Module):
+    def __init__(self, columns):
+        super().__init__()
+        self.columns, self.loss = columns, nn.BCEWithLogitsLoss()
+
+    def forward(self, rows):
+        return 3 * rows[:, self.columns]
+
+
+def test_labels_with_a_logit_each_are_not_classes_to_choose_among():
+    model, on = Labels([0, 1, 2]), X > 0
+    assert_allclose(
+        DFAXExplainer(model, target=1).fit_transform(X),
+        DFAXExplainer(target=1).fit_transform(X, 1 * on[:, 1]),
+    )
+    explainer = CIGExplainer(model, target=1, neutral="outcome").fit(X, on)
+    assert_allclose(explainer.neutral_, on.mean(axis=0), atol=1e-6)
+
+
+def test_one_logit_gets_the_log_loss_if_it_is_declared_and_else_a_warning():
+    y = X[:, 1] > 0
+    losses = IGExplainer(Labels([1])).fit(X).explain_loss(X, y).outputs
+    assert_allclose(losses, np.log1p(np.exp(-3 * abs(X[:, 1]))), atol=1e-6)
+    with pytest.warns(UserWarning, match="returns='logit'"):
+        IGExplainer(lambda X: 3 * X[:, 1]).fit(X).explain_loss(X, y)

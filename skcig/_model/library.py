@@ -51,6 +51,8 @@ _LIBRARIES = {
 #: A function has no class to know it by. Each of these that is loaded may claim it.
 _LIBRARIES_OF_FUNCTIONS = {"torch": "torch.library.Torch", "jax": "jax.Jax"}
 
+#: Keywords of a scoring method that change no output.
+_IDLE_OPTIONS = {"verbose", "batch_size"}
 _PREDICTING = ("predict", "predict_proba", "predict_log_proba", "decision_function")
 
 
@@ -260,6 +262,8 @@ def library_of(model: Any, hints: Hints | None = None) -> Library:
         inner = library_of(model.func, hints)
         if inner.takes_texts or inner.takes_options:
             inner.options = model.keywords
+            return inner
+        if inner.model is not model.func and {*model.keywords} <= _IDLE_OPTIONS:
             return inner
     cls: type = type(model)
     return _library_class(cls)(model, hints)

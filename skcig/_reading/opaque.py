@@ -14,12 +14,13 @@ from .._inputs import Encoding, own_copy
 from .._inputs.classes import class_positions
 from .._model import pieces
 from .._model.anatomy import Anatomy, run_steps
-from .._model.codes import takes_as_codes
+from .._model.codes import cast_to_codes, takes_as_codes
 from .._model.library import Library, library_of
 from .._model.outputs import as_scores
 from .._model.pipelines import encoded_columns
 from .._model.sentinels import sentinels_before, sentinels_of
 from .._model.space import Block, Space, StepCache
+from .._model.trust import is_trusted
 from .._types import Array, Indices, Mask, Matrix
 from .checking import Final
 from .mixing import between_rows
@@ -74,6 +75,8 @@ def _black_box(
     encoded = encoded_columns(steps, library, X, guesses)
     if not interpolates:  # a model with gradients takes any number
         encoded |= takes_as_codes(function, X, encoded | discrete)
+        if not is_trusted(library.model):
+            encoded |= cast_to_codes(function, X)
     if codes is not None:
         encoded[codes] = True
     interpolates = interpolates and not encoded.any()

@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 from contextlib import nullcontext
+from functools import partial
 
 import keras
 import numpy as np
@@ -323,3 +324,10 @@ def test_layers_that_augment_rest_beside_a_second_input():
     inputs = [X.reshape(-1, 2, 2, 1), X[:, :1]]
     values = IGExplainer(model, baseline="zeros").fit_transform(inputs)
     assert_close(values, X[:, :1] * [1, 0, 0, 0, 1], 1e-5)
+
+
+def test_predict_may_be_told_to_be_quiet():
+    model = network()
+    quiet = IGExplainer(partial(model.predict, verbose=0)).fit(X)
+    assert quiet.engine_ == ENGINE
+    assert_close(quiet.transform(ROWS), IGExplainer(model).fit(X).transform(ROWS), 1e-6)

@@ -10,6 +10,7 @@ import torch
 from ..._chunks import slices
 from ..._engines.base import Engine, UnsupportedModelError
 from ..._engines.paths import Layout
+from ..._model.codes import cast_to_codes
 from ..._reading.gradients import STOPPED, is_stopped, jumps
 from ..._reading.parts import Part
 from ..._types import Array, Mask
@@ -90,7 +91,7 @@ def code_columns(network: Network, X: Any) -> Mask:
         return network.integers
     working = np.setdiff1d(embedder.free, embedder.idle)
     if not (len(working) or embedder.lookups) and network.is_plain(X):  # no gradient
-        return network.integers
+        return network.integers | cast_to_codes(network, X)
     rows, codes = flat_rows(X), embedder.codes
     # Other whole numbers are codes if they move the output with no gradient. Where it
     # is merely flat, as past a ReLU, they are quantities.

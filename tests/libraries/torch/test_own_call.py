@@ -202,3 +202,31 @@ def test_one_logit_gets_the_log_loss_if_it_is_declared_and_else_a_warning():
     assert_allclose(losses, np.log1p(np.exp(-3 * abs(X[:, 1]))), atol=1e-6)
     with pytest.warns(UserWarning, match="returns='logit'"):
         IGExplainer(lambda X: 3 * X[:, 1]).fit(X).explain_loss(X, y)
+
+
+@pytest.mark.parametrize("numbering", [[0, 1, 2, 3], [0, 2, 3, 1]])
+@pytest.mark.parametrize("second", ["number", "code"])
+def test_codes_behind_a_function_of_arrays_flip(numbering, second):
+    code, rng = np.array(numbering), np.random.default_rng(0)
+    effects = np.array([1.0, -8, -7, 2])[np.argsort(code)]
+
+    def predict(rows):
+        other = (
+            rows[:, 1] if second == "number" else np.arange(9)[rows[:, 1].astype(int)]
+        )
+        return effects[rows[:, 0].astype(int)] * other
+
+    data = np.c_[rng.choice(code, 200, p=[0.6, 0.1, 0.1, 0.2]), rng.integers(1, 5, 200)]
+    explainer = IGExplainer(predict, baseline=[code[0], 1]).fit(data * 1.0)
+    assert_allclose(explainer.explain([code[3], 3]).values, [2, 3], atol=0.02)
+    assert IGExplainer(predict).fit(data * 1.0).baselines_[0, 0] == code[0]
+
+
+def test_a_module_of_codes_alone_may_cast_them():
+    class Casts(nn.Module):
+        def forward(self, rows):
+            return nn.functional.one_hot(rows.long(), 3).float().matmul(WEIGHTS).prod(1)
+
+    codes = np.random.default_rng(0).choice(3, (90, 2), p=[0.3, 0.1, 0.6])
+    with pytest.warns(UserWarning, match="black box"):
+        assert (IGExplainer(Casts()).fit(codes).baselines_ == 2).all()

@@ -124,48 +124,51 @@ def takes_as_codes(
     return found
 
 
-def cast_to_codes(function: Callable[[Any], Any], X: Any) -> Mask:
+def cast_to_codes(function: Callable[[Any], Any], X: Any) -> tuple[Mask, bool]:
     """The columns that a network casts to integers, as it does for an embedding.
 
     Its answer jumps at each whole number, in all rows, and stays until the next. So can
-    a booster's, but that is flat in most rows along some other column that it reads.
+    XGBoost's, which glides along no column. Also returns whether the function does.
     """
     table = as_table(X)
     none = np.zeros(prod(table.shape[1:]), dtype=bool)
     if issparse(table) or table.ndim != 2 or len(none) > 4 * _MOST_ALONE:
-        return none
+        return none, False
     encoding = Encoding.of(X, finite=False)
     points, encoding = encoding.encode(spaced_rows(table, _N_CAST_ROWS))
     is_whole = (points == points.round()).all(axis=0)
-    varies = np.ptp(points, axis=0) > 0
+    spreads = np.fmax.reduce(points) - np.fmin.reduce(points)
+    varies = spreads > 0
     varies[list(encoding.levels)] = False
     if not (is_whole & varies).any():
-        return none
-    steps = np.where(is_whole, 0.25, 1e-3 * np.ptp(points, axis=0))
+        return none, False
+    steps = np.where(is_whole, 0.25, 1e-3 * spreads)
 
     def changes(j: int, cells: Array) -> Mask:
         moved = points.copy()
         moved[:, j] = cells
-        return ~same_cells(answer(moved), own).all(axis=1)
+        return np.asarray(~same_cells(answer(moved), own).all(axis=1))
 
     def answer(points: Array) -> Array:
         return np.reshape(function(encoding.decode(points)), (len(points), -1))
 
-    found = none.copy()
+    found, glides = none.copy(), False
     try:
         own = answer(points)
-        for j in np.flatnonzero(varies):
+        for j in np.flatnonzero(varies).tolist():
             cells = points[:, j]
-            if changes(j, cells + steps[j]).mean() > 0.5:  # it glides
+            if changes(j, cells + steps[j])[~np.isnan(cells)].mean() > 0.5:
+                glides = True
                 continue
-            is_above = cells > cells.min()
-            jumps = changes(j, cells - steps[j] * is_above)[is_above]
-            found[j] = is_whole[j] and jumps.mean() > _ALL_ROWS
+            if is_whole[j]:
+                is_above = cells > cells.min()
+                jumps = changes(j, cells - steps[j] * is_above)[is_above]
+                found[j] = jumps.mean() > _ALL_ROWS
             if not found[j] and changes(j, cells[::-1]).any():
-                return none
+                return none, False
     except Exception:  # if it refuses fractions, `takes_as_codes` finds where
-        return none
-    return found
+        return none, False
+    return found, glides
 
 
 def _stands_apart(

@@ -22,6 +22,7 @@ from .._model.sentinels import sentinels_before, sentinels_of
 from .._model.space import Block, Space, StepCache
 from .._model.trust import is_trusted
 from .._types import Array, Indices, Mask, Matrix
+from .._warnings import warn
 from .checking import Final
 from .mixing import between_rows
 from .parts import Part, Stage, kind_of
@@ -76,7 +77,7 @@ def _black_box(
     if not interpolates:  # a model with gradients takes any number
         encoded |= takes_as_codes(function, X, encoded | discrete)
         if not is_trusted(library.model):
-            encoded |= cast_to_codes(function, X)
+            encoded |= _cast_for_certain(function, X, encoded | discrete)
     if codes is not None:
         encoded[codes] = True
     interpolates = interpolates and not encoded.any()
@@ -95,3 +96,14 @@ def _black_box(
 
     sample, _ = Space((block,)).points(StepCache(X), {})
     return Part.of(BlackBoxEngine(scores, sample), block, n_scores, **fields)
+
+
+def _cast_for_certain(function: Callable[[Any], Any], X: Any, known: Mask) -> Mask:
+    found, is_certain = cast_to_codes(function, X)
+    if not is_certain and (found & ~known).any():
+        warn(
+            "The model's output jumps at each whole number of every column that it "
+            "reads. They are taken for quantities, as XGBoost's would be. If they are "
+            "codes, as for an embedding, name them in categorical_features."
+        )
+    return found & is_certain

@@ -329,5 +329,5 @@ def test_layers_that_augment_rest_beside_a_second_input():
 def test_predict_may_be_told_to_be_quiet():
     model = network()
     quiet = IGExplainer(partial(model.predict, verbose=0)).fit(X)
-    assert quiet.engine_ == ENGINE
+    assert quiet.engine_ == "gradient"
     assert_close(quiet.transform(ROWS), IGExplainer(model).fit(X).transform(ROWS), 1e-6)

@@ -189,7 +189,7 @@ class Labels(nn.Module):
 def test_labels_with_a_logit_each_are_not_classes_to_choose_among():
     model, on = Labels([0, 1, 2]), X > 0
     assert_allclose(
-        DFAXExplainer(model, target=1).fit_transform(X),
+        DFAXExplainer(model, target=(1, 1)).fit_transform(X),
         DFAXExplainer(target=1).fit_transform(X, 1 * on[:, 1]),
     )
     explainer = CIGExplainer(model, target=1, neutral="outcome").fit(X, on)
@@ -217,9 +217,14 @@ def test_codes_behind_a_function_of_arrays_flip(numbering, second):
         return effects[rows[:, 0].astype(int)] * other
 
     data = np.c_[rng.choice(code, 200, p=[0.6, 0.1, 0.1, 0.2]), rng.integers(1, 5, 200)]
-    explainer = IGExplainer(predict, baseline=[code[0], 1]).fit(data * 1.0)
+    named = {}
+    if second == "code":  # then it could be a booster
+        with pytest.warns(UserWarning, match="name them in categorical_features"):
+            IGExplainer(predict).fit(data * 1.0)
+        named = {"categorical_features": [0, 1]}
+    explainer = IGExplainer(predict, baseline=[code[0], 1], **named).fit(data * 1.0)
     assert_allclose(explainer.explain([code[3], 3]).values, [2, 3], atol=0.02)
-    assert IGExplainer(predict).fit(data * 1.0).baselines_[0, 0] == code[0]
+    assert IGExplainer(predict, **named).fit(data * 1.0).baselines_[0, 0] == code[0]
 
 
 def test_a_module_of_codes_alone_may_cast_them():

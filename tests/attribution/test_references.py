@@ -115,6 +115,7 @@ def test_each_output_has_its_support_error_in_its_own_units():
 
 
 def test_the_loss_of_a_rare_class_says_how_far_it_is_from_the_full_reference():
+    rng = np.random.default_rng(1)
     rows = rng.normal(size=(6000, 6))
     y = rows[:, 0] + rows[:, 1] * rows[:, 2] + rng.normal(size=6000) > 3.5
     model = LGBMClassifier(n_estimators=30, verbose=-1).fit(rows, y)

@@ -288,6 +288,7 @@ class IGExplainer(WordExplainer):
             given = self._features.as_rows(self.baseline, self.estimator_)
             rows = self._rows_in(given)
             is_held = self._schema.is_frame or self._schema.is_sparse or issparse(given)
+            is_held = is_held or rows.table.dtype == np.uint8  # a model may scale bytes
             return (self._held_to(rows, given) if is_held else rows).table
         except ValueError:
             if (bundle := self._schema.bundle) is None or not bundle.fixed:

@@ -20,6 +20,7 @@ from .._inputs.dtypes import as_times
 from .._model.checks import tells_absent
 from .._model.fitted import FittedModel
 from .._model.gaps import sentinels_in, with_nan
+from .._model.unread import unread_cells
 from .._types import Array, Indices, Mask, Table, issparse
 from .choosing import is_flat
 from .neutral import Population
@@ -44,8 +45,8 @@ def zero_row(schema: Schema, sample: Table, fixed: Mask) -> Table:
 def mean_row(route: Route, table: Table, weights: Array, discrete: Mask) -> Table:
     """The weighted mean of each column, or the commonest level of a discrete one.
 
-    It leaves out what the model reads as missing. Times take their median, which is
-    one that the model knows, such as a whole day.
+    It leaves out what the model reads as missing, and padding. Times take their median,
+    which is one that the model knows, such as a whole day.
     """
     schema = route.model.schema
     if issparse(table):
@@ -66,6 +67,15 @@ def mean_row(route: Route, table: Table, weights: Array, discrete: Mask) -> Tabl
     for j, column in zip(np.flatnonzero(discrete), levels):
         is_time = as_times(column).dtype.kind in "mM" and not route.categories[j]
         row[j] = (_median if is_time else _commonest)(column, weights)
+    if schema.bundle is not None and schema.bundle.fixed:
+        is_read = ~unread_cells(route.model, cells := np.asarray(table))
+        for j in np.flatnonzero(~is_read.all(axis=0) & (weights @ is_read > 0)):
+            own = weights * is_read[:, j]
+            row[j] = (
+                _commonest(pd.Series(cells[:, j]), own)
+                if discrete[j]
+                else np.average(cells[:, j], weights=own)
+            )
     return schema.align(row[None])[0]
 
 

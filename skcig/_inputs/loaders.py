@@ -22,8 +22,14 @@ LABELS = {"label", "labels", "label_ids", "y", "target", "targets"}
 def unbatched(X: Any, model: Any) -> Any:
     """The inputs in a DataLoader or Dataset, without labels; other X as they are.
 
-    A list with an array for each of the model's several arguments becomes a tuple.
+    A list with an array for each of the model's several arguments becomes a tuple, and
+    so does a named tuple, in the order of those arguments.
     """
+    if isinstance(X, tuple) and hasattr(X, "_asdict") and all(map(count_axes, X)):
+        named, names = X._asdict(), parameters_of(model, required=False)
+        if {*named} == {*names[: len(X)]}:
+            return tuple(named[name] for name in names[: len(X)])
+        return named if {*named} <= {*names} else tuple(X)
     if isinstance(X, list) and all(map(count_axes, X)):
         is_inputs = 1 < len(X) == len(parameters_of(model, required=True))
         return tuple(X) if is_inputs else X
@@ -146,14 +152,27 @@ def _optional_inputs(
     doubtful = [k for k in keys if k in alike or get_close_matches(str(k), spare)]
     if spare and len(keys) > 1 and isinstance(keys[0], int):  # one is the label
         doubtful = doubtful or keys
+    if spare and "len" in spare[0].lower() and length:
+        doubtful = doubtful or [
+            k for k in keys[:1] if _may_be_lengths(left[k], *length)
+        ]
     if doubtful:
-        name = next((name for name in spare if "mask" in name), "input")
+        name = next(
+            (name for name in spare if "mask" in name or "len" in name), "input"
+        )
         warn(
             f"Item {doubtful[0]!r} of each batch is taken for a label, and left out. "
             f"If it is the model's {name}, make the batches dicts, with the names of "
             "the model's arguments as keys. If not, call it 'labels', or drop it."
         )
     return found
+
+
+def _may_be_lengths(batches: list[Any], most: int) -> bool:
+    first = batches[0]
+    if not is_tensor(first) or first.ndim != 1 or first.is_floating_point():
+        return False
+    return all(batch.min() >= 1 and batch.max() <= most for batch in batches)
 
 
 def _hides_padding(mask: Any, ids: Any) -> bool:
@@ -184,7 +203,7 @@ def _keywords(batch: Mapping[Any, Any], model: Any) -> set[str]:
     named |= required - {"label", "labels"}
     if not _takes_any_keyword(model) or not required <= set(batch):
         return named
-    home = getattr(getattr(_uncompiled(model), "forward", None), "__module__", "")
+    home = getattr(getattr(_unwrapped(model), "forward", None), "__module__", "")
     if str(home).startswith("transformers."):
         # Hugging Face's own models ignore the other columns of a dataset, such as idx.
         return named | {key for key in batch if key.endswith(MASKS)}
@@ -229,14 +248,17 @@ def parameters_of(model: Any, *, required: bool) -> list[str]:
 
 
 def _signature(model: Any) -> list[inspect.Parameter]:
-    function = getattr(_uncompiled(model), "forward", model)
+    function = getattr(_unwrapped(model), "forward", model)
     try:
         return list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):  # it is not callable, or not written in Python
         return []
 
 
-def _uncompiled(model: Any) -> Any:
+def _unwrapped(model: Any) -> Any:
+    """The module that has the arguments."""
+    if type(model).__name__ in ("DataParallel", "DistributedDataParallel"):
+        return _unwrapped(model.module)
     return getattr(model, "_orig_mod", model)  # torch has no public name for it
 
 

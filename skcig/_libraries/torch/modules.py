@@ -16,7 +16,7 @@ from ..._chunks import rows_per_batch, slices
 from ..._engines.quadrature import Pullback
 from ..._inputs import dense
 from ..._types import Array
-from .hooks import AsInTraining, Attached
+from .hooks import AsInTraining
 
 # For each module in use: how many calls now need it in evaluation mode, and the modes
 # that its submodules had before the first of them.
@@ -118,10 +118,10 @@ def recording(module: nn.Module) -> Iterator[None]:
 
 
 @contextmanager
-def attaching(module: nn.Module) -> Iterator[None]:
-    """Differentiate through what the module detaches, and then cut that loose.
+def releasing(module: nn.Module) -> Iterator[None]:
+    """Afterwards, cut loose from their graph the tensors that the module has kept.
 
-    One that keeps such a tensor, as RevIN does its mean, could else not be copied.
+    One that keeps its attention, or its mean as RevIN does, could else not be copied.
     """
 
     def held() -> list[tuple[nn.Module, str, Any]]:
@@ -134,8 +134,7 @@ def attaching(module: nn.Module) -> Iterator[None]:
 
     before = {id(value): value for *_, value in held()}
     try:
-        with Attached():
-            yield
+        yield
     finally:
         for part, name, value in held():
             if id(value) not in before:

@@ -27,14 +27,14 @@ from ..batches import (
     is_whole,
 )
 from ..embeddings import Calls
-from .hooks import LastLink, Lookups, Precision
+from .hooks import Attached, LastLink, Lookups, Precision
 from .modules import (
     Group,
-    attaching,
     batch_size,
     on_device,
     placement,
     predicting,
+    releasing,
     run,
     to_numpy,
 )
@@ -225,9 +225,11 @@ class Network:
 
     def _call(self, tensors: list[Any]) -> Any:
         function = partial(self.model, **self.options)
+        may_keep = self.keeps_tensors or self.attaches
         with (
             _turns if self.keeps_tensors else nullcontext(),
-            attaching(self.holder) if self.attaches else nullcontext(),
+            releasing(self.holder) if may_keep else nullcontext(),
+            Attached() if self.attaches else nullcontext(),
         ):
             return self.bundle.call(function, tensors, spreads=self.spreads)
 

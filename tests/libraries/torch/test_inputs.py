@@ -619,3 +619,62 @@ def test_a_position_that_could_be_an_inputs_or_a_cells_is_refused():
         for own in (["x0[1]", "x1[0]"], [1, 2])
     )
     assert_array_equal(by_name, by_position)
+
+
+class Last(nn.Module):
+    def forward(self, steps, lengths=None):
+        self.totals = steps.cumsum(1) ** 2
+        last = -1 if lengths is None else lengths - 1
+        return self.totals[torch.arange(len(steps)), last]
+
+
+STEPS, LENGTHS = torch.tensor(MATRIX).float(), torch.tensor(1 + CODES[:, 0] % 5)
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, nn.DataParallel])
+def test_an_item_that_may_be_the_lengths_is_not_dropped_in_silence(wrap):
+    with pytest.warns(UserWarning, match="If it is the model's lengths"):
+        unbatched(TensorDataset(STEPS, LENGTHS), wrap(Last()))
+
+
+def test_a_named_tuple_goes_by_name_and_is_stored_without_its_source():
+    X = namedtuple("Batch", ["lengths", "steps"])(LENGTHS, STEPS)
+    baseline = type(X)(LENGTHS[:1], STEPS.repeat(1000, 1)[:1])
+    explainer = IGExplainer(Last(), baseline=baseline, fixed="lengths").fit(X)
+    assert_allclose(explainer.explain(X).outputs, Last()(STEPS, LENGTHS), atol=1e-5)
+    assert len(pickle.dumps(explainer)) < 50_000
+
+
+def test_a_module_that_keeps_a_tensor_can_still_be_copied():
+    model = Last()
+    IGExplainer(model).fit(STEPS).explain(STEPS)
+    assert not copy.deepcopy(model).totals.requires_grad
+
+
+def test_a_baseline_of_bytes_is_not_read_as_floats_that_the_model_tells_apart():
+    class Scales(nn.Module):
+        def forward(self, x):
+            return (x / 255 if x.dtype == torch.uint8 else x).sum(1)
+
+    raw = torch.tensor(40 * CODES, dtype=torch.uint8)
+    with pytest.raises(ValueError, match=r"baseline.*uint8"):
+        IGExplainer(Scales(), baseline=raw[:1]).fit(raw / 255)
+
+
+@pytest.mark.parametrize("marks", ["lengths", "mask", "padding"])
+def test_the_mean_baseline_leaves_out_cells_that_the_model_does_not_read(marks):
+    read = torch.arange(5) < LENGTHS[:, None]
+    given, to_mask = {
+        "lengths": (LENGTHS, lambda own: torch.arange(5) < own[:, None]),
+        "mask": (read.long(), lambda own: own == 1),
+        "padding": (~read, lambda own: own == 0),
+    }[marks]
+
+    def model(steps, own):
+        return torch.where(to_mask(own), steps, 0).sum(1)
+
+    X = torch.where(read, STEPS, -9), given
+    (baseline,) = IGExplainer(model, fixed=[1]).fit(X).baselines_
+    assert_allclose(baseline[:5], (STEPS * read).sum(0) / read.sum(0), atol=1e-6)
+    (baseline,) = IGExplainer(lambda a, b: a.sum(1), fixed=[1]).fit(X).baselines_
+    assert_allclose(baseline[:5], X[0].mean(0), atol=1e-5)

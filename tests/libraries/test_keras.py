@@ -137,6 +137,7 @@ def test_an_operation_after_the_last_link_gives_values():
 
 
 @pytest.mark.filterwarnings("ignore:The black box is used", "ignore:The attributions")
+@pytest.mark.filterwarnings("ignore:Layer InputLayer does not have a `quantize`")
 def test_the_margin_of_a_quantised_head_is_the_logit_of_its_prediction():
     model = network(head="sigmoid", last=V[:, :1])
     model.quantize("int8")
@@ -219,7 +220,7 @@ if keras.backend.backend() == "torch":  # these are the same on any backend
         def wrapped(wrapper, model, y):
             model.compile(loss="mse")
             fit_kwargs = {"epochs": 0, "verbose": 0}
-            return wrapper(model, warm_start=True, fit_kwargs=fit_kwargs).fit(X, y)
+            return wrapper(lambda X, y: model, fit_kwargs=fit_kwargs).fit(X, y)
 
         labels = np.array(list("abc"))[np.arange(40) % 3]
         classifier = wrapped(keras.wrappers.SKLearnClassifier, network(), labels)

@@ -104,8 +104,11 @@ class Keras(Library):
         network, returns, eps = self.network, self.hints.returns, eps_of(self.network)
         function = self._call(None)
         outputs, head = function(X), _head(network)
-        if head and _is_linked(self._call(head)(X), outputs, eps):
-            self._head = head
+        try:
+            if head and _is_linked(self._call(head)(X), outputs, eps):
+                self._head = head
+        except KeyError:  # older Keras sees only now that the layer is another model's
+            head = None
         kind = kind_of_outputs(outputs, eps)
         if head and not kind:  # what has been through a link is no logit
             kind = "probability" if self._head else "value"

@@ -1,5 +1,6 @@
 """Texts as a table of their words, each explained from the same text with none."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -25,6 +26,8 @@ from . import gate
 from .results import Attributions, gather
 from .route import Points, Route
 from .targets import Targets
+
+_ID = re.compile(r"[!-~]*\d[!-~]*")  # one word of ASCII, with a digit
 
 
 def read_encoder(model: FittedModel, output: str) -> None:
@@ -84,13 +87,17 @@ def _pairs_in(frame: pd.DataFrame, sides: Sequence[str], library: Library) -> An
         raise ValueError(f"X has the columns {names}, but fit saw {list(sides)}.")
     classes = {str(label).lower() for label in getattr(library, "classes", ())}
     for name, cells in frame.items() if frame.shape[1] == 2 else ():
+        texts = {str(cell).lower() for cell in cells}
+        are_ids = name not in SIDES and all(map(_ID.fullmatch, texts))
         if (
             str(name).lower() in LABELS
-            or {str(cell).lower() for cell in cells} <= classes
+            or texts <= classes
+            or (are_ids and 1 in library.n_sides)
         ):
             raise ValueError(
                 f"Two columns are read as a pair of texts, but {name!r} seems to hold "
-                "labels. Pass only the column of texts; or for pairs, a list of tuples."
+                "labels or ids. Pass only the column of texts; or for pairs, a list of "
+                "tuples."
             )
     return frame
 

@@ -356,9 +356,11 @@ def test_the_columns_of_pairs_are_matched_to_those_of_fit():
         explainer.explain(frame.set_axis(["doc", "query"], axis=1))
 
 
-def test_a_column_of_labels_is_no_second_text():
+def test_a_column_of_labels_or_ids_is_no_second_text():
     explainer = IGExplainer(text_pipeline()).fit([])
-    for name, label in ("label", "yes"), ("mood", explainer.classes_[0].swapcase()):
+    ids = [f"r-{i}" for i in range(len(TEXTS))]
+    mood = explainer.classes_[0].swapcase()
+    for name, label in ("label", "yes"), ("mood", mood), ("key", ids):
         with pytest.raises(ValueError, match=f"'{name}' seems to hold labels"):
             explainer.explain(pd.DataFrame({"text": TEXTS, name: label}))
 

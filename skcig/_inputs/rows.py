@@ -130,9 +130,6 @@ def check_same_rows(first: Any, second: Any, names: str) -> None:
         return
     if first.size != second.size or not 10 <= len(first) == len(second):
         return
-    columns = getattr(first, "columns", None)
-    if columns is not None and {*columns} == {*getattr(second, "columns", ())}:
-        second = second[columns] if columns.is_unique else second
     with np.errstate(all="ignore"):  # of a constant
         likeness = _some_ranks(first).corrwith(_some_ranks(second))
     if likeness.abs().mean() < 0.5:

@@ -18,7 +18,7 @@ from .._inputs import (
     take_columns,
 )
 from .._inputs.mixing import same_cells
-from .._types import Array, Indices, Mask, Table, issparse
+from .._types import Indices, Mask, Table, issparse
 
 # Codes are looked for on this many rows, and in this many columns one at a time.
 _N_ROWS, _MOST_ALONE = 256, 64
@@ -28,7 +28,6 @@ _MOST_FRACTIONS = 12
 _SOME_VALUES = 0.1
 # A rounded ratio jumps near a whole number by chance, in at most a third as many rows.
 _MOST_JUMPS = 0.4
-_N_CAST_ROWS, _ALL_ROWS = 64, 0.95
 
 
 def takes_as_codes(
@@ -122,53 +121,6 @@ def takes_as_codes(
         return found
     search(np.flatnonzero(is_open))
     return found
-
-
-def cast_to_codes(function: Callable[[Any], Any], X: Any) -> tuple[Mask, bool]:
-    """The columns that a network casts to integers, as it does for an embedding.
-
-    Its answer jumps at each whole number, in all rows, and stays until the next. So can
-    XGBoost's, which glides along no column. Also returns whether the function does.
-    """
-    table = as_table(X)
-    none = np.zeros(prod(table.shape[1:]), dtype=bool)
-    if issparse(table) or table.ndim != 2 or len(none) > 4 * _MOST_ALONE:
-        return none, False
-    encoding = Encoding.of(X, finite=False)
-    points, encoding = encoding.encode(spaced_rows(table, _N_CAST_ROWS))
-    is_whole = (points == points.round()).all(axis=0)
-    spreads = np.fmax.reduce(points) - np.fmin.reduce(points)
-    varies = spreads > 0
-    varies[list(encoding.levels)] = False
-    if not (is_whole & varies).any():
-        return none, False
-    steps = np.where(is_whole, 0.25, 1e-3 * spreads)
-
-    def changes(j: int, cells: Array) -> Mask:
-        moved = points.copy()
-        moved[:, j] = cells
-        return np.asarray(~same_cells(answer(moved), own).all(axis=1))
-
-    def answer(points: Array) -> Array:
-        return np.reshape(function(encoding.decode(points)), (len(points), -1))
-
-    found, glides = none.copy(), False
-    try:
-        own = answer(points)
-        for j in np.flatnonzero(varies).tolist():
-            cells = points[:, j]
-            if changes(j, cells + steps[j])[~np.isnan(cells)].mean() > 0.5:
-                glides = True
-                continue
-            if is_whole[j]:
-                is_above = cells > cells.min()
-                jumps = changes(j, cells - steps[j] * is_above)[is_above]
-                found[j] = jumps.mean() > _ALL_ROWS
-            if not found[j] and changes(j, cells[::-1]).any():
-                return none, False
-    except Exception:  # if it refuses fractions, `takes_as_codes` finds where
-        return none, False
-    return found, glides
 
 
 def _stands_apart(

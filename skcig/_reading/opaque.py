@@ -14,7 +14,8 @@ from .._inputs import Encoding, own_copy
 from .._inputs.classes import class_positions
 from .._model import pieces
 from .._model.anatomy import Anatomy, run_steps
-from .._model.codes import cast_to_codes, takes_as_codes
+from .._model.casts import cast_to_codes
+from .._model.codes import takes_as_codes
 from .._model.library import Library, library_of
 from .._model.outputs import as_scores
 from .._model.pipelines import encoded_columns
@@ -99,8 +100,8 @@ def _black_box(
 
 
 def _cast_for_certain(function: Callable[[Any], Any], X: Any, known: Mask) -> Mask:
-    found, is_certain = cast_to_codes(function, X)
-    if not is_certain and (found & ~known).any():
+    found, is_certain = cast_to_codes(function, X, known)
+    if not is_certain and found.sum() > 1:  # one column alone has only one path
         warn(
             "The model's output jumps at each whole number of every column that it "
             "reads. They are taken for quantities, as XGBoost's would be. If they are "

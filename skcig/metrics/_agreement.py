@@ -88,7 +88,7 @@ def _matched(a: Any, b: Any) -> tuple[Any, Any]:
         cure="Pair them by label with b.loc[a.index], on their to_frame() if they are "
         "Explanations, or by position with np.asarray(b).",
     )
-    check_same_rows(rows_in(a), rows_in(b), "a and b")
+    check_same_rows(rows_in(a), rows_in(b, names_of(a)), "a and b")
     ours, theirs = (getattr(each, "targets", None) for each in (a, b))
     if ours is not None and theirs is not None and not np.all(ours == theirs):
         raise ValueError(

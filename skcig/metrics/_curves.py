@@ -305,7 +305,9 @@ class _Protocol:
         check_paired(X, target, "target")
         masking, targets = self.prepare(model, table, target)
         values = signed(attributions, X, masking.response, targets)
-        check_same_rows(table, rows_in(attributions), "X and attributions")
+        check_same_rows(
+            table, rows_in(attributions, model.schema.names), "X and attributions"
+        )
         means = masking.curves(table, values, targets, insert).mean(axis=0)
         area = float(np.trapezoid(means, masking.fractions))
         return FidelityCurve(

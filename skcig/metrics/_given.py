@@ -10,7 +10,7 @@ from scipy import sparse
 from .._explanation._scales import LOSSES, falls_as_output_rises, outputs_of, unit
 from .._explanation._shap import OWN_TARGETS
 from .._explanation.explanation import Explanation
-from .._inputs import Schema
+from .._inputs import Schema, take_columns
 from .._inputs.classes import class_positions
 from .._inputs.labels import check_paired, displaced
 from .._masking import Response
@@ -36,9 +36,16 @@ def rows_of(given: Any) -> Any:
     return given if labels is None else pd.DataFrame(index=labels)
 
 
-def rows_in(given: Any) -> Any:
-    """The table that was explained, if it is known."""
-    return given.data if hasattr(given, "base_values") else None
+def rows_in(given: Any, order: Any = None) -> Any:
+    """The table that was explained, if it is known; with its columns in this order."""
+    if not hasattr(given, "base_values"):
+        return None
+    rows, names = given.data, names_of(given)
+    is_table = isinstance(rows, pd.DataFrame | np.ndarray) and rows.ndim == 2
+    if is_table and names is not None and order is not None and names.is_unique:
+        positions = names.get_indexer(order)
+        return take_columns(rows, positions) if (positions >= 0).all() else rows
+    return rows
 
 
 def signed(given: Any, X: Any, response: Response, targets: NDArray[Any]) -> Matrix:

@@ -197,3 +197,23 @@ def test_a_regressor_may_have_a_predict_proba_that_raises():
 
     values = IGExplainer(AnyTask(), baseline="zeros").fit(X).transform(X[:5])
     assert_allclose(values, X[:5] * [2, 0, 0], atol=1e-9)
+
+
+@pytest.mark.parametrize("is_category", [True, False])
+def test_a_boosters_category_flips_behind_a_function_and_its_numbers_do_not(
+    is_category,
+):
+    rng = np.random.default_rng(0)
+    rows = np.c_[rng.uniform(1, 9, 400), rng.integers(0, 8, 400)]
+    y = rng.normal(size=8)[rows[:, 1].astype(int)] * rows[:, 0]
+    if is_category:
+        model = LGBMRegressor(n_estimators=15, min_data_per_group=5, verbose=-1)
+        model.fit(rows, y, categorical_feature=[1])
+    else:
+        model = XGBRegressor(n_estimators=15, n_jobs=1).fit(rows, y)
+    own, wrapped = (
+        IGExplainer(given).fit(rows) for given in (model, lambda X: model.predict(X))
+    )
+    assert_allclose(wrapped.baselines_, own.baselines_)
+    values, expected = wrapped.transform(rows[:9]), own.transform(rows[:9])
+    assert np.linalg.norm(values - expected) < 0.02 * np.linalg.norm(expected)

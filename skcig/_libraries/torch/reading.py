@@ -10,7 +10,7 @@ import torch
 from ..._chunks import slices
 from ..._engines.base import Engine, UnsupportedModelError
 from ..._engines.paths import Layout
-from ..._model.codes import cast_to_codes
+from ..._model.casts import cast_to_codes
 from ..._reading.gradients import STOPPED, is_stopped, jumps
 from ..._reading.parts import Part
 from ..._types import Array, Mask

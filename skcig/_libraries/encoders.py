@@ -16,7 +16,7 @@ class CategoryEncoders(ScikitLearn):
 class FeatureEngine(ScikitLearn):
     def encodes(self) -> tuple[Collection[Any] | None, Kind]:
         modules = [cls.__module__ for cls in type(self.model).__mro__]
-        kinds = {"encoding": Kind.CATEGORY, "discretisation": Kind.INDICATOR}
+        kinds = {"encoding": Kind.CATEGORY, "discretisation": Kind.BIN}
         for family, kind in kinds.items():
             if any(name.startswith(f"feature_engine.{family}") for name in modules):
                 return set(getattr(self.model, "variables_", ())), kind

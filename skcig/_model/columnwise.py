@@ -75,6 +75,10 @@ class Lineage:
     def all_terms(self) -> NDArray[Any]:
         return _terms(len(self.owners), _KEPT) if self.terms is None else self.terms
 
+    @property
+    def flips(self) -> Mask:
+        return (self.kinds == Kind.INDICATOR) | (self.kinds == Kind.CATEGORY)
+
     def made_by(self, step: Any) -> "Lineage":
         """With the terms of a step whose inputs all come from one feature."""
         n = len(self.owners)
@@ -90,7 +94,8 @@ class Lineage:
         if self.terms is not None:
             is_kept = (own := later.all_terms)["place"] == _KEPT
             terms = np.where(is_kept, self.terms[later.owners], own)
-        kinds = np.where(kinds, kinds, later.kinds)
+        is_encoded = (kinds == Kind.BIN) & later.flips
+        kinds = np.select([is_encoded, kinds > 0], [Kind.INDICATOR, kinds], later.kinds)
         return Lineage(self.owners[later.owners], kinds, terms)
 
     def categories(self, encoded: Mask, n_inputs: int) -> Mask:
@@ -192,8 +197,9 @@ def known_lineage(step: Any, n_in: int, n_out: int) -> Lineage | None:
     if kind is preprocessing.SplineTransformer:
         return Lineage.of(columns.repeat(n_out // n_in))
     if kind is preprocessing.KBinsDiscretizer:
-        widths = 1 if step.encode == "ordinal" else step.n_bins_
-        return Lineage.of(columns.repeat(widths), Kind.INDICATOR)
+        if step.encode == "ordinal":
+            return Lineage.of(columns, Kind.BIN)
+        return Lineage.of(columns.repeat(step.n_bins_), Kind.INDICATOR)
     if kind is MissingIndicator:
         return Lineage.of(step.features_, Kind.INDICATOR)
     if kind is SimpleImputer:

@@ -19,8 +19,9 @@ class Kind(IntEnum):
     """What a column is to the input feature that it comes from."""
 
     VALUE = 0
-    INDICATOR = 1  # a bin or a missing-value flag of a feature that may be continuous
+    INDICATOR = 1  # a flag of a bin or a gap, in a feature that may be continuous
     CATEGORY = 2  # the output of an encoder, which makes the feature a category
+    BIN = 3  # the number of a bin, which moves as a value does unless it is encoded
 
 
 @dataclass(frozen=True, eq=False)

@@ -72,7 +72,7 @@ class Block:
 
     def flips(self, discrete: Mask) -> Mask:
         """The columns that jump at t = ½, given the inputs that are discrete."""
-        flips = self.encoded | discrete[self.lineage.owners] | (self.lineage.kinds > 0)
+        flips = self.encoded | discrete[self.lineage.owners] | self.lineage.flips
         flips[list(self.encoding.levels)] = True
         return flips & (not self.interpolates)
 

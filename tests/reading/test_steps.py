@@ -19,7 +19,9 @@ from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import (
     FunctionTransformer,
+    KBinsDiscretizer,
     Normalizer,
+    OneHotEncoder,
     PolynomialFeatures,
     StandardScaler,
 )
@@ -401,3 +403,22 @@ def test_the_days_that_a_step_makes_of_times_move_as_numbers(form, engine):
     assert_allclose(
         credits(model, data, **flipped), credits(trees, plain, **flipped), atol=1e-6
     )
+
+
+@pytest.mark.parametrize("encoder", [None, OneHotEncoder(sparse_output=False)])
+@pytest.mark.parametrize(
+    "bins",
+    [
+        KBinsDiscretizer(8, encode="ordinal", strategy="uniform"),
+        discretisation.EqualWidthDiscretiser(bins=8),
+    ],
+)
+def test_numbered_bins_move_unless_they_are_encoded(bins, encoder):
+    data = FRAME[["a", "c"]]
+    trees = HistGradientBoostingRegressor(max_iter=15)
+    model = make_pipeline(clone(bins), encoder, trees).fit(data, data.prod(axis=1))
+    explainer = IGExplainer(model).fit(data)
+    assert_allclose(explainer.baselines_, [data.mean()])
+    numbers = model[0].transform(pd.concat([explainer.baselines_, data[:9]]))
+    later = IGExplainer(model[1:], baseline=numbers[:1]).fit(model[0].transform(data))
+    assert_allclose(explainer.transform(data[:9]), later.transform(numbers[1:]))

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from math import prod
 from typing import Any
 
@@ -28,8 +29,9 @@ def replaced_by(step: Any, X: Any) -> Sentinels:
     """The numbers from which no path can glide through the step.
 
     It gives each some other value, or NaN, and just beside it one that no row has: −998
-    for an income, or a ratio near its pole. They lie at a column's ends, or are 0. Or
-    it gives one value to all the numbers beyond some limit, and jumps there.
+    for an income, or a ratio near its pole. They lie at a column's ends, are 0, or are
+    far commoner than the rest. Or it gives one value to all the numbers beyond some
+    limit, and jumps there.
     """
     if len(getattr(X, "shape", ())) != 2 or issparse(X) or X.shape[1] > _MOST_COLUMNS:
         return Sentinels()
@@ -46,11 +48,13 @@ def replaced_by(step: Any, X: Any) -> Sentinels:
             apart[j] += [v] * (is_apart and v not in apart[j])
             found += [(j, v)] * is_replaced
         tried |= ends
-    return Sentinels.union(
-        Sentinels.of(v, np.array([j]))
+    found = [
+        (j, v)
         for j, v in found
         if _is_no_level(np.setdiff1d(caller.values[j], apart[j]), apart[j], v)
-    )
+    ]
+    found += caller.replaced_spikes(tried)
+    return Sentinels.union(Sentinels.of(v, np.array([j])) for j, v in found)
 
 
 def passes_zero_on(steps: Sequence[Any], X: Any, columns: Indices) -> Mask:
@@ -68,6 +72,15 @@ def _ends(values: Array, apart: list[float]) -> list[float]:
         *(low if len(low) <= MOST_IN_A_COLUMN else low[low == 0]),
     ]
     return [v for v in ends if v == round(v) or _is_odd(values, v)]
+
+
+def _spikes(numbers: Array) -> Iterator[tuple[int, float]]:
+    """The whole numbers that fill far more rows of a column than most others do."""
+    for j, column in enumerate(numbers.T):
+        values, counts = np.unique(column[np.isfinite(column)], return_counts=True)
+        if len(values) > 4 * MOST_IN_A_COLUMN:
+            is_spike = (counts > 4 * np.median(counts)) & (values == values.round())
+            yield from ((j, v) for v in values[is_spike][:MOST_IN_A_COLUMN].tolist())
 
 
 def _inward(values: Array, end: float) -> Array:
@@ -177,15 +190,30 @@ class _Caller:
         self, trials: Trials
     ) -> Iterator[tuple[tuple[int, float], bool, bool]]:
         """Whether each number is unlike those beside it; and whether it is replaced."""
-        width = (MOST_IN_A_COLUMN + 1) * max(self.X.shape[1], self.usual.shape[1])
-        for some in slices(len(trials), rows_per_chunk(width)):
+        for some in slices(len(trials), self._n_trials):
             near = self.around(trials[some])
             are_odd = [_is_odd(self.values[j], v) for j, v in trials[some]]
             as_nan = near.is_as_nan & are_odd
             marks = (near.is_apart | as_nan).tolist(), (near.strays | as_nan).tolist()
             yield from zip(trials[some], *marks)
-            flat = [own for own, is_flat in zip(trials[some], near.is_flat) if is_flat]
+            flat = list(compress(trials[some], near.is_flat))
             yield from ((own, True, True) for own in self._beyond_limits(flat))
+
+    def replaced_spikes(self, tried: set[tuple[int, float]]) -> Trials:
+        """Among many numbers, the common ones that no output takes as those beside."""
+        spikes = [own for own in _spikes(numbers_of(self.X)) if own not in tried]
+        found = []
+        for some in slices(len(spikes), self._n_trials):
+            near = self.around(spikes[some])
+            is_replaced = near.is_apart & ~near.glides.any(axis=(0, 2))
+            found += compress(spikes[some], is_replaced)
+        return found
+
+    @property
+    def _n_trials(self) -> int:
+        """How many to make in one call."""
+        width = max(self.X.shape[1], self.usual.shape[1])
+        return rows_per_chunk((MOST_IN_A_COLUMN + 1) * width)
 
     def _beyond_limits(self, trials: Trials) -> Trials:
         """The few numbers at these ends that lie past a jump. A clip has no jump."""

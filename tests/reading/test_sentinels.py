@@ -333,3 +333,15 @@ def test_a_step_may_replace_all_that_lies_beyond_a_limit(codes, clean, are_missi
         first, jump, last = np.diff(model.predict(rows))
         values = IGExplainer(model, baseline=rows[:1]).fit(data).transform(rows[3:])
         assert_allclose(values[0], [first + last, 0, 0, jump], atol=1e-5)
+
+
+def test_a_common_sentinel_may_lie_among_the_other_numbers():
+    gaps = X.assign(gappy=600 * X["gappy"])
+    step = FunctionTransformer(
+        lambda X: X.replace(999, np.nan).fillna(800).eval("product = a * gappy")
+    )
+    model = make_pipeline(step, Ridge()).fit(gaps, y)
+    values, expected = (
+        IGExplainer(model).fit_transform(own) for own in (gaps.fillna(999), gaps)
+    )
+    assert_allclose(values, expected, atol=1e-6)

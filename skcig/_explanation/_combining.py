@@ -91,6 +91,7 @@ def mean(explanation: E, sample_weight: Any) -> E:
     row = row._map(lambda c: _summary.average(c, weights)[None], ("values", *ERRORS))
     row = row._with(
         targets=targets[:1] if len(set(targets)) == 1 else None,
+        _mixes_targets=table._mixes_targets or len(set(targets)) > 1,
         _reference=_references.of_mean(table._reference, weights > 0),
     )
     return _shaped_like(row, [explanation])[0]
@@ -123,6 +124,12 @@ def subtract(a: E, b: E) -> E:
     first, second = _matched(a, b)
     _check_same_start(first, second)
     difference = _sum(first, multiply(second, -1), independent=True, like=(a, b))
+    if first._mixes_targets and _scales.unit(first) != "log loss":
+        warn(
+            "These are means over rows with different targets, so their difference "
+            "blames features where only a row's target changed. Pass one target to "
+            "explain for both."
+        )
     if _references.mix_groups(first._reference):
         _warn_of_a_shift(difference, _ANOTHER_MIX)
     elif first._is_by_word and abs(_words_in(first) - _words_in(second)).sum():

@@ -5,10 +5,10 @@ from collections.abc import Collection, Mapping, Set
 from functools import partial
 from operator import index
 from typing import Any, TypeAlias
-from zlib import crc32
 
 import numpy as np
 import pandas as pd
+from pandas.util import hash_array
 from scipy import sparse
 
 from .._inputs import Bundle
@@ -95,12 +95,10 @@ def by_names(names: np.ndarray, groups: Mapping[str, Collection[str]]) -> Partit
 def digests(table: Viewable, groups: Partition) -> dict[str, int]:
     """A number for each group, which depends only on the input features in it."""
     known, names = table._members or {}, table.feature_names
-    return known | {
-        name: sum(
-            known.get(own, crc32(ascii(str(own)).encode())) for own in names[columns]
-        )
-        for name, columns in zip(*groups)
-    }
+    own = hash_array(names, categorize=False) >> 24
+    is_group = pd.Index(names, tupleize_cols=False).isin(list(known))
+    own[is_group] = [known[name] for name in names[is_group]]
+    return known | {name: int(own[columns].sum()) for name, columns in zip(*groups)}
 
 
 def by_mask(shape: tuple[int, ...], mask: np.ndarray, n_rows: int) -> Partition:

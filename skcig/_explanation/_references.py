@@ -42,6 +42,16 @@ def are_unrelated(first: Tags, second: Tags) -> bool:
     return _digests(*set(first)).isdisjoint(_digests(*set(second)))
 
 
+def start_apart(first: Tags, second: Tags) -> bool:
+    """Whether no row of one has the baselines of any row of the other."""
+    if first is None or second is None:
+        return False
+    ours, theirs = (
+        {tag.partition(",")[0] for tag in _split(*set(own))} for own in (first, second)
+    )
+    return ours.isdisjoint(theirs)
+
+
 def mix_groups(tags: Tags) -> bool:
     """Whether a row is the mean or the sum of rows with several references."""
     distinct = () if tags is None else set(tags)

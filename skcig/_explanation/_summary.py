@@ -12,7 +12,7 @@ from .._types import Array, Indices, issparse
 from .._warnings import warn
 from . import _cells
 from ._export import as_series
-from ._references import are_unrelated
+from ._references import start_apart
 from ._view import Viewable
 
 _MAX_COHORTS = 1000
@@ -44,11 +44,12 @@ def summarise(table: Viewable, by: Any, sample_weight: Any) -> pd.DataFrame:
     kept = np.unique(codes[weights > 0])  # a row of weight 0 is not there
     members = [np.flatnonzero(codes == code) for code in kept]
     if (tags := table._reference) is not None and any(
-        are_unrelated(tags[members[0]], tags[rows]) for rows in members[1:]
+        start_apart(tags[members[0]], tags[rows]) for rows in members[1:]
     ):
         warn(
-            "The cohorts start from the baselines of different explainers, so their "
-            "means do not compare. Explain all the rows with one explainer."
+            "The cohorts start from the baselines of different explainers, groups of "
+            "context or fixed values, so their means do not compare. To compare them, "
+            "explain all the rows with one explainer that has neither of the last."
         )
     parts = [_statistics(table.values[rows], weights[rows]) for rows in members]
     index = pd.MultiIndex.from_product(

@@ -59,7 +59,9 @@ class Viewable(BaseResult):
     _is_change: bool = False
     # Whether it was multiplied by a negative number, so that adding it subtracts.
     _is_negated: bool = False
-    # For each group that was given by names, a digest of its features.
+    # Whether it is a mean over rows that have different targets.
+    _mixes_targets: bool = False
+    # For each group, a digest of its features.
     _members: dict[str, int] | None = None
     # For each row, a digest of its baselines and their weights; None if unknown.
     _reference: Any = None

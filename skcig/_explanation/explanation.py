@@ -304,6 +304,7 @@ class Explanation(Viewable):
             mask = np.asarray(as_table(groups) if is_tensor(groups) else groups)
             partition = _grouping.by_mask(self._row_shape, mask, len(table))
             regions = _grouping.regions_of(table, self._row_shape, mask)
+            table = table._with(_members=_grouping.digests(table, partition))
         grouped = _grouping.group(table, partition, regions)
         return grouped[0] if self._is_row else grouped
 
@@ -342,6 +343,8 @@ class Explanation(Viewable):
         ----------
         explanations : list of Explanation
             Of one quantity and the same features, in any order. Single rows will do.
+            Groups are matched by name alone, so the superpixels of different images
+            can be drawn, but not averaged.
 
         Returns
         -------

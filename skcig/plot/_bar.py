@@ -8,7 +8,7 @@ import pandas as pd
 
 from .._explanation import _labels, _scales
 from .._explanation._combining import comparable
-from .._explanation._references import are_unrelated
+from .._explanation._references import start_apart
 from .._explanation.explanation import Explanation
 from . import _canvas
 from ._canvas import Axes
@@ -122,7 +122,7 @@ def _shared_measure(tables: list[Explanation], signed: bool) -> str:
     if len({_labels.quantity(table) for table in tables}) > 1:
         first = first._with(targets=None, output_name=_scales.unit(first))
     measure = _canvas.measure(first, signed=signed)
-    if signed and any(are_unrelated(first._reference, t._reference) for t in tables):
+    if signed and any(start_apart(first._reference, t._reference) for t in tables):
         return measure + "\n(each from a reference of its own)"
     is_mixed = not signed and any(len(table) == 1 for table in tables)
     return measure + "\n(of one row, or a mean: its absolute value)" * is_mixed

@@ -226,3 +226,31 @@ def test_logits_that_are_centred_on_other_classes_do_not_compare():
     slopes = [own.estimator.coef_[0] - own.estimator.coef_[1] for own in (a, b)]
     difference = a.explain(X, versus=1) - b.explain(X, versus=1)
     assert_allclose(difference.values, (slopes[0] - slopes[1]) * (X - X.mean()))
+
+
+def test_cohorts_that_are_groups_of_context_do_not_compare():
+    data = X.assign(region=np.where(X["x0"] > 0, "north", "south"))
+    explanation = CIGExplainer(BOTH, context="region").fit(data).explain(data)
+    with pytest.warns(UserWarning, match="groups of context"):
+        explanation.summary(by="region")
+    explanation.summary(by=X["x1"] > 0)
+    means = [explanation[rows].mean() for rows in (X["x0"] > 0, X["x0"] <= 0)]
+    assert "a reference of its own" in plot.bar(means).get_xlabel()
+
+
+def test_a_difference_of_means_that_mix_classes_warns():
+    model = LogisticRegression().fit(X, pd.qcut(X["x0"] + X["x1"], 3, labels=False))
+    explainer, later = IGExplainer(model).fit(X), X.assign(x0=X["x0"] + 1)
+    with pytest.warns(UserWarning, match="different targets"):
+        explainer.explain(later).mean() - explainer.explain(X).mean()
+    a, b = (explainer.explain(own, target=0).mean() for own in (later, X))
+    assert_allclose((a - b).values[1:], 0, atol=1e-12)
+
+
+def test_other_masks_do_not_subtract_and_flags_are_no_positions():
+    a = IGExplainer(BOTH).fit(X).explain(X)
+    with pytest.raises(ValueError, match="hold other features"):
+        a.group([0, 0, 1]) - a.group([0, 1, 1])
+    assert not (a.group([0, 0, 1]) - a.group([0, 0, 1])).values.any()
+    with pytest.raises(IndexError, match="For a mask, pass booleans"):
+        a[1 * (X["x0"] > 0)]

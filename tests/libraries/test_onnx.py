@@ -313,3 +313,13 @@ def test_the_mean_baseline_leaves_out_the_sentinel_of_a_graphs_imputer():
     filled = model[0].transform(X)
     expected = model[-1].coef_ * (filled - filled.mean(axis=0))
     assert_allclose(explainer.fit_transform(X), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("encode", ["ordinal", "onehot-dense"])
+def test_a_binned_column_is_a_number_with_a_mean(encode):
+    model = make_pipeline(KBinsDiscretizer(encode=encode), clone(BOOSTER)).fit(ARRAY, Y)
+    ours, theirs = (
+        IGExplainer(own).fit(ARRAY) for own in (converted(model, ARRAY), model)
+    )
+    assert_allclose(ours.baselines_[0], ARRAY.mean(axis=0), atol=1e-6)
+    assert_allclose(ours.transform(ARRAY), theirs.transform(ARRAY), atol=1e-5)

@@ -140,10 +140,8 @@ class Graph:
         )
 
     def encoded(self, feed: Feed, columns: Mapping[str, Indices]) -> list[int]:
-        """The input columns that it encodes, or puts in bins."""
-        encoders = [
-            node for node in self._nodes if node.op_type in {*_ENCODERS, "ArgMax"}
-        ]
+        """The input columns that it encodes."""
+        encoders = [node for node in self._nodes if node.op_type in _ENCODERS]
         nodes = _upstream(self._nodes, *(node.output[0] for node in encoders))
         return self._trace(nodes, feed, columns)[1] if nodes else []
 
@@ -165,6 +163,7 @@ class Graph:
     ) -> tuple[dict[str, Indices], list[int]]:
         """Follow the input columns to each cell in a row of each tensor."""
         values, owners, encoded = self._values(nodes, feed), dict(columns), set()
+        bins: set[str] = set()
         for node in nodes:
             moving = [name for name in node.input if name in owners]
             # skl2onnx makes a constant column by multiplying any column by zero.
@@ -175,8 +174,9 @@ class Graph:
                 continue
             first, shape = owners[moving[0]], values[node.output[0]].shape[1:]
             sources = np.unique(np.concatenate([owners[n].ravel() for n in moving]))
-            is_bin = node.op_type == "ArgMax" and len(sources) == 1
-            if node.op_type in _ENCODERS or is_bin:
+            if node.op_type == "ArgMax" or bins.issuperset(moving):
+                bins.update(node.output)  # even encoded, they make no category
+            elif node.op_type in _ENCODERS:
                 encoded |= set(sources.tolist()) - {_MIXED}
             if len(sources) == 1:  # whatever it does, it does to one column
                 found = [np.full(values[n].shape[1:], sources[0]) for n in node.output]

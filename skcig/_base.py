@@ -16,7 +16,7 @@ from ._inputs import Schema, check_sample_weight, is_documents, sample_rows
 from ._inputs.labels import check_paired, labels_of
 from ._meta import MetaEstimator
 from ._model.changes import Change, stale_error
-from ._model.checks import check_conversion, check_rows
+from ._model.checks import check_conversion, check_rows, warn_of_outcomes
 from ._model.features import Features, Rows, as_rows
 from ._model.fitted import Calling, FittedModel
 from ._model.fitting import fitted_model, is_fitted
@@ -142,6 +142,7 @@ class BaseExplainer(TransformerMixin, MetaEstimator):
             self._model = in_its_form(self.estimator_, self._features, X, rows, calling)
         check_repeatable(self._model, table)
         check_conversion(self._model, X, table)
+        warn_of_outcomes(self._model)
         check_filling(self._model, table)
         self._model.keep_answers()
         self._calling = self._model.calling

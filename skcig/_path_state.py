@@ -20,6 +20,7 @@ from ._attribution.twins import (
     check_same_offset,
     check_same_terms,
     output_of,
+    returns_of_other,
     route_like,
 )
 from ._base import BaseExplainer
@@ -96,13 +97,10 @@ class PathState(BaseExplainer):
         X = replace(schema, needs_original_dtypes=bool(schema.held)).native(sample)
         calling = replace(self._calling, transform_output=None, answers=None)
         with self._features.naming_unlisted():
-            twin._fit_model(X, None, sample, None, calling)
-            # `returns` was said of this model, and the other may end in its link.
-            is_linked = calling.returns == "logit" and has_bounded_margins(twin._model)
-            if is_linked and not has_bounded_margins(self._model):
-                twin.returns = "probability"
+            if calling.returns == "logit" and not has_bounded_margins(self._model):
+                twin.returns = returns_of_other(estimator, self._features, X, calling)
                 calling = replace(calling, returns=twin.returns)
-                twin._fit_model(X, None, sample, None, calling)
+            twin._fit_model(X, None, sample, None, calling)
             if twin._model.dtype_probe.reading_codes(self._features.unlisted):
                 raise ValueError("The model reads the codes of a category.")
         check_index(twin._model)

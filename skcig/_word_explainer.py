@@ -1,5 +1,6 @@
 """Explaining a text model word by word, where each text is its own baseline."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -19,6 +20,8 @@ from ._attribution.words import (
 )
 from ._explanation._references import Tags, tags_of
 from ._explanation.explanation import Explanation
+from ._inputs import as_table
+from ._inputs.labels import labels_of
 from ._model.features import Features
 from ._model.fitted import Calling, FittedModel
 from ._model.fitting import is_fitted
@@ -45,6 +48,8 @@ class WordExplainer(PathExplainer):
             return super().explain(X, target=target, versus=versus)
         sides = list(getattr(self, "feature_names_in_", ()))
         rows, texts, words = read_words(self._model, X, sides)
+        if isinstance(X, Mapping) and labels_of(X) is not None:
+            X = as_table(X)  # which has matched the sides by their labels
         rows = self._paired(rows, X, target=target, versus=versus)
         ends: Sparse = rows.table
         rows = replace(rows, table=ends.sign())

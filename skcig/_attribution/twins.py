@@ -6,12 +6,16 @@ from typing import Any
 import numpy as np
 
 from .._explanation._scales import check_same_link
+from .._inputs import sample_rows
 from .._inputs.labels import displaced
 from .._inputs.mixing import stack_rows
 from .._model.features import Features
-from .._model.fitted import FittedModel
+from .._model.fitted import Calling, FittedModel
+from .._model.forms import in_its_form
+from .._model.predictions import has_bounded_margins
 from .._model.readouts import Probabilistic, SeveralOutputs
 from .._types import Table
+from .._warnings import warn
 from .attributor import Reference
 from .choosing import choose_route
 from .route import Route
@@ -100,3 +104,21 @@ def check_same_terms(features: Features, own: Any, other: Any) -> None:
             "for_model needs a model whose vectorizer gives the same terms and "
             "weights. Train both on one fitted vectorizer, inside a FrozenEstimator."
         )
+
+
+def returns_of_other(
+    estimator: Any, features: Features, X: Any, calling: Calling
+) -> str:
+    """Logits were said of the first model, and the other may end in its link."""
+    rows = sample_rows(features.sample)
+    if not has_bounded_margins(in_its_form(estimator, features, X, rows, calling)):
+        return calling.returns
+    calling = replace(calling, returns="probability")
+    linked = in_its_form(estimator, features, X, rows, calling)
+    is_one = linked.sample_answers.size == len(linked.sample_answers)
+    if is_one and linked.predictor.margin is None:  # no link was seen
+        warn(
+            "The other model's outputs all lie between 0 and 1, and are taken for "
+            "probabilities. If they are logits, pass it with a sigmoid after them."
+        )
+    return calling.returns

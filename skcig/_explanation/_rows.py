@@ -125,7 +125,7 @@ def _row_positions(key: Any, n_rows: int, labels: pd.Index | None) -> Any:
     if not isinstance(key, slice):
         key = np.asarray(key) if np.size(key) else np.arange(0)
         is_whole = key.shape == (n_rows,) and key.dtype.kind in "iu"
-        if is_whole and n_rows > 2 and np.isin(key, (0, 1)).all():
+        if is_whole and n_rows > 4 and np.isin(key, (0, 1)).all():
             raise IndexError(
                 "The key repeats the positions 0 and 1. For a mask, pass booleans, as "
                 "in explanation[flags == 1]."

@@ -17,6 +17,8 @@ from .tables import as_table, is_tensor
 # Hugging Face's names for what says how to read the tokens, and is no feature.
 MASKS = ("attention_mask", "token_type_ids", "position_ids")
 LABELS = {"label", "labels", "label_ids", "y", "target", "targets"}
+# Modules of torch that hand their arguments on to their own `module`.
+_HOLDERS = ("DataParallel", "DistributedDataParallel", "AveragedModel")
 
 
 def unbatched(X: Any, model: Any) -> Any:
@@ -97,6 +99,8 @@ def _inputs_in(batches: list[Any], model: Any) -> Any:
         key: columns[key] for key in numbers if key not in {*taken.values(), *LABELS}
     }
     spare = [name for name in names if name not in {*inputs, *LABELS}]
+    if not names and any(p.kind is p.VAR_POSITIONAL for p in _signature(model)):
+        spare = ["input"]
     if left and (spare or _takes_any_keyword(model)):
         inputs |= _optional_inputs(next(iter(inputs.values())), left, spare)
     if isinstance(first, Mapping):
@@ -257,7 +261,7 @@ def _signature(model: Any) -> list[inspect.Parameter]:
 
 def _unwrapped(model: Any) -> Any:
     """The module that has the arguments."""
-    if type(model).__name__ in ("DataParallel", "DistributedDataParallel"):
+    if type(model).__name__ in _HOLDERS:
         return _unwrapped(model.module)
     return getattr(model, "_orig_mod", model)  # torch has no public name for it
 

@@ -45,7 +45,7 @@ def cast_to_codes(
     points, encoding = encoding.encode(spaced_rows(table, _N_ROWS))
     is_open = (np.fmax.reduce(points) > np.fmin.reduce(points)) & ~(found | known)
     is_open[list(encoding.levels)] = False
-    probe = _Probe(lambda points: function(encoding.decode(points)), points)
+    probe = _Nudger(lambda points: function(encoding.decode(points)), points)
     if not (is_open & probe.is_whole).any():
         return found, False
     try:
@@ -65,7 +65,7 @@ def cast_to_codes(
 
 
 @dataclass(frozen=True, eq=False)
-class _Probe:
+class _Nudger:
     """Calls a function on some points, with one column changed."""
 
     function: Callable[[Array], Any]

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from .._chunks import rows_per_chunk, slices
 from .._inputs import as_table, is_numeric, own_copy, take_rows
 from .._inputs.dtypes import held_dtypes
+from .._inputs.loaders import parameters_of
 from .._inputs.tables import is_tensor
 from .._types import Indices, Sparse, Table, issparse
 from .._warnings import warn
@@ -55,6 +56,17 @@ def check_conversion(model: FittedModel, X: Any, table: Table) -> None:
         raise ValueError(
             "The model answers otherwise for X as it is than for tensors of the same "
             f"numbers. Prepare the tensors as it does, and pass those.{cure}"
+        )
+
+
+def warn_of_outcomes(model: FittedModel) -> None:
+    """A batch holds its labels beside the inputs, and a model may read them."""
+    keys = getattr(model.schema.bundle, "keys", None) or ()
+    needed = parameters_of(model.estimator, required=True)
+    for key in {"label", "labels"}.intersection(keys).difference(needed):
+        warn(
+            f"X[{key!r}] is passed to the model as an input, and gets credit. If it is "
+            "the outcome, leave it out of X; if not, give it another name."
         )
 
 

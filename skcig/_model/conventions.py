@@ -23,6 +23,10 @@ _ASSUMED_LOGITS = (
     "Pass a function that returns probabilities, or one column; or tell CIG or IG what "
     "they are with returns='logit', 'value' or 'probability'."
 )
+_LIKE_PROBABILITIES = (
+    "The model's outputs are taken for logits, but all lie between 0 and 1. If they "
+    "have been through a sigmoid or a softmax, pass returns='probability'."
+)
 _TOO_MANY_LABELS = (
     "The model's predict has more labels than its predict_proba has columns, so it is "
     "not used: a row's class is its likeliest. Give target and neutral values, or give "
@@ -91,7 +95,7 @@ def predictor_of_function(
         and np.allclose(output.sum(axis=1), 1, atol=max(1e-4, 2 * precision))
     )
     predictor: Callable[..., Predictor] = partial(Predictor, precision=precision)
-    owner, _ = _bound_to(method)
+    owner, is_said = _bound_to(method)[0], returns != "auto" or kind is not None
     if returns == "auto":
         if n_columns == 1 and (own := _classes_behind(method, output)) is not None:
             return Predictor(own, label=function)
@@ -113,6 +117,9 @@ def predictor_of_function(
     if label := _label_behind(method, X, len(classes)):
         predictor = partial(predictor, label=label)
     if returns == "logit":
+        is_bounded = len(output) >= 10 and 0 <= output.min() < output.max() <= 1
+        if (is_bounded or is_distribution) and is_said:
+            predictor = partial(predictor, caveat=_LIKE_PROBABILITIES)
         exclusive = kind != "labels" or n_columns == 1
         linked = partial(from_logits, function, exclusive=exclusive)
         return predictor(

@@ -67,7 +67,7 @@ class Calling:
     y_names: list[Any] | None = None
     #: Casts that keep some plain integers from turning into floats beside a null.
     nullable: dict[int, list[str]] = field(default_factory=dict)
-    #: Whether a network that says it has several labels a row gets a sigmoid for each.
+    #: Whether a network's own word counts, that it has several labels or values a row.
     finds_labels: bool = True
 
 

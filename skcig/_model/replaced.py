@@ -202,7 +202,7 @@ class _Caller:
     def replaced_spikes(self, tried: set[tuple[int, float]]) -> Trials:
         """Among many numbers, the common ones that no output takes as those beside."""
         spikes = [own for own in _spikes(numbers_of(self.X)) if own not in tried]
-        found = []
+        found: Trials = []
         for some in slices(len(spikes), self._n_trials):
             near = self.around(spikes[some])
             is_replaced = near.is_apart & ~near.glides.any(axis=(0, 2))

@@ -210,7 +210,7 @@ def test_a_boosters_category_flips_behind_a_function_and_its_numbers_do_not(
         model = LGBMRegressor(n_estimators=15, min_data_per_group=5, verbose=-1)
         model.fit(rows, y, categorical_feature=[1])
     else:
-        model = XGBRegressor(n_estimators=15, n_jobs=1).fit(rows, y)
+        model = xgboost.XGBRegressor(n_estimators=15, n_jobs=1).fit(rows, y)
     own, wrapped = (
         IGExplainer(given).fit(rows) for given in (model, lambda X: model.predict(X))
     )

@@ -182,10 +182,10 @@ def test_mixed_precision_keeps_its_gradient(policy):
 
 def test_several_columns_are_logits_in_silence_only_under_a_cross_entropy():
     model = network(head=None)
-    for loss in None, "mse":
-        model.compile(loss=loss)
-        with pytest.warns(UserWarning, match="returns='logit', 'value'"):
-            explainer_of(model, target=1)
+    with pytest.warns(UserWarning, match="returns='logit', 'value'"):
+        explainer_of(model, target=1)
+    model.compile(loss="mse")
+    assert explainer_of(model, target=1).explain(ROWS).output_name == "prediction"
     model.compile(loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True))
     assert_close(explainer_of(model, target=1).transform(ROWS), integral(centred), 1e-4)
     model.compile(loss=keras.losses.BinaryCrossentropy(from_logits=True))
@@ -332,3 +332,10 @@ def test_predict_may_be_told_to_be_quiet():
     quiet = IGExplainer(partial(model.predict, verbose=0)).fit(X)
     assert quiet.engine_ == "gradient"
     assert_close(quiet.transform(ROWS), IGExplainer(model).fit(X).transform(ROWS), 1e-6)
+
+
+def test_sigmoids_under_a_regression_loss_are_values():
+    model = network(head="sigmoid")
+    model.compile(loss="mse")
+    outputs = IGExplainer(model, target=1).fit(X).explain(ROWS).outputs
+    assert_close(outputs, model.predict(ROWS, verbose=0)[:, 1], 1e-5)

@@ -428,3 +428,11 @@ def test_a_search_around_an_encoder_must_be_fitted(encoder):
     model = make_pipeline(FunctionTransformer(encoder.encode), LogisticRegression())
     with pytest.raises(ValueError, match="The GridSearchCV is not fitted"):
         IGExplainer(GridSearchCV(model, {}, cv=2)).fit(TEXTS, LABELS)
+
+
+def test_sides_that_are_matched_by_label_keep_their_labels():
+    texts = pd.Series(TEXTS[:2])
+    sides = {"text": texts[::-1], "text_pair": texts}
+    explanation = IGExplainer(text_pipeline()).fit([]).explain(sides)
+    for label, document in zip(explanation.to_frame().index, explanation.documents):
+        assert document == f"{texts[label]}\n{texts[label]}"

@@ -142,7 +142,8 @@ def test_after_a_fit_on_an_array_the_models_own_names_count():
 def test_returns_does_not_make_logits_of_another_models_probabilities():
     model = LogisticRegression().fit(X, y > 0)
     first = IGExplainer(lambda X: model.decision_function(X), returns="logit").fit(X)
-    second = first.for_model(lambda X: model.predict_proba(X)[:, 1])
+    with pytest.warns(UserWarning, match="taken for probabilities"):
+        second = first.for_model(lambda X: model.predict_proba(X)[:, 1])
     assert_allclose(second.explain(X[:5]).outputs, model.decision_function(X[:5]))
 
 

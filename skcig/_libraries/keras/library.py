@@ -34,6 +34,8 @@ from ..embeddings import codes_read_by
 from .gradients import read_on_jax, read_on_torch
 from .step import BACKEND, Head, PredictStep, embeds, eps_of, overrides
 
+_OF_REGRESSION = re.compile("^(mse|mae)$|mean_?(squared|absolute)|huber|log_?cosh")
+
 if BACKEND == "torch":
     from ..torch.library import Torch
 
@@ -109,11 +111,16 @@ class Keras(Library):
                 self._head = head
         except KeyError:  # older Keras sees only now that the layer is another model's
             head = None
-        kind = kind_of_outputs(outputs, eps)
+        kind, by_loss = (
+            kind_of_outputs(outputs, eps),
+            _kind_of_loss(network, self.hints),
+        )
+        if by_loss == "value" and hasattr(self.model, "classes_"):
+            by_loss = None
         if head and not kind:  # what has been through a link is no logit
-            kind = "probability" if self._head else "value"
+            kind = "probability" if self._head and by_loss != "value" else "value"
         if kind is None and not may_be_sigmoids(outputs, returns):
-            kind = _kind_of_loss(network, self.hints)
+            kind = by_loss
         if isinstance(self.model, RegressorMixin):
             returns = "value"
         elif hasattr(self.model, "classes_"):
@@ -165,7 +172,7 @@ class KerasWrapper(Keras):
 
 
 def _kind_of_loss(model: Any, hints: Hints) -> str | None:
-    """Outputs that are no probabilities are logits, under a classifier's loss."""
+    """What outputs that are no distribution are, by the loss that trained them."""
     loss = getattr(model, "loss", None)  # a name, a function or an object
     if isinstance(loss, dict | list | tuple):  # one for each head
         is_lone = len(loss) == 1 and hints.select is None
@@ -180,6 +187,8 @@ def _kind_of_loss(model: Any, hints: Hints) -> str | None:
     is_binary = re.search("binary.*crossentropy", name.lower())
     if is_binary and getattr(loss, "from_logits", False) and hints.finds_labels:
         return "labels"
+    if _OF_REGRESSION.search(name.lower()) and hints.finds_labels:
+        return "value"
     return "logit" if re.search("categorical.*crossentropy", name.lower()) else None
 
 

@@ -35,10 +35,10 @@ def read_network(network: Network, X: Any) -> Engine | Part:
         if network.bundle.fixed:  # kinks are sought between points, which these share
             some = points[np.linspace(0, len(points) - 1, _N_PROBES).astype(int)]
             points = np.where(embedder.moves, np.vstack([some, some / 2]), some[0])
-        engine = TorchEngine.of(embedder, points, eps := network.precision(X))
-        stops, steps = _stops_and_steps(embedder, points)
+        eps, (stops, steps) = network.precision(X), _stops_and_steps(embedder, points)
         if stops and not network.attaches and _detach_matters(embedder, points, eps):
             return read_network(replace(network, attaches=True), X)
+        engine = TorchEngine.of(embedder, points, eps)
         is_spared = engine.is_expensive and stops is False
         if not is_spared and is_stopped(engine.linearise, points, eps):
             raise UnsupportedModelError(STOPPED)
@@ -129,7 +129,7 @@ def _embedder(network: Network, X: Any) -> Embedder:
         # Behind a global maximum, each row shows the gradient of a few cells only.
         noise, cells = probes.repeat(8, axis=0), points[:, probed]
         axis = 0 if np.ndim(X) == 2 else None  # a table's columns each have a range
-        low, high = cells.min(axis), cells.max(axis)
+        low, high = (np.nan_to_num(f.reduce(cells, axis)) for f in (np.fmin, np.fmax))
         noise[:, probed] = rng.uniform(low, high, (len(noise), len(probed)))
         with suppress(*INPUT_ERRORS):
             moving |= _has_gradient(embedder, noise)[probed]

@@ -197,7 +197,7 @@ def test_a_module_that_raises_is_left_as_it_was():
 
 
 @pytest.mark.parametrize(
-    "function", [torch.Tensor.detach, lambda x: torch.from_numpy(x.numpy())]
+    "function", [torch.no_grad()(torch.neg), lambda x: torch.from_numpy(x.numpy())]
 )
 def test_a_module_without_a_gradient_is_refused(function):
     module = nn.Sequential(Apply(function), nn.Linear(4, 1))

@@ -11,6 +11,7 @@ import torch
 from numpy.testing import assert_allclose
 from sklearn.base import BaseEstimator, RegressorMixin
 from torch import nn
+from torch.utils.data import TensorDataset
 
 from skcig import CIGExplainer, DFAXExplainer, IGExplainer, metrics
 from skcig._model.staleness import check_unchanged
@@ -235,3 +236,50 @@ def test_a_module_of_codes_alone_may_cast_them():
     codes = np.random.default_rng(0).choice(3, (90, 2), p=[0.3, 0.1, 0.6])
     with pytest.warns(UserWarning, match="black box"):
         assert (IGExplainer(Casts()).fit(codes).baselines_ == 2).all()
+
+
+@pytest.mark.parametrize("link", [torch.sigmoid, lambda own: own.softmax(1)])
+def test_probabilities_that_are_called_logits_are_warned_of(link):
+    with pytest.warns(UserWarning, match="all lie between 0 and 1"):
+        IGExplainer(lambda rows: link(rows * WEIGHTS), returns="logit").fit(X)
+
+
+def test_another_model_whose_link_is_not_seen_is_warned_of():
+    explainer = IGExplainer(lambda rows: rows @ WEIGHTS, returns="logit").fit(X)
+    with pytest.warns(UserWarning, match="taken for probabilities"):
+        explainer.for_model(lambda rows: 0.5 + rows @ WEIGHTS / 50)
+
+
+def test_labels_in_a_batch_and_items_for_star_args_are_warned_of():
+    class Forced(nn.Module):
+        def forward(self, x, labels=None):
+            return x.sum(1) if labels is None else labels
+
+    class Star(nn.Module):
+        def forward(self, *inputs):
+            return sum(own.sum(1) for own in inputs)
+
+    rows = torch.tensor(X)
+    with pytest.warns(UserWarning, match="If it is the outcome, leave it out"):
+        IGExplainer(Forced()).fit({"x": rows, "labels": rows[:, 0]})
+    with pytest.warns(UserWarning, match="Item 1 of each batch"):
+        IGExplainer(Star()).fit(TensorDataset(rows, rows[:, :2], rows[:, 0]))
+
+
+@pytest.mark.parametrize("detaches", [False, True])
+def test_an_embedding_may_be_detached_and_stand_beside_missing_values(detaches):
+    table = nn.Embedding(3, 1)
+
+    def model(rows):
+        vectors = table(rows[:, 0].long())[:, 0]
+        if detaches:
+            return vectors.detach()
+        return vectors + 2 * rows[:, 1].nan_to_num()
+
+    rows = np.c_[np.arange(40) % 3, X[:, 0]].astype(np.float32)
+    rows[5::10, 1] = 0 if detaches else np.nan
+    explainer = IGExplainer(model, baseline="zeros").fit(torch.tensor(rows))
+    assert explainer.engine_ == "torch"
+    vectors = table.weight.detach().numpy()[:, 0]
+    expected = np.c_[vectors - vectors[0], 2 * rows[:3, 1] * (not detaches)]
+    assert_allclose(explainer.transform(rows[:3]), expected, atol=1e-5)

@@ -1,5 +1,6 @@
 """Which input column each output column of a transformer comes from."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
@@ -18,6 +19,7 @@ from .._inputs import (
     Schema,
     as_table,
     dense,
+    take_columns,
     take_rows,
 )
 from .._inputs.mixing import hybrids, same_cells, separating_sets
@@ -41,6 +43,8 @@ _ONE_TO_ONE = (
 # A step that is never called between two rows must look up most of a code's values, or
 # its column stays a number.
 _MOST_VALUES = 0.5
+# A column with more numbers than this may be put in bins, and is tried between them.
+MOST_LEVELS, _N_BETWEEN = 12, 31
 _MOST_CELLS = 2**24  # in the outputs that a guess compares
 
 # In the place of a term: a column is the term that its source was, or is none.
@@ -143,9 +147,37 @@ def guess_lineage(step: Any, X: Any, output: Any) -> Lineage | None:
         owners
     ]
     kinds = declared_kinds(step, X)[owners]
-    return Lineage(
-        owners, np.where(is_code & (kinds == Kind.VALUE), Kind.CATEGORY, kinds)
-    )
+    found = [kinds > 0, is_code, _are_bins(step, X, output, owners)]
+    return Lineage(owners, np.select(found, [kinds, Kind.CATEGORY, Kind.BIN]))
+
+
+def _are_bins(step: Any, X: Any, output: Table, owners: Indices) -> Mask:
+    """The outputs that have few values, and no others between a column's many numbers.
+
+    So it is after ``pd.cut``. An encoder of those makes no category of the column.
+    """
+    encoding, found = Encoding.of(X), np.zeros(len(owners), dtype=bool)
+    points, encoding = encoding.encode(as_table(X))
+    counts = pd.DataFrame(points).nunique().to_numpy(copy=True)
+    counts[list(encoding.levels)] = 0
+    is_many = counts > MOST_LEVELS
+    outputs = np.flatnonzero(is_many[owners])
+    seen = pd.DataFrame(dense(take_columns(output, outputs)))
+    with suppress(Exception):  # it takes only whole numbers, or gives lists
+        are_few = seen.nunique().to_numpy() <= counts[owners[outputs]] / 2
+        if not are_few.any():
+            return found
+        # Fractions are no codes, even if the sample lacks one of their bins.
+        are_fractions = (np.nan_to_num(points) % 1 != 0).any(axis=0)
+        found[outputs] = are_few & are_fractions[owners[outputs]]
+        between = points[np.arange(_N_BETWEEN) % len(points)]
+        low, high = np.nanquantile(points[:, is_many], [0.1, 0.9], axis=0)
+        between[:, is_many] = np.linspace(low, high, _N_BETWEEN + 2)[1:-1]
+        made = _as_columns(run_steps([step], encoding.decode(between, ~is_many)))
+        new = pd.DataFrame(dense(take_columns(made, outputs)))
+        for k in np.flatnonzero(are_few):
+            found[outputs[k]] |= new.iloc[:, k].isin(seen.iloc[:, k]).all()
+    return found
 
 
 def _as_columns(output: Any) -> Table:

@@ -14,11 +14,18 @@ from sklearn.pipeline import FeatureUnion
 from sklearn.preprocessing import FunctionTransformer
 
 from .._engines.links import runs
-from .._inputs import Schema, as_table, columns_of, dense, take_columns
+from .._inputs import Schema, as_table, columns_of, dense, is_numeric, take_columns
 from .._types import Indices, Mask, issparse
 from .affine import probe_affine
 from .anatomy import Anatomy, named_steps, run_steps
-from .columnwise import Lineage, declared_kinds, guess_lineage, known_lineage, width
+from .columnwise import (
+    MOST_LEVELS,
+    Lineage,
+    declared_kinds,
+    guess_lineage,
+    known_lineage,
+    width,
+)
 from .library import Library, library_of
 from .pieces import Kind
 from .trust import is_plain, is_trusted
@@ -110,11 +117,23 @@ def passed_through(X: Any, output: Any, wanted: Mask) -> NDArray[Any]:
     if not wanted.any() or issparse(X) or issparse(output):
         return np.zeros(width(X), dtype=bool)
     kept = [c for c, keep in zip(columns_of(as_table(output)), wanted) if keep]
-    names = {column.name for column in kept if isinstance(column.name, str)}
+    named = {column.name: column for column in kept if isinstance(column.name, str)}
     values = {tuple(column) for column in kept}
     return np.array(
-        [c.name in names or tuple(c) in values for c in columns_of(as_table(X))]
+        [
+            tuple(c) in values or (c.name in named and not _is_binned(c, named[c.name]))
+            for c in columns_of(as_table(X))
+        ]
     )
+
+
+def _is_binned(column: pd.Series, output: pd.Series) -> bool:
+    """Whether many numbers became few values. Codes would leave gaps between them."""
+    numbers = np.unique(column.dropna()) if is_numeric(column.dtype) else np.empty(0)
+    if len(numbers) <= max(MOST_LEVELS, 2 * output.nunique()):
+        return False
+    inner = numbers[len(numbers) // 10 : -len(numbers) // 10].astype(np.float64)
+    return bool((inner % 1).any() or np.diff(inner).max() <= 0.1 * np.ptp(inner))
 
 
 def _split_step(step: Any, X: Any, output: Any, n_owners: int, guesses: bool) -> Split:

@@ -243,3 +243,34 @@ def test_a_named_category_adds_to_those_that_are_found():
         )
         assert_allclose(named, listed)
         assert not np.allclose(named[:, 3], only[:, 3])
+
+
+@pytest.mark.parametrize(
+    ("column", "band"),
+    [
+        ("income", lambda v: pd.cut(v, [0, 10, 20, 30, np.inf]).astype(str)),
+        ("income", lambda v: v > 25),
+        ("income", lambda v: v.round()),
+        ("age", lambda v: v // 10),
+        ("age", lambda v: pd.cut(v, [0, 30, 50, 99], labels=[*"abc"])),
+        ("code", lambda v: v // 100),
+    ],
+)
+@pytest.mark.parametrize("mixes", [False, True])
+def test_encoded_bins_of_your_own_make_no_category_of_a_number(column, band, mixes):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"income": rng.lognormal(3, 0.5, 200)})
+    data["age"] = rng.integers(18, 80, 200)
+    data["code"] = 100 * rng.choice([1, 4, 9], 200) + rng.integers(9, size=200)
+    ratio = {"ratio": lambda X: X["income"] / X["age"]} if mixes else {}
+    bands = pp.FunctionTransformer(
+        lambda X: X.assign(**ratio, **{column: band(X[column])})
+    )
+    encoder = columns((pp.OneHotEncoder(), [column]), remainder="passthrough")
+    model = make_pipeline(bands, encoder, Ridge()).fit(data, data.sum(axis=1))
+    start = IGExplainer(model).fit(data).baselines_[column][0]
+    width = DFAXExplainer(model).fit(data).bandwidth_[data.columns.get_loc(column)]
+    if column == "code":  # whose prefixes leave gaps
+        assert (start, width) == (data["code"].mode()[0], 0)
+    else:
+        assert start == pytest.approx(data[column].mean()) and width > 0

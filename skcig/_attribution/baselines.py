@@ -63,6 +63,9 @@ def mean_row(route: Route, table: Table, weights: Array, discrete: Mask) -> Tabl
     numbers = with_nan(table, route.gaps(table))
     for columns, values in numeric_blocks(numbers, np.flatnonzero(~discrete)):
         row[columns] = _means(values, weights)
+    counts = route.model.in_table(route.model.predictor.counts)
+    for j in np.flatnonzero(counts & ~discrete):
+        row[j] = round(row[j])
     levels = columns_of(take_columns(table, np.flatnonzero(discrete)))
     for j, column in zip(np.flatnonzero(discrete), levels):
         is_time = as_times(column).dtype.kind in "mM" and not route.categories[j]

@@ -90,8 +90,8 @@ class FittedModel:
         Whether the final model has methods of the user's own, which may do anything.
     may_run_own_code : bool
         Whether it has any steps, or is not all a trusted library's.
-    classes, output_classes, precision, integers, noun
-        As in :class:`Predictor`; ``integers`` only if there are no steps.
+    classes, output_classes, precision, noun
+        As in :class:`Predictor`.
     """
 
     def __init__(self, estimator: Any, features: Features, calling: Calling) -> None:
@@ -147,7 +147,6 @@ class FittedModel:
         self.may_run_own_code = bool(self.steps) or not is_trusted(final)
         self.classes, self.output_classes = predictor.classes, predictor.outputs
         self.precision, self.noun = predictor.precision, predictor.noun
-        self.integers = False if self.steps else predictor.integers
         #: The context in which anything that calls a part of the model must run.
         self.configured = feed.configured
         #: The columns in which a missing value is known to leave other rows alone.
@@ -187,6 +186,12 @@ class FittedModel:
     def has_own_steps(self) -> bool:
         """Whether it has steps that may be other than scikit-learn's."""
         return bool(self.steps) and may_be_own_code(self.anatomy.steps)
+
+    def in_table(self, columns: Mask | bool) -> Mask:
+        """The table's columns that are these of the model's; none behind steps."""
+        mask = np.zeros(self.sample.shape[1], dtype=bool)
+        mask[self.columns] = False if self.steps else columns
+        return mask
 
     def encoded(self) -> Mask:
         """Mask of the table's columns that the model encodes or looks up."""

@@ -36,7 +36,7 @@ from sklearn.preprocessing import (
 )
 from sklearn.svm import SVC, SVR, LinearSVC
 
-from skcig import CIGExplainer, IGExplainer
+from skcig import CIGExplainer, DFAXExplainer, IGExplainer
 from tests.conformance.data import ARRAY, GRADES, STRINGS, TWO, YES_NO, N, W, Y
 from tests.conformance.walk import straight, walk
 from tests.sessions import converted, graph_of, run, session_of
@@ -323,3 +323,14 @@ def test_a_binned_column_is_a_number_with_a_mean(encode):
     )
     assert_allclose(ours.baselines_[0], ARRAY.mean(axis=0), atol=1e-6)
     assert_allclose(ours.transform(ARRAY), theirs.transform(ARRAY), atol=1e-5)
+
+
+@pytest.mark.parametrize("final", [Ridge(), BOOSTER])
+def test_an_input_of_integers_is_a_quantity_unless_it_is_encoded(final):
+    model = make_pipeline(columns(), clone(final)).fit(FRAME, Y * FRAME["age"])
+    session = converted(model, FRAME)
+    (start,) = IGExplainer(session).fit(FRAME.iloc[:, ::-1]).baselines_.itertuples()
+    assert (start.age, start.code) == (round(FRAME["age"].mean()), 0)
+    assert_allclose(
+        *(DFAXExplainer(own).fit(FRAME).bandwidth_ for own in (session, model))
+    )

@@ -26,6 +26,7 @@ _TREES = {"TreeEnsembleClassifier", "TreeEnsembleRegressor"}
 _CORES = {*_TREES, "LinearClassifier", "LinearRegressor", "MatMul", "Gemm"}
 _LINKS = {"Sigmoid", "Softmax", "Exp"}
 _ENCODERS = {"OneHotEncoder", "LabelEncoder", "CategoryMapper"}
+_LOOKUPS = {*_ENCODERS, "Gather"}
 _REARRANGING = {
     *("ArrayFeatureExtractor", "Concat", "FeatureVectorizer", "Flatten", "Gather"),
     *("Identity", "Reshape", "Slice", "Split", "Squeeze", "Unsqueeze"),
@@ -141,7 +142,7 @@ class Graph:
 
     def encoded(self, feed: Feed, columns: Mapping[str, Indices]) -> list[int]:
         """The input columns that it encodes."""
-        encoders = [node for node in self._nodes if node.op_type in _ENCODERS]
+        encoders = [node for node in self._nodes if node.op_type in _LOOKUPS]
         nodes = _upstream(self._nodes, *(node.output[0] for node in encoders))
         return self._trace(nodes, feed, columns)[1] if nodes else []
 
@@ -176,7 +177,9 @@ class Graph:
             sources = np.unique(np.concatenate([owners[n].ravel() for n in moving]))
             if node.op_type == "ArgMax" or bins.issuperset(moving):
                 bins.update(node.output)  # even encoded, they make no category
-            elif node.op_type in _ENCODERS:
+            elif node.op_type in _ENCODERS or (
+                node.op_type == "Gather" and node.input[1] in owners
+            ):
                 encoded |= set(sources.tolist()) - {_MIXED}
             if len(sources) == 1:  # whatever it does, it does to one column
                 found = [np.full(values[n].shape[1:], sources[0]) for n in node.output]

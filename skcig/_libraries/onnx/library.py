@@ -78,17 +78,24 @@ class Session(Library):
                 predictor = replace(predictor, margin=margin, hides_margin=True)
         dtypes = self._dtypes(X)
         floats = [np.finfo(dtype).eps for dtype in set(dtypes) if dtype.kind == "f"]
+        integers = np.array([dtype.kind in "biu" for dtype in dtypes])
+        is_code = np.isin(range(len(dtypes)), self.categories(X))
         return replace(
             predictor,
             precision=float(max([predictor.precision, *floats])),
-            integers=np.array([dtype.kind in "biu" for dtype in dtypes]),
+            integers=integers & is_code,
+            counts=integers & ~is_code,
         )
 
     def categories(self, X: Any) -> Indices:
-        """Those that it encodes, and those that hold nothing between two rows."""
-        codes = np.array([dtype.kind != "f" for dtype in self._dtypes(X)])
+        """Those that it encodes; and any integers, if its graph cannot be read."""
+        kinds = np.array([dtype.kind for dtype in self._dtypes(X)])
+        encoded, numbers = [], ["f"]
         with suppress(Exception):  # a graph that cannot be read can still be called
-            codes[self._graph.encoded(*self._first_batch(X))] = True
+            encoded = self._graph.encoded(*self._first_batch(X))
+            numbers = ["f", "i", "u"] if self._graph.core else numbers
+        codes = ~np.isin(kinds, numbers)
+        codes[encoded] = True
         return np.flatnonzero(codes)
 
     def read(self, X: Any, engine: str) -> Description:

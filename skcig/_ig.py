@@ -266,14 +266,12 @@ class IGExplainer(WordExplainer):
             fit = Neutrality.solve(training, route.readout, neutral)
             warn_if_not_neutral([fit], route.readout, Context([], None))
             weights = fit.solution.weights
-        model = self._model
-        discrete = route.discrete | model.in_table(model.predictor.integers)
-        mean = mean_row(route, training.table, weights, discrete)
+        mean = mean_row(route, training.table, weights)
         if self._schema.bundle is not None:  # each row brings its own padding
             mean = self._schema.bundle.unmarked(np.asarray(mean))
         if self.baseline != "neutral_point":
             return mean
-        still = discrete | fixed | model.in_table(model.predictor.counts)
+        still = route.discrete | fixed | self._model.integers
         return closest_neutral_row(route, training, mean, neutral, still)
 
     def _moving_rows(self, bundle: Bundle, table: Table) -> Table:

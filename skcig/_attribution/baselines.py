@@ -42,14 +42,15 @@ def zero_row(schema: Schema, sample: Table, fixed: Mask) -> Table:
     return schema.conform(row)
 
 
-def mean_row(route: Route, table: Table, weights: Array, discrete: Mask) -> Table:
+def mean_row(route: Route, table: Table, weights: Array) -> Table:
     """The weighted mean of each column, or the commonest level of a discrete one.
 
     It leaves out what the model reads as missing, and padding. Times take their median,
     which is one that the model knows, such as a whole day.
     """
-    schema = route.model.schema
+    schema, discrete = route.model.schema, route.discrete
     if issparse(table):
+        discrete = discrete | route.model.integers
         row = _sparse_means(route.model, table, weights)
         for j in np.flatnonzero(discrete | np.isnan(row)):
             column = dense(table[:, [j]])
@@ -63,9 +64,6 @@ def mean_row(route: Route, table: Table, weights: Array, discrete: Mask) -> Tabl
     numbers = with_nan(table, route.gaps(table))
     for columns, values in numeric_blocks(numbers, np.flatnonzero(~discrete)):
         row[columns] = _means(values, weights)
-    counts = route.model.in_table(route.model.predictor.counts)
-    for j in np.flatnonzero(counts & ~discrete):
-        row[j] = round(row[j])
     levels = columns_of(take_columns(table, np.flatnonzero(discrete)))
     for j, column in zip(np.flatnonzero(discrete), levels):
         is_time = as_times(column).dtype.kind in "mM" and not route.categories[j]
@@ -79,6 +77,8 @@ def mean_row(route: Route, table: Table, weights: Array, discrete: Mask) -> Tabl
                 if discrete[j]
                 else np.average(cells[:, j], weights=own)
             )
+    for j in np.flatnonzero(route.model.integers & ~discrete):
+        row[j] = round(row[j])
     return schema.align(row[None])[0]
 
 

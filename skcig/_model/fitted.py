@@ -187,10 +187,11 @@ class FittedModel:
         """Whether it has steps that may be other than scikit-learn's."""
         return bool(self.steps) and may_be_own_code(self.anatomy.steps)
 
-    def in_table(self, columns: Mask | bool) -> Mask:
-        """The table's columns that are these of the model's; none behind steps."""
+    @property
+    def integers(self) -> Mask:
+        """Mask of the table's columns that the model itself takes only as integers."""
         mask = np.zeros(self.sample.shape[1], dtype=bool)
-        mask[self.columns] = False if self.steps else columns
+        mask[self.columns] = False if self.steps else self.predictor.integers
         return mask
 
     def encoded(self) -> Mask:

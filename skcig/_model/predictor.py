@@ -44,9 +44,8 @@ class Predictor:
     hides_margin: bool = False
     #: The model's machine epsilon, where the dtype of its outputs does not show it.
     precision: float = 0.0
-    #: The columns that it takes only as whole numbers: codes, and known quantities.
+    #: The columns that it takes only as whole numbers.
     integers: Mask | bool = False
-    counts: Mask | bool = False
     #: What ``value`` is, in words.
     noun: str = "prediction"
     #: A warning for the user, of something that had to be assumed or left out.

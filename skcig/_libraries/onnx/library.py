@@ -78,13 +78,10 @@ class Session(Library):
                 predictor = replace(predictor, margin=margin, hides_margin=True)
         dtypes = self._dtypes(X)
         floats = [np.finfo(dtype).eps for dtype in set(dtypes) if dtype.kind == "f"]
-        integers = np.array([dtype.kind in "biu" for dtype in dtypes])
-        is_code = np.isin(range(len(dtypes)), self.categories(X))
         return replace(
             predictor,
             precision=float(max([predictor.precision, *floats])),
-            integers=integers & is_code,
-            counts=integers & ~is_code,
+            integers=np.array([dtype.kind in "biu" for dtype in dtypes]),
         )
 
     def categories(self, X: Any) -> Indices:

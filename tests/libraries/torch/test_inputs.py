@@ -678,3 +678,14 @@ def test_the_mean_baseline_leaves_out_cells_that_the_model_does_not_read(marks):
     assert_allclose(baseline[:5], (STEPS * read).sum(0) / read.sum(0), atol=1e-6)
     (baseline,) = IGExplainer(lambda a, b: a.sum(1), fixed=[1]).fit(X).baselines_
     assert_allclose(baseline[:5], X[0].mean(0), atol=1e-5)
+
+
+def test_integers_that_are_embedded_by_ranges_start_from_their_rounded_mean():
+    table = nn.Embedding(10, 2).double()
+
+    def model(numbers, ages):
+        return (numbers * table(ages // 10)).sum(1)
+
+    ages = 18 + np.arange(40) * 3 // 2
+    explainer = IGExplainer(model).fit((NUMBERS, ages))
+    assert explainer.baselines_[0, 2] == round(ages.mean())

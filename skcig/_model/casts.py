@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
+from itertools import pairwise
 from math import prod
 from typing import Any
 
@@ -18,7 +19,8 @@ from .._inputs.mixing import same_cells
 from .._types import Array, Mask, issparse
 
 _N_ROWS, _MOST_COLUMNS = 64, 256
-_ALL_ROWS = 0.95
+# A clipped output, or a cap on the codes, hides what a column does in the others.
+_GLIDING_ROWS, _JUMPING_ROWS = 0.25, 0.5
 _UNSEEN = 1e6  # a code
 
 
@@ -27,7 +29,7 @@ class _Effect(Enum):
 
     NONE = auto()
     GLIDES = auto()
-    #: It jumps at each whole number, in all rows.
+    #: It jumps at each whole number, in most rows.
     CAST = auto()
     #: It jumps here and there, as at the splits of trees.
     SPLITS = auto()
@@ -52,12 +54,13 @@ def cast_to_codes(
         effects = {j: probe.effect(j) for j in np.flatnonzero(is_open).tolist()}
         splits = [j for j in effects if effects[j] is _Effect.SPLITS]
         glides = _Effect.GLIDES in effects.values()
-        if not splits:  # a network with embeddings, unless it reads nothing but codes
-            found[[j for j in effects if effects[j] is _Effect.CAST]] = True
+        read = [j for j in effects if effects[j] is not _Effect.NONE]
+        if not splits or probe.is_rounded:  # it may be a network with embeddings
+            # One column alone has only one path.
+            found[read] = [effects[j] is _Effect.CAST and len(read) > 1 for j in read]
             return found, glides
         # Only trees get a code that they have not seen. It would fail a GPU for good.
         if not glides and any(len(np.unique(points[:, j])) > 2 for j in splits):
-            read = [j for j in effects if effects[j] is not _Effect.NONE]
             found[read] = [probe.is_category_of_trees(j) for j in read]
     except Exception:  # if it refuses fractions, `takes_as_codes` finds where
         found[:] = False
@@ -76,15 +79,22 @@ class _Nudger:
         cells = np.nan_to_num(self.points)
         return np.asarray((cells == cells.round()).all(axis=0))
 
+    @property
+    def is_rounded(self) -> bool:
+        """Whether the outputs have few decimals, and so jump along any column."""
+        return bool(same_cells(self._own, self._own.round(4)).all())
+
     def effect(self, j: int) -> _Effect:
         cells = self.points[:, j]
         is_known = ~np.isnan(cells)
-        step = 0.25 if self.is_whole[j] else 1e-3 * np.ptp(cells[is_known])
-        moves = self._changes(j, cells + step)[is_known]
-        if moves.mean() > 0.5:
+        step = 0.1 if self.is_whole[j] else 3e-4 * np.ptp(cells[is_known])
+        # Trees may have a split within one step, but seldom within each of three.
+        outputs = [self._own, *(self._outputs(j, cells + k * step) for k in (1, 2, 3))]
+        moves = np.array([_differ(a, b) for a, b in pairwise(outputs)])[:, is_known]
+        if moves.all(axis=0).mean() > _GLIDING_ROWS:
             return _Effect.GLIDES
         stays = self.is_whole[j] and not moves.any()
-        if stays and self._jumps(j)[cells > np.nanmin(cells)].mean() > _ALL_ROWS:
+        if stays and self._jumps(j)[cells > np.nanmin(cells)].mean() > _JUMPING_ROWS:
             return _Effect.CAST
         is_read = any(
             self._changes(j, own).any() for own in (cells[::-1], np.sort(cells))
@@ -106,7 +116,7 @@ class _Nudger:
         return self._changes(j, cells - 0.25 * (cells > np.nanmin(cells)))
 
     def _changes(self, j: int, cells: Array) -> Mask:
-        return np.asarray(~same_cells(self._outputs(j, cells), self._own).all(axis=1))
+        return _differ(self._outputs(j, cells), self._own)
 
     @cached_property
     def _own(self) -> Array:
@@ -116,3 +126,7 @@ class _Nudger:
         moved = self.points.copy()
         moved[:, j] = cells
         return np.reshape(self.function(moved), (len(moved), -1))
+
+
+def _differ(first: Array, second: Array) -> Mask:
+    return np.asarray(~same_cells(first, second).all(axis=1))

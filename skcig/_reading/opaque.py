@@ -101,10 +101,11 @@ def _black_box(
 
 def _cast_for_certain(function: Callable[[Any], Any], X: Any, known: Mask) -> Mask:
     found, is_certain = cast_to_codes(function, X, known)
-    if not is_certain and found.sum() > 1:  # one column alone has only one path
+    if not is_certain and found.any():
         warn(
-            "The model's output jumps at each whole number of every column that it "
-            "reads. They are taken for quantities, as XGBoost's would be. If they are "
-            "codes, as for an embedding, name them in categorical_features."
+            "The model's output jumps at each whole number of its columns "
+            f"{np.flatnonzero(found).tolist()}. They are taken for quantities, as "
+            "XGBoost's would be. If they are codes, as for an embedding, name them in "
+            "categorical_features."
         )
     return found & is_certain

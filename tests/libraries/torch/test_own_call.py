@@ -283,3 +283,22 @@ def test_an_embedding_may_be_detached_and_stand_beside_missing_values(detaches):
     vectors = table.weight.detach().numpy()[:, 0]
     expected = np.c_[vectors - vectors[0], 2 * rows[:3, 1] * (not detaches)]
     assert_allclose(explainer.transform(rows[:3]), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["clips", "caps", "rounds"])
+def test_cast_codes_are_found_behind_a_clip_or_a_cap_and_suspected_if_it_rounds(kind):
+    rng = np.random.default_rng(0)
+    effects = rng.normal(size=12)
+    data = np.c_[rng.integers(12, size=300), rng.normal(size=300)]
+
+    def predict(rows):
+        codes = rows[:, 0].astype(int).clip(max=7 if kind == "caps" else None)
+        output = effects[codes] + rows[:, 1]
+        return {"clips": output.clip(-0.7), "rounds": output.round(2)}.get(kind, output)
+
+    if kind == "rounds":
+        with pytest.warns(UserWarning, match=r"whole number of its columns \[0\]"):
+            IGExplainer(predict).fit(data)
+    else:
+        start = IGExplainer(predict).fit(data).baselines_[0, 0]
+        assert start == np.bincount(data[:, 0].astype(int)).argmax()

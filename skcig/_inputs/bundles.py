@@ -196,7 +196,8 @@ class Bundle:
     def completed(self, X: Any, row: Array) -> Array:
         """The table for the inputs that are not fixed, with a row's fixed ones."""
         given = [i for i in range(len(self.shapes)) if i not in self.fixed]
-        keys = self.keys and isinstance(X, Mapping) and [self.keys[i] for i in given]
+        is_named = isinstance(X, Mapping) or len(given) > 1
+        keys = self.keys and is_named and [self.keys[i] for i in given]
         headers = {given.index(i): own for i, own in self.headers.items() if i in given}
         shapes = [self.shapes[i] for i in given]
         form = Bundle(keys or None, shapes, [], headers=headers)

@@ -10,6 +10,8 @@ import numpy as np
 
 from .tables import is_tensor
 
+_MOST_BATCHES = 10**6
+
 
 def shuffles(rows: Any) -> bool:
     """Other rows than those of a DataLoader or an IterableDataset never do."""
@@ -28,7 +30,9 @@ def shuffles(rows: Any) -> bool:
         return True
     order = rows.sampler if rows.batch_sampler is None else rows.batch_sampler
     # A few rows may come in order by chance, so look at the start of many passes.
-    passes = ([i for b in islice(order, 16) for i in np.ravel(b)] for _ in range(32))
+    # One that sorts by length may start in order, so follow one pass to its end.
+    lengths = [16] * 32 + [_MOST_BATCHES]
+    passes = ([i for b in islice(order, n) for i in np.ravel(b)] for n in lengths)
     return any(None not in drawn and drawn != sorted(drawn) for drawn in passes)
 
 

@@ -92,6 +92,11 @@ def is_whole(rows: Array) -> Mask:
     return (rows == np.round(rows)).all(axis=0)
 
 
+def may_be_codes(rows: Array) -> Mask:
+    """The columns that hold only whole numbers and gaps."""
+    return is_whole(np.nan_to_num(rows))
+
+
 def integer_inputs(
     bundle: Bundle, rows: Array, outputs: Callable[[list[int]], NDArray[Any]]
 ) -> list[int]:

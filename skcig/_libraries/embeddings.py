@@ -27,7 +27,7 @@ from .._model.space import Block
 from .._reading.gradients import JumpError
 from .._reading.parts import Part
 from .._types import Array, Indices, Mask
-from .batches import flat_rows, is_whole
+from .batches import flat_rows, may_be_codes
 
 #: Given a lookup's codes, its table, and the function from codes to their vectors.
 Hook: TypeAlias = Callable[[Any, Any, Callable[[Any], Any]], Any]
@@ -170,11 +170,11 @@ class Embedding(Generic[N]):
                 "has no gradient, as a mask or a comparison does"
                 + advice_to_fix(self.network.bundle, unread)
             )
-            if (codes := self.codes & is_whole(rows)).any():
+            if (codes := self.codes & may_be_codes(rows)).any():
                 raise CodesError(reason, codes)
             raise UnsupportedModelError(reason)
         is_vector = np.arange(len(owners)) >= len(self.free)
-        is_code = is_whole(rows) & ~self.binned(rows, points)
+        is_code = may_be_codes(rows) & ~self.binned(rows, points)
         encoded = np.flatnonzero(is_vector & is_code[owners])
         block = Block.of(points, encoded, interpolates=True)
         block = block.after([Columnwise(self.transform)], Lineage.of(owners))
@@ -260,7 +260,7 @@ def find_lookups(network: Watched, rows: Array) -> dict[int, Lookup]:
 
 def other_rows(some: Array, rows: Array) -> Array:
     """Rows that differ from ``some`` in every cell, by observed values if possible."""
-    low, high = rows.min(axis=0), rows.max(axis=0)
+    low, high = np.fmin.reduce(rows), np.fmax.reduce(rows)
     farthest = np.where(some - low > high - some, low, high)
     return np.where(low < high, farthest, np.where(some >= 1, some - 1, some + 1))
 

@@ -47,6 +47,7 @@ from .embeddings import (
 
 
 class Jax(Library):
+    takes_tensors = True
     #: Of several inputs, those that must be integers; and whether each is an argument.
     _integers: Sequence[int] = ()
     _spreads: bool = True

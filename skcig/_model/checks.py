@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .._chunks import rows_per_chunk, slices
+from .._chunks import rows_per_batch, rows_per_chunk, slices
 from .._inputs import as_table, is_numeric, own_copy, take_rows
 from .._inputs.dtypes import held_dtypes
 from .._inputs.loaders import parameters_of
@@ -31,6 +31,9 @@ def check_rows(model: FittedModel, X: Any, table: Table) -> None:
     _check_dtypes(model, X, table)
     if issparse(X) != schema.is_sparse and not model.features.n_text_steps:
         _check_zeros(model, X if issparse(X) else table)
+    if not (schema.tensors or schema.bundle or is_tensor(X) or issparse(table)):
+        for rows in slices(len(table), rows_per_batch(table.shape[1])):
+            _check_tensors(model, [schema.shaped(table)], table, rows)
     if schema.is_frame:
         _check_missing_values(model, X, table)
         _warn_of_other_dtypes(model, X, table)
@@ -45,17 +48,24 @@ def check_conversion(model: FittedModel, X: Any, table: Table) -> None:
     bundle, inputs = model.schema.bundle, [X]
     if bundle is not None and isinstance(X, tuple | Mapping):
         inputs = [X[key] for key in bundle.keys or range(len(X))]
-    if model.steps or not all(hasattr(own, "shape") for own in inputs):
+    are_arrays = all(hasattr(own, "shape") and not issparse(own) for own in inputs)
+    if are_arrays and not all(map(is_tensor, inputs)):
+        _check_tensors(model, inputs, table, slice(_N_ROWS))
+
+
+def _check_tensors(
+    model: FittedModel, inputs: list[Any], table: Table, rows: slice
+) -> None:
+    if model.steps or not model.library.takes_tensors:
         return
-    if all(map(is_tensor, inputs)) or any(map(issparse, inputs)):
-        return
-    inputs = [own_copy(take_rows(own, slice(_N_ROWS))) for own in inputs]
-    minds = partial(model.library.minds_conversion, inputs)
-    if model.call(minds, take_rows(table, slice(_N_ROWS))):
-        cure = "" if bundle else " Or pass lambda X: model(X), for the black box."
+    own = [own_copy(take_rows(each, rows)) for each in inputs]
+    if model.call(partial(model.library.minds_conversion, own), take_rows(table, rows)):
+        cure = " Or for the black box, pass a function that returns a NumPy array."
         raise ValueError(
             "The model answers otherwise for X as it is than for tensors of the same "
-            f"numbers. Prepare the tensors as it does, and pass those.{cure}"
+            "numbers. Prepare the tensors as it does, and pass those."
+            + cure
+            * (model.schema.bundle is None)
         )
 
 

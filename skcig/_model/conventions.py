@@ -78,7 +78,8 @@ def predictor_of_function(
 ) -> Predictor:
     """``kind`` is what several columns are if they are not distributions, if known.
 
-    It is a choice of ``returns``, or "labels" for logits that each have a sigmoid.
+    It is a choice of ``returns``, "labels" for logits that each have a sigmoid, or
+    "sigmoids" for what has been through those, and may add up to 1 by chance.
     """
     given, method = function(X), function
     if is_tensor(given):
@@ -91,6 +92,7 @@ def predictor_of_function(
         precision = max(precision, float(np.finfo(output.dtype).eps))
     is_distribution = (
         n_columns > 1
+        and kind != "sigmoids"
         and (output >= 0).all()
         and np.allclose(output.sum(axis=1), 1, atol=max(1e-4, 2 * precision))
     )
@@ -103,7 +105,7 @@ def predictor_of_function(
             returns = "logit"
         elif n_columns == 1 or kind == "value":
             returns = "value"
-        elif is_distribution:
+        elif is_distribution or kind == "sigmoids":
             returns = "probability"
         else:
             returns = "probability" if kind == "probability" else "logit"

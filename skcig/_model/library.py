@@ -84,6 +84,8 @@ class Library:
     trusted: ClassVar[tuple[str, ...]] = ("sklearn",)
     #: Whether a column with no name can be both a feature and the offset.
     offset_can_be_feature: ClassVar[bool] = True
+    #: Whether the user's arrays and frames are converted for it.
+    takes_tensors: ClassVar[bool] = False
     #: Whether its input is whole texts, to be explained by :meth:`words`.
     takes_texts: ClassVar[bool] = False
     #: If so: 1 if it takes single texts, and 2 if it takes pairs.

@@ -117,6 +117,10 @@ class Keras(Library):
         )
         if by_loss == "value" and hasattr(self.model, "classes_"):
             by_loss = None
+        if kind == "probability" and self._head and self.hints.finds_labels:
+            last = getattr(network.layers[-1], "activation", None)
+            is_sigmoid = last is keras.activations.sigmoid and outputs[0].size > 1
+            kind = "sigmoids" if is_sigmoid else kind
         if head and not kind:  # what has been through a link is no logit
             kind = "probability" if self._head and by_loss != "value" else "value"
         if kind is None and not may_be_sigmoids(outputs, returns):

@@ -59,22 +59,21 @@ class Lookups(TorchFunctionMode):
 class LastLink(TorchFunctionMode):
     """Within this context, what went into the latest sigmoid or softmax is kept."""
 
-    _LINKS = (
-        *(torch.sigmoid, Tensor.sigmoid, torch.special.expit),
-        *(torch.softmax, Tensor.softmax, functional.softmax),
-    )
+    _SIGMOIDS = torch.sigmoid, Tensor.sigmoid, torch.special.expit
+    _LINKS = *_SIGMOIDS, torch.softmax, Tensor.softmax, functional.softmax
     _CASTS = Tensor.float, Tensor.double, Tensor.to, Tensor.type_as, Tensor.cpu
 
     def __init__(self) -> None:
         super().__init__()
         self.latest: tuple[Tensor, Tensor] | None = None
+        self.is_sigmoid = False
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         output = func(*args, **(kwargs or {}))
         if args and func in self._LINKS:
-            self.latest = args[0], output
+            self.latest, self.is_sigmoid = (args[0], output), func in self._SIGMOIDS
         elif func in self._CASTS and self.latest and args[0] is self.latest[1]:
             self.latest = self.latest[0], output
         return output

@@ -39,6 +39,7 @@ _LABEL_LOSSES = nn.BCEWithLogitsLoss, nn.MultiLabelSoftMarginLoss
 
 
 class Torch(Library):
+    takes_tensors = True
     #: How the model is called, once an input has shown that.
     _network: Network | None = None
 
@@ -85,6 +86,9 @@ class Torch(Library):
         network = self.network(X)
         eps, outputs = network.precision(X), network(X)
         kind = kind_of_method(self.model) or kind_of_outputs(outputs, eps)
+        may_be_labels = self.hints.finds_labels and outputs[0].size > 1
+        if kind == "probability" and may_be_labels and network.ends_in_sigmoids(X):
+            kind = "sigmoids"
         if kind is None and not may_be_sigmoids(outputs, self.hints.returns):
             kind = self.kind_of_columns(X, outputs.shape[-1])
         predictor = predictor_of_function(network, X, self.hints.returns, kind, eps)

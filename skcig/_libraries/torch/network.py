@@ -178,6 +178,12 @@ class Network:
         linked = expit(logits) if logits.shape[1] == 1 else softmax(logits, axis=1)
         return before if np.allclose(linked, flat_rows(self(X)), atol=1e-2) else None
 
+    def ends_in_sigmoids(self, X: Any) -> bool:
+        with predicting(self.holder), suppress(ValueError), LastLink() as link:
+            link.logits_of(self.forward(self.tensors(flat_rows(X, slice(2)))))
+            return link.is_sigmoid
+        return False
+
     def watch(self, rows: Array, *, valid: bool = True) -> Calls:
         """The codes and vectors of each lookup. Unless ``valid``, only codes count."""
         calls = []

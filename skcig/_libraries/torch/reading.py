@@ -14,7 +14,7 @@ from ..._model.casts import cast_to_codes
 from ..._reading.gradients import STOPPED, is_stopped, jumps
 from ..._reading.parts import Part
 from ..._types import Array, Mask
-from ..batches import INPUT_ERRORS, flat_rows, is_whole
+from ..batches import INPUT_ERRORS, flat_rows, may_be_codes
 from ..embeddings import find_lookups, other_rows
 from .embeddings import Embedder
 from .engine import TorchEngine, is_compiled
@@ -95,14 +95,14 @@ def code_columns(network: Network, X: Any) -> Mask:
     rows, codes = flat_rows(X), embedder.codes
     # Other whole numbers are codes if they move the output with no gradient. Where it
     # is merely flat, as past a ReLU, they are quantities.
-    unclear = ~codes & is_whole(rows)
+    unclear = ~codes & may_be_codes(rows)
     unclear[working] = False
     some = rows[:_N_PROBES]
     with suppress(ValueError):  # a number that it refuses is a code too
         moved = np.where(unclear, other_rows(some, rows), some)
         unclear &= unclear.any() and not np.array_equal(network(moved), network(some))
     codes |= unclear
-    return codes & is_whole(rows) & ~embedder.binned(rows, embedder.transform(rows))
+    return codes & may_be_codes(rows) & ~embedder.binned(rows, embedder.transform(rows))
 
 
 def _embedder(network: Network, X: Any) -> Embedder:

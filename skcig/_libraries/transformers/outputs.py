@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.special import expit
 
 from ..._model.changes import stale_error
 from ..._model.predictor import Call, Predictor
@@ -47,4 +48,6 @@ def predictor_of_labels(
             common["label"] = None  # the largest of several quantities is no choice
         return Predictor(classes, value=outputs, **common)
     exclusive = len(classes) > 1 and np.allclose(own.sum(axis=1), 1)
+    if "multi_label_classification" in problem_types(module, len(classes)):
+        exclusive &= not np.allclose(own, expit(logits(X)))  # a sum of 1 is chance
     return Predictor(classes, probability=outputs, exclusive=exclusive, **common)

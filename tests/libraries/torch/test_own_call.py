@@ -11,7 +11,7 @@ import torch
 from numpy.testing import assert_allclose
 from sklearn.base import BaseEstimator, RegressorMixin
 from torch import nn
-from torch.utils.data import TensorDataset
+from torch.utils.data import DataLoader, TensorDataset
 
 from skcig import CIGExplainer, DFAXExplainer, IGExplainer, metrics
 from skcig._model.staleness import check_unchanged
@@ -147,9 +147,11 @@ def test_a_module_that_prepares_frames_in_its_own_way_is_refused_with_a_cure():
             return rows @ WEIGHTS
 
     frame, model = pd.DataFrame(X, columns=["a", "b", "c"]), Reorders()
-    with pytest.raises(ValueError, match=r"otherwise for X as it is.*lambda"):
+    with pytest.raises(ValueError, match=r"otherwise for X as it is.*NumPy array"):
         IGExplainer(model).fit(frame)
-    values = IGExplainer(lambda X: model(X), baseline="zeros").fit_transform(frame)
+    values = IGExplainer(
+        lambda X: model(X).detach().numpy(), baseline="zeros"
+    ).fit_transform(frame)
     assert_allclose(values, X * [2, 3, 1], atol=1e-4)
 
 
@@ -302,3 +304,53 @@ def test_cast_codes_are_found_behind_a_clip_or_a_cap_and_suspected_if_it_rounds(
     else:
         start = IGExplainer(predict).fit(data).baselines_[0, 0]
         assert start == np.bincount(data[:, 0].astype(int)).argmax()
+
+
+def test_a_step_for_frames_that_only_rare_rows_meet_is_noticed_on_those():
+    def predict(rows):
+        if isinstance(rows, pd.DataFrame):
+            rows = torch.tensor(rows.clip(-5, 5).to_numpy(np.float32))
+        return rows @ WEIGHTS
+
+    frame = pd.DataFrame(X, columns=["a", "b", "c"])
+    explainer = IGExplainer(predict, baseline="zeros").fit(frame)
+    assert_allclose(explainer.explain(frame.iloc[:, ::-1]).values, X * [1, 2, 3], 1e-4)
+    with pytest.raises(ValueError, match="otherwise for X as it is"):
+        explainer.explain(frame.assign(b=[*X[1:, 1], 30]))
+
+
+def test_sigmoids_that_add_up_to_one_in_fit_are_no_softmax():
+    explainer = IGExplainer(
+        lambda rows: torch.sigmoid(24 * rows - 12), baseline="zeros", target=0
+    )
+    explainer.set_params(returns="probability", output="probability").fit(torch.eye(3))
+    assert_allclose(
+        explainer.transform(torch.tensor([[1.0, 1, 0]])), [[1, 0, 0]], atol=1e-3
+    )
+
+
+def test_codes_with_gaps_start_from_the_commonest():
+    table = nn.Embedding(10, 1)
+    rows = np.c_[np.resize([1, 1, 9, 1, np.nan], 40), X[:, 0]].astype(np.float32)
+    explainer = IGExplainer(
+        lambda rows: table(rows[:, 0].nan_to_num().long())[:, 0] * rows[:, 1]
+    )
+    assert explainer.fit(torch.tensor(rows)).baselines_[0, 0] == 1
+
+
+def test_a_loader_that_leaves_its_order_late_is_paired_with_nothing():
+    order = [*range(30), *range(39, 29, -1)]
+    loader = DataLoader(TensorDataset(torch.tensor(X)), sampler=order)
+    explainer = IGExplainer(nn.Linear(3, 1)).fit(X)
+    with pytest.raises(ValueError, match="dataset"):
+        explainer.explain_loss(loader, X[:, 0])
+
+
+def test_the_baseline_of_a_dict_of_several_moving_inputs_is_no_tuple():
+    def model(a, b, attention_mask):
+        return ((a + 2 * b) * attention_mask).sum(1)
+
+    rows = torch.tensor(X)
+    inputs = {"b": rows, "a": -rows, "attention_mask": torch.ones(40, 3)}
+    with pytest.raises(ValueError, match="must be a dict"):
+        IGExplainer(model, baseline=(rows[:1], rows[1:2])).fit(inputs)

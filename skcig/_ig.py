@@ -19,6 +19,7 @@ from ._attribution.own import (
     warn_if_not_zeroed,
 )
 from ._inputs import Bundle, take_rows
+from ._inputs.dtypes import narrowed
 from ._parameters import check_choice, check_columns
 from ._types import Array, Mask, Table, issparse
 from ._warnings import warn
@@ -301,6 +302,8 @@ class IGExplainer(WordExplainer):
         rows = own.with_placeholders(
             self._schema, rows, take_rows(self._model.sample, [0])
         )
+        if isinstance(rows, np.ndarray) and route.discrete.all():  # codes stay integers
+            rows = narrowed(rows, self._schema.template.dtype)
         self._route = revised(route, rows)
         if self._route.part.is_black_box and not route.part.is_black_box:
             report(self._route)

@@ -1,122 +1,92 @@
-"""Finding the columns that a function casts to codes, and so takes any number for.
+"""Finding the codes of a function that takes any number for them, as a cast does.
 
-Its output jumps at each whole number, and stays until the next. So does XGBoost's for a
-quantity, and the other columns must show which kind of model it is.
+Between whole numbers its output is flat, as that of trees is for a quantity. A code
+that it has never seen tells them apart: it fails, or takes all such codes alike.
 """
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import Enum, auto
 from functools import cached_property
-from itertools import pairwise
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from .._inputs import Encoding, as_table, spaced_rows
+from .._inputs import Encoding, Schema, spaced_rows
 from .._inputs.mixing import same_cells
 from .._types import Array, Mask, issparse
+from .library import uses_gpu
 
-_N_ROWS, _MOST_COLUMNS = 64, 256
-# A clipped output, or a cap on the codes, hides what a column does in the others.
-_GLIDING_ROWS, _JUMPING_ROWS = 0.25, 0.5
-_UNSEEN = 1e6  # a code
-
-
-class _Effect(Enum):
-    """How the output follows one column."""
-
-    NONE = auto()
-    GLIDES = auto()
-    #: It jumps at each whole number, in most rows.
-    CAST = auto()
-    #: It jumps here and there, as at the splits of trees.
-    SPLITS = auto()
+_N_ROWS, _MOST_COLUMNS = 256, 256
+_UNSEEN = 1_000_003, -1_000_000
 
 
 def cast_to_codes(
     function: Callable[[Any], Any], X: Any, known: Mask | bool = False
-) -> tuple[Mask, bool]:
-    """Those that seem so, but for the ``known`` ones; and whether that is certain."""
-    table = as_table(X)
-    found = np.zeros(prod(table.shape[1:]), dtype=bool)
-    if issparse(table) or table.ndim != 2 or len(found) > _MOST_COLUMNS:
-        return found, False
-    encoding = Encoding.of(X, finite=False)
+) -> tuple[Mask, Mask]:
+    """The columns that are such codes, and those that may be, but for the ``known``."""
+    found, doubtful = np.zeros((2, prod(np.shape(X)[1:])), dtype=bool)
+    if issparse(X):
+        return found, doubtful
+    encoding, table = Encoding.of(X, finite=False), Schema.learn(X, finite=False)[1]
     points, encoding = encoding.encode(spaced_rows(table, _N_ROWS))
-    is_open = (np.fmax.reduce(points) > np.fmin.reduce(points)) & ~(found | known)
+    is_open = np.fmax.reduce(points) > np.fmin.reduce(points)
+    is_open &= (np.nan_to_num(points) % 1 == 0).all(axis=0) & ~(found | known)
     is_open[list(encoding.levels)] = False
-    probe = _Nudger(lambda points: function(encoding.decode(points)), points)
-    if not (is_open & probe.is_whole).any():
-        return found, False
-    try:
-        effects = {j: probe.effect(j) for j in np.flatnonzero(is_open).tolist()}
-        splits = [j for j in effects if effects[j] is _Effect.SPLITS]
-        glides = _Effect.GLIDES in effects.values()
-        read = [j for j in effects if effects[j] is not _Effect.NONE]
-        if not splits or probe.is_rounded:  # it may be a network with embeddings
-            # One column alone has only one path.
-            found[read] = [effects[j] is _Effect.CAST and len(read) > 1 for j in read]
-            return found, glides
-        # Only trees get a code that they have not seen. It would fail a GPU for good.
-        if not glides and any(len(np.unique(points[:, j])) > 2 for j in splits):
-            found[read] = [probe.is_category_of_trees(j) for j in read]
-    except Exception:  # if it refuses fractions, `takes_as_codes` finds where
-        found[:] = False
-    return found, True
+    nudger = _Nudger(lambda points: function(encoding.decode(points)), points)
+    for j in np.flatnonzero(is_open).tolist() if is_open.sum() <= _MOST_COLUMNS else ():
+        try:
+            if not nudger.is_flat(j):
+                continue
+            if uses_gpu():  # which a lookup out of range would fail for good
+                doubtful[j] = nudger.share_of_jumps(j, 0.25) > 0.5
+            else:
+                found[j] = nudger.is_code(j)
+        except Exception:  # if it refuses fractions, `takes_as_codes` finds where
+            break
+    return found, doubtful
 
 
 @dataclass(frozen=True, eq=False)
 class _Nudger:
-    """Calls a function on some points, with one column changed."""
+    """Calls a function on some points, with one column of whole numbers changed."""
 
     function: Callable[[Array], Any]
     points: Array
 
-    @cached_property
-    def is_whole(self) -> Mask:
-        cells = np.nan_to_num(self.points)
-        return np.asarray((cells == cells.round()).all(axis=0))
+    def is_flat(self, j: int) -> bool:
+        near, further = (self._outputs(j, self.points[:, j] + t) for t in (0.2, 0.3))
+        return bool(same_cells(near, further).all())
 
-    @property
-    def is_rounded(self) -> bool:
-        """Whether the outputs have few decimals, and so jump along any column."""
-        return bool(same_cells(self._own, self._own.round(4)).all())
-
-    def effect(self, j: int) -> _Effect:
+    def share_of_jumps(self, j: int, step: float) -> float:
         cells = self.points[:, j]
-        is_known = ~np.isnan(cells)
-        step = 0.1 if self.is_whole[j] else 3e-4 * np.ptp(cells[is_known])
-        # Trees may have a split within one step, but seldom within each of three.
-        outputs = [self._own, *(self._outputs(j, cells + k * step) for k in (1, 2, 3))]
-        moves = np.array([_differ(a, b) for a, b in pairwise(outputs)])[:, is_known]
-        if moves.all(axis=0).mean() > _GLIDING_ROWS:
-            return _Effect.GLIDES
-        stays = self.is_whole[j] and not moves.any()
-        if stays and self._jumps(j)[cells > np.nanmin(cells)].mean() > _JUMPING_ROWS:
-            return _Effect.CAST
-        is_read = any(
-            self._changes(j, own).any() for own in (cells[::-1], np.sort(cells))
+        return float(self._jumps(j, step)[cells > np.nanmin(cells)].mean())
+
+    def is_code(self, j: int) -> bool:
+        cells = self.points[:, j]
+        n_levels, n_jumps = (
+            len(np.unique(c)) for c in (cells, cells[self._jumps(j, 0.25)])
         )
-        return _Effect.SPLITS if is_read else _Effect.NONE
-
-    def is_category_of_trees(self, j: int) -> bool:
-        """It jumps at most whole numbers, and all unseen codes are alike to it."""
-        cells = self.points[:, j]
-        if not self.is_whole[j] or (n_levels := len(np.unique(cells))) < 3:
+        # A range, as in `2 <= k < 5`, has two jumps and is alike at both ends.
+        is_cast = n_jumps > 2 or n_jumps >= n_levels / 2
+        if not (is_cast or self.share_of_jumps(j, 0.75) > 0.5):  # it may round
             return False
-        if len(np.unique(cells[self._jumps(j)])) < max(2, n_levels / 2):
-            return False
-        low, high = (self._outputs(j, own) for own in (-_UNSEEN, _UNSEEN))
-        return bool(same_cells(low, high).all())
+        outputs = []
+        for code in _UNSEEN:
+            try:
+                outputs.append(self._outputs(j, code))
+            except ValueError:  # as it may for a quantity that is out of bounds
+                return is_cast and code > 0
+            except Exception:
+                return True
+        return is_cast and bool(same_cells(*outputs).all())
 
-    def _jumps(self, j: int) -> Mask:
+    def _jumps(self, j: int, step: float) -> Mask:
+        """The rows whose output changes within this step below their number."""
         cells = self.points[:, j]
-        return self._changes(j, cells - 0.25 * (cells > np.nanmin(cells)))
-
-    def _changes(self, j: int, cells: Array) -> Mask:
-        return _differ(self._outputs(j, cells), self._own)
+        below = self._outputs(j, cells - step * (cells > np.nanmin(cells)))
+        return np.asarray(~same_cells(below, self._own).all(axis=1))
 
     @cached_property
     def _own(self) -> Array:
@@ -125,8 +95,6 @@ class _Nudger:
     def _outputs(self, j: int, cells: Array | float) -> Array:
         moved = self.points.copy()
         moved[:, j] = cells
-        return np.reshape(self.function(moved), (len(moved), -1))
-
-
-def _differ(first: Array, second: Array) -> Mask:
-    return np.asarray(~same_cells(first, second).all(axis=1))
+        with np.errstate(all="ignore"), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of levels that it does not know
+            return np.reshape(self.function(moved), (len(moved), -1))

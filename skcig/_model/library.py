@@ -278,6 +278,11 @@ def encoder_in(model: Any) -> Any:
     return _load("transformers.sentences.Encoder").find(model)
 
 
+def uses_gpu() -> bool:
+    """Whether torch has begun to run on one."""
+    return "torch" in sys.modules and bool(sys.modules["torch"].cuda.is_initialized())
+
+
 def refusing_text_networks() -> AbstractContextManager[Any]:
     """A context that refuses, by name, any language model that is run in it."""
     if "transformers.modeling_utils" not in sys.modules:

@@ -100,12 +100,11 @@ def _black_box(
 
 
 def _cast_for_certain(function: Callable[[Any], Any], X: Any, known: Mask) -> Mask:
-    found, is_certain = cast_to_codes(function, X, known)
-    if not is_certain and found.any():
+    found, doubtful = cast_to_codes(function, X, known)
+    if doubtful.any():
         warn(
             "The model's output jumps at each whole number of its columns "
-            f"{np.flatnonzero(found).tolist()}. They are taken for quantities, as "
-            "XGBoost's would be. If they are codes, as for an embedding, name them in "
-            "categorical_features."
+            f"{np.flatnonzero(doubtful).tolist()}. They are taken for quantities. If "
+            "they are codes, as for an embedding, name them in categorical_features."
         )
-    return found & is_certain
+    return found

@@ -211,9 +211,9 @@ def test_a_boosters_category_flips_behind_a_function_and_its_numbers_do_not(
         model.fit(rows, y, categorical_feature=[1])
     else:
         model = xgboost.XGBRegressor(n_estimators=15, n_jobs=1).fit(rows, y)
-    own, wrapped = (
-        IGExplainer(given).fit(rows) for given in (model, lambda X: model.predict(X))
-    )
-    assert_allclose(wrapped.baselines_, own.baselines_)
-    values, expected = wrapped.transform(rows[:9]), own.transform(rows[:9])
+    rows = np.c_[rows, rng.uniform(2, 2.001, 400)]  # an exposure, which glides
+    own = IGExplainer(model).fit(rows[:, :2])
+    wrapped = IGExplainer(lambda X: model.predict(X[:, :2]) * X[:, 2] / 2).fit(rows)
+    assert_allclose(wrapped.baselines_[:, :2], own.baselines_)
+    values, expected = wrapped.transform(rows[:9])[:, :2], own.transform(rows[:9, :2])
     assert np.linalg.norm(values - expected) < 0.02 * np.linalg.norm(expected)

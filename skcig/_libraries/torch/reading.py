@@ -91,7 +91,7 @@ def code_columns(network: Network, X: Any) -> Mask:
         return network.integers
     working = np.setdiff1d(embedder.free, embedder.idle)
     if not (len(working) or embedder.lookups) and network.is_plain(X):  # no gradient
-        return network.integers | cast_to_codes(network, X)[0]
+        return network.integers | np.logical_or(*cast_to_codes(network, X))
     rows, codes = flat_rows(X), embedder.codes
     # Other whole numbers are codes if they move the output with no gradient. Where it
     # is merely flat, as past a ReLU, they are quantities.

@@ -220,14 +220,9 @@ def test_codes_behind_a_function_of_arrays_flip(numbering, second):
         return effects[rows[:, 0].astype(int)] * other
 
     data = np.c_[rng.choice(code, 200, p=[0.6, 0.1, 0.1, 0.2]), rng.integers(1, 5, 200)]
-    named = {}
-    if second == "code":  # then it could be a booster
-        with pytest.warns(UserWarning, match="name them in categorical_features"):
-            IGExplainer(predict).fit(data * 1.0)
-        named = {"categorical_features": [0, 1]}
-    explainer = IGExplainer(predict, baseline=[code[0], 1], **named).fit(data * 1.0)
+    explainer = IGExplainer(predict, baseline=[code[0], 1]).fit(data * 1.0)
     assert_allclose(explainer.explain([code[3], 3]).values, [2, 3], atol=0.02)
-    assert IGExplainer(predict, **named).fit(data * 1.0).baselines_[0, 0] == code[0]
+    assert IGExplainer(predict).fit(data * 1.0).baselines_[0, 0] == code[0]
 
 
 def test_a_module_of_codes_alone_may_cast_them():
@@ -287,23 +282,27 @@ def test_an_embedding_may_be_detached_and_stand_beside_missing_values(detaches):
     assert_allclose(explainer.transform(rows[:3]), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("kind", ["clips", "caps", "rounds"])
-def test_cast_codes_are_found_behind_a_clip_or_a_cap_and_suspected_if_it_rounds(kind):
+@pytest.mark.parametrize("kind", ["clips", "caps", "rounds", "nearest"])
+def test_cast_codes_are_found_whatever_else_the_function_does(kind, monkeypatch):
     rng = np.random.default_rng(0)
     effects = rng.normal(size=12)
     data = np.c_[rng.integers(12, size=300), rng.normal(size=300)]
 
     def predict(rows):
-        codes = rows[:, 0].astype(int).clip(max=7 if kind == "caps" else None)
+        codes = (
+            (rows[:, 0] + 0.5 * (kind == "nearest"))
+            .astype(int)
+            .clip(max=7 if kind == "caps" else None)
+        )
         output = effects[codes] + rows[:, 1]
         return {"clips": output.clip(-0.7), "rounds": output.round(2)}.get(kind, output)
 
-    if kind == "rounds":
+    start = IGExplainer(predict).fit(data).baselines_[0, 0]
+    assert start == np.bincount(data[:, 0].astype(int)).argmax()
+    if kind == "clips":
+        monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
         with pytest.warns(UserWarning, match=r"whole number of its columns \[0\]"):
             IGExplainer(predict).fit(data)
-    else:
-        start = IGExplainer(predict).fit(data).baselines_[0, 0]
-        assert start == np.bincount(data[:, 0].astype(int)).argmax()
 
 
 def test_a_step_for_frames_that_only_rare_rows_meet_is_noticed_on_those():
@@ -354,3 +353,15 @@ def test_the_baseline_of_a_dict_of_several_moving_inputs_is_no_tuple():
     inputs = {"b": rows, "a": -rows, "attention_mask": torch.ones(40, 3)}
     with pytest.raises(ValueError, match="must be a dict"):
         IGExplainer(model, baseline=(rows[:1], rows[1:2])).fit(inputs)
+
+
+def test_a_function_that_takes_only_integers_gets_a_baseline_of_those():
+    table, ids = nn.Embedding(9, 1), np.random.default_rng(0).integers(9, size=(50, 3))
+
+    def predict(rows):
+        return table(torch.tensor(np.asarray(rows))).sum((1, 2)).detach().numpy()
+
+    explainer = IGExplainer(predict).fit(ids)
+    vectors = table.weight.detach().numpy()[:, 0]
+    expected = vectors[ids] - vectors[explainer.baselines_]
+    assert_allclose(explainer.transform(ids), expected, atol=1e-5)

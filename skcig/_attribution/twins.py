@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._explanation._scales import check_same_link
-from .._inputs import sample_rows
+from .._inputs import sample_rows, take_columns
 from .._inputs.labels import displaced
 from .._inputs.mixing import stack_rows
 from .._model.features import Features
@@ -14,7 +14,8 @@ from .._model.fitted import Calling, FittedModel
 from .._model.forms import in_its_form
 from .._model.predictions import has_bounded_margins
 from .._model.readouts import Probabilistic, SeveralOutputs
-from .._types import Table
+from .._model.replaced import numbers_of
+from .._types import Indices, Table
 from .._warnings import warn
 from .attributor import Reference
 from .choosing import choose_route
@@ -77,6 +78,7 @@ def route_like(
             f"{other.readout.name}. Fit it with an output that both models have."
         )
     check_same_link(route.readout.link_marks, other.readout.link_marks)
+    _check_levels(other, np.flatnonzero(other.discrete & ~route.discrete), baselines)
     return other
 
 
@@ -104,6 +106,20 @@ def check_same_terms(features: Features, own: Any, other: Any) -> None:
             "for_model needs a model whose vectorizer gives the same terms and "
             "weights. Train both on one fitted vectorizer, inside a FrozenEstimator."
         )
+
+
+def _check_levels(route: Route, columns: Indices, baselines: Table) -> None:
+    """A mean is no level of a column that only the other model takes as codes."""
+    for j in columns:
+        seen, starts = (
+            numbers_of(take_columns(t, [j])) for t in (route.model.sample, baselines)
+        )
+        if (starts % 1 > 0).any() and not (seen % 1 > 0).any():
+            raise ValueError(
+                f"The other model takes {route.model.schema.names[j]!r} as codes, and "
+                "the baseline has a fraction there. Name that column in "
+                "categorical_features, and fit this explainer again."
+            )
 
 
 def returns_of_other(

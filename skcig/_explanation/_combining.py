@@ -58,6 +58,11 @@ def concat(explanations: Sequence[E]) -> E:
         explanations = _with_all_words(explanations)
     tables = comparable({f"number {i}": e for i, e in enumerate(explanations)})
     _check_kinds(tables)
+    if len({table._centred_on for table in tables} - {None}) > 1:
+        warn(
+            "The models have different numbers of classes, as if a fold lacks one, so "
+            "their centred outputs are on different scales. Use output='probability'."
+        )
     joined = {}
     for name in PER_CELL + PER_ROW:
         parts = [getattr(table, name) for table in tables]
@@ -130,7 +135,7 @@ def subtract(a: E, b: E) -> E:
             "blames features where only a row's target changed. Pass one target to "
             "explain for both."
         )
-    if _references.mix_groups(first._reference):
+    if _references.mix_groups(difference._reference):
         _warn_of_a_shift(difference, _ANOTHER_MIX)
     elif first._is_by_word and abs(_words_in(first) - _words_in(second)).sum():
         _warn_of_a_shift(difference, _OTHER_LENGTHS)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 from math import prod
 from typing import Any
@@ -19,7 +19,7 @@ from .._types import Array, Indices, Mask, issparse
 from .anatomy import run_steps
 
 MOST_IN_A_COLUMN = 8
-_MOST_COLUMNS = 2000
+_MOST_COLUMNS, _MOST_ROWS = 2000, 16
 _N_GRIDS = 8  # each finer than the last, on which a limit is found
 #: For some columns, numbers to try.
 Trials = list[tuple[int, float]]
@@ -174,8 +174,8 @@ class _Caller:
     X: Any
     #: The distinct numbers of each column that has several.
     values: dict[int, Array]
-    #: The row with the fewest zeros and gaps, which would hide a change.
-    row: int
+    #: For each column, the row in which its cell is changed.
+    rows: Indices
     usual: Array
 
     @classmethod
@@ -183,8 +183,25 @@ class _Caller:
         numbers = numbers_of(X)
         values = (np.unique(column[np.isfinite(column)]) for column in numbers.T)
         several = {j: own for j, own in enumerate(values) if len(own) > 1}
-        row = int((np.nan_to_num(numbers) > 0).sum(axis=1).argmax())
-        return cls(steps, X, several, row, _outputs(steps, X))
+        # Zeros and gaps would hide a change, and so would a branch that is not taken.
+        fullest = np.argsort(-(np.nan_to_num(numbers) > 0).sum(axis=1), kind="stable")
+        rows = np.full(numbers.shape[1], fullest[0])
+        caller, idle = cls(steps, X, several, rows, _outputs(steps, X)), list(several)
+        for row in fullest[:_MOST_ROWS]:
+            trying = replace(caller, rows=np.full_like(rows, row))
+            rows[read := trying._read_among(idle)] = row
+            idle = sorted({*idle} - {*read})
+        return caller
+
+    def _read_among(self, columns: list[int]) -> list[int]:
+        """Those of the columns that change an output between two usual numbers."""
+        read: list[int] = []
+        for some in slices(len(columns), self._n_trials):
+            own = (self.values[j] for j in columns[some])
+            cells = np.array([v[[len(v) // 4, len(v) // 2]] for v in own]).T
+            low, middle = self._with(np.array(columns[some]), cells)
+            read += compress(columns[some], ~_equal(low, middle).all(axis=1))
+        return read
 
     def verdicts(
         self, trials: Trials
@@ -236,7 +253,11 @@ class _Caller:
             k = np.argmax(_equal(Z, own).all(axis=2), axis=0).clip(1)
             inner, outer, edge = grid[k - 1, each], grid[k, each], Z[k - 1, each]
         least = np.fmax(0.1 * np.abs(usual - own), 1e-4 * _spreads(self.usual))
-        jumps = (follows & ~(np.abs(edge - own) <= least)).any(axis=1)
+        # Below 0, a clip with a flag of its own also stands for a missing value.
+        are_codes = [v < 0 and _is_odd(self.values[j], v) for j, v in ends]
+        counts = follows | (follows.any(axis=1) & are_codes)[:, None]
+        is_far = ~(_equal(edge, own) | (np.abs(edge - own) <= least))
+        jumps = (counts & is_far).any(axis=1)
         return [
             (ends[i][0], v)
             for i in np.flatnonzero(jumps)
@@ -258,10 +279,13 @@ class _Caller:
 
     def _with(self, columns: Indices, cells: Array) -> Array:
         """The outputs, of shape (*cells.shape, q); NaN where a cell is refused."""
-        rows = pd.DataFrame(as_table(take_rows(self.X, [self.row] * cells.size)))
+        chosen = np.tile(self.rows[columns], len(cells)).tolist()
+        rows = pd.DataFrame(as_table(take_rows(self.X, chosen)))
         rows = rows.reset_index(drop=True)
         for j in np.unique(columns):
-            own = np.where(columns == j, cells, float(rows.iat[0, j]))
+            own = np.where(
+                columns == j, cells, rows.iloc[: len(columns), j].to_numpy(float)
+            )
             rows.isetitem(j, own.ravel())
         shape = *cells.shape, self.usual.shape[1]
         try:

@@ -13,6 +13,7 @@ from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 from sklearn.svm import LinearSVC
 
 from skcig import CIGExplainer, Explanation, IGExplainer, Report, plot
@@ -223,6 +224,8 @@ def test_logits_that_are_centred_on_other_classes_do_not_compare():
     )
     with pytest.raises(ValueError, match="4 classes and the other 3"):
         a.explain(X) - b.explain(X)
+    with pytest.warns(UserWarning, match="numbers of classes"):
+        Explanation.concat([a.explain(X), b.explain(X)])
     slopes = [own.estimator.coef_[0] - own.estimator.coef_[1] for own in (a, b)]
     difference = a.explain(X, versus=1) - b.explain(X, versus=1)
     assert_allclose(difference.values, (slopes[0] - slopes[1]) * (X - X.mean()))
@@ -254,3 +257,18 @@ def test_other_masks_do_not_subtract_and_flags_are_no_positions():
     assert not (a.group([0, 0, 1]) - a.group([0, 0, 1])).values.any()
     with pytest.raises(IndexError, match="For a mask, pass booleans"):
         a[1 * (X["x0"] > 0)]
+
+
+def test_a_group_less_everyone_warns_as_the_reverse_does():
+    data = X.assign(region=X["x0"] > 0)
+    explanation = CIGExplainer(BOTH, context="region").fit(data).explain(data)
+    with pytest.warns(UserWarning, match="base values differ"):
+        explanation[data["region"]].mean() - explanation.mean()
+
+
+def test_a_mean_is_no_baseline_for_a_second_model_of_codes():
+    codes = pd.DataFrame({"store": np.arange(40) % 4})
+    explainer = IGExplainer(Ridge().fit(codes, codes["store"])).fit(codes)
+    other = make_pipeline(OneHotEncoder(handle_unknown="ignore"), Ridge())
+    with pytest.raises(ValueError, match="takes 'store' as codes"):
+        explainer.for_model(other.fit(codes, codes["store"]))

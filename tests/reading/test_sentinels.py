@@ -345,3 +345,18 @@ def test_a_common_sentinel_may_lie_among_the_other_numbers():
         IGExplainer(model).fit_transform(own) for own in (gaps.fillna(999), gaps)
     )
     assert_allclose(values, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "made",
+    [
+        lambda X: np.where(X["a"] > 1.7, X["gappy"].replace(-999, np.nan), 0),
+        lambda X: np.where(X["a"] < 1.7, X["gappy"].replace(-999, np.nan), 0),
+        lambda X: X["gappy"].clip(lower=0),
+    ],
+)
+def test_a_sentinel_may_be_read_in_one_branch_or_be_clipped_and_flagged(made):
+    step = FunctionTransformer(lambda X: X.assign(flag=X["gappy"] < 0, gappy=made(X)))
+    model = make_pipeline(step, SimpleImputer(), Ridge()).fit(X.fillna(-999), y)
+    start = IGExplainer(model).fit(X.fillna(-999)).baselines_["gappy"][0]
+    assert start == pytest.approx(X["gappy"].mean())

@@ -8,15 +8,16 @@ import ast
 from collections import OrderedDict
 from collections.abc import Callable
 from functools import partial
-from itertools import product
+from itertools import compress, product
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from patsy import DesignInfo, SubtermInfo, Term, dmatrix
 from scipy import sparse
 from sklearn.preprocessing import FunctionTransformer
 
-from .._inputs import as_table
+from .._inputs import as_table, is_numeric, take_columns
 from .._model.pieces import Chain, Columnwise, Differentiable, Linear
 from .._types import Array, Indices
 
@@ -36,7 +37,7 @@ def read(design: DesignInfo, coef: Array, X: Any) -> Chain:
         for k in range(sum(coding.num_columns for coding in own))
     ]
     factors = DesignInfo(list(map(str, range(len(made)))), design.factor_infos, codings)
-    step = _step(factors, [factor for factor, _ in made], as_table(X))
+    steps = _steps(factors, made, as_table(X))
 
     # Shorter products are filled up with a last column, of ones.
     place = {column: j for j, column in enumerate(made)}
@@ -46,9 +47,9 @@ def read(design: DesignInfo, coef: Array, X: Any) -> Chain:
     if len(picks) == 1:
         slopes = np.zeros((len(made) + 1, coef.shape[1]))
         slopes[picks[0]] = coef
-        return Chain({"formula": step, "": Linear(slopes[:-1], slopes[-1])})
+        return Chain(steps | {"": Linear(slopes[:-1], slopes[-1])})
     polynomial = Differentiable(partial(_polynomial, picks, coef))
-    return Chain({"formula": step, "": polynomial})
+    return Chain(steps | {"": polynomial})
 
 
 def _coded(
@@ -68,16 +69,49 @@ def _coded(
     return [(factor, k) for k in range(start, start + width)]
 
 
-def _step(factors: DesignInfo, makers: list[Any], X: Any) -> Any:
-    """The step that evaluates the factors. ``makers`` has that of each column."""
+def _steps(factors: DesignInfo, made: list[tuple[Any, int]], X: Any) -> dict[str, Any]:
+    """The steps that evaluate the factors. ``made`` has that of each column.
 
-    def transform(X: Any) -> Array:
-        return np.asarray(dmatrix(factors, as_table(X), NA_action="raise"))
-
+    One such as ``I(debt / income)`` bends the path. A second step makes it, so that the
+    path stays straight after the others.
+    """
     found = {factor: _columns_in(factor, X) for factor in factors.factor_infos}
-    if any(len(own) != 1 for own in found.values()):  # I(debt / income) bends the path
-        return FunctionTransformer(transform)
-    return Columnwise(transform, [found[f][0] for f in makers], categories(factors, X))
+    is_plain = np.array([len(found[factor]) == 1 for factor, _ in made])
+    plain, mixed = (
+        _evaluator(factors, {factor for factor, _ in compress(made, chosen)})
+        for chosen in (is_plain, ~is_plain)
+    )
+    sources = [found[factor][0] for factor, _ in compress(made, is_plain)]
+    if is_plain.all():
+        return {"formula": Columnwise(plain, sources, categories(factors, X))}
+    raw = np.unique(np.concatenate([own for own in found.values() if len(own) != 1]))
+    if not (len(raw) and sources and all(map(is_numeric, X.dtypes.iloc[raw]))):
+        return {"formula": FunctionTransformer(_evaluator(factors, {*found}))}
+
+    def first(X: Any) -> Array:
+        return np.hstack([plain(X), np.asarray(take_columns(as_table(X), raw), float)])
+
+    def second(Z: Array) -> Array:
+        columns = np.empty((len(Z), len(made)))
+        columns[:, is_plain], inputs = np.split(np.asarray(Z), [len(sources)], axis=1)
+        columns[:, ~is_plain] = mixed(pd.DataFrame(inputs, columns=X.columns[raw]))
+        return columns
+
+    before = Columnwise(first, [*sources, *raw], categories(factors, X))
+    return {"factors": before, "formula": FunctionTransformer(second)}
+
+
+def _evaluator(factors: DesignInfo, chosen: set[Any]) -> Callable[[Any], Array]:
+    """The function for the columns of some of the factors."""
+    codings = OrderedDict(
+        (term, own)
+        for term, own in factors.term_codings.items()
+        if term.factors[0] in chosen
+    )
+    n = sum(coding.num_columns for own in codings.values() for coding in own)
+    infos = {factor: factors.factor_infos[factor] for factor in chosen}
+    design = DesignInfo(list(map(str, range(n))), infos, codings)
+    return lambda X: np.asarray(dmatrix(design, as_table(X), NA_action="raise"))
 
 
 def categories(design: DesignInfo, X: Any) -> list[int]:

@@ -355,3 +355,14 @@ def test_the_bound_predict_of_grades_from_1_warns():
     result = sm.MNLogit(1 + np.arange(N) % 3, X).fit(disp=0)
     with pytest.warns(UserWarning, match="1 stands for the label 2"):
         IGExplainer(result.predict).fit(X)
+
+
+def test_a_ratio_in_a_formula_leaves_the_path_of_other_factors_alone():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.lognormal(size=(200, 4)) + 0.1, columns=[*"uvab"])
+    u, v = np.log(rows[["u", "v"]].to_numpy()).T
+    data = rows.assign(y=u * v + rows["a"] / rows["b"])
+    model = smf.ols("y ~ np.log(u) * np.log(v) + I(a / b)", data).fit()
+    values = IGExplainer(model, baseline=rows[:1]).fit(rows).transform(rows[1:9])
+    expected = np.c_[(u - u[0]) * (v + v[0]), (v - v[0]) * (u + u[0])][1:9] / 2
+    assert_allclose(values[:, :2], expected, atol=1e-3)

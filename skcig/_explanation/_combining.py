@@ -135,7 +135,7 @@ def subtract(a: E, b: E) -> E:
             "blames features where only a row's target changed. Pass one target to "
             "explain for both."
         )
-    if _references.mix_groups(difference._reference):
+    if any(_references.mix_groups(own._reference) for own in (first, second)):
         _warn_of_a_shift(difference, _ANOTHER_MIX)
     elif first._is_by_word and abs(_words_in(first) - _words_in(second)).sum():
         _warn_of_a_shift(difference, _OTHER_LENGTHS)

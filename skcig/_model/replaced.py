@@ -200,7 +200,9 @@ class _Caller:
             own = (self.values[j] for j in columns[some])
             cells = np.array([v[[len(v) // 4, len(v) // 2]] for v in own]).T
             low, middle = self._with(np.array(columns[some]), cells)
-            read += compress(columns[some], ~_equal(low, middle).all(axis=1))
+            read += np.compress(
+                ~_equal(low, middle).all(axis=1), columns[some]
+            ).tolist()
         return read
 
     def verdicts(

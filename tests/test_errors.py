@@ -133,8 +133,9 @@ def test_a_model_that_fails_between_the_rows_points_to_categorical_features():
     codes = pd.DataFrame({"code": np.arange(100) % 3, "a": X["a"]})
 
     def look_up(X):
-        # It forgives a rounding error, so that only a path shows the codes.
-        return X["code"].round(1).map({0: 1.0, 1: 5.0, 2: 2.0}) * X["a"]
+        # It takes numbers near a code, so that only a path shows that it fails.
+        is_near = (X["code"] - X["code"].round()).abs() < 0.4
+        return X["code"].where(is_near) * X["a"]
 
     with pytest.raises(ValueError, match="name it in categorical_features"):
         CIGExplainer(look_up).fit(codes).transform(codes)

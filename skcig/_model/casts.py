@@ -12,8 +12,9 @@ from math import prod
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from .._inputs import Encoding, Schema, spaced_rows
+from .._inputs import Encoding, Schema, dense, spaced_rows
 from .._inputs.mixing import same_cells
 from .._types import Array, Mask, issparse
 from .library import uses_gpu
@@ -37,12 +38,8 @@ def cast_to_codes(
     nudger = _Nudger(lambda points: function(encoding.decode(points)), points)
     for j in np.flatnonzero(is_open).tolist() if is_open.sum() <= _MOST_COLUMNS else ():
         try:
-            if not nudger.is_flat(j):
-                continue
-            if uses_gpu():  # which a lookup out of range would fail for good
-                doubtful[j] = nudger.share_of_jumps(j, 0.25) > 0.5
-            else:
-                found[j] = nudger.is_code(j)
+            if nudger.is_flat(j):
+                found[j], doubtful[j] = nudger.judge(j)
         except Exception:  # if it refuses fractions, `takes_as_codes` finds where
             break
     return found, doubtful
@@ -59,28 +56,32 @@ class _Nudger:
         near, further = (self._outputs(j, self.points[:, j] + t) for t in (0.2, 0.3))
         return bool(same_cells(near, further).all())
 
-    def share_of_jumps(self, j: int, step: float) -> float:
+    def judge(self, j: int) -> tuple[bool, bool]:
+        """Whether the column holds codes; and if not, whether it may."""
         cells = self.points[:, j]
-        return float(self._jumps(j, step)[cells > np.nanmin(cells)].mean())
-
-    def is_code(self, j: int) -> bool:
-        cells = self.points[:, j]
-        n_levels, n_jumps = (
-            len(np.unique(c)) for c in (cells, cells[self._jumps(j, 0.25)])
+        n_levels, n_jumps, n_at_whole = (
+            len(np.unique(own[~np.isnan(own)]))
+            for own in (cells, cells[self._jumps(j, 0.75)], cells[self._jumps(j, 0.25)])
         )
-        # A range, as in `2 <= k < 5`, has two jumps and is alike at both ends.
-        is_cast = n_jumps > 2 or n_jumps >= n_levels / 2
-        if not (is_cast or self.share_of_jumps(j, 0.75) > 0.5):  # it may round
-            return False
-        outputs = []
-        for code in _UNSEEN:
-            try:
-                outputs.append(self._outputs(j, code))
-            except ValueError:  # as it may for a quantity that is out of bounds
-                return is_cast and code > 0
-            except Exception:
-                return True
-        return is_cast and bool(same_cells(*outputs).all())
+        may_cast, is_busy = n_at_whole >= n_levels / 2, n_jumps >= n_levels / 2
+        if n_jumps < 3 and not is_busy:  # a range, as in `2 <= k < 5`, has two jumps
+            return False, False
+        if uses_gpu():  # which a lookup out of range would fail for good
+            return False, may_cast
+        try:
+            high, low = (self._outputs(j, code) for code in _UNSEEN)
+        except (LookupError, RuntimeError):
+            return is_busy, False
+        except Exception:  # of an encoder, or of a check that a quantity is in range
+            return False, may_cast
+        if not same_cells(high, low).all():
+            return False, False
+        # Trees may take a negative number's logarithm as they do the highest numbers.
+        is_same = pd.Series(same_cells(self._own, high).all(axis=1))
+        is_unused = is_same.groupby(cells).all().to_numpy()
+        used = np.flatnonzero(~is_unused)
+        has_holes = len(used) > 0 and is_unused[used[0] : used[-1]].any()
+        return bool(has_holes or (is_busy and not is_unused[-1])), False
 
     def _jumps(self, j: int, step: float) -> Mask:
         """The rows whose output changes within this step below their number."""
@@ -97,4 +98,4 @@ class _Nudger:
         moved[:, j] = cells
         with np.errstate(all="ignore"), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of levels that it does not know
-            return np.reshape(self.function(moved), (len(moved), -1))
+            return np.asarray(dense(self.function(moved))).reshape(len(moved), -1)

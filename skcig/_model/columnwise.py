@@ -1,5 +1,6 @@
 """Which input column each output column of a transformer comes from."""
 
+import warnings
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -25,6 +26,7 @@ from .._inputs import (
 from .._inputs.mixing import hybrids, same_cells, separating_sets
 from .._types import Array, Indices, Mask, Table
 from .anatomy import run_steps
+from .casts import cast_to_codes
 from .codes import takes_as_codes
 from .library import library_of
 from .pieces import Columnwise, Kind
@@ -147,8 +149,28 @@ def guess_lineage(step: Any, X: Any, output: Any) -> Lineage | None:
         owners
     ]
     kinds = declared_kinds(step, X)[owners]
-    found = [kinds > 0, is_code, _are_bins(step, X, output, owners)]
+    is_bin = _are_bins(step, X, output, owners)
+    is_code |= _are_cast(step, X, owners, (kinds > 0) | is_code | is_bin)
+    found = [kinds > 0, is_code, is_bin]
     return Lineage(owners, np.select(found, [kinds, Kind.CATEGORY, Kind.BIN]))
+
+
+def _are_cast(step: Any, X: Any, owners: Indices, known: Mask) -> Mask:
+    """The outputs of the codes that a step casts to integers, and then looks up."""
+    encoding = Encoding.of(X)
+    points, encoding = encoding.encode(as_table(X)[:_N_BETWEEN])
+    is_whole = (np.nan_to_num(points) % 1 == 0).all(axis=0)
+    is_whole[[*encoding.levels, *owners[known]]] = False
+    if is_whole.any():
+        with suppress(Exception), warnings.catch_warnings():  # it refuses fractions
+            warnings.simplefilter("ignore")
+            near, further = (
+                dense(_as_columns(run_steps([step], encoding.decode(own, ~is_whole))))
+                for own in (points + 0.2 * is_whole, points + 0.3 * is_whole)
+            )
+            is_whole[owners[~same_cells(near, further).all(axis=0)]] = False
+            return cast_to_codes(partial(run_steps, [step]), X, ~is_whole)[0][owners]
+    return np.zeros(len(owners), dtype=bool)
 
 
 def _are_bins(step: Any, X: Any, output: Table, owners: Indices) -> Mask:

@@ -217,3 +217,41 @@ def test_a_boosters_category_flips_behind_a_function_and_its_numbers_do_not(
     assert_allclose(wrapped.baselines_[:, :2], own.baselines_)
     values, expected = wrapped.transform(rows[:9])[:, :2], own.transform(rows[:9, :2])
     assert np.linalg.norm(values - expected) < 0.02 * np.linalg.norm(expected)
+
+
+def test_a_logarithm_or_a_check_of_its_range_makes_no_code_of_a_quantity():
+    rng = np.random.default_rng(0)
+    rows = np.c_[rng.integers(18, 30, 400), rng.normal(size=400)]
+    model = xgboost.XGBRegressor(n_estimators=20, n_jobs=1)
+    model.fit(np.c_[np.log1p(rows[:, 0]), rows[:, 1]], rows.prod(axis=1) + rows[:, 0])
+
+    def predict(X):
+        return model.predict(np.c_[np.log1p(X[:, 0]), X[:, 1]])
+
+    def checked(X):
+        if X[:, 0].max() > 120:
+            raise ValueError("Nobody is so old.")
+        return predict(X)
+
+    assert_allclose(IGExplainer(predict).fit(rows).baselines_[0], rows.mean(axis=0))
+    with pytest.warns(UserWarning, match="taken for quantities"):
+        assert_allclose(IGExplainer(checked).fit(rows).baselines_[0], rows.mean(axis=0))
+
+
+@pytest.mark.parametrize(
+    "cast", [lambda k: k.astype(int), lambda k: k.round().astype(int)]
+)
+@pytest.mark.parametrize("is_step", [False, True])
+def test_a_code_may_be_cast_before_it_is_looked_up(cast, is_step):
+    rows = pd.DataFrame(
+        {"shop": np.resize([0, 1, 2, 3, 3], 60), "x": np.arange(60) / 7}
+    )
+
+    def rates(X):
+        return X.assign(shop=cast(X["shop"]).map({0: 1, 1: -3, 2: 4, 3: 2}).fillna(0))
+
+    model = make_pipeline(FunctionTransformer(rates), Ridge()).fit(
+        rows, rows.sum(axis=1)
+    )
+    explainer = IGExplainer(model if is_step else lambda X: model.predict(X))
+    assert explainer.fit(rows).baselines_["shop"][0] == 3

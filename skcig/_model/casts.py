@@ -20,7 +20,8 @@ from .._types import Array, Mask, issparse
 from .library import uses_gpu
 
 _N_ROWS, _MOST_COLUMNS = 256, 256
-_UNSEEN = 1_000_003, -1_000_000
+# An unseen code is so many times the largest. Not more: a model may loop that often.
+_FAR = 10
 
 
 def cast_to_codes(
@@ -68,8 +69,9 @@ class _Nudger:
             return False, False
         if uses_gpu():  # which a lookup out of range would fail for good
             return False, may_cast
+        far = _FAR * np.nanmax(np.abs(cells))
         try:
-            high, low = (self._outputs(j, code) for code in _UNSEEN)
+            high, low = (self._outputs(j, code) for code in (far + 3, -far))
         except (LookupError, RuntimeError):
             return is_busy, False
         except Exception:  # of an encoder, or of a check that a quantity is in range

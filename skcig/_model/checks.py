@@ -61,11 +61,10 @@ def _check_tensors(
     own = [own_copy(take_rows(each, rows)) for each in inputs]
     if model.call(partial(model.library.minds_conversion, own), take_rows(table, rows)):
         cure = " Or for the black box, pass a function that returns a NumPy array."
+        cure = cure if model.schema.bundle is None else ""
         raise ValueError(
             "The model answers otherwise for X as it is than for tensors of the same "
-            "numbers. Prepare the tensors as it does, and pass those."
-            + cure
-            * (model.schema.bundle is None)
+            "numbers. Prepare the tensors as it does, and pass those." + cure
         )
 
 

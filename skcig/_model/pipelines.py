@@ -19,13 +19,12 @@ from .._types import Indices, Mask, issparse
 from .affine import probe_affine
 from .anatomy import Anatomy, named_steps, run_steps
 from .columnwise import (
-    MOST_LEVELS,
     Lineage,
     declared_kinds,
-    guess_lineage,
     known_lineage,
     width,
 )
+from .guessing import MOST_LEVELS, guess_lineage
 from .library import Library, library_of
 from .pieces import Kind
 from .trust import is_plain, is_trusted

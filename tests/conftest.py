@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 
@@ -14,6 +15,12 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, database=None
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Spare the collector the many objects of torch, JAX and the other imports."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)
